@@ -1,0 +1,1 @@
+"""What crosses a boundary: requests, method parameters, replies and reports."""

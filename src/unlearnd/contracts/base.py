@@ -1,0 +1,42 @@
+"""Base classes and field types that all contracts share."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, StringConstraints
+
+
+class Contract(BaseModel):
+    """Something a user sends. A misspelt field is an error, never a silent default."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class Reply(BaseModel):
+    """Something the service sends. Fields from a newer service are kept, so old clients work."""
+
+    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
+
+
+def _without_control_characters(text: str) -> str:
+    if any(character < " " or character == "\x7f" for character in text):
+        raise ValueError("holds a control character, such as a line break; remove it")
+    return text
+
+
+Name = Annotated[
+    str,
+    StringConstraints(min_length=1, max_length=255),
+    AfterValidator(_without_control_characters),
+]
+ResourceId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+Count = Annotated[StrictInt, Field(ge=1, le=1_000_000_000)]
+
+# torch seeds its generator with 32 bits. The upper half is kept for models that jobs are
+# judged against, so that no job can be compared with a copy of itself.
+FIRST_RESERVED_SEED = 2**31
+Seed = Annotated[StrictInt, Field(ge=0, lt=FIRST_RESERVED_SEED)]
+
+Policy = Literal["outputs", "weights", "exact"]
+POLICIES_BY_STRICTNESS: tuple[Policy, ...] = ("outputs", "weights", "exact")

@@ -1,0 +1,46 @@
+"""How a model was trained: all that is needed to train it again."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from unlearnd.contracts.base import Contract, Count, ResourceId
+
+Optimizer = Literal["sgd", "adam", "adamw", "rmsprop", "adadelta"]
+Schedule = Literal["constant", "cosine", "one_cycle", "step"]
+Augmentation = Literal["crop", "flip"]
+Rate = Annotated[float, Field(ge=0, le=1e30)]
+
+SGD_MOMENTUM = 0.9
+NAMED_STARTS = ("default", "orthogonal")
+
+
+class Recipe(Contract):
+    optimizer: Optimizer = "adam"
+    lr: Rate = 1e-3
+    epochs: Count
+    batch_size: Count = 64
+    schedule: Schedule = "constant"
+    """`step` divides the rate by ten after a half and after three quarters of the steps."""
+    momentum: float = Field(default=SGD_MOMENTUM, ge=0, lt=1)
+    """For `sgd` only."""
+    weight_decay: Rate = 0.0
+    patience: Count | None = None
+    """Stop after this many epochs without a better validation loss, and keep the best weights."""
+    augment: list[Augmentation] = Field(default=[], max_length=2)
+    """For pictures. `crop` shifts by up to an eighth of a side. `true` stands for both."""
+    init: ResourceId = "default"
+    """`default`, `orthogonal` (with N(0, 1) biases), or the id of a file of pretrained weights."""
+    seconds: float | None = Field(default=None, gt=0)
+    """How long the training took. The service fills it in when it trains the model."""
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _switch_as_list(cls, value: object) -> object:
+        if isinstance(value, bool):
+            return ["crop", "flip"] if value else []
+        return value
+
+    @property
+    def pretrained_file(self) -> str | None:
+        return None if self.init in NAMED_STARTS else self.init

@@ -1,0 +1,123 @@
+"""The report of a deletion. It outlives the data, so it holds no names, raw ids or pictures."""
+
+from typing import Any, Literal
+
+from unlearnd.contracts.base import Policy, Reply
+
+Verdict = Literal["passed", "failed", "inconclusive", "nothing_to_forget"]
+Outcome = Literal["passed", "failed", "not_measured"]
+
+
+class ForgetSummary(Reply):
+    rows: int
+    """Training rows that this request selects and that were not yet forgotten."""
+    carried_rows: int
+    """Further rows, taken along from earlier requests that failed."""
+    cumulative_rows: int
+    """Training rows of this and all earlier requests."""
+    held_out_only: int
+    """Named ids, subjects or classes that only held-out rows hold."""
+    already_forgotten: int
+    """Training rows that this request selects and that an earlier one removed."""
+    not_found: int
+    removed_classes: list[int]
+    """Output positions of the classes that have no training row left."""
+    digest: str
+    """HMAC-SHA-256 of the selected rows' ids, under the project's secret."""
+
+
+class Accuracies(Reply):
+    retain: float | None
+    forget: float | None
+    retain_test: float | None
+    forget_test: float | None
+
+
+class AccuracyTable(Reply):
+    original: Accuracies
+    unlearned: Accuracies
+    baseline: Accuracies | None
+
+
+class Score(Reply):
+    """Jutglar Puig's (2025) score: each figure is a mean over the baselines."""
+
+    utility: float | None
+    forgetting: float
+    metric: float | None
+    loss_ratio: float | None
+
+
+class Attack(Reply):
+    """How well output entropy tells the forget rows from rows that were never trained on."""
+
+    member_rate: float | None
+    """The share of forget rows that an attacker, tuned on retained rows, calls training rows."""
+    auc: float | None
+    tpr_at_1_percent_fpr: float | None
+    tpr_at_01_percent_fpr: float | None
+
+
+class AttackTable(Reply):
+    original: Attack
+    unlearned: Attack
+    baseline: Attack | None
+
+
+class Check(Reply):
+    name: str
+    outcome: Outcome
+    value: float | None = None
+    expected: tuple[float, float] | None = None
+    """The range in which a model that never saw the rows would fall."""
+    standard_error: float | None = None
+    original: float | None = None
+    """The same measure on the version that the job started from."""
+    power: bool = False
+    """Whether the check tells that version from a model that never saw the rows."""
+    reason: str
+
+
+class Evidence(Reply):
+    held_out_rows: int
+    baselines: int
+
+
+class Findings(Reply):
+    """What the engine concludes about a model."""
+
+    verdict: Verdict
+    reason: str
+    evidence: Evidence
+    accuracy: AccuracyTable
+    score: Score | None
+    membership: AttackTable | None
+    checks: list[Check]
+
+
+class Seconds(Reply):
+    unlearn: float
+    evaluate: float
+    retrain: float | None
+
+
+class Provenance(Reply):
+    input_version: int
+    input_sha256: str
+    output_sha256: str
+    dataset_sha256: str
+    seed: int
+    device: str
+    versions: dict[str, str]
+
+
+class Report(Findings):
+    format: int = 1
+    job: str
+    model: str
+    policy: Policy
+    guarantee: Literal["exact", "empirical"]
+    algorithm: dict[str, Any]
+    forget: ForgetSummary
+    seconds: Seconds
+    provenance: Provenance

@@ -1,0 +1,114 @@
+"""Bodies of POST and PATCH requests."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, StrictInt, WithJsonSchema, model_validator
+
+from unlearnd.contracts.architectures import Architecture, Preprocessing
+from unlearnd.contracts.base import Contract, Name, Policy, ResourceId, Seed
+from unlearnd.contracts.methods import Algorithm, Auto
+from unlearnd.contracts.recipe import Recipe
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, bool) or not isinstance(value, int | str):
+        raise ValueError("must be a text or a whole number")
+    return str(value)
+
+
+# 7 and "7" are the same; "007" is another.
+Key = Annotated[
+    str,
+    Field(max_length=1000),
+    BeforeValidator(_as_text),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "integer"}]}),
+]
+
+
+class ForgetRule(Contract):
+    """Which rows to forget. Exactly one key."""
+
+    classes: list[Key] | None = None
+    """By label or class name."""
+    ids: list[Key] | None = None
+    subjects: list[Key] | None = None
+    """Every row of these people."""
+    where: str | None = Field(default=None, min_length=1)
+    """An expression such as `x0**2 + x1**2 < 2 and label == 1`."""
+
+    @model_validator(mode="after")
+    def _exactly_one_key(self) -> Self:
+        given = {key: value for key, value in self if value is not None}
+        if len(given) != 1:
+            raise ValueError("give exactly one of classes, ids, subjects and where")
+        if [] in given.values():
+            raise ValueError(f"the list of {next(iter(given))} is empty; name at least one")
+        return self
+
+
+class DatasetRequest(Contract):
+    name: Name
+    file: ResourceId
+    test_file: ResourceId | None = None
+    classes: list[Key] | None = Field(default=None, min_length=2)
+    """Class names, in the order of the model's outputs."""
+    holdout: Literal["auto"] | None = None
+    """Split one set of rows 56/24/20, for a model that the service will train."""
+
+
+class ModelRequest(Contract):
+    name: Name
+    dataset: ResourceId
+    architecture: Architecture
+    checkpoint: ResourceId | None = None
+    """Without one, the service trains the model by `training`."""
+    input: Preprocessing = Preprocessing()
+    training: Recipe | None = None
+    seed: Seed = 0
+    """For the service's own training."""
+
+    @model_validator(mode="after")
+    def _weights_come_from_somewhere(self) -> Self:
+        if self.checkpoint is None and self.training is None:
+            raise ValueError("give a checkpoint, or a training recipe for the service to follow")
+        return self
+
+
+class ModelUpdate(Contract):
+    name: Name | None = None
+    training: Recipe | None = None
+
+
+class RuleRequest(Contract):
+    """A forget rule applied to a model."""
+
+    model: ResourceId
+    forget: ForgetRule
+    ignore_unmatched: bool = False
+    """Accept classes, ids and subjects that the dataset does not hold."""
+    include_twins: bool = False
+    """Also forget training rows whose inputs are exact copies of selected ones."""
+
+
+class UnlearnRequest(RuleRequest):
+    algorithm: Algorithm = Auto()
+    policy: Policy = "weights"
+    """Whom the result must convince: someone who queries the model, or who holds its weights."""
+    seed: Seed = 0
+    reference: Name | None = None
+    """Your own name for the request, such as a ticket number."""
+    promote: bool = True
+    """`false` is a trial: it records no deletion and leaves the model's head alone."""
+
+
+class BaselinesRequest(RuleRequest):
+    count: Annotated[StrictInt, Field(ge=1, le=100)] | None = None
+    """How many retrained models the rule should have. Those already stored count."""
+    checkpoint: ResourceId | None = None
+    """A model that you retrained without the rows."""
+
+    @model_validator(mode="after")
+    def _train_or_register(self) -> Self:
+        if (self.count is None) == (self.checkpoint is None):
+            raise ValueError("give either count, to train baselines, or checkpoint, to add yours")
+        return self

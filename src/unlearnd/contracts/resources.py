@@ -1,0 +1,157 @@
+"""What the service answers about the things it keeps."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from unlearnd.contracts.base import Reply
+from unlearnd.contracts.report import Accuracies, Verdict
+
+Readiness = Literal["preparing", "ready", "rejected"]
+JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+DeletionState = Literal["pending", "applied", "withdrawn"]
+CheckpointFormat = Literal["safetensors", "pt"]
+
+UNSETTLED = ("preparing", "queued", "running")
+
+Item = TypeVar("Item")
+
+
+class Page(Reply, Generic[Item]):
+    items: list[Item]
+    next_cursor: str | None
+
+
+class Problem(Reply):
+    """An error, as RFC 9457 describes it."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+
+
+class File(Reply):
+    id: str
+    name: str
+    sha256: str
+    size: int
+    created_at: datetime
+
+
+class Progress(Reply):
+    stage: str
+    fraction: float
+    """Of this stage."""
+    eta_seconds: float | None = None
+
+
+class RowCounts(Reply):
+    train: int
+    val: int
+    test: int
+
+
+class Dataset(Reply):
+    id: str
+    name: str
+    status: Readiness
+    error: str | None
+    job: str
+    """The job that prepares it."""
+    rows: RowCounts | None = None
+    classes: list[str] | None = None
+    input_shape: list[int] | None = None
+    """One row, as a model sees it."""
+    warnings: list[str] = []
+    sha256: str | None
+    created_at: datetime
+
+
+class ModelAccuracy(Reply):
+    """On the rows that were not forgotten."""
+
+    train: float | None
+    val: float | None
+    test: float | None
+
+
+class Version(Reply):
+    version: int
+    job: str
+    sha256: str
+    accuracy: ModelAccuracy
+    created_at: datetime
+
+
+class Model(Reply):
+    id: str
+    name: str
+    status: Readiness
+    error: str | None
+    job: str
+    """The job that prepares it."""
+    dataset: str
+    architecture: dict[str, Any]
+    input: dict[str, Any]
+    training: dict[str, Any] | None
+    accuracy: ModelAccuracy | None
+    """Of the head."""
+    head: int | None
+    versions: list[Version]
+    pending_rows: int
+    """Training rows that were requested, and that the head has not forgotten yet."""
+    warnings: list[str]
+    created_at: datetime
+
+
+class Job(Reply):
+    id: str
+    kind: str
+    status: JobStatus
+    """Whether the job ran."""
+    verdict: Verdict | None
+    """Whether the model forgot."""
+    error: str | None
+    progress: Progress
+    attempts: int
+    model: str | None
+    version: int | None
+    """The version that this job made the head, if it did."""
+    reference: str | None
+    deletion: DeletionState | None
+    """A `pending` deletion that failed is taken along by the model's next request."""
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class Preview(Reply):
+    rows: int
+    """Training rows that the request would remove."""
+    already_forgotten: int
+    unmatched: list[str]
+    by_class: dict[str, int]
+    retained_twins: int
+    """Training rows that would stay although their inputs are exact copies of removed ones."""
+    held_out_rows: int
+    carried_rows: int
+    """Rows of other requests that the head has not forgotten yet."""
+
+
+class Baseline(Reply):
+    id: str
+    source: Literal["trained", "registered"]
+    seed: int | None
+    cumulative_rows: int
+    accuracy: Accuracies
+    seconds: float | None
+    sha256: str
+    created_at: datetime
+
+
+class AlgorithmInfo(Reply):
+    name: str
+    description: str
+    needs: list[str]
+    parameters: dict[str, Any]
+    """A JSON Schema."""

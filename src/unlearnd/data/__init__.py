@@ -1,0 +1,1 @@
+"""Reading users' files, the row table and forget rules. No torch."""

@@ -1,0 +1,19 @@
+"""Names for the arrays that pass between modules, and a compact form for a set of rows."""
+
+import zlib
+
+import numpy as np
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+Index = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+
+def pack(mask: Mask) -> bytes:
+    return zlib.compress(np.packbits(mask).tobytes())
+
+
+def unpack(packed: bytes, rows: int) -> Mask:
+    bits = np.frombuffer(zlib.decompress(packed), dtype=np.uint8)
+    return np.unpackbits(bits, count=rows).astype(bool)

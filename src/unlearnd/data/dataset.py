@@ -1,0 +1,104 @@
+"""A prepared dataset: a row table, a memory-mapped input array and a summary, in one folder."""
+
+import hashlib
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from unlearnd.contracts.resources import RowCounts
+from unlearnd.data.arrays import Index, Mask
+
+SPLITS = ("train", "val", "test")
+ROWS_FILE, INPUTS_FILE, SUMMARY_FILE = "rows.parquet", "inputs.npy", "summary.json"
+
+
+class Summary(BaseModel):
+    format: int = 1
+    rows: RowCounts
+    classes: list[str]
+    """A name for each output position."""
+    labels: list[str]
+    """How the user's file writes the label of each output position."""
+    input_shape: list[int]
+    pictures: bool
+    """Pictures are stored as uint8 NHWC, and reach a model as NCHW floats from 0 to 1."""
+    warnings: list[str]
+
+
+class PreparedDataset:
+    """Rows are addressed by their position in the row table. Columns are read when first used.
+
+    The table's columns: `id`, `subject`, `split`, `label` (as the user wrote it), `target`
+    (its output position) and `fingerprint` (a hash of the input, to find exact copies).
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.summary = Summary.model_validate_json((folder / SUMMARY_FILE).read_bytes())
+
+    def __len__(self) -> int:
+        rows = self.summary.rows
+        return rows.train + rows.val + rows.test
+
+    def column(self, name: str) -> pa.Array:
+        with pq.ParquetFile(self.folder / ROWS_FILE) as table:
+            return table.read(columns=[name]).column(0).combine_chunks()
+
+    @cached_property
+    def inputs(self) -> NDArray[Any]:
+        mapped: NDArray[Any] = np.load(self.folder / INPUTS_FILE, mmap_mode="r")
+        return mapped
+
+    @cached_property
+    def targets(self) -> Index:
+        return np.array(self.column("target"), dtype=np.int64)
+
+    @cached_property
+    def subject_codes(self) -> Index:
+        """A number for each subject. A row without one counts as a subject of its own."""
+        return subject_codes(self.column("subject"))
+
+    @cached_property
+    def _splits(self) -> Index:
+        return positions_in(self.column("split"), list(SPLITS))
+
+    def split(self, name: str) -> Mask:
+        return np.asarray(self._splits == SPLITS.index(name))
+
+    @cached_property
+    def train(self) -> Mask:
+        return self.split("train")
+
+    @cached_property
+    def test(self) -> Mask:
+        """The rows that results are reported on: validation rows stand in for missing test rows."""
+        return self.split("test" if self.summary.rows.test else "val")
+
+    def sha256(self) -> str:
+        """Of the content alone, so that the same rows in another upload have the same digest."""
+        with (self.folder / INPUTS_FILE).open("rb") as inputs:
+            digest = hashlib.file_digest(inputs, "sha256")
+        for name in ("id", "subject", "split", "target"):
+            digest.update(repr(self.column(name).to_pylist()).encode())
+        return digest.hexdigest()
+
+
+def positions_in(column: pa.Array, values: list[str]) -> Index:
+    """For each row, where its text stands in `values`, or -1."""
+    found = pc.index_in(column, value_set=pa.array(values, pa.string()))
+    return np.array(found.fill_null(-1), dtype=np.int64)
+
+
+def subject_codes(subjects: pa.Array) -> Index:
+    encoded = subjects.dictionary_encode()
+    codes = np.array(encoded.indices.fill_null(-1), dtype=np.int64)
+    missing = codes < 0
+    codes[missing] = len(encoded.dictionary) + np.arange(missing.sum())
+    return codes

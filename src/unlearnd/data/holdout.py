@@ -1,0 +1,36 @@
+"""Splits rows without splitting a subject."""
+
+import numpy as np
+
+from unlearnd.data.arrays import Index
+
+_SHARES = (0.56, 0.24, 0.20)
+
+
+def split_rows(targets: Index, subjects: Index) -> Index:
+    """Each row's position in `SPLITS`. The same rows always split the same way.
+
+    Classes keep their shares. A subject's rows stay together, or the held-out rows would show
+    people whom the model knows. Where subjects are the classes, that would hold out whole classes.
+    """
+    pairs = len(np.unique(np.stack([subjects, targets]), axis=1).T)
+    subjects_are_classes = pairs == len(np.unique(subjects)) == len(np.unique(targets))
+    groups = np.arange(len(targets)) if subjects_are_classes else subjects
+    _, first_row, group_of_row, sizes = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    random = np.random.Generator(np.random.PCG64(0))
+    split_of_group = np.empty(len(sizes), dtype=np.int64)
+    for target in np.unique(targets[first_row]):
+        members = random.permutation(np.flatnonzero(targets[first_row] == target))
+        rows_before = np.cumsum(sizes[members]) - sizes[members]
+        share_before = rows_before / sizes[members].sum()
+        split_of_group[members] = np.searchsorted(np.cumsum(_SHARES)[:2], share_before, "right")
+    return split_of_group[group_of_row]
+
+
+def folds(subjects: Index, count: int) -> Index:
+    """Each row's fold, from 0. The same rows always fall into the same folds."""
+    _, subject_of_row = np.unique(subjects, return_inverse=True)
+    random = np.random.Generator(np.random.PCG64(0))
+    return (random.permutation(subject_of_row.max() + 1) % count)[subject_of_row]

@@ -1,0 +1,68 @@
+"""Which rows play which part in one job, given all that was ever requested."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.data.arrays import Index, Mask
+from unlearnd.data.dataset import PreparedDataset
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Positions in the row table. No requested row is in any of the `retain` sets."""
+
+    forget: Index
+    retain: Index
+    forget_test: Index
+    retain_test: Index
+    retain_val: Index
+    earlier: Index
+    """Training rows that earlier jobs removed."""
+    requested: Mask
+    """Rows of this job's requests, in every split."""
+    excluded: Mask
+    """Rows of all requests so far, in every split."""
+    removed_classes: tuple[int, ...]
+    """Classes that have no training row left, by this job or an earlier one."""
+    only_whole_classes: bool
+    """Whether every forget row belongs to a removed class."""
+
+
+def partition_rows(
+    dataset: PreparedDataset, requested: Mask | None = None, forgotten: Mask | None = None
+) -> Partition:
+    """`requested` is what this job must remove; `forgotten` is what earlier jobs did remove.
+
+    What counts is what the rules select, not how they are spelled: once a class has no training
+    row left, its held-out rows count as forgotten too.
+    """
+    train, targets = dataset.train, dataset.targets
+    nothing = np.zeros(len(dataset), dtype=bool)
+    requested = nothing if requested is None else requested
+    forgotten = nothing if forgotten is None else forgotten
+
+    retain = train & ~requested & ~forgotten
+    if not retain.any():
+        also = ", together with earlier requests," if (train & ~requested).any() else ""
+        raise InvalidInput(
+            f"The rule{also} selects every training row, so nothing would be left to learn from. "
+            "Narrow it, or retire the model."
+        )
+    forget = train & requested & ~forgotten
+    removed = np.setdiff1d(targets[train], targets[retain])
+    requested = requested | (~train & np.isin(targets, np.intersect1d(removed, targets[forget])))
+    excluded = requested | forgotten | np.isin(targets, removed)
+    return Partition(
+        forget=np.flatnonzero(forget),
+        retain=np.flatnonzero(retain),
+        forget_test=np.flatnonzero(dataset.test & requested),
+        retain_test=np.flatnonzero(dataset.test & ~excluded),
+        retain_val=np.flatnonzero(dataset.split("val") & ~excluded),
+        earlier=np.flatnonzero(train & forgotten),
+        requested=requested,
+        excluded=excluded,
+        removed_classes=tuple(removed.tolist()),
+        only_whole_classes=bool(forget.any() and np.isin(targets[forget], removed).all()),
+    )

@@ -1,0 +1,108 @@
+"""Finds the rows that a forget rule selects."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from unlearnd.contracts.errors import InvalidInput, some
+from unlearnd.contracts.requests import ForgetRule
+from unlearnd.data.arrays import Index, Mask
+from unlearnd.data.dataset import PreparedDataset, positions_in
+from unlearnd.data.where import evaluate_where
+
+
+@dataclass(frozen=True)
+class Selection:
+    rows: Mask
+    """Training and held-out rows alike."""
+    unmatched: list[str]
+    held_out_only: int
+
+
+def select(
+    dataset: PreparedDataset,
+    rule: ForgetRule,
+    *,
+    ignore_unmatched: bool = False,
+    include_twins: bool = False,
+) -> Selection:
+    if rule.where is not None:
+        selection = _select_where(dataset, rule.where)
+    else:
+        selection = _select_named(dataset, rule, ignore_unmatched)
+    if include_twins:
+        return replace(selection, rows=selection.rows | twins(dataset, selection.rows))
+    return selection
+
+
+def twins(dataset: PreparedDataset, rows: Mask) -> Mask:
+    """Training rows outside `rows` whose input is an exact copy of one inside."""
+    fingerprints = np.asarray(dataset.column("fingerprint"))
+    return np.isin(fingerprints, fingerprints[rows]) & dataset.train & ~rows
+
+
+def _select_where(dataset: PreparedDataset, expression: str) -> Selection:
+    rows = evaluate_where(expression, lambda name: _column(dataset, name), len(dataset))
+    if not rows.any():
+        raise InvalidInput("`where` matches no row. Check its values against the data.")
+    return Selection(rows, [], 0 if (rows & dataset.train).any() else int(rows.sum()))
+
+
+def _column(dataset: PreparedDataset, name: str) -> NDArray[Any]:
+    if name in ("label", "id", "subject"):
+        column = dataset.column(name)
+        if pa.types.is_string(column.type):
+            return np.array(column.fill_null("").to_pylist(), dtype=str)
+        return np.asarray(column)
+    shape = dataset.summary.input_shape
+    width = shape[0] if len(shape) == 1 else 0
+    if re.fullmatch(r"x(0|[1-9][0-9]{0,9})", name) and int(name[1:]) < width:
+        return np.array(dataset.inputs[:, int(name[1:])])
+    features = f", and x0 to x{width - 1}" if width else ""
+    raise InvalidInput(
+        f"`where` names the unknown column {name!r}. This dataset has label, id, subject"
+        f"{features}. If you meant text, put it in quotes."
+    )
+
+
+def _select_named(dataset: PreparedDataset, rule: ForgetRule, ignore_unmatched: bool) -> Selection:
+    names = list(dict.fromkeys(rule.classes or rule.ids or rule.subjects or []))
+    if rule.classes:
+        kind, known = "classes", f" Its classes are {some(dataset.summary.classes, 20)}."
+        name_keys, row_keys = _class_positions(dataset, names), dataset.targets
+    else:
+        kind, known = "ids" if rule.ids else "subjects", ""
+        column = dataset.column(kind.removesuffix("s"))
+        if column.null_count == len(column):
+            raise InvalidInput(
+                "This dataset names no subjects. Select rows by `ids`, or add the dataset again "
+                "with subject_train."
+            )
+        name_keys, row_keys = np.arange(len(names)), positions_in(column, names)
+
+    found = np.isin(name_keys, row_keys)
+    unmatched = [name for name, is_found in zip(names, found, strict=True) if not is_found]
+    if unmatched and not ignore_unmatched:
+        raise InvalidInput(
+            f"The dataset has no rows for the {kind} {some(unmatched)}.{known} "
+            'Correct them, or send "ignore_unmatched": true.'
+        )
+    held_out_only = found & ~np.isin(name_keys, row_keys[dataset.train])
+    return Selection(np.isin(row_keys, name_keys), unmatched, int(held_out_only.sum()))
+
+
+def _class_positions(dataset: PreparedDataset, names: list[str]) -> Index:
+    by_name = {name: position for position, name in enumerate(dataset.summary.classes)}
+    by_label = {label: position for position, label in enumerate(dataset.summary.labels)}
+    for name in names:
+        if name in by_name and by_label.get(name, by_name[name]) != by_name[name]:
+            raise InvalidInput(
+                f"{name!r} is the label of one class and the name of another. Say which with "
+                f"`where`: label == {name} for the first, "
+                f"label == {dataset.summary.labels[by_name[name]]} for the second."
+            )
+    return np.array([by_label.get(name, by_name.get(name, -1)) for name in names])

@@ -1,0 +1,6 @@
+"""Reads users' checkpoints safely, and writes results under the keys and types they came with."""
+
+from unlearnd.engine.checkpoints.layout import Layout, load_pretrained, load_weights
+from unlearnd.engine.checkpoints.reading import Weights, read_checkpoint
+
+__all__ = ["Layout", "Weights", "load_pretrained", "load_weights", "read_checkpoint"]

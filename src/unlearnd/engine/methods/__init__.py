@@ -1,0 +1,50 @@
+"""Unlearning methods.
+
+Each is a function of the model, the task, its parameters and a step callback. It changes the
+model in place and returns its parameters with every default resolved.
+"""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from unlearnd.contracts.methods import ConcreteMethod
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.loop import OnStep, seeded, unobserved
+from unlearnd.engine.methods.boundary_expand import boundary_expand
+from unlearnd.engine.methods.boundary_expand_shrink import boundary_expand_shrink
+from unlearnd.engine.methods.boundary_shrink import boundary_shrink
+from unlearnd.engine.methods.distill import distill
+from unlearnd.engine.methods.fanchuan import fanchuan
+from unlearnd.engine.methods.finetune import finetune
+from unlearnd.engine.methods.regret import regret
+from unlearnd.engine.methods.retrain import retrain
+from unlearnd.engine.methods.shrink_perturb import shrink_perturb
+from unlearnd.engine.task import Task
+
+METHODS: dict[str, Callable[[Classifier, Task, Any, OnStep], ConcreteMethod]] = {
+    "retrain": retrain,
+    "finetune": finetune,
+    "regret": regret,
+    "fanchuan": fanchuan,
+    "boundary_shrink": boundary_shrink,
+    "boundary_expand": boundary_expand,
+    "boundary_expand_shrink": boundary_expand_shrink,
+    "distill": distill,
+    "shrink_perturb": shrink_perturb,
+}
+
+
+def apply_method(
+    original: Classifier,
+    task: Task,
+    params: ConcreteMethod,
+    seed: int = 0,
+    on_step: OnStep = unobserved,
+) -> tuple[Classifier, ConcreteMethod]:
+    """The unlearned model and the resolved parameters. `original` stays as it is."""
+    model = copy.deepcopy(original)
+    with seeded(seed):
+        resolved = METHODS[params.name](model, task, params, on_step)
+    model.zero_grad()
+    return model.eval(), resolved

@@ -1,0 +1,38 @@
+"""Trains the network to send the forget rows to an extra output, which is then dropped."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from unlearnd.contracts.methods import BoundaryExpand
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.loop import LoopSettings, OnStep, fit
+from unlearnd.engine.rows import Batch, Rows
+from unlearnd.engine.task import Task
+
+
+def boundary_expand(
+    model: Classifier, task: Task, params: BoundaryExpand, on_step: OnStep
+) -> BoundaryExpand:
+    send_to_extra_output(model, task.forget.share(params.forget_fraction), params, on_step)
+    return params
+
+
+def send_to_extra_output(
+    model: Classifier, rows: Rows, settings: LoopSettings, on_step: OnStep
+) -> None:
+    """The extra output lives beside the network, so the network's shapes never change."""
+    with torch.no_grad():
+        logits, features = model.eval().logits_and_features(next(rows.in_order(2)).x)
+    width, outputs = features.shape[1], logits.shape[1] + 1
+    xavier_deviation = math.sqrt(2 / (width + outputs))
+    weight = (torch.randn(width, 1) * xavier_deviation).to(model.device).requires_grad_()
+    bias = torch.zeros(1, device=model.device, requires_grad=True)
+
+    def loss(batch: Batch) -> Tensor:
+        logits, features = model.logits_and_features(batch.x)
+        widened = torch.cat([logits, features @ weight + bias], dim=1)
+        return -widened.log_softmax(1)[:, -1].mean()
+
+    fit(model, rows, settings, loss, on_step, extra_parameters=(weight, bias))

@@ -1,0 +1,23 @@
+"""Both boundary methods in turn. Shrink's labels come from the model that the job started from."""
+
+from functools import partial
+
+from unlearnd.contracts.methods import BoundaryExpandShrink
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.loop import OnStep, portion
+from unlearnd.engine.methods.boundary_expand import send_to_extra_output
+from unlearnd.engine.methods.boundary_shrink import fit_labels, neighbour_labels
+from unlearnd.engine.task import Task
+
+
+def boundary_expand_shrink(
+    model: Classifier, task: Task, params: BoundaryExpandShrink, on_step: OnStep
+) -> BoundaryExpandShrink:
+    forget = task.forget.share(params.forget_fraction)
+    labels = neighbour_labels(model, forget, params, task.removed_classes)
+    expand = partial(send_to_extra_output, model, forget, params)
+    shrink = partial(fit_labels, model, forget, labels, params)
+    first, second = (expand, shrink) if params.order == "expand_first" else (shrink, expand)
+    first(portion(on_step, 0, 0.5))
+    second(portion(on_step, 0.5, 1))
+    return params

@@ -1,0 +1,53 @@
+"""Teaches each forget row the class that lies across its nearest decision boundary."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.methods import BoundaryExpandShrink, BoundaryShrink
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.loop import LoopSettings, OnStep, fit
+from unlearnd.engine.rows import Batch, Rows
+from unlearnd.engine.task import Task
+
+
+def boundary_shrink(
+    model: Classifier, task: Task, params: BoundaryShrink, on_step: OnStep
+) -> BoundaryShrink:
+    forget = task.forget.share(params.forget_fraction)
+    labels = neighbour_labels(model, forget, params, task.removed_classes)
+    fit_labels(model, forget, labels, params, on_step)
+    return params
+
+
+def neighbour_labels(
+    model: Classifier,
+    rows: Rows,
+    params: BoundaryShrink | BoundaryExpandShrink,
+    removed_classes: tuple[int, ...],
+) -> Tensor:
+    """What the model calls each row after one signed gradient step away from its label."""
+    if model.takes_tokens:
+        raise InvalidInput("Tokens have no gradient to step along. Use boundary_expand or auto.")
+    model.eval()
+    labels = []
+    for batch in rows.in_order(params.batch_size):
+        x = batch.x.float().requires_grad_()
+        (gradient,) = torch.autograd.grad(F.cross_entropy(model(x), batch.y, reduction="sum"), x)
+        with torch.no_grad():
+            logits = model(x + params.epsilon * gradient.sign())
+        if params.unflipped == "runner_up":
+            logits.scatter_(1, batch.y[:, None], -torch.inf)
+            logits[:, list(removed_classes)] = -torch.inf  # or one class would revive another
+        labels.append(logits.argmax(1))
+    return torch.cat(labels)
+
+
+def fit_labels(
+    model: Classifier, rows: Rows, labels: Tensor, settings: LoopSettings, on_step: OnStep
+) -> None:
+    def loss(batch: Batch) -> Tensor:
+        return F.cross_entropy(model(batch.x), labels[batch.positions])
+
+    fit(model, rows, settings, loss, on_step)

@@ -1,0 +1,64 @@
+"""One pass towards uniform outputs; then, each epoch, contrast with retained rows and repair."""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from unlearnd.contracts.methods import Fanchuan
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.loop import Descent, OnStep, steps_for
+from unlearnd.engine.rows import Batch
+from unlearnd.engine.task import Task
+
+
+def fanchuan(model: Classifier, task: Task, params: Fanchuan, on_step: OnStep) -> Fanchuan:
+    uniform_lr = 1.25 * params.lr if params.uniform_lr is None else params.uniform_lr
+    contrast_lr = 0.075 * uniform_lr if params.contrastive_lr is None else params.contrastive_lr
+    forget = task.forget.share(params.forget_fraction)
+    partners = task.retain.endless(params.batch_size)
+
+    def towards_uniform(batch: Batch) -> Tensor:
+        """Either divergence, less its constant."""
+        log_p = F.log_softmax(model(batch.x), dim=1)
+        if params.divergence == "uniform_to_model":
+            return -log_p.mean()
+        return (log_p.exp() * log_p).sum(1).mean()
+
+    def outputs(x: Tensor) -> Tensor:
+        logits: Tensor = model(x)
+        return logits if params.contrast == "logits" else logits.softmax(1)
+
+    def contrastive(batch: Batch) -> Tensor:
+        forgotten, retained = outputs(batch.x), outputs(next(partners).x)
+        similarity = forgotten @ (retained.detach() if params.detach_retain else retained).T
+        return -(similarity / params.temperature).log_softmax(1).mean()
+
+    def cross_entropy(batch: Batch) -> Tensor:
+        return F.cross_entropy(model(batch.x), batch.y)
+
+    weights, pass_steps = list(model.parameters()), forget.batch_count(params.batch_size)
+    erase = Descent(weights, params.optimizer, uniform_lr, pass_steps)
+    contrast = Descent(
+        weights,
+        params.optimizer,
+        contrast_lr,
+        pass_steps * params.epochs,
+        schedule=params.contrastive_schedule,
+    )
+    repair = Descent(
+        weights,
+        params.optimizer,
+        params.lr,
+        steps_for(task.retain, params.retain_batch_size, params.epochs),
+        weight_decay=params.weight_decay,
+    )
+
+    def report(_: float) -> None:
+        parts = (erase, contrast, repair)
+        on_step(sum(part.done for part in parts) / sum(part.steps for part in parts))
+
+    model.start_training(params.batch_norm)
+    erase.run(forget.shuffled(params.batch_size), towards_uniform, report)
+    for _ in range(params.epochs):
+        contrast.run(forget.shuffled(params.batch_size), contrastive, report)
+        repair.run(task.retain.shuffled(params.retain_batch_size), cross_entropy, report)
+    return params.model_copy(update={"uniform_lr": uniform_lr, "contrastive_lr": contrast_lr})

@@ -1,0 +1,54 @@
+"""Trains a model by a recipe."""
+
+import copy
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from unlearnd.contracts.recipe import Recipe
+from unlearnd.engine.augment import augment
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.inference import predict
+from unlearnd.engine.loop import Descent, OnStep, steps_for, unobserved
+from unlearnd.engine.rows import Batch, Rows
+
+
+def train(
+    model: Classifier,
+    rows: Rows,
+    recipe: Recipe,
+    on_step: OnStep = unobserved,
+    *,
+    validation: Rows | None = None,
+    epochs: float | None = None,
+) -> None:
+    """`epochs` replaces the recipe's. `patience` needs `validation` rows, never test rows."""
+    descent = Descent(
+        model.parameters(),
+        recipe.optimizer,
+        recipe.lr,
+        steps_for(rows, recipe.batch_size, epochs or recipe.epochs),
+        schedule=recipe.schedule,
+        momentum=recipe.momentum,
+        weight_decay=recipe.weight_decay,
+    )
+
+    def loss(batch: Batch) -> Tensor:
+        return F.cross_entropy(model(augment(batch.x, recipe.augment)), batch.y)
+
+    best_loss, best_state, epochs_without_gain = math.inf, None, 0
+    while descent.done < descent.steps and epochs_without_gain < (recipe.patience or math.inf):
+        model.start_training()
+        descent.run(rows.shuffled(recipe.batch_size), loss, on_step)
+        if recipe.patience and validation:
+            labels = torch.from_numpy(validation.labels)
+            validation_loss = F.cross_entropy(predict(model, validation), labels).item()
+            epochs_without_gain += 1
+            if validation_loss < best_loss:
+                best_loss, epochs_without_gain = validation_loss, 0
+                best_state = copy.deepcopy(model.state_dict())
+    if best_state is not None:
+        model.load_state_dict(best_state)
+    model.eval()
