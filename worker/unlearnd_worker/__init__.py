@@ -1,0 +1,1 @@
+"""Runs jobs: a supervisor without torch, and a child process with it."""

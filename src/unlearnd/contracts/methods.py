@@ -66,7 +66,7 @@ class Regret(_RetainTraining):
 
 
 class _ReadsForgetRows(Method):
-    needs = ("forget_rows",)
+    needs: ClassVar[tuple[Need, ...]] = ("forget_rows",)
     forget_fraction: Share = 1.0
     """The share of the forget rows to use."""
 

@@ -13,6 +13,10 @@ Rate = Annotated[float, Field(ge=0, le=1e30)]
 
 SGD_MOMENTUM = 0.9
 NAMED_STARTS = ("default", "orthogonal")
+OWN_WEIGHTS_AS_START = (
+    "`training.init` holds this model's own weights, so retraining from it would forget nothing. "
+    "Name the weights that its training began from."
+)
 
 
 class Recipe(Contract):

@@ -98,8 +98,6 @@ class Model(Reply):
     """Of the head."""
     head: int | None
     versions: list[Version]
-    pending_rows: int
-    """Training rows that were requested, and that the head has not forgotten yet."""
     warnings: list[str]
     created_at: datetime
 

@@ -1,6 +1,7 @@
 """Names for the arrays that pass between modules, and a compact form for a set of rows."""
 
 import zlib
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,3 +18,10 @@ def pack(mask: Mask) -> bytes:
 def unpack(packed: bytes, rows: int) -> Mask:
     bits = np.frombuffer(zlib.decompress(packed), dtype=np.uint8)
     return np.unpackbits(bits, count=rows).astype(bool)
+
+
+def union(packed: Iterable[bytes], rows: int) -> Mask:
+    mask = np.zeros(rows, dtype=bool)
+    for one in packed:
+        mask |= unpack(one, rows)
+    return mask

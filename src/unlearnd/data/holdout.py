@@ -33,4 +33,4 @@ def folds(subjects: Index, count: int) -> Index:
     """Each row's fold, from 0. The same rows always fall into the same folds."""
     _, subject_of_row = np.unique(subjects, return_inverse=True)
     random = np.random.Generator(np.random.PCG64(0))
-    return (random.permutation(subject_of_row.max() + 1) % count)[subject_of_row]
+    return np.take(random.permutation(int(subject_of_row.max()) + 1) % count, subject_of_row)

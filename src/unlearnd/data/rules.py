@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.requests import ForgetRule
 from unlearnd.data.arrays import Index, Mask
 from unlearnd.data.dataset import PreparedDataset, positions_in
-from unlearnd.data.where import evaluate_where
+from unlearnd.data.where import DEFAULT_MAX_DEPTH, evaluate_where
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,10 @@ def select(
     *,
     ignore_unmatched: bool = False,
     include_twins: bool = False,
+    max_depth: int = DEFAULT_MAX_DEPTH,
 ) -> Selection:
     if rule.where is not None:
-        selection = _select_where(dataset, rule.where)
+        selection = _select_where(dataset, rule.where, max_depth)
     else:
         selection = _select_named(dataset, rule, ignore_unmatched)
     if include_twins:
@@ -45,8 +47,8 @@ def twins(dataset: PreparedDataset, rows: Mask) -> Mask:
     return np.isin(fingerprints, fingerprints[rows]) & dataset.train & ~rows
 
 
-def _select_where(dataset: PreparedDataset, expression: str) -> Selection:
-    rows = evaluate_where(expression, lambda name: _column(dataset, name), len(dataset))
+def _select_where(dataset: PreparedDataset, expression: str, max_depth: int) -> Selection:
+    rows = evaluate_where(expression, partial(_column, dataset), len(dataset), max_depth=max_depth)
     if not rows.any():
         raise InvalidInput("`where` matches no row. Check its values against the data.")
     return Selection(rows, [], 0 if (rows & dataset.train).any() else int(rows.sum()))

@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.arrays import Mask
 
+DEFAULT_MAX_DEPTH = 100
+
 _Value = NDArray[Any] | float | int | str | bool
 ColumnReader = Callable[[str], NDArray[Any]]
 
@@ -43,7 +45,7 @@ _GRAMMAR = (
 
 
 def evaluate_where(
-    expression: str, read_column: ColumnReader, rows: int, *, max_depth: int = 100
+    expression: str, read_column: ColumnReader, rows: int, *, max_depth: int = DEFAULT_MAX_DEPTH
 ) -> Mask:
     """`read_column` gives numbers, or text as a `str` array, and refuses unknown names."""
     quoted_names: dict[str, str] = {}
@@ -58,13 +60,21 @@ def evaluate_where(
         return f" {placeholder} "
 
     tree = _parse(_TEXT_OR_QUOTED_NAME.sub(plain, expression).strip(), max_depth)
-    interpreter = _Interpreter(cache(lambda name: read_column(quoted_names.get(name, name))))
+
+    @cache
+    def column(name: str) -> NDArray[Any]:
+        return read_column(quoted_names.get(name, name))
+
+    interpreter = _Interpreter(column)
     with np.errstate(all="ignore"):
         return np.broadcast_to(interpreter.condition(tree), rows).copy()
 
 
 def _parse(source: str, max_depth: int) -> ast.expr:
-    too_deep = InvalidInput(f"`where` nests more than {max_depth} levels deep. Simplify it.")
+    too_deep = InvalidInput(
+        f"`where` nests more than {max_depth} levels deep. "
+        "Simplify it, or raise UNLEARND_MAX_RULE_DEPTH."
+    )
     try:
         with warnings.catch_warnings(action="ignore"):  # they would print the rule to the log
             tree = ast.parse(source, mode="eval").body

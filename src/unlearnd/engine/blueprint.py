@@ -39,8 +39,14 @@ class Blueprint:
         layout = load_weights(model.network, read_checkpoint(checkpoint))
         return self._place(model), layout
 
-    def check(self, sample: Tensor) -> None:
-        """Names what does not fit between the description and a few rows of the dataset."""
+    def count_parameters(self) -> int:
+        """Without allocating them."""
+        with torch.device("meta"):
+            return sum(parameter.numel() for parameter in self._build().parameters())
+
+    def check(self, sample: Tensor) -> Classifier:
+        """An untrained model that ran on a few rows, or an error that names what does not fit."""
+        self._check_pictures_only()
         self._check_preprocessing()
         model = self._build().eval()
         if not any(isinstance(layer, WEIGHTED_LAYERS) for layer in model.modules()):
@@ -63,10 +69,17 @@ class Blueprint:
                 f"The dataset has labels beyond the model's outputs: {self.classes} classes, but "
                 f"{logits.shape[1]} outputs. Use the dataset that the model was trained on."
             )
+        return model
+
+    def _check_pictures_only(self) -> None:
+        augments = self.recipe is not None and self.recipe.augment
+        if (self.preprocessing.resize or augments) and len(self.input_shape) != 3:
+            raise InvalidInput(
+                "`input.resize` and `training.augment` are for pictures, and this dataset has "
+                "none. Leave them out."
+            )
 
     def _check_preprocessing(self) -> None:
-        if self.preprocessing.resize and len(self.input_shape) != 3:
-            raise InvalidInput("`input.resize` is for pictures, and this dataset has none.")
         channels = self.input_shape[0]
         for name, values in (("mean", self.preprocessing.mean), ("std", self.preprocessing.std)):
             if values and len(values) not in (1, channels):

@@ -11,8 +11,9 @@ from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.augment import augment
 from unlearnd.engine.classifier import Classifier
 from unlearnd.engine.inference import predict
-from unlearnd.engine.loop import Descent, OnStep, steps_for, unobserved
+from unlearnd.engine.loop import Descent, OnStep, seeded, steps_for, unobserved
 from unlearnd.engine.rows import Batch, Rows
+from unlearnd.engine.task import Task
 
 
 def train(
@@ -52,3 +53,12 @@ def train(
     if best_state is not None:
         model.load_state_dict(best_state)
     model.eval()
+
+
+def train_from_start(task: Task, seed: int, on_step: OnStep = unobserved) -> Classifier:
+    """A new model, by the blueprint's recipe, on the task's retained rows."""
+    assert task.blueprint.recipe is not None
+    with seeded(seed):
+        model = task.blueprint.fresh()
+        train(model, task.retain, task.blueprint.recipe, on_step, validation=task.validation)
+    return model

@@ -34,8 +34,10 @@ class _Flattening(nn.Sequential):
     """Flattens without a layer, so that the first key is `0.weight` for any input shape."""
 
     def forward(self, input: Tensor) -> Tensor:
-        output: Tensor = super().forward(input.flatten(1))
-        return output
+        x = input.flatten(1)
+        for layer in self:
+            x = layer(x)
+        return x
 
 
 def mlp(spec: specs.Mlp, input_shape: tuple[int, ...], outputs: int) -> nn.Sequential:

@@ -1,6 +1,13 @@
 """Reads users' checkpoints safely, and writes results under the keys and types they came with."""
 
 from unlearnd.engine.checkpoints.layout import Layout, load_pretrained, load_weights
-from unlearnd.engine.checkpoints.reading import Weights, read_checkpoint
+from unlearnd.engine.checkpoints.reading import Weights, read_checkpoint, same_weights
 
-__all__ = ["Layout", "Weights", "load_pretrained", "load_weights", "read_checkpoint"]
+__all__ = [
+    "Layout",
+    "Weights",
+    "load_pretrained",
+    "load_weights",
+    "read_checkpoint",
+    "same_weights",
+]

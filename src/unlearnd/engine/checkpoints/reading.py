@@ -140,3 +140,12 @@ def _check_tensors(weights: Weights) -> None:
             f"The checkpoint has NaN or infinite values in: {', '.join(broken)}. "
             "Use one from before the training diverged."
         )
+
+
+def same_weights(one: Weights, other: Weights) -> bool:
+    """Whatever the keys and the file format, and to half precision."""
+
+    def contents(weights: Weights) -> set[bytes]:
+        return {t.half().numpy().tobytes() for t in weights.values() if t.ndim > 1}
+
+    return contents(one) == contents(other)

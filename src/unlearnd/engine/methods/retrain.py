@@ -12,7 +12,7 @@ _OVERRIDABLE = {"optimizer", "lr", "epochs", "batch_size"}
 
 def retrain(model: Classifier, task: Task, params: Retrain, on_step: OnStep) -> Retrain:
     if task.blueprint.recipe is None:
-        raise InvalidInput("Retraining needs the model's `training` recipe.")
+        raise InvalidInput("Retraining needs a recipe. Set the model's `training`.")
     overrides = params.model_dump(include=_OVERRIDABLE, exclude_none=True)
     recipe = task.blueprint.recipe.model_copy(update=overrides)
     model.load_state_dict(task.blueprint.fresh().state_dict())

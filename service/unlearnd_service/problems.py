@@ -1,0 +1,65 @@
+"""Turns every error into RFC 9457 problem+json."""
+
+import errno
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from unlearnd.contracts.errors import Conflict, InvalidInput, NotFound
+from unlearnd.contracts.resources import Problem
+
+MEDIA_TYPE = "application/problem+json"
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    statuses: {
+        "description": "`detail` names the cause and the mend.",
+        "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+    }
+    for statuses in ("4XX", "5XX")
+}
+
+_STATUSES: dict[type[Exception], int] = {InvalidInput: 422, NotFound: 404, Conflict: 409}
+_MOST_FAULTS = 20
+
+
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    detail = detail.encode(errors="replace").decode()
+    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+    return JSONResponse(body.model_dump(), status, headers, media_type=MEDIA_TYPE)
+
+
+def _describe(fault: Mapping[str, Any]) -> str:
+    """Names the place and the cause, but never repeats the value: it may be personal."""
+    place = ".".join(str(part)[:80] for part in fault["loc"][1:]) or fault["loc"][0]
+    match fault["type"]:
+        case "json_invalid":
+            return f"The body is not valid JSON ({fault['ctx']['error']} at character {place})"
+        case "extra_forbidden":
+            return f"{place}: unknown field; remove it or correct its spelling"
+        case "union_tag_invalid":
+            return f"{place}: unknown name; use one of {fault['ctx']['expected_tags']}"
+        case "model_attributes_type" if place == "body":
+            return "The body must be a JSON object, sent with Content-Type: application/json"
+    return f"{place}: {fault['msg'].removeprefix('Value error, ')}"
+
+
+def _answer(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, RequestValidationError):
+        faults = dict.fromkeys(map(_describe, error.errors()[:_MOST_FAULTS]))
+        return problem(422, "; ".join(faults) + ".")
+    if isinstance(error, HTTPException):
+        return problem(error.status_code, error.detail, error.headers)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return problem(507, "The disk is full. Free some space, then send the request again.")
+    if status := _STATUSES.get(type(error)):
+        return problem(status, str(error))
+    return problem(500, "The service met an unexpected error. Its log has the details.")
+
+
+def install(app: FastAPI) -> None:
+    for kind in (*_STATUSES, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, _answer)

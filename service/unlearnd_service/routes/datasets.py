@@ -1,0 +1,38 @@
+from fastapi import APIRouter, Response
+from sqlalchemy import select
+
+from unlearnd.contracts import resources
+from unlearnd.contracts.requests import DatasetRequest
+from unlearnd.store.tables import Dataset, File, new_id
+from unlearnd_service import views
+from unlearnd_service.access import Access, Id, Wait
+from unlearnd_service.paging import Paging
+
+router = APIRouter(tags=["datasets"])
+
+
+@router.post("/datasets", status_code=202)
+def add_dataset(access: Access, request: DatasetRequest, response: Response) -> resources.Dataset:
+    with access.write() as transaction:
+        dataset = Dataset(
+            id=new_id("dataset"),
+            name=request.name,
+            file_id=transaction.get(File, request.file).id,
+            test_file_id=request.test_file and transaction.get(File, request.test_file).id,
+            holdout=request.holdout is not None,
+            job=transaction.enqueue("dataset", "prepare", request=request.model_dump(mode="json")),
+        )
+        transaction.add(dataset, "dataset.added")
+        response.headers["Location"] = f"/datasets/{dataset.id}"
+        return views.dataset(transaction.session, dataset)
+
+
+@router.get("/datasets")
+def list_datasets(access: Access, paging: Paging) -> resources.Page[resources.Dataset]:
+    with access.read() as transaction:
+        return paging.page(transaction, Dataset, select(Dataset), views.dataset)
+
+
+@router.get("/datasets/{id}")
+async def get_dataset(access: Access, id: Id, wait: Wait = 0) -> resources.Dataset:
+    return await access.settled(Dataset, id, wait, views.dataset)

@@ -1,0 +1,66 @@
+import hashlib
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
+
+from unlearnd.contracts import resources
+from unlearnd.contracts.base import Name
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.store.tables import UPLOAD_NAME, File, new_id
+from unlearnd_service import views
+from unlearnd_service.access import Access, Id
+
+router = APIRouter(tags=["files"])
+
+_RAW_BODY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+
+
+@router.post("/files", status_code=201, openapi_extra={"requestBody": {"content": _RAW_BODY}})
+async def upload(
+    access: Access, request: Request, response: Response, name: Annotated[Name, Query()] = "upload"
+) -> resources.File:
+    """Stores the raw body. The name is only a label: files are read by their content."""
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise InvalidInput(
+            "Send the file itself as the body, not a form: curl --data-binary @FILE."
+        )
+    with access.service.store.artifacts.scratch() as folder:
+        sha256, size = await _receive(request, folder / UPLOAD_NAME)
+        file = File(id=new_id("file"), name=name, sha256=sha256, size=size)
+        stored = await run_in_threadpool(_keep, access, file, folder)
+    response.headers["Location"] = f"/files/{file.id}"
+    return stored
+
+
+async def _receive(request: Request, path: Path) -> tuple[str, int]:
+    digest = hashlib.sha256()
+    with path.open("wb") as output:
+
+        def write(chunk: bytes) -> None:
+            output.write(chunk)
+            digest.update(chunk)
+
+        try:
+            async for chunk in request.stream():
+                await run_in_threadpool(write, chunk)
+        except ClientDisconnect as error:
+            raise InvalidInput("The upload broke off. Send the file again.") from error
+        if output.tell() == 0:
+            raise InvalidInput("The body is empty. Send the file in it: curl --data-binary @FILE.")
+        return digest.hexdigest(), output.tell()
+
+
+def _keep(access: Access, file: File, folder: Path) -> resources.File:
+    access.service.store.artifacts.put(file.artifact, folder)
+    with access.write() as transaction:
+        transaction.add(file, "file.uploaded", sha256=file.sha256)
+        return views.file(transaction.session, file)
+
+
+@router.get("/files/{id}")
+def get_file(access: Access, id: Id) -> resources.File:
+    with access.read() as transaction:
+        return views.file(transaction.session, transaction.get(File, id))

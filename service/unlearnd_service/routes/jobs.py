@@ -1,0 +1,81 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import JSONResponse
+from sqlalchemy import select
+
+from unlearnd.contracts import resources
+from unlearnd.contracts.base import ResourceId
+from unlearnd.contracts.errors import Conflict, NotFound
+from unlearnd.contracts.report import Report
+from unlearnd.store import jobs
+from unlearnd.store.tables import Job
+from unlearnd_service import downloads, views
+from unlearnd_service.access import Access, Id, Transaction, Wait
+from unlearnd_service.paging import Paging
+
+router = APIRouter(tags=["jobs"])
+
+
+@router.get("/jobs")
+def list_jobs(
+    access: Access,
+    paging: Paging,
+    model: Annotated[ResourceId | None, Query()] = None,
+    status: resources.JobStatus | None = None,
+) -> resources.Page[resources.Job]:
+    filters = {"model_id": model, "status": status}
+    query = select(Job).filter_by(part_of=None, **{k: v for k, v in filters.items() if v})
+    with access.read() as transaction:
+        return paging.page(transaction, Job, query, views.job)
+
+
+@router.get("/jobs/{id}")
+async def get_job(access: Access, id: Id, wait: Wait = 0) -> resources.Job:
+    return await access.settled(Job, id, wait, views.job)
+
+
+@router.post("/jobs/{id}/cancel")
+def cancel_job(access: Access, id: Id) -> resources.Job:
+    """Stops a queued or running job, or withdraws a deletion request that failed."""
+    with access.write() as transaction:
+        job = transaction.get(Job, id)
+        jobs.cancel(transaction.session, job, access.caller.key_id)
+        return views.job(transaction.session, job)
+
+
+def _succeeded(transaction: Transaction, id: str) -> Job:
+    job = transaction.get(Job, id)
+    if job.status in jobs.OPEN:
+        raise Conflict(f"The job is {job.status}. Wait with GET /jobs/{id}?wait=60.")
+    if job.status != "succeeded":
+        raise Conflict(
+            f"The job has no result: its status is {job.status}. {job.error or ''}".strip()
+        )
+    return job
+
+
+@router.get("/jobs/{id}/report", response_model=Report)
+def get_report(access: Access, id: Id) -> Response:
+    with access.read() as transaction:
+        job = _succeeded(transaction, id)
+        if job.report is None:
+            raise NotFound(f"A job of the kind {job.kind} has no report.")
+        return JSONResponse(job.report)  # as it was stored, whatever later releases add
+
+
+@router.get("/jobs/{id}/checkpoint", response_class=Response, responses=downloads.DOCUMENTED)
+def download_checkpoint(
+    access: Access, id: Id, format: resources.CheckpointFormat = "safetensors", force: bool = False
+) -> Response:
+    with access.write() as transaction:
+        job = _succeeded(transaction, id)
+        if job.checkpoint is None:
+            raise NotFound(f"A job of the kind {job.kind} has no checkpoint.")
+        if job.verdict == "failed" and job.deletion is not None and not force:
+            raise Conflict(
+                f"The verdict is `failed`, so this model should not be used. GET /jobs/{id}/report "
+                "says why. To download it all the same, add ?force=true."
+            )
+        transaction.record("checkpoint.downloaded", job, verdict=job.verdict)
+    return downloads.checkpoint(access.service.store.artifacts, job.checkpoint, format, job.id)

@@ -1,0 +1,89 @@
+from fastapi import APIRouter, Response
+from sqlalchemy import select
+
+from unlearnd.contracts import resources
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.recipe import OWN_WEIGHTS_AS_START, Recipe
+from unlearnd.contracts.requests import ModelRequest, ModelUpdate
+from unlearnd.store.lineage import head_of
+from unlearnd.store.tables import Dataset, File, Model, new_id
+from unlearnd_service import downloads, views
+from unlearnd_service.access import Access, Id, Transaction, Wait
+from unlearnd_service.paging import Paging
+
+router = APIRouter(tags=["models"])
+
+
+@router.post("/models", status_code=202)
+def add_model(access: Access, request: ModelRequest, response: Response) -> resources.Model:
+    with access.write() as transaction:
+        dataset = transaction.get_ready(Dataset, request.dataset)
+        if request.checkpoint and dataset.holdout:
+            raise InvalidInput(
+                "The service chose this dataset's held-out rows, and your checkpoint may have "
+                "been trained on them. Add the dataset again without `holdout`."
+            )
+        body, model_id = request.model_dump(mode="json"), new_id("model")
+        model = Model(
+            id=model_id,
+            name=request.name,
+            dataset_id=dataset.id,
+            checkpoint_id=request.checkpoint and transaction.get(File, request.checkpoint).id,
+            architecture=body["architecture"],
+            input=body["input"],
+            job=transaction.enqueue(
+                "model",
+                "prepare" if request.checkpoint else "compute",
+                model_id=model_id,
+                request=body,
+            ),
+        )
+        _set_recipe(transaction, model, request.training)
+        transaction.add(model, "model.added")
+        response.headers["Location"] = f"/models/{model.id}"
+        return views.model(transaction.session, model)
+
+
+def _set_recipe(transaction: Transaction, model: Model, recipe: Recipe | None) -> None:
+    if recipe is None:
+        return
+    if recipe.pretrained_file:
+        own = {version.sha256 for version in model.versions}
+        if model.checkpoint_id:
+            own.add(transaction.get(File, model.checkpoint_id).sha256)
+        if transaction.get(File, recipe.pretrained_file).sha256 in own:
+            raise InvalidInput(OWN_WEIGHTS_AS_START)
+    model.training = recipe.model_dump(mode="json")
+
+
+@router.get("/models")
+def list_models(access: Access, paging: Paging) -> resources.Page[resources.Model]:
+    with access.read() as transaction:
+        return paging.page(transaction, Model, select(Model), views.model)
+
+
+@router.get("/models/{id}")
+async def get_model(access: Access, id: Id, wait: Wait = 0) -> resources.Model:
+    return await access.settled(Model, id, wait, views.model)
+
+
+@router.patch("/models/{id}")
+def update_model(access: Access, id: Id, request: ModelUpdate) -> resources.Model:
+    with access.write() as transaction:
+        model = transaction.get_ready(Model, id) if request.training else transaction.get(Model, id)
+        model.name = request.name or model.name
+        _set_recipe(transaction, model, request.training)
+        transaction.record("model.updated", model, fields=sorted(request.model_fields_set))
+        return views.model(transaction.session, model)
+
+
+@router.get("/models/{id}/checkpoint", response_class=Response, responses=downloads.DOCUMENTED)
+def download_head(
+    access: Access, id: Id, format: resources.CheckpointFormat = "safetensors"
+) -> Response:
+    with access.write() as transaction:
+        model = transaction.get_ready(Model, id)
+        head = head_of(transaction.session, model.id)
+        transaction.record("checkpoint.downloaded", model, version=head.number)
+    name = f"{model.id}-v{head.number}"
+    return downloads.checkpoint(access.service.store.artifacts, head.artifact, format, name)

@@ -1,0 +1,117 @@
+"""From table rows to replies."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts import resources
+from unlearnd.contracts.report import Accuracies
+from unlearnd.contracts.resources import JobStatus, Progress, Readiness
+from unlearnd.store import tables
+
+_READINESS: dict[JobStatus, Readiness] = {
+    "queued": "preparing",
+    "running": "preparing",
+    "succeeded": "ready",
+    "failed": "rejected",
+    "cancelled": "rejected",
+}
+
+
+def _rejection(job: tables.Job) -> str | None:
+    return "Its job was cancelled. Add it again." if job.status == "cancelled" else job.error
+
+
+def file(_: Session, row: tables.File) -> resources.File:
+    return resources.File(
+        id=row.id, name=row.name, sha256=row.sha256, size=row.size, created_at=row.created_at
+    )
+
+
+def dataset(_: Session, row: tables.Dataset) -> resources.Dataset:
+    shown = resources.Dataset.model_fields.keys() & (row.summary or {}).keys()
+    return resources.Dataset(
+        id=row.id,
+        name=row.name,
+        status=_READINESS[row.job.status],
+        error=_rejection(row.job),
+        job=row.job_id,
+        sha256=row.sha256,
+        created_at=row.created_at,
+        **{field: (row.summary or {})[field] for field in shown},
+    )
+
+
+def model(_: Session, row: tables.Model) -> resources.Model:
+    versions = [
+        resources.Version(
+            version=version.number,
+            job=version.job_id,
+            sha256=version.sha256,
+            accuracy=resources.ModelAccuracy(**version.accuracy),
+            created_at=version.created_at,
+        )
+        for version in row.versions
+    ]
+    return resources.Model(
+        id=row.id,
+        name=row.name,
+        status=_READINESS[row.job.status],
+        error=_rejection(row.job),
+        job=row.job_id,
+        dataset=row.dataset_id,
+        architecture=row.architecture,
+        input=row.input,
+        training=row.training,
+        accuracy=versions[-1].accuracy if versions else None,
+        head=versions[-1].version if versions else None,
+        versions=versions,
+        warnings=row.warnings,
+        created_at=row.created_at,
+    )
+
+
+def _progress(row: tables.Job) -> Progress:
+    if row.status == "succeeded":
+        return Progress(stage="done", fraction=1)
+    if row.status == "running":
+        return Progress(**row.progress) if row.progress else Progress(stage="starting", fraction=0)
+    return Progress(stage=row.status, fraction=0)
+
+
+def job(session: Session, row: tables.Job) -> resources.Job:
+    status, progress, started_at = row.status, _progress(row), row.started_at
+    if row.status == "queued":  # a job with parts waits in the queue while they work
+        parts = session.scalars(select(tables.Job).filter_by(part_of=row.id)).all()
+        if starts := [part.started_at for part in parts if part.started_at]:
+            done = sum(1 if p.stage == "evaluating" else p.fraction for p in map(_progress, parts))
+            status, started_at = "running", min(starts)
+            progress = Progress(stage="training", fraction=done / len(parts))
+    return resources.Job(
+        id=row.id,
+        kind=row.kind,
+        status=status,
+        verdict=row.verdict,
+        error=row.error,
+        progress=progress,
+        attempts=row.attempts,
+        model=row.model_id,
+        version=row.version,
+        reference=row.reference,
+        deletion=row.deletion.state if row.deletion else None,
+        created_at=row.created_at,
+        started_at=started_at,
+        finished_at=row.finished_at,
+    )
+
+
+def baseline(_: Session, row: tables.Baseline) -> resources.Baseline:
+    return resources.Baseline(
+        id=row.id,
+        source="registered" if row.seed is None else "trained",
+        seed=row.seed,
+        cumulative_rows=row.cumulative_rows,
+        accuracy=Accuracies(**row.accuracy),
+        seconds=row.seconds,
+        sha256=row.sha256,
+        created_at=row.created_at,
+    )

@@ -1,0 +1,52 @@
+"""`?wait=`. One query serves all waiting requests, and none of them holds a thread."""
+
+import asyncio
+import contextlib
+import logging
+
+from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
+from starlette.concurrency import run_in_threadpool
+
+from unlearnd.store import jobs
+from unlearnd.store.database import Database
+from unlearnd.store.tables import Job
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.05
+
+
+class Watcher:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._waiting: dict[asyncio.Event, str] = {}
+
+    async def until_settled(self, job_id: str, seconds: float) -> None:
+        settled = asyncio.Event()
+        self._waiting[settled] = job_id
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(settled.wait(), seconds)
+        finally:
+            del self._waiting[settled]
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            if not self._waiting:
+                continue
+            try:
+                ended = await run_in_threadpool(self._ended, set(self._waiting.values()))
+            except SQLAlchemyError:
+                log.warning("waiting requests could not reach the database")
+                await asyncio.sleep(1)
+                continue
+            for settled, job_id in self._waiting.items():
+                if job_id in ended:
+                    settled.set()
+
+    def _ended(self, job_ids: set[str]) -> set[str]:
+        with self._database.read() as session:
+            query = select(Job.id).where(Job.id.in_(job_ids), Job.status.not_in(jobs.OPEN))
+            return set(session.scalars(query))

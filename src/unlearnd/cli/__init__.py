@@ -1,0 +1,27 @@
+"""The `unlearnd` command."""
+
+import sys
+
+import typer
+
+from unlearnd.cli import deletions, demo, resources, servers
+from unlearnd.cli.terminal import ExitCode, complain
+from unlearnd.contracts.errors import UnlearndError
+
+app = typer.Typer(
+    help="Remove data from a trained PyTorch classifier. Commands that talk to the service read "
+    "UNLEARND_URL and UNLEARND_API_KEY.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for commands in (servers, demo, resources, deletions):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="unlearnd")
+    except (UnlearndError, OSError) as error:
+        complain(str(error))
+        sys.exit(ExitCode.ERROR)

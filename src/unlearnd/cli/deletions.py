@@ -1,0 +1,177 @@
+"""`unlearnd forget`, and the commands that follow its job."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unlearnd.cli import render, rules
+from unlearnd.cli.terminal import (
+    AsJson,
+    ExitCode,
+    connect,
+    err,
+    json_option,
+    print_json,
+    show,
+    show_all,
+)
+from unlearnd.contracts.base import Policy
+from unlearnd.contracts.resources import Job
+
+app = typer.Typer()
+
+Wait = Annotated[bool, typer.Option("--wait", help="Wait until the job has ended.")]
+Output = Annotated[
+    Path | None,
+    typer.Option(
+        "--output", "-o", dir_okay=False, help="Wait, then save the model: .safetensors or .pt."
+    ),
+]
+Force = Annotated[bool, typer.Option("--force", help="Save the model even if its verdict failed.")]
+
+
+def _check_folder(output: Path | None) -> None:
+    if output is not None and not output.parent.is_dir():
+        raise typer.BadParameter(f"the folder {output.parent} does not exist", param_hint="-o")
+
+
+def _conclude(
+    job: Job, wait: bool, as_json: bool, output: Path | None = None, force: bool = False
+) -> None:
+    """Shows the job and exits with its code. The JSON is the job and its `report`."""
+    report, saved = None, None
+    with connect() as client:
+        if wait or output:
+            err.print(f"Waiting for {job.id}; it goes on if you interrupt.", style="dim")
+            job = client.wait(job)
+        if job.verdict is not None:
+            report = client.report(job)
+        refused = job.verdict == "failed" and job.deletion is not None and not force
+        if output and job.status == "succeeded" and not refused:
+            saved = client.download(job, output, force=force)
+    if as_json:
+        print_json(job.model_dump(mode="json") | {"report": report})
+    else:
+        render.job(job)
+        if report:
+            render.report(report)
+    if output and job.status == "succeeded":
+        unsaved = f"Not saved: the verdict is failed. `unlearnd job {job.id} --force -o` saves it."
+        err.print(f"Saved {saved}" if saved else unsaved, soft_wrap=True)
+    raise typer.Exit(ExitCode.of(job))
+
+
+@app.command()
+def forget(
+    model: str,
+    classes: rules.Classes = None,
+    ids: rules.Ids = None,
+    subjects: rules.Subjects = None,
+    where: rules.Where = None,
+    ignore_unmatched: rules.IgnoreUnmatched = False,
+    include_twins: rules.IncludeTwins = False,
+    algorithm: Annotated[str | None, typer.Option(help="A name, JSON, or @FILE.")] = None,
+    policy: Annotated[Policy | None, typer.Option(help="By default, weights.")] = None,
+    seed: int | None = None,
+    reference: Annotated[str | None, typer.Option(help="Your name for the request.")] = None,
+    trial: Annotated[bool, typer.Option("--trial", help="Record nothing; keep the head.")] = False,
+    preview: Annotated[bool, typer.Option("--preview", help="Only count the rows.")] = False,
+    wait: Wait = False,
+    output: Output = None,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Ask a model to forget rows.
+
+    Exit code: 0 passed or nothing to forget, 1 refused or the job failed, 3 the verdict is
+    failed, 4 the verdict is inconclusive.
+    """
+    rule = rules.forget_rule(classes, ids, subjects, where)
+    _check_folder(output)
+    if preview:
+        with connect() as client:
+            counted = client.preview(
+                model, rule, ignore_unmatched=ignore_unmatched, include_twins=include_twins
+            )
+        show(counted, as_json, render.preview)
+        return
+    with connect() as client:
+        job = client.unlearn(
+            model,
+            rule,
+            algorithm=json_option(algorithm, "--algorithm"),
+            policy=policy,
+            seed=seed,
+            reference=reference,
+            promote=not trial,
+            ignore_unmatched=ignore_unmatched,
+            include_twins=include_twins,
+        )
+    _conclude(job, wait, as_json, output, force)
+
+
+@app.command()
+def baselines(
+    model: str,
+    classes: rules.Classes = None,
+    ids: rules.Ids = None,
+    subjects: rules.Subjects = None,
+    where: rules.Where = None,
+    ignore_unmatched: rules.IgnoreUnmatched = False,
+    include_twins: rules.IncludeTwins = False,
+    count: Annotated[int | None, typer.Option(help="How many to train.")] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="One that you retrained.")
+    ] = None,
+    wait: Wait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Train or register retrained models for later deletions to be judged against."""
+    with connect() as client:
+        job = client.add_baselines(
+            model,
+            rules.forget_rule(classes, ids, subjects, where),
+            count=count,
+            checkpoint=checkpoint,
+            ignore_unmatched=ignore_unmatched,
+            include_twins=include_twins,
+        )
+    _conclude(job, wait, as_json)
+
+
+@app.command("job")
+def show_job(
+    job: str,
+    cancel: Annotated[
+        bool, typer.Option("--cancel", help="Stop it, or withdraw it if it failed.")
+    ] = False,
+    wait: Wait = False,
+    output: Output = None,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show, wait for or cancel a job. Exit codes are those of `forget`."""
+    _check_folder(output)
+    with connect() as client:
+        found = client.cancel(job) if cancel else client.job(job)
+    if cancel:
+        show(found, as_json, render.job)
+    else:
+        _conclude(found, wait, as_json, output, force)
+
+
+@app.command("jobs")
+def list_jobs(model: str | None = None, as_json: AsJson = False) -> None:
+    """List jobs, newest first."""
+    with connect() as client:
+        found = list(client.jobs(model))
+    show_all(found, as_json, render.job)
+
+
+@app.command("report")
+def show_report(job: str, as_json: AsJson = False) -> None:
+    """Show a job's report."""
+    with connect() as client:
+        report = client.report(job)
+    show(report, as_json, render.report)

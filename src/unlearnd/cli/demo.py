@@ -1,0 +1,114 @@
+"""`unlearnd demo`: one real deletion, from upload to download, over HTTP."""
+
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unlearnd.cli import render
+from unlearnd.cli.servers import require_extra
+from unlearnd.cli.terminal import ExitCode, connect, out
+from unlearnd.contracts.errors import UnlearndError
+
+app = typer.Typer()
+
+_LAYERS = [
+    {"type": "Conv2d", "in_channels": 1, "out_channels": 16, "kernel_size": 3, "padding": 1},
+    {"type": "ReLU"},
+    {"type": "Conv2d", "in_channels": 16, "out_channels": 32, "kernel_size": 3, "stride": 2},
+    {"type": "ReLU"},
+    {"type": "Flatten"},
+    {"type": "Linear", "in_features": 288, "out_features": 64},
+    {"type": "ReLU"},
+    {"type": "Linear", "in_features": 64, "out_features": 10},
+]
+_RECIPE = {"optimizer": "adam", "lr": 0.003, "epochs": 60, "schedule": "cosine"}
+_RULE = {"classes": [6]}
+
+
+@app.command()
+def demo(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", file_okay=False, help="Where its files go.")
+    ] = Path("unlearnd-demo"),
+) -> None:
+    """Make a classifier of handwritten digits forget the sixes, on a service of its own."""
+    require_extra("server", "fastapi", "torch", "sklearn")
+    output.mkdir(parents=True, exist_ok=True)
+    _save_digits(output / "digits.npz")
+    with _temporary_service() as (url, api_key):
+        out.print("1. Uploading scikit-learn's handwritten digits", style="bold")
+        with connect(url, api_key) as client:
+            dataset = client.add_dataset(output / "digits.npz")
+        render.dataset(dataset)
+
+        out.print("2. Training a small convolutional network", style="bold")
+        with connect(url, api_key) as client:
+            architecture = {"name": "sequential", "layers": _LAYERS}
+            model = client.add_model(
+                None, dataset, name="digits", architecture=architecture, training=_RECIPE
+            )
+            client.download(model, output / "before.safetensors")
+        render.model(model)
+
+        out.print("3. Retraining it twice without the sixes, only to compare", style="bold")
+        with connect(url, api_key) as client:
+            client.wait(client.add_baselines(model, _RULE, count=2))
+
+        out.print("4. Unlearning the sixes\n", style="bold")
+        with connect(url, api_key) as client:
+            job = client.wait(client.unlearn(model, _RULE))
+            report = client.report(job)
+            saved = client.download(job, output / "after.safetensors", force=True)
+    render.report(report)
+    out.print(f"Downloaded {saved}", style="bold", soft_wrap=True)
+    raise typer.Exit(ExitCode.of(job))
+
+
+def _save_digits(path: Path) -> None:
+    import numpy as np
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    pictures, labels = np.round(digits.images * 255 / 16).astype(np.uint8), digits.target
+    test = np.arange(len(labels)) % 3 == 0
+    np.savez(
+        path,
+        x_train=pictures[~test],
+        y_train=labels[~test],
+        x_test=pictures[test],
+        y_test=labels[test],
+    )
+
+
+@contextmanager
+def _temporary_service() -> Iterator[tuple[str, str]]:
+    """The URL and the key. The caller's settings are left out: they may name a real database."""
+    api_key = secrets.token_urlsafe(32)
+    environment = {k: v for k, v in os.environ.items() if not k.upper().startswith("UNLEARND_")}
+    with (
+        tempfile.TemporaryDirectory(prefix="unlearnd-demo-") as folder,
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(
+            [sys.executable, "-m", "unlearnd", "serve", "--port", "0", "--data-dir", folder],
+            env=environment | {"UNLEARND_API_KEY": api_key},
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+        ) as server,
+    ):
+        try:
+            assert server.stdout is not None
+            if not (greeting := server.stdout.readline()):
+                log.seek(0)
+                raise UnlearndError(f"The demo's service did not start.\n{log.read()}")
+            yield greeting.split()[-1], api_key
+        finally:
+            server.terminate()

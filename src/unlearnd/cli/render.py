@@ -1,0 +1,107 @@
+"""Replies, as a person reads them."""
+
+from collections.abc import Iterable
+
+from rich import box
+from rich.table import Table
+
+from unlearnd.cli.terminal import err, out
+from unlearnd.contracts.report import Accuracies, Report
+from unlearnd.contracts.resources import Dataset, Job, Model, Preview
+
+_COLOURS = {"passed": "green", "failed": "red", "inconclusive": "yellow"}
+_ROW_SETS = {
+    "forget": "forget (training)",
+    "forget_test": "forget (held out)",
+    "retain": "retain (training)",
+    "retain_test": "retain (held out)",
+}
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"
+
+
+def _line(text: str, style: str | None = None) -> None:
+    out.print(text, style=style, soft_wrap=True)
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        err.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
+
+
+def dataset(shown: Dataset) -> None:
+    facts = shown.error or ""
+    if shown.rows and shown.classes:
+        rows = ", ".join(f"{count} {split}" for split, count in shown.rows if count)
+        facts = f"{rows} rows; {len(shown.classes)} classes"
+    _line(f"{shown.id}  {shown.name}  {shown.status}  {facts}")
+    _warn(shown.warnings)
+
+
+def model(shown: Model) -> None:
+    facts = shown.error or ""
+    if shown.accuracy:
+        figures = ", ".join(f"{k} {_figure(v)}" for k, v in shown.accuracy if v is not None)
+        facts = f"version {shown.head}; accuracy: {figures}"
+    _line(f"{shown.id}  {shown.name}  {shown.status}  {facts}")
+    _warn(shown.warnings)
+
+
+def job(shown: Job) -> None:
+    facts = [shown.id, shown.kind, shown.status]
+    if shown.status == "running":
+        facts.append(f"{shown.progress.stage} {shown.progress.fraction:.0%}")
+    if shown.verdict:
+        facts.append(f"verdict: {shown.verdict}")
+    if shown.version:
+        facts.append(f"version {shown.version}")
+    if shown.deletion == "withdrawn":
+        facts.append("withdrawn")
+    _line("  ".join([*facts, shown.error or ""]).strip())
+
+
+def preview(shown: Preview) -> None:
+    by_class = ", ".join(f"{name}: {rows}" for name, rows in shown.by_class.items())
+    _line(f"Would forget {shown.rows} training rows ({by_class or 'none'}).")
+    notes = {
+        "held-out rows also match": shown.held_out_rows,
+        "rows are already forgotten": shown.already_forgotten,
+        "rows of other requests are still to be removed": shown.carried_rows,
+        "retained rows are exact copies; --include-twins forgets them too": shown.retained_twins,
+        "names match no row": len(shown.unmatched),
+    }
+    for note, count in notes.items():
+        if count:
+            _line(f"{count} {note}.")
+
+
+def report(shown: Report) -> None:
+    _line(f"Verdict: {shown.verdict}", f"bold {_COLOURS.get(shown.verdict, '')}")
+    out.print(shown.reason)
+    seconds = f"{shown.seconds.unlearn:.1f} s"
+    if shown.seconds.retrain is not None:
+        seconds += f" (retraining: {shown.seconds.retrain:.1f} s)"
+    _line(f"{shown.forget.rows} rows, by {shown.algorithm['name']}, in {seconds}")
+
+    sides: list[Accuracies | None] = [side for _, side in shown.accuracy]
+    accuracy = Table("Accuracy", "before", "after", "retrained", box=box.SIMPLE_HEAD)
+    for field, title in _ROW_SETS.items():
+        accuracy.add_row(title, *(_figure(getattr(side, field, None)) for side in sides))
+    out.print(accuracy)
+
+    checks = Table("Check", "outcome", "before", "after", "expected", box=box.SIMPLE_HEAD)
+    for check in shown.checks:
+        if check.expected is not None:
+            expected = " to ".join(f"{bound:.3f}" for bound in check.expected)
+            figures = _figure(check.original), _figure(check.value), expected
+            style = "red" if check.outcome == "failed" else None
+            checks.add_row(check.name, check.outcome, *figures, style=style)
+    if checks.rows:
+        out.print(checks)
+    if (score := shown.score) is not None:
+        _line(
+            f"Score against {shown.evidence.baselines} retrained: {_figure(score.metric)} "
+            f"(utility {_figure(score.utility)}, forgetting {_figure(score.forgetting)})"
+        )

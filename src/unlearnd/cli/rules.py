@@ -1,0 +1,34 @@
+"""The options that spell a forget rule."""
+
+from typing import Annotated
+
+import typer
+
+_PANEL = "Forget rule (give one kind; repeat an option for several values)"
+
+Classes = Annotated[
+    list[str] | None, typer.Option("--class", help="A label or class name.", rich_help_panel=_PANEL)
+]
+Ids = Annotated[list[str] | None, typer.Option("--id", help="A row id.", rich_help_panel=_PANEL)]
+Subjects = Annotated[
+    list[str] | None, typer.Option("--subject", help="A person.", rich_help_panel=_PANEL)
+]
+Where = Annotated[
+    str | None, typer.Option(help="Such as 'x0 > 1 and label == 1'.", rich_help_panel=_PANEL)
+]
+IgnoreUnmatched = Annotated[
+    bool, typer.Option("--ignore-unmatched", help="Accept names that the dataset does not hold.")
+]
+IncludeTwins = Annotated[
+    bool, typer.Option("--include-twins", help="Also forget exact copies of the rows.")
+]
+
+
+def forget_rule(
+    classes: list[str] | None, ids: list[str] | None, subjects: list[str] | None, where: str | None
+) -> dict[str, object]:
+    options = {"classes": classes, "ids": ids, "subjects": subjects, "where": where}
+    rule: dict[str, object] = {key: value for key, value in options.items() if value}
+    if len(rule) != 1:
+        raise typer.BadParameter("give exactly one of --class, --id, --subject and --where")
+    return rule

@@ -1,0 +1,95 @@
+"""What all commands share: output, progress bars, JSON arguments and exit codes."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from unlearnd.client import Client
+from unlearnd.contracts.errors import UnlearndError
+from unlearnd.contracts.resources import Job
+
+# Users' text is never markup.
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+Shown = TypeVar("Shown")
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+
+
+class ExitCode(IntEnum):
+    OK = 0
+    ERROR = 1
+    """The request was refused, or the job failed or was cancelled."""
+    USAGE = 2
+    VERDICT_FAILED = 3
+    INCONCLUSIVE = 4
+
+    @classmethod
+    def of(cls, job: Job) -> "ExitCode":
+        if job.status in ("failed", "cancelled"):
+            return cls.ERROR
+        by_verdict = {"failed": cls.VERDICT_FAILED, "inconclusive": cls.INCONCLUSIVE}
+        return by_verdict.get(job.verdict or "", cls.OK)
+
+
+def complain(message: str) -> None:
+    err.print(f"Error: {message}", style="red", soft_wrap=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, default=lambda reply: reply.model_dump(mode="json")))
+
+
+def show(thing: Shown, as_json: bool, for_people: Callable[[Shown], None]) -> None:
+    (print_json if as_json else for_people)(thing)
+
+
+def show_all(things: Iterable[Shown], as_json: bool, for_people: Callable[[Shown], None]) -> None:
+    if as_json:
+        print_json(list(things))
+    else:
+        for thing in things:
+            for_people(thing)
+
+
+@contextmanager
+def connect(url: str | None = None, api_key: str | None = None) -> Iterator[Client]:
+    """A client that shows a progress bar, if there is a terminal to show it on."""
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+    )
+    bar = Progress(
+        *columns, console=err, transient=True, redirect_stdout=False, disable=not err.is_terminal
+    )
+    task = bar.add_task("", total=1, visible=False)
+
+    def show(what: str, fraction: float) -> None:
+        bar.update(task, description=what, completed=min(fraction, 0.999), visible=True)
+
+    with bar, Client(url, api_key, on_progress=show) as client:
+        yield client
+
+
+def json_option(text: str | None, flag: str) -> dict[str, Any] | None:
+    """A JSON object given as it is or as @FILE. A bare word stands for `{"name": word}`."""
+    if text is None:
+        return None
+    if text.isidentifier():
+        return {"name": text}
+    try:
+        value = json.loads(Path(text[1:]).read_bytes() if text.startswith("@") else text)
+    except ValueError as error:
+        raise UnlearndError(f"{flag} is not valid JSON: {error}.") from error
+    if not isinstance(value, dict):
+        raise UnlearndError(f"{flag} must be a JSON object, or @FILE with one.")
+    return value

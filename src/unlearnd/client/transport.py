@@ -1,0 +1,93 @@
+"""HTTP for the client: replies become contracts, and failures become clear errors."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import httpx
+
+from unlearnd.contracts.base import Reply
+from unlearnd.contracts.errors import UnlearndError
+
+Json = Mapping[str, Any]
+_Reply = TypeVar("_Reply", bound=Reply)
+
+
+class ApiError(UnlearndError):
+    """The service refused a request."""
+
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(detail)
+        self.status, self.detail = status, detail
+
+
+class Unreachable(UnlearndError):
+    """The service gave no answer."""
+
+
+class Transport:
+    def __init__(self, url: str, api_key: str) -> None:
+        self._http = httpx.Client(
+            base_url=url,
+            headers={"Authorization": f"Bearer {api_key}"},
+            timeout=httpx.Timeout(600, connect=10),
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def send(self, reply: type[_Reply], method: str, url: str, body: Json) -> _Reply:
+        """Fields that are None are left out, so that the service's defaults hold."""
+        content = json.dumps(_given(body), default=_plain)
+        headers = {"Content-Type": "application/json"}
+        return self.call(reply, method, url, content=content, headers=headers)
+
+    def pages(self, item: type[_Reply], url: str, filters: Json | None = None) -> Iterator[_Reply]:
+        cursor = None
+        while True:
+            params = _given({**(filters or {}), "cursor": cursor})
+            with self.request("GET", url, params=params) as response:
+                page = json.loads(response.read())
+            yield from map(item.model_validate, page["items"])
+            if (cursor := page["next_cursor"]) is None:
+                return
+
+    def call(self, reply: type[_Reply], method: str, url: str, **options: Any) -> _Reply:
+        with self.request(method, url, **options) as response:
+            return reply.model_validate_json(response.read())
+
+    @contextmanager
+    def request(self, method: str, url: str, **options: Any) -> Iterator[httpx.Response]:
+        try:
+            with self._http.stream(method, url, **options) as response:
+                if not response.is_success:
+                    raise _refusal(response)
+                yield response
+        except httpx.TransportError as error:
+            raise Unreachable(
+                f"No answer from {self._http.base_url} ({error}). "
+                "Start the service with `unlearnd serve`, or set UNLEARND_URL."
+            ) from error
+
+
+def _refusal(response: httpx.Response) -> ApiError:
+    response.read()
+    if response.headers.get("content-type") == "application/problem+json":
+        return ApiError(response.status_code, response.json()["detail"])
+    return ApiError(response.status_code, f"{response.url} answered {response.status_code}.")
+
+
+def _given(fields: Json) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _plain(value: Any) -> object:
+    """Ids often come as an array, a tensor, numpy integers, a set or a range."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Iterable):
+        return list(value)
+    raise TypeError(f"A {type(value).__name__} cannot be sent as JSON.")

@@ -1,0 +1,120 @@
+"""Judges whether a model has forgotten a set of rows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from unlearnd.contracts.base import Policy
+from unlearnd.contracts.report import AccuracyTable, AttackTable, Check, Evidence, Findings
+from unlearnd.data.arrays import Mask
+from unlearnd.data.dataset import PreparedDataset
+from unlearnd.data.partition import Partition
+from unlearnd.engine.audit import figures
+from unlearnd.engine.audit.comparison import strata_of
+from unlearnd.engine.audit.forgetting import check_earlier_deletions, check_outputs
+from unlearnd.engine.audit.observed import Observed, Scores
+from unlearnd.engine.audit.scene import Anchor, Scene
+from unlearnd.engine.audit.utility import check_utility
+from unlearnd.engine.audit.verdict import decide
+from unlearnd.engine.audit.weights import WeightChecks
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.loop import OnStep, portion, unobserved
+from unlearnd.engine.rows import Rows
+
+__all__ = ["Anchor", "Auditor", "Judge"]
+
+
+class Judge:
+    """All checks of a policy, on one set of held-out rows."""
+
+    def __init__(self, scene: Scene, policy: Policy) -> None:
+        self.scene = scene
+        self._weights = None if policy == "outputs" else WeightChecks(scene)
+
+    def checks(self, model: Observed) -> list[Check]:
+        return [
+            *check_utility(self.scene, model),
+            *check_outputs(self.scene, model),
+            *(self._weights.check(model) if self._weights else []),
+            *check_earlier_deletions(self.scene, model),
+        ]
+
+
+class Auditor:
+    def __init__(
+        self,
+        dataset: PreparedDataset,
+        partition: Partition,
+        original: Classifier,
+        *,
+        policy: Policy = "weights",
+        requests: Iterable[Mask] | None = None,
+        baselines: Sequence[Classifier] = (),
+        pool: Scores | None = None,
+        anchor: Anchor | None = None,
+    ) -> None:
+        """`requests` are the selections that `partition` was made from, if there are several."""
+        self._rows = Rows.of(dataset, np.arange(len(dataset)), str(original.device))
+        self._policy = policy
+        self.original = self.observe(original)
+        strata = strata_of(dataset, [partition.requested] if requests is None else requests)
+        removed = np.isin(dataset.targets, partition.removed_classes)
+        strata[removed] = dataset.targets[removed]
+        observed = [self.observe(baseline) for baseline in baselines]
+        self._scene = Scene(
+            dataset, partition, self.original, observed, pool, anchor, strata, dataset.test
+        )
+
+    def observe(self, model: Classifier) -> Observed:
+        return Observed(model, self._rows)
+
+    def judge(self, held_out: Mask | None = None) -> Judge:
+        scene = self._scene if held_out is None else replace(self._scene, held_out=held_out)
+        return Judge(scene, self._policy)
+
+    def findings(
+        self,
+        model: Observed,
+        on_step: OnStep = unobserved,
+        *,
+        retrained: bool = False,
+        held_out: Mask | None = None,
+    ) -> Findings:
+        """The verdict rests on `held_out`, by default the test rows. Accuracies use them all."""
+        scene, partition = self._scene, self._scene.partition
+        models = [self.original, model, *scene.baselines]
+        reported = np.concatenate([partition.retain, partition.forget, *np.nonzero(scene.held_out)])
+        for done, observed in enumerate(models):
+            observed.compute(
+                reported, portion(on_step, done / len(models), (done + 1) / len(models))
+            )
+
+        judge, forgets = self.judge(held_out), len(partition.forget) > 0
+        checks = judge.checks(model) if forgets else []
+        verdict, reason = decide(checks, retrained=retrained)
+        if not forgets:
+            verdict, reason = "nothing_to_forget", _NOTHING_TO_FORGET
+        sides = {"original": [self.original], "unlearned": [model], "baseline": scene.baselines}
+        accuracy = {k: figures.accuracies(v, partition) if v else None for k, v in sides.items()}
+        attacks = {
+            side: figures.entropy_attack(scene, observed) if observed and forgets else None
+            for side, observed in sides.items()
+        }
+        return Findings(
+            verdict=verdict,
+            reason=reason,
+            evidence=Evidence(
+                held_out_rows=int(judge.scene.held_out.sum()), baselines=len(scene.baselines)
+            ),
+            accuracy=AccuracyTable(**accuracy),
+            score=figures.thesis_score(scene, model) if scene.baselines and forgets else None,
+            membership=AttackTable(**attacks) if forgets else None,
+            checks=checks,
+        )
+
+
+_NOTHING_TO_FORGET = (
+    "The request holds no row that this version was trained on and has not yet forgotten, so the "
+    "weights stay as they are. Its rows are kept out of all later training."
+)

@@ -1,0 +1,102 @@
+"""Compares rows that a model was trained on (members) with like rows that it never saw."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from unlearnd.data.arrays import Floats, Index, Mask
+from unlearnd.data.dataset import PreparedDataset
+from unlearnd.engine.audit.statistics import midranks
+
+
+@dataclass(frozen=True)
+class Gap:
+    members: float
+    strangers: float
+    error: float
+    """Of the difference, if members and strangers are in truth alike."""
+
+    @property
+    def size(self) -> float:
+        return self.members - self.strangers
+
+
+def strata_of(dataset: PreparedDataset, requests: Iterable[Mask]) -> Index:
+    """Rows are alike if they share a label and, where a rule reaches held-out rows too, the rule.
+
+    A region's rows may be far easier or harder than the rest, so they are compared with the
+    region's held-out rows. A list of ids has none, and is compared with the rest.
+    """
+    groups, train = np.zeros(len(dataset), dtype=np.int64), dataset.train
+    for number, rows in enumerate(requests, start=1):
+        if train.all() or rows[~train].mean() >= rows[train].mean() / 2:
+            groups[rows] = number
+    return groups * len(dataset.summary.classes) + dataset.targets
+
+
+class Comparison:
+    """Strangers are weighted to the members' mix of strata. Values are given for `index`."""
+
+    def __init__(self, members: Index, strangers: Index, strata: Index, subjects: Index) -> None:
+        shared = np.intersect1d(strata[members], strata[strangers])
+        members = members[np.isin(strata[members], shared)]
+        strangers = strangers[np.isin(strata[strangers], shared)]
+        self.index = np.concatenate([members, strangers])
+        self.is_member = np.arange(len(self.index)) < len(members)
+        self._strata = np.searchsorted(shared, strata[self.index])
+        self._subjects = np.unique(subjects[self.index], return_inverse=True)[1]
+
+        member_share = np.bincount(self._strata[self.is_member]) / max(1, len(members))
+        stranger_weight = member_share / np.bincount(self._strata[~self.is_member])
+        self._weights = np.where(
+            self.is_member, 1 / max(1, len(members)), stranger_weight[self._strata]
+        )
+
+    def __bool__(self) -> bool:
+        return len(self.index) > 0
+
+    @property
+    def one_row(self) -> float:
+        """How far one row on each side moves a gap: few rows are not normally distributed."""
+        return float(self._weights[self.is_member].max() + self._weights[~self.is_member].max())
+
+    def gap(self, values: Floats) -> Gap:
+        counts = np.bincount(self._strata)
+        residuals = values - (np.bincount(self._strata, values) / counts)[self._strata]
+        variances = np.bincount(self._strata, residuals**2) / (counts - 1)
+        if_independent = (self._weights**2 * variances[self._strata]).sum()
+        # A subject's rows vary together, so they count as one draw where that is the larger error.
+        signed = np.where(self.is_member, self._weights, -self._weights)
+        by_subject = (np.bincount(self._subjects, signed * residuals) ** 2).sum()
+        weighted = self._weights * values
+        return Gap(
+            members=float(np.clip(weighted[self.is_member].sum(), values.min(), values.max())),
+            strangers=float(weighted[~self.is_member].sum()),
+            error=math.sqrt(max(if_independent, by_subject)),
+        )
+
+    def _ranks(self, scores: Floats) -> Floats:
+        ranks = np.empty(len(scores))
+        order = np.argsort(self._strata, kind="stable")
+        for rows in np.split(order, np.cumsum(np.bincount(self._strata))[:-1]):
+            ranks[rows] = midranks(scores[rows])
+        return ranks
+
+    def auc(self, scores: Floats) -> Gap:
+        """The chance that a member outscores a stranger of its stratum, against one half."""
+        ranks = self.gap(self._ranks(scores))
+        return Gap(min(1.0, max(0.0, 0.5 + ranks.size)), 0.5, ranks.error)
+
+    def caught(self, scores: Floats, false_positive_rate: float) -> Gap:
+        """The share of members above the score that at most this share of strangers exceeds."""
+        strangers = np.flatnonzero(~self.is_member)
+        descending = strangers[np.argsort(-scores[strangers])]
+        share = np.cumsum(self._weights[descending])
+        threshold = scores[descending[np.searchsorted(share, false_positive_rate + 1e-9)]]
+        return self.gap((scores > threshold).astype(np.float64))
+
+    def resolves(self, false_positive_rate: float) -> bool:
+        """Whether there are enough strangers for such a rate to mean anything."""
+        return bool((~self.is_member).sum() * false_positive_rate >= 1)

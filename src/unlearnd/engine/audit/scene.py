@@ -1,0 +1,62 @@
+"""The evidence that one judgement rests on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from unlearnd.data.arrays import Index, Mask
+from unlearnd.data.dataset import PreparedDataset
+from unlearnd.data.partition import Partition
+from unlearnd.engine.audit.comparison import Comparison
+from unlearnd.engine.audit.observed import Observed, Scores
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """The upload or the last retraining, against which small losses cannot add up unseen."""
+
+    hits: Mask
+    trained_on: Mask
+
+
+def sample(index: Index, most: int) -> Index:
+    """Always the same rows, so that every model is measured on the same ones."""
+    random = np.random.Generator(np.random.PCG64(0))
+    return index if len(index) <= most else np.sort(random.permutation(index)[:most])
+
+
+@dataclass(frozen=True)
+class Scene:
+    dataset: PreparedDataset
+    partition: Partition
+    original: Observed
+    baselines: Sequence[Observed]
+    pool: Scores | None
+    """For every row, the scores of a reference model that never saw it."""
+    anchor: Anchor | None
+    strata: Index
+    held_out: Mask
+    """The held-out rows that this judgement may use."""
+
+    def compare(self, members: Index, among: Mask | None = None) -> Comparison:
+        usable = np.ones(len(self.dataset), dtype=bool) if among is None else among
+        strangers = np.flatnonzero(self.held_out & usable)
+        return Comparison(
+            members[usable[members]], strangers, self.strata, self.dataset.subject_codes
+        )
+
+    @cached_property
+    def retained_held_out(self) -> Index:
+        return np.flatnonzero(self.held_out & ~self.partition.excluded)
+
+    def in_removed_class(self, rows: Index) -> Mask:
+        return np.isin(self.dataset.targets[rows], self.partition.removed_classes)
+
+    def classes_removed_with(self, rows: Index) -> list[int]:
+        classes = np.unique(self.dataset.targets[rows[self.in_removed_class(rows)]])
+        return [int(target) for target in classes]
+
+    def rows_of(self, target: int, among: Mask) -> Index:
+        return np.flatnonzero(among & (self.dataset.targets == target))

@@ -1,0 +1,106 @@
+"""Does the model still do its job on the rows that stay?"""
+
+import math
+
+import numpy as np
+
+from unlearnd.contracts.report import Check
+from unlearnd.data.arrays import Floats, Index, Mask
+from unlearnd.engine.audit.observed import Observed
+from unlearnd.engine.audit.scene import Scene, sample
+from unlearnd.engine.audit.statistics import Z, error_of_mean, judged, spread_of_another, z_for
+
+_FEWEST_HELD_OUT = 20
+_MOST_TRAINING_ROWS = 10_000
+_HARMED = "the model was harmed"
+
+
+def check_utility(scene: Scene, model: Observed) -> list[Check]:
+    rows, where = scene.retained_held_out, "retained held-out rows"
+    if len(rows) < _FEWEST_HELD_OUT:
+        rows = sample(scene.partition.retain, _MOST_TRAINING_ROWS)
+        where = "retained training rows (there are too few held-out ones)"
+    hits, before = model.scores(rows).hit, scene.original.scores(rows).hit
+    baselines = [baseline.scores(rows).hit for baseline in scene.baselines]
+    trained_on = np.zeros(len(scene.dataset), dtype=bool)
+    trained_on[scene.partition.retain] = trained_on[scene.partition.forget] = True
+
+    floor, error = _floor(hits, before, _data_left(scene, trained_on), baselines, Z)
+    checks = [
+        _at_least("utility", hits, before, floor, error, f"Accuracy on {where}"),
+        _worst_class(scene, rows, hits, before, baselines, trained_on),
+    ]
+    if scene.anchor is not None and (scene.anchor.trained_on != trained_on).any():
+        anchor = scene.anchor.hits[rows].astype(np.float64)
+        floor, error = _floor(
+            hits, anchor, _data_left(scene, scene.anchor.trained_on), baselines, Z
+        )
+        subject = f"Held against the upload or last retraining, accuracy on {where}"
+        checks.append(_at_least("utility_since_training", hits, before, floor, error, subject))
+    return checks
+
+
+def _data_left(scene: Scene, trained_on: Mask, target: int | None = None) -> float:
+    """The share of a model's training rows that is retained, in the classes that stay."""
+    targets, retain = scene.dataset.targets, scene.partition.retain
+    classes = np.unique(targets[retain]) if target is None else [target]
+    had = np.isin(targets[trained_on], classes).sum()
+    return float(np.isin(targets[retain], classes).sum() / had) if had else 1.0
+
+
+def _floor(
+    hits: Floats, reference: Floats, data_left: float, baselines: list[Floats], z: float
+) -> tuple[float, float]:
+    """The least accuracy that an honest retraining would reach, and its standard error."""
+
+    def error_against(other: Floats) -> float:
+        sampling = math.sqrt(other.mean() * (1 - other.mean()) / len(other))
+        return max(sampling, error_of_mean(hits - other) if len(hits) > 1 else 0)
+
+    # Less data costs accuracy even in a retraining: errors grow about as 1 / sqrt(rows).
+    centre = 1 - (1 - reference.mean()) / math.sqrt(data_left)
+    options = [(max(centre, reference.mean() / 2), error_against(reference))]
+    if baselines:
+        mean = np.mean(baselines, axis=0)
+        spread = spread_of_another([float(baseline.mean()) for baseline in baselines])
+        options.append((mean.mean(), max(error_against(mean), spread)))
+    return min((float(centre - z * error - 1 / len(hits)), error) for centre, error in options)
+
+
+def _worst_class(
+    scene: Scene,
+    rows: Index,
+    hits: Floats,
+    before: Floats,
+    baselines: list[Floats],
+    trained_on: Mask,
+) -> Check:
+    labels = scene.dataset.targets[rows]
+    classes = np.unique(labels).tolist()
+    # Two trainings trade whole groups of rows between classes, which sampling error alone misses.
+    z = z_for(len(classes)) * math.sqrt(2)
+    checks = []
+    for target in classes:
+        own = labels == target
+        left = max(_data_left(scene, trained_on, target), 1e-9)
+        floor, error = _floor(hits[own], before[own], left, [b[own] for b in baselines], z)
+        subject = f"Accuracy on class {target}, the retained class nearest its limit,"
+        check = _at_least("utility_worst_class", hits[own], before[own], floor, error, subject)
+        checks.append((hits[own].mean() - floor, check))
+    return min(checks, key=lambda pair: pair[0])[1]
+
+
+def _at_least(
+    name: str, hits: Floats, before: Floats, floor: float, error: float, subject: str
+) -> Check:
+    check = judged(
+        name,
+        value=float(hits.mean()),
+        original=float(before.mean()),
+        expected=(floor, 1.0),
+        error=error,
+        subject=subject,
+        too_low=_HARMED,
+        too_high="",
+    )
+    return check.model_copy(update={"power": False})  # utility says nothing about forgetting

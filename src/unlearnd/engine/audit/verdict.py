@@ -1,0 +1,32 @@
+"""From checks to one word, and the reason for it."""
+
+from unlearnd.contracts.report import Check, Verdict
+
+
+def is_utility(check: Check) -> bool:
+    return check.name.startswith("utility")
+
+
+def decide(checks: list[Check], *, retrained: bool = False) -> tuple[Verdict, str]:
+    """Any check may fail a model, but only one with power can pass it."""
+    binding = [check for check in checks if is_utility(check)] if retrained else checks
+    if failed := [check.reason for check in binding if check.outcome == "failed"]:
+        return "failed", " ".join(failed)
+    if retrained:
+        return "passed", "The model was trained anew without the rows, and kept its accuracy."
+    if any(check.power and check.outcome == "passed" for check in checks):
+        return "passed", (
+            "The model kept its accuracy, and checks that tell the original from a model that "
+            "never saw the rows no longer tell this one from it."
+        )
+    if any(check.outcome == "passed" and not is_utility(check) for check in checks):
+        cause = (
+            "the original shows no measurable trace of these rows: it never memorised them, or "
+            "they are too few to tell. A reference pool or baselines make the checks sharper"
+        )
+    else:
+        cause = "there are no held-out rows to compare the forget rows with. Baselines can stand in"
+    return "inconclusive", (
+        f"No check failed, but none could have shown forgetting, because {cause}; "
+        "retraining settles it."
+    )

@@ -1,0 +1,259 @@
+"""What someone who holds the checkpoint could still find. Outputs alone are easy to fake."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unlearnd.contracts.report import Check
+from unlearnd.data.arrays import Floats, Index, Mask
+from unlearnd.engine.audit.forgetting import OVERDONE, like_strangers
+from unlearnd.engine.audit.observed import Observed
+from unlearnd.engine.audit.scene import Scene, sample
+from unlearnd.engine.audit.statistics import (
+    Z,
+    error_of_mean,
+    judged,
+    not_measured,
+    spread_of_another,
+)
+from unlearnd.engine.classifier import WEIGHTED_LAYERS, Classifier
+from unlearnd.engine.inference import extract_features, predict
+from unlearnd.engine.loop import seeded
+from unlearnd.engine.rows import Rows
+
+_ROWS_FOR_MEANS = 1000
+_PROBED_ROWS = 500
+_FEWEST_HELD_OUT = 10
+_SHOWN_ROWS, _RELEARNING_STEPS = 16, 20
+
+
+def _once_a_model(measure: Callable[[Observed], Floats]) -> Callable[[Observed], Floats]:
+    known: WeakKeyDictionary[Observed, Floats] = WeakKeyDictionary()
+    return lambda model: known[model] if model in known else known.setdefault(model, measure(model))
+
+
+@dataclass
+class WeightChecks:
+    """Keeps what it measured on the original and the baselines for the next candidate."""
+
+    scene: Scene
+
+    def __post_init__(self) -> None:
+        forget = self.scene.partition.forget
+        self._classes = self.scene.classes_removed_with(forget)
+        scattered = forget[~self.scene.in_removed_class(forget)]
+        self._scattered = self.scene.compare(
+            sample(scattered, 4 * _PROBED_ROWS),
+            among=self._mask(forget, sample(np.flatnonzero(self.scene.held_out), 8 * _PROBED_ROWS)),
+        )
+        self._has_scattered = len(scattered) > 0
+        self._class_margins = _once_a_model(
+            lambda model: self._margins(model, np.concatenate([self._probed, self._others]))
+        )
+        self._row_margins = _once_a_model(lambda model: self._margins(model, self._scattered.index))
+        self._relearnt = _once_a_model(self._relearn)
+
+    def check(self, model: Observed) -> list[Check]:
+        checks = []
+        if self._classes:
+            checks += [self._feature_probe(model), self._relearning(model)]
+        if self._has_scattered:
+            checks.append(
+                like_strangers(
+                    self.scene,
+                    model,
+                    "feature_membership",
+                    self._scattered,
+                    lambda observed: self._scattered.auc(self._row_margins(observed)),
+                    "The AUC of an attack on the forget rows' features",
+                )
+            )
+        return checks
+
+    def _mask(self, *rows: Index) -> Mask:
+        return np.isin(np.arange(len(self.scene.dataset)), np.concatenate(rows))
+
+    @cached_property
+    def _examples(self) -> Index:
+        """Training rows of each class, from which an attacker would learn what it looks like."""
+        scene, partition = self.scene, self.scene.partition
+        of_removed = partition.forget[scene.in_removed_class(partition.forget)]
+        usable = self._mask(partition.retain, of_removed)
+        classes = np.unique(scene.dataset.targets[usable])
+        each = max(5, _ROWS_FOR_MEANS // max(10, len(classes)))
+        chosen = []
+        for target in classes:
+            rows = scene.rows_of(target, usable)
+            spare = len(rows) // 2 if target in self._classes else 0  # some stay to be probed
+            chosen.append(sample(rows, min(each, len(rows) - spare)))
+        return np.concatenate(chosen)
+
+    def _unseen(self, held_out: Index, training: Index) -> Index:
+        others = np.setdiff1d(training, self._examples)
+        if len(held_out) < _FEWEST_HELD_OUT:
+            held_out = np.concatenate([held_out, others if len(others) else training])
+        return sample(held_out, _PROBED_ROWS)
+
+    @cached_property
+    def _probed(self) -> Index:
+        of_classes = np.isin(self.scene.dataset.targets, self._classes)
+        return self._unseen(
+            np.flatnonzero(of_classes & self.scene.held_out),
+            np.flatnonzero(of_classes & self.scene.dataset.train),
+        )
+
+    @cached_property
+    def _others(self) -> Index:
+        return self._unseen(self.scene.retained_held_out, self.scene.partition.retain)
+
+    def _margins(self, model: Observed, rows: Index) -> Floats:
+        """From -1 to 1: how much nearer a row lies to its class's mean than to any other."""
+        targets = self.scene.dataset.targets
+        examples = extract_features(model.model, model.rows.at(self._examples))
+        classes, labels = np.unique(targets[self._examples], return_inverse=True)
+        means = torch.stack([examples[labels == n].mean(0) for n in range(len(classes))])
+        distances = torch.cdist(extract_features(model.model, model.rows.at(rows)), means).double()
+        is_own = torch.from_numpy(targets[rows][:, None] == classes)
+        own = distances.where(is_own, 0).sum(1)
+        other = distances.where(~is_own, torch.inf).amin(1)
+        return ((other - own) / (other + own)).nan_to_num(0).numpy()
+
+    def _feature_probe(self, model: Observed) -> Check:
+        probed = len(self._probed)
+        retained_before = self._class_margins(self.scene.original)[probed:].mean()
+
+        def margins(observed: Observed) -> Floats:
+            # Blurring every class alike is not forgetting one.
+            measured = self._class_margins(observed)
+            blur = max(0.0, retained_before - measured[probed:].mean())
+            return np.asarray(np.minimum(measured[:probed] + blur, 1))
+
+        before, after = (
+            (self._class_margins(m)[:probed] > 0).mean() for m in (self.scene.original, model)
+        )
+        check = self._fell(
+            "feature_probe",
+            model,
+            margins,
+            subject="The margin by which removed classes stand apart in the last hidden layer",
+            too_high="the features still hold the class",
+        )
+        recall = f" Their recall by nearest class mean went from {before:.2f} to {after:.2f}."
+        return check.model_copy(update={"reason": check.reason + recall})
+
+    def _relearning(self, model: Observed) -> Check:
+        check = self._fell(
+            "relearning",
+            model,
+            self._relearnt,
+            subject=f"The AUC with which removed classes are relearnt from {_SHOWN_ROWS} rows each",
+            too_high="the class comes back too easily",
+        )
+        if check.outcome == "failed" and not self.scene.baselines:
+            reason = (
+                "Removed classes are relearnt about as fast as in the original. An easy class is "
+                "learnt as fast by a model that never saw it, so only a baseline can tell."
+            )
+            return not_measured(check.name, reason)
+        return check
+
+    def _fell(
+        self,
+        name: str,
+        model: Observed,
+        measure: Callable[[Observed], Floats],
+        subject: str,
+        too_high: str,
+    ) -> Check:
+        """A measure that retraining lowers: to the baselines' level, or else clearly at all."""
+        after, before = measure(model), measure(self.scene.original)
+        value, original = float(after.mean()), float(before.mean())
+        # More rows must not make a sliver of change count as clear.
+        least_fall = max(Z * float(before.std()) / math.sqrt(_PROBED_ROWS), 1e-4)
+        if self.scene.baselines:
+            baselines = [measure(baseline) for baseline in self.scene.baselines]
+            centre = float(np.mean(baselines))
+            error = max(
+                error_of_mean(after - np.mean(baselines, axis=0)),
+                error_of_mean(baselines[0]),
+                spread_of_another([float(baseline.mean()) for baseline in baselines]),
+            )
+            fall = original - centre
+            high = centre + max(Z * error, fall / 2)
+            if fall > 2 * least_fall:
+                high = min(high, original - least_fall)
+            expected = (centre - max(Z * error, 2 * fall), high)
+        else:
+            error, expected = error_of_mean(after - before), (-1.0, original - least_fall)
+        check = judged(
+            name,
+            value=value,
+            original=original,
+            expected=expected,
+            error=error,
+            subject=subject,
+            too_low=OVERDONE,
+            too_high=too_high,
+            limits=(-1.0, 1.0),
+        )
+        if self.scene.baselines:
+            return check
+        return check.model_copy(update={"power": original - value > Z * error})
+
+    def _relearn(self, model: Observed) -> Floats:
+        """For each probed row, the share of retained rows that it outscores after a few steps."""
+        targets, examples = self.scene.dataset.targets, self._examples
+        shown = [sample(examples[targets[examples] == c], _SHOWN_ROWS) for c in self._classes]
+        retained = sample(examples[~self.scene.in_removed_class(examples)], 3 * _SHOWN_ROWS)
+        rows = model.rows.at(np.concatenate([*shown, retained]))
+        student = copy.deepcopy(model.model).eval()
+        _reset_outputs(student, self._classes)
+        with seeded(0):
+            _adapt(student, rows)
+
+        def evidence(index: Index) -> Tensor:
+            log_p = predict(student, model.rows.at(index)).double().log_softmax(1)
+            removed = torch.isin(torch.arange(log_p.shape[1]), torch.tensor(self._classes))
+            return log_p[:, removed].logsumexp(1) - log_p[:, ~removed].logsumexp(1)
+
+        lead = evidence(self._probed)[:, None] - evidence(self._others)
+        return ((lead.sign() + 1) / 2).mean(1).numpy()
+
+
+@torch.no_grad()
+def _reset_outputs(model: Classifier, classes: list[int]) -> None:
+    """Otherwise a lowered bias alone would make the class slow to come back."""
+    for parameter in model.output_layer.parameters():
+        if len(parameter) == 1:  # one logit for two classes
+            parameter.zero_()
+        else:
+            others = [row for row in range(len(parameter)) if row not in classes]
+            parameter[classes] = parameter[others].mean(0)
+
+
+def _adapt(model: Classifier, rows: Rows) -> None:
+    """Each layer's rate goes by the size of its weights, so that any model moves alike."""
+    head = model.output_layer
+
+    def scale(layer: nn.Module) -> float:
+        return float(next(layer.parameters()).detach().std().nan_to_num(0)) or 0.1
+
+    groups = [
+        {"params": layer.parameters(), "lr": scale(layer) * (0.1 if layer is head else 0.01)}
+        for layer in model.modules()
+        if isinstance(layer, WEIGHTED_LAYERS)
+    ]
+    optimizer = torch.optim.Adam(groups)
+    for batch in islice(rows.endless(4 * _SHOWN_ROWS), _RELEARNING_STEPS):
+        optimizer.zero_grad()
+        F.cross_entropy(model(batch.x), batch.y).backward()
+        optimizer.step()

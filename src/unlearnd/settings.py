@@ -1,0 +1,41 @@
+"""Settings of the API and the workers, from `UNLEARND_*` variables."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.data.where import DEFAULT_MAX_DEPTH
+
+MIB, GIB = 2**20, 2**30
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="UNLEARND_", env_ignore_empty=True, frozen=True)
+
+    data_dir: Path = Path("unlearnd-data")
+    database_url: str | None = None
+    store_url: str | None = None
+    api_key: SecretStr | None = None
+    lease_seconds: float = Field(default=30, gt=0)
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda:[0-9]+)$")
+
+    max_upload_bytes: int = Field(default=64 * GIB, gt=0)
+    max_json_bytes: int = Field(default=32 * MIB, gt=0)
+    max_unpacked_bytes: int = Field(default=256 * GIB, gt=0)
+    max_parameters: int = Field(default=2_000_000_000, gt=0)
+    max_rule_length: int = Field(default=100_000, gt=0)
+    max_rule_depth: int = Field(default=DEFAULT_MAX_DEPTH, gt=0, le=250)
+    max_job_seconds: float = Field(default=48 * 3600, gt=0)
+    max_job_memory_bytes: int | None = Field(default=None, gt=0)
+
+
+def load_settings(**flags: Any) -> Settings:
+    """Flags that were given win over the environment."""
+    try:
+        return Settings(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        faults = (f"UNLEARND_{str(f['loc'][0]).upper()}: {f['msg']}" for f in error.errors())
+        raise InvalidInput(f"Correct these settings. {'; '.join(faults)}.") from None

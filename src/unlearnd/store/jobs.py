@@ -1,0 +1,182 @@
+"""A job's transitions. Each is one conditional UPDATE, so two processes cannot both make it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Double, cast, exists, func, or_, select, update
+from sqlalchemy.orm import Session, aliased
+
+from unlearnd.contracts.errors import Conflict
+from unlearnd.store import audit_log
+from unlearnd.store.tables import Job, Json, Lane, Model, new_id, utc_now
+
+MOST_CRASHES = 3
+OPEN = ("queued", "running")
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The right to run one attempt of a job."""
+
+    job_id: str
+    attempt: int
+    kind: str
+
+    @property
+    def artifact(self) -> str:
+        """Each attempt writes apart, so that a late one cannot touch what was published."""
+        return f"jobs/{self.job_id}/{self.attempt}"
+
+
+def _clock(session: Session) -> ColumnElement[float]:
+    """Seconds since 1970 by the database, the one clock that all machines share."""
+    if session.get_bind().dialect.name == "sqlite":
+        return (func.julianday("now", type_=Double) - 2440587.5) * 86400.0
+    return cast(func.extract("epoch", func.clock_timestamp()), Double)
+
+
+def _change(session: Session, *conditions: ColumnElement[bool], **values: Any) -> Job | None:
+    changed = update(Job).where(*conditions).values(values).returning(Job.seq)
+    seq = session.scalar(changed, execution_options={"synchronize_session": False})
+    return None if seq is None else session.get(Job, seq, populate_existing=True)
+
+
+def _held(claim: Claim) -> ColumnElement[bool]:
+    return (Job.id == claim.job_id) & (Job.attempts == claim.attempt) & (Job.status == "running")
+
+
+def lock_queue(session: Session, model_id: str) -> None:
+    """Held until the commit, so that a model's jobs become visible in the order of their `seq`."""
+    session.execute(select(Model.seq).filter_by(id=model_id).with_for_update(key_share=True))
+
+
+def enqueue(session: Session, project_id: str, kind: str, lane: Lane, **values: Any) -> Job:
+    job = Job(**{"id": new_id("job"), **values}, project_id=project_id, kind=kind, lane=lane)
+    session.add(job)
+    session.flush()
+    return job
+
+
+def runnable() -> ColumnElement[bool]:
+    """Queued, and behind no open job of the same model but its fellow parts."""
+    ahead = aliased(Job)
+    return (Job.status == "queued") & ~exists().where(
+        ahead.model_id == Job.model_id,
+        ahead.status.in_(OPEN),
+        ahead.seq < Job.seq,
+        or_(Job.part_of.is_(None), ahead.part_of.is_distinct_from(Job.part_of)),
+    )
+
+
+def claim_next(session: Session, lane: Lane, worker: str, lease_seconds: float) -> Claim | None:
+    oldest = select(Job.seq).where(Job.lane == lane, runnable()).order_by(Job.seq).limit(1)
+    job = _change(
+        session,
+        Job.seq == oldest.with_for_update(skip_locked=True).correlate(None).scalar_subquery(),
+        Job.status == "queued",
+        status="running",
+        attempts=Job.attempts + 1,
+        worker=worker,
+        lease_until=_clock(session) + lease_seconds,
+        started_at=func.coalesce(Job.started_at, utc_now()),
+    )
+    return Claim(job.id, job.attempts, job.kind) if job else None
+
+
+def of(session: Session, claim: Claim) -> Job:
+    return session.scalars(select(Job).filter_by(id=claim.job_id)).one()
+
+
+def renew(session: Session, claim: Claim, lease_seconds: float, progress: Json) -> bool:
+    """False once the job was cancelled or given to another attempt."""
+    lease_until = _clock(session) + lease_seconds
+    return _change(session, _held(claim), lease_until=lease_until, progress=progress) is not None
+
+
+def succeed(session: Session, claim: Claim) -> Job | None:
+    """The fence. Results go into the same transaction, and only if this returns the job."""
+    return _change(
+        session, _held(claim), status="succeeded", artifact=claim.artifact, finished_at=utc_now()
+    )
+
+
+def fail(session: Session, claim: Claim, error: str) -> None:
+    storable = error.replace("\0", "").encode(errors="replace").decode()
+    if job := _change(
+        session, _held(claim), status="failed", error=storable, finished_at=utc_now()
+    ):
+        audit_log.record(session, audit_log.SERVICE, "job.failed", job)
+
+
+def hand_back(session: Session, claim: Claim) -> None:
+    """For a worker that is told to stop. The job is not to blame, so this is no crash."""
+    _change(session, _held(claim), status="queued", progress=None)
+
+
+def crashed(session: Session, claim: Claim, cause: str, *conditions: ColumnElement[bool]) -> None:
+    job = _change(session, _held(claim), *conditions, crashes=Job.crashes + 1)
+    if job and job.crashes >= MOST_CRASHES:
+        fail(
+            session,
+            claim,
+            f"The job died in {job.crashes} attempts; the last time, {cause}. "
+            "See the worker's log and its free memory, then send the request again.",
+        )
+    elif job:
+        hand_back(session, claim)
+
+
+def _requeue(session: Session, abandoned: ColumnElement[bool], cause: str) -> None:
+    running = select(Job.id, Job.attempts, Job.kind).where(Job.status == "running", abandoned)
+    for row in session.execute(running.order_by(Job.seq)).all():
+        crashed(session, Claim(*row), cause, abandoned)
+
+
+def requeue_expired(session: Session) -> None:
+    _requeue(session, Job.lease_until < _clock(session), "its worker stopped answering")
+
+
+def requeue_left_by(session: Session, worker: str) -> None:
+    """For a worker that knows its predecessor to be dead, and need not wait for the lease."""
+    _requeue(session, Job.worker == worker, "its worker was killed")
+
+
+def waiting_lanes(session: Session) -> list[Lane]:
+    """A lane for each job that could start now."""
+    return list(session.scalars(select(Job.lane).where(runnable()).order_by(Job.seq).limit(100)))
+
+
+def cancel(session: Session, job: Job, actor: str) -> None:
+    """Stops an open job and its parts, or withdraws a request that failed.
+
+    The change of status is the signal: the worker's next renewal fails, and it kills its child.
+    """
+    if job.part_of is not None:
+        raise Conflict(f"This job is a part of another. Cancel {job.part_of}.")
+    if job.model_id is not None:
+        lock_queue(session, job.model_id)
+    stopped = session.execute(
+        update(Job)
+        .where((Job.id == job.id) | (Job.part_of == job.id), Job.status.in_(OPEN))
+        .values(status="cancelled", finished_at=utc_now())
+        .returning(Job.id),
+        execution_options={"synchronize_session": False},
+    ).all()
+    session.expire_all()
+    deletion = job.deletion
+    if deletion is not None and deletion.state == "pending":
+        _refuse_if_taken_along(session, job)
+        deletion.state = "withdrawn"
+    elif not stopped:
+        if job.status == "cancelled" or (deletion and deletion.state == "withdrawn"):
+            return
+        raise Conflict("The job has finished and its result stands, so it cannot be cancelled.")
+    audit_log.record(session, actor, "job.cancelled", job)
+
+
+def _refuse_if_taken_along(session: Session, job: Job) -> None:
+    later = select(Job.id).where(
+        Job.model_id == job.model_id, Job.status == "running", Job.seq > job.seq, Job.deletion.has()
+    )
+    if job.status != "cancelled" and (carrier := session.scalar(later)):
+        raise Conflict(f"The job {carrier} is removing these rows now. Cancel that one first.")

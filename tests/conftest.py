@@ -1,0 +1,45 @@
+import pytest
+import torch
+from hypothesis import settings
+
+from tests.support import samples
+from tests.support.server import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("service")) as running:
+        yield running
+
+
+@pytest.fixture
+def client(server):
+    return server.client
+
+
+@pytest.fixture
+def http(server):
+    return server.http
+
+
+@pytest.fixture(scope="session")
+def dataset(server, tmp_path_factory):
+    return server.client.add_dataset(samples.save(tmp_path_factory.mktemp("data"), samples.blobs()))
+
+
+@pytest.fixture(scope="session")
+def checkpoint(server, dataset, tmp_path_factory):
+    """The path of an MLP trained on `dataset`."""
+    client = server.client
+    trained = client.add_model(None, dataset, architecture=samples.MLP, training=samples.RECIPE)
+    return client.download(trained, tmp_path_factory.mktemp("model") / "model.safetensors")
+
+
+@pytest.fixture
+def model(client, dataset, checkpoint):
+    """A model of the test's own, with a recipe and no history."""
+    return client.add_model(checkpoint, dataset, architecture=samples.MLP, training=samples.RECIPE)

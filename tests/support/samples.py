@@ -1,0 +1,26 @@
+"""Small seeded data and models."""
+
+import numpy as np
+
+MLP = {"name": "mlp", "hidden": [32]}
+RECIPE = {"optimizer": "adam", "lr": 0.01, "epochs": 20, "batch_size": 32, "schedule": "cosine"}
+QUICK = {"name": "finetune", "lr": 0.001, "epochs": 1}
+ENDLESS = {"name": "finetune", "lr": 0.0001, "epochs": 10_000_000}
+
+
+def blobs(train=400, test=400, features=8, classes=4, spread=1.0, seed=0):
+    """Row n has the label n % classes. Training subjects are p0, p1, ... with four rows each."""
+    random = np.random.default_rng(seed)
+    centres = 2 * random.normal(size=(classes, features))
+    arrays = {}
+    for split, rows, prefix in (("train", train, "p"), ("test", test, "q")):
+        labels = np.arange(rows) % classes
+        points = centres[labels] + spread * random.normal(size=(rows, features))
+        arrays[f"x_{split}"], arrays[f"y_{split}"] = points.astype(np.float32), labels
+        arrays[f"subject_{split}"] = np.array([f"{prefix}{n // 4}" for n in range(rows)])
+    return arrays
+
+
+def save(folder, arrays, name="data.npz"):
+    np.savez(folder / name, **arrays)
+    return folder / name

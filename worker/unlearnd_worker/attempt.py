@@ -1,0 +1,118 @@
+"""One attempt at one job: keeps its lease, and watches its child process."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.errors import UnlearndError
+from unlearnd.contracts.resources import Progress
+from unlearnd.settings import Settings
+from unlearnd.store import Store, jobs
+from unlearnd.store.tables import Job
+from unlearnd_worker.child import Child, Died, Done, Refused
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+Publish = Callable[[Session, Job], None]
+"""Stores a job's results, inside the transaction that marks it as succeeded."""
+
+_WATCH_SECONDS = 0.1
+_LONGEST_HEARTBEAT_SECONDS = 0.5  # it also carries progress out and cancellation in
+
+
+class Interrupted(Exception):
+    """The lease is gone, or the worker is stopping."""
+
+
+class ChildDied(Exception):
+    """Another attempt may succeed."""
+
+
+class Attempt:
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        claim: jobs.Claim,
+        output: Path,
+        stopping: threading.Event,
+    ) -> None:
+        self.store, self.settings, self.claim = store, settings, claim
+        self._output, self._stopping = output, stopping
+        self._progress = Progress(stage="starting", fraction=0)
+        self._lease_lost = threading.Event()
+        self._deadline = time.monotonic() + settings.max_job_seconds
+
+    @contextmanager
+    def reading(self) -> Iterator[tuple[Session, Job]]:
+        with self.store.database.read() as session:
+            yield session, jobs.of(session, self.claim)
+
+    @contextmanager
+    def leased(self) -> Iterator[None]:
+        ended = threading.Event()
+        heartbeat = threading.Thread(target=self._renew_until, args=(ended,), daemon=True)
+        heartbeat.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            heartbeat.join()
+
+    def compute(self, order: object, result_type: type[Result]) -> Result:
+        """Has a child process carry out the order. What it writes becomes the job's artifact."""
+        child = Child(order, self._output, self.settings.device)
+        try:
+            while True:
+                match child.next_message(_WATCH_SECONDS):
+                    case Progress() as progress:
+                        self._progress = progress
+                    case Done(result):
+                        assert isinstance(result, result_type)
+                        return result
+                    case Refused(reason, trace):
+                        if trace:
+                            log.error("job %s met an error\n%s", self.claim.job_id, trace)
+                        raise UnlearndError(reason)
+                    case Died(cause):
+                        raise ChildDied(cause)
+                self._enforce_limits(child)
+        finally:
+            child.stop()
+
+    def _enforce_limits(self, child: Child) -> None:
+        if self._lease_lost.is_set() or self._stopping.is_set():
+            raise Interrupted
+        if time.monotonic() > self._deadline:
+            raise UnlearndError(
+                f"The job ran past its limit of {self.settings.max_job_seconds:g} seconds. "
+                "Ask for less work, or raise UNLEARND_MAX_JOB_SECONDS."
+            )
+        most = self.settings.max_job_memory_bytes
+        if most is not None and child.private_memory() > most:
+            raise UnlearndError(
+                f"The job went past its limit of {most} bytes of memory. "
+                "Lower `batch_size`, or raise UNLEARND_MAX_JOB_MEMORY_BYTES."
+            )
+
+    def _renew_until(self, ended: threading.Event) -> None:
+        lease = self.settings.lease_seconds
+        while not ended.wait(min(lease / 4, _LONGEST_HEARTBEAT_SECONDS)):
+            try:
+                with self.store.database.write() as session:
+                    held = jobs.renew(session, self.claim, lease, self._progress.model_dump())
+            except SQLAlchemyError:
+                # Work on: if the lease runs out meanwhile, the fence keeps the result out.
+                log.warning("job %s could not renew its lease", self.claim.job_id)
+                continue
+            if not held:
+                self._lease_lost.set()
+                return

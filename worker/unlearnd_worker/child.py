@@ -1,0 +1,135 @@
+"""The process that opens users' files and runs torch: a new one for each job.
+
+Children are forked from a server process that has imported torch and done nothing else. A job
+then starts in milliseconds, where the imports take seconds, and no thread pool crosses the fork.
+"""
+
+import errno
+import importlib
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import traceback
+from dataclasses import dataclass
+from multiprocessing import forkserver
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import psutil
+
+from unlearnd.contracts.errors import UnlearndError
+from unlearnd.contracts.resources import Progress
+
+_COMPUTE = "unlearnd_worker.compute"
+_context = multiprocessing.get_context("forkserver")
+# Optimisers import torch._dynamo on first use, which takes as long as torch itself.
+_context.set_forkserver_preload([__name__, _COMPUTE, "torch._dynamo", "unlearnd.cli"])
+
+
+@dataclass(frozen=True)
+class Done:
+    result: object
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The job cannot succeed, and another attempt would end the same way."""
+
+    reason: str
+    trace: str | None = None
+
+
+@dataclass(frozen=True)
+class Died:
+    cause: str
+
+
+def warm_up() -> None:
+    forkserver.ensure_running()
+
+
+class Child:
+    def __init__(self, order: object, output: Path, device: str) -> None:
+        self._messages, sender = _context.Pipe(duplex=False)
+        self._process = _context.Process(target=_main, args=(order, output, device, sender))
+        self._process.start()
+        sender.close()
+
+    def next_message(self, timeout: float) -> Progress | Done | Refused | Died | None:
+        if not self._messages.poll(timeout):
+            return None
+        try:
+            message: Progress | Done | Refused = self._messages.recv()
+        except (EOFError, OSError):
+            self._process.join(timeout=5)
+            code = self._process.exitcode or 0
+            how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+            return Died(f"its process {how}")
+        return message
+
+    def private_memory(self) -> int:
+        """Leaves out mapped files, which the system can drop at any time."""
+        try:
+            memory = psutil.Process(self._process.pid).memory_info()
+        except psutil.Error:
+            return 0
+        return int(memory.rss - getattr(memory, "shared", 0))
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._messages.close()
+
+
+class Stages:
+    """Sends progress to the supervisor, a few times a second."""
+
+    def __init__(self, sender: Connection) -> None:
+        self._sender = sender
+        self.begin("starting")
+
+    def begin(self, stage: str) -> None:
+        self._stage, self._began = stage, time.monotonic()
+        self._sent = self._began
+        self._sender.send(Progress(stage=stage, fraction=0))
+
+    def __call__(self, fraction: float) -> None:
+        now = time.monotonic()
+        if now - self._sent >= 0.2 and fraction > 0:
+            self._sent = now
+            eta = round((now - self._began) * (1 - fraction) / fraction, 1)
+            self._sender.send(Progress(stage=self._stage, fraction=fraction, eta_seconds=eta))
+
+
+def refusal(error: Exception) -> Refused:
+    if isinstance(error, UnlearndError):
+        return Refused(str(error))
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Refused("The disk is full. Free some space, then send the request again.")
+    if isinstance(error, MemoryError) or "allocate memory" in str(error):
+        return Refused("The job ran out of memory. Lower `batch_size`, or use a larger worker.")
+    # An unforeseen message may quote users' data, so the log gets only the place.
+    return Refused(
+        f"The job met an unexpected {type(error).__name__}: {str(error)[:500]}",
+        trace="".join(traceback.format_tb(error.__traceback__)) + type(error).__name__,
+    )
+
+
+def _exit_with_supervisor() -> None:
+    supervisor = multiprocessing.parent_process()
+    assert supervisor is not None
+    supervisor.join()
+    os._exit(1)
+
+
+def _main(order: object, output: Path, device: str, sender: Connection) -> None:
+    for group_signal in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(group_signal, signal.SIG_IGN)  # the supervisor decides what they mean
+    threading.Thread(target=_exit_with_supervisor, daemon=True).start()
+    try:
+        compute = importlib.import_module(_COMPUTE)  # by name: the supervisor must not load torch
+        sender.send(Done(compute.carry_out(order, output, device, Stages(sender))))
+    except Exception as error:
+        sender.send(refusal(error))

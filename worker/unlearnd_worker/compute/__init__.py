@@ -1,0 +1,31 @@
+"""The part of each job that runs in the child process. Only this package imports torch."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from unlearnd.contracts.errors import UnlearndError
+from unlearnd_worker import orders
+from unlearnd_worker.child import Stages
+from unlearnd_worker.compute import baselines, prepare, unlearn
+from unlearnd_worker.compute.workspace import Workspace
+
+_BY_ORDER: dict[type, Callable[[Any, Workspace], object]] = {
+    orders.PrepareDataset: prepare.dataset,
+    orders.PrepareModel: prepare.model,
+    orders.Unlearn: unlearn.run,
+    orders.MakeBaseline: baselines.make_one,
+}
+
+
+def carry_out(order: object, output: Path, device: str, stages: Stages) -> object:
+    if device == "auto":
+        device = "cuda:0" if torch.cuda.is_available() else "cpu"
+    try:
+        return _BY_ORDER[type(order)](order, Workspace(output, device, stages))
+    except torch.OutOfMemoryError as error:
+        raise UnlearndError(
+            f"The job ran out of memory on {device}. Lower `batch_size`, or use a larger device."
+        ) from error

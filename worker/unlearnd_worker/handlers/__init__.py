@@ -1,0 +1,18 @@
+"""One handler for each kind of job.
+
+A handler reads what the job needs, has the child compute, and returns the function that publishes
+the result. It changes nothing itself, so an attempt may die at any point.
+"""
+
+from collections.abc import Callable
+
+from unlearnd_worker.attempt import Attempt, Publish
+from unlearnd_worker.handlers import baselines, dataset, model, unlearn
+
+HANDLERS: dict[str, Callable[[Attempt], Publish]] = {
+    "dataset": dataset.prepare,
+    "model": model.prepare,
+    "unlearn": unlearn.run,
+    "baseline": baselines.make_one,
+    "baselines": baselines.collect,
+}

@@ -1,0 +1,69 @@
+"""Baselines for a rule. Each is a job of its own, so that free workers share a set of them."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.base import FIRST_RESERVED_SEED
+from unlearnd.contracts.errors import InvalidInput, UnlearndError
+from unlearnd.store import baselines
+from unlearnd.store.tables import Baseline, Job, new_id
+from unlearnd_worker import orders
+from unlearnd_worker.attempt import Attempt, Publish
+from unlearnd_worker.handlers.context import ModelContext
+
+
+def _nothing(session: Session, job: Job) -> None:
+    """For a job whose only result is that it ended."""
+
+
+def make_one(attempt: Attempt) -> Publish:
+    with attempt.reading() as (session, job):
+        context = ModelContext(session, job, attempt)
+        model, checkpoint = context.model, job.request["checkpoint"]
+        seed = FIRST_RESERVED_SEED + job.request["part"]
+        stored = baselines.baselines_for(session, model, context.cumulative)
+        if not checkpoint and any(baseline.seed == seed for baseline in stored):
+            return _nothing
+        source = context.upload(checkpoint) if checkpoint else seed
+        order = orders.MakeBaseline(context.spec, context.requests, source)
+        own_digests = {version.sha256 for version in model.versions}
+    made = attempt.compute(order, orders.BaselineMade)
+    if checkpoint and made.sha256 in own_digests:
+        raise InvalidInput(
+            "This checkpoint is a version of the model itself. A baseline must be trained anew, "
+            "without the rows."
+        )
+
+    def publish(session: Session, job: Job) -> None:
+        recipe_key = None if checkpoint else baselines.recipe_key(model)
+        identity = {
+            "project_id": job.project_id,
+            "model_key": baselines.model_key(model),
+            "forget_key": baselines.forget_key(context.cumulative),
+            "origin": made.sha256 if checkpoint else f"{recipe_key}:{seed}",
+        }
+        if session.scalar(select(Baseline).filter_by(**identity)) is None:
+            session.add(
+                Baseline(
+                    **identity,
+                    id=new_id("baseline"),
+                    recipe_key=recipe_key,
+                    seed=None if checkpoint else seed,
+                    cumulative_rows=int(context.cumulative.sum()),
+                    artifact=job.artifact,
+                    sha256=made.sha256,
+                    accuracy=made.accuracy.model_dump(),
+                    seconds=made.seconds,
+                )
+            )
+
+    return publish
+
+
+def collect(attempt: Attempt) -> Publish:
+    """Stands behind its parts in the model's queue, so they have all ended when it runs."""
+    with attempt.reading() as (session, job):
+        error = session.scalar(select(Job.error).filter_by(part_of=job.id, status="failed"))
+    if error:
+        raise UnlearndError(error)
+    return _nothing

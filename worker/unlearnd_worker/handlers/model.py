@@ -1,0 +1,46 @@
+"""Makes a model's first version, from an upload or by its recipe."""
+
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.requests import ModelRequest
+from unlearnd.store.tables import Job, Version
+from unlearnd_worker import orders
+from unlearnd_worker.attempt import Attempt, Publish
+from unlearnd_worker.handlers.context import ModelContext, model_of
+
+
+def prepare(attempt: Attempt) -> Publish:
+    with attempt.reading() as (session, job):
+        context = ModelContext(session, job, attempt)
+        request = ModelRequest.model_validate(job.request)
+        checkpoint = context.upload(request.checkpoint) if request.checkpoint else None
+        order = orders.PrepareModel(context.spec, checkpoint, request.seed)
+    prepared = attempt.compute(order, orders.ModelPrepared)
+
+    def publish(session: Session, job: Job) -> None:
+        model = model_of(session, job)
+        model.warnings = prepared.warnings
+        if model.training and prepared.training_seconds:
+            model.training = model.training | {"seconds": prepared.training_seconds}
+        job.checkpoint = job.artifact
+        add_version(session, job, 1, prepared.weights, anchor=True)
+
+    return publish
+
+
+def add_version(
+    session: Session, job: Job, number: int, weights: orders.Weights, *, anchor: bool
+) -> None:
+    """The table allows each number once, so two jobs can never both build on the same head."""
+    job.version = number
+    session.add(
+        Version(
+            model_id=job.model_id,
+            number=number,
+            job_id=job.id,
+            artifact=job.artifact,
+            sha256=weights.sha256,
+            accuracy=weights.accuracy.model_dump(),
+            hits=weights.hits if anchor else None,
+        )
+    )

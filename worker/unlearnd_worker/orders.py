@@ -1,0 +1,112 @@
+"""What a handler tells the job's child process, and what comes back. The child has no database."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from unlearnd.contracts.architectures import Architecture, Preprocessing
+from unlearnd.contracts.base import Policy
+from unlearnd.contracts.methods import Auto, ConcreteMethod
+from unlearnd.contracts.recipe import Recipe
+from unlearnd.contracts.report import Accuracies, Findings
+from unlearnd.contracts.resources import ModelAccuracy
+from unlearnd.data.dataset import Summary
+
+
+@dataclass(frozen=True)
+class PrepareDataset:
+    file: Path
+    test_file: Path | None
+    classes: list[str] | None
+    holdout: bool
+    max_unpacked_bytes: int
+
+
+@dataclass(frozen=True)
+class DatasetPrepared:
+    summary: Summary
+    sha256: str
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    dataset: Path
+    architecture: Architecture
+    preprocessing: Preprocessing
+    recipe: Recipe | None
+    pretrained: Path | None
+    versions: list[Path]
+    """The model's own checkpoints, none of which `pretrained` may be."""
+    max_parameters: int
+    max_unpacked_bytes: int
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A checkpoint that the child wrote into the job's output folder."""
+
+    sha256: str
+    accuracy: ModelAccuracy
+    hits: bytes
+
+
+@dataclass(frozen=True)
+class PrepareModel:
+    model: ModelSpec
+    checkpoint: Path | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class ModelPrepared:
+    weights: Weights
+    warnings: list[str]
+    training_seconds: float | None
+
+
+@dataclass(frozen=True)
+class Requests:
+    """Packed selections, one for each request."""
+
+    to_remove: list[bytes]
+    removed: list[bytes]
+
+
+@dataclass(frozen=True)
+class Unlearn:
+    model: ModelSpec
+    head: Path
+    requests: Requests
+    algorithm: Auto | ConcreteMethod
+    policy: Policy
+    seed: int
+    anchor_hits: bytes
+    anchor_removed: list[bytes]
+    """The requests that the upload or the last retraining was trained without."""
+    baselines: list[Path]
+
+
+@dataclass(frozen=True)
+class Unlearned:
+    weights: Weights | None
+    """None where there was nothing to forget."""
+    findings: Findings
+    algorithm: Auto | ConcreteMethod
+    unlearn_seconds: float
+    evaluate_seconds: float
+    device: str
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class MakeBaseline:
+    model: ModelSpec
+    requests: Requests
+    source: int | Path
+    """The seed to train with, or the user's own checkpoint."""
+
+
+@dataclass(frozen=True)
+class BaselineMade:
+    sha256: str
+    accuracy: Accuracies
+    seconds: float | None
