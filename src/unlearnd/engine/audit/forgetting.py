@@ -159,7 +159,7 @@ def _membership(scene: Scene, model: Observed, forget: Index) -> list[Check]:
 
     def calibrated(observed: Observed, comparison: Comparison) -> Floats:
         rows = comparison.index
-        return np.subtract(observed.scores(rows).confidence, reference[rows])
+        return np.asarray(observed.scores(rows).confidence - reference[rows])
 
     checks.append(
         like_strangers(
