@@ -5,15 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.contracts.methods import Auto, Retrain
-from unlearnd.contracts.requests import RuleRequest, UnlearnRequest
+from unlearnd.contracts.methods import Auto, may_retrain
+from unlearnd.contracts.requests import (
+    AuditRequest,
+    BaselinesRequest,
+    DeletionRequest,
+    UnlearnRequest,
+)
 from unlearnd.contracts.resources import Preview
+from unlearnd.data.arrays import Mask
 from unlearnd.data.dataset import PreparedDataset
+from unlearnd.data.holdout import folds
 from unlearnd.data.partition import Partition, partition_rows
 from unlearnd.data.rules import Selection, select, twins
 from unlearnd.store import catalog
 from unlearnd.store.lineage import lineage_of
-from unlearnd.store.tables import Model
+from unlearnd.store.tables import File, Model
 from unlearnd_service.access import Access
 
 
@@ -40,7 +47,8 @@ class Admitted:
         )
 
 
-def admit_rule(access: Access, request: RuleRequest) -> Admitted:
+def admit_rule(access: Access, request: DeletionRequest | BaselinesRequest) -> Admitted:
+    assert request.forget is not None
     settings = access.service.settings
     if len(request.forget.where or "") > settings.max_rule_length:
         raise InvalidInput(
@@ -65,11 +73,13 @@ def admit_rule(access: Access, request: RuleRequest) -> Admitted:
 
 def admit_deletion(access: Access, request: UnlearnRequest) -> Admitted:
     admitted, algorithm = admit_rule(access, request), request.algorithm
-    if request.policy == "exact" and not isinstance(algorithm, Auto | Retrain):
+    if request.policy == "exact" and not may_retrain(algorithm):
         raise InvalidInput(
-            f"The policy `exact` allows retraining only, not {algorithm.name}. "
-            "Leave `algorithm` out, or choose another policy."
+            "The policy `exact` allows retraining only, and this `algorithm` does not retrain. "
+            "Leave it out, or choose another policy."
         )
+    if isinstance(algorithm, Auto) and algorithm.budget and algorithm.budget.fraction:
+        require_recipe(admitted.model, "A budget that is a fraction of retraining")
     if request.policy == "exact" or "recipe" in algorithm.needs:
         require_recipe(admitted.model)
     partition = admitted.partition
@@ -82,9 +92,40 @@ def admit_deletion(access: Access, request: UnlearnRequest) -> Admitted:
     return admitted
 
 
-def require_recipe(model: Model) -> None:
+def admit_audit(access: Access, request: AuditRequest) -> Admitted:
+    if request.policy == "exact":
+        raise InvalidInput(
+            "No audit can show that a checkpoint was retrained, so the policy cannot be `exact`. "
+            "Use `weights`, or let the service retrain with POST /unlearn."
+        )
+    with access.read() as transaction:
+        transaction.get(File, request.checkpoint)
+    return admit_rule(access, request)
+
+
+def admit_baselines(access: Access, request: BaselinesRequest) -> list[Mask]:
+    """For each model to train or register, the rows that it must not have seen."""
+    with access.read() as transaction:
+        model = transaction.get_ready(Model, request.model)
+        if request.checkpoint:
+            transaction.get(File, request.checkpoint)
+        else:
+            require_recipe(model)
+    count = request.count or 1
+    if request.forget is not None:
+        return [admit_rule(access, request).selection.rows] * count
+    dataset = catalog.open_dataset(access.service.store.artifacts, model.dataset)
+    fold_of_row = folds(dataset.subject_codes, count)
+    if len(np.unique(fold_of_row[dataset.train])) < count:
+        raise InvalidInput(
+            f"The training rows have too few subjects for {count} folds. Lower `count`."
+        )
+    return [fold_of_row == fold for fold in range(count)]
+
+
+def require_recipe(model: Model, purpose: str = "Retraining") -> None:
     if model.training is None:
         raise InvalidInput(
-            "Retraining needs the recipe that made the model. "
+            f"{purpose} needs the recipe that made the model. "
             f"Set `training` with PATCH /models/{model.id}."
         )

@@ -1,5 +1,7 @@
 """From table rows to replies."""
 
+from typing import Literal
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -7,6 +9,7 @@ from unlearnd.contracts import resources
 from unlearnd.contracts.report import Accuracies
 from unlearnd.contracts.resources import JobStatus, Progress, Readiness
 from unlearnd.store import tables
+from unlearnd.store.baselines import POOL_PREFIX
 
 _READINESS: dict[JobStatus, Readiness] = {
     "queued": "preparing",
@@ -105,9 +108,10 @@ def job(session: Session, row: tables.Job) -> resources.Job:
 
 
 def baseline(_: Session, row: tables.Baseline) -> resources.Baseline:
+    source: Literal["registered", "trained"] = "registered" if row.seed is None else "trained"
     return resources.Baseline(
         id=row.id,
-        source="registered" if row.seed is None else "trained",
+        source="pool" if row.forget_key.startswith(POOL_PREFIX) else source,
         seed=row.seed,
         cumulative_rows=row.cumulative_rows,
         accuracy=Accuracies(**row.accuracy),

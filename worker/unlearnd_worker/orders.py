@@ -5,9 +5,9 @@ from pathlib import Path
 
 from unlearnd.contracts.architectures import Architecture, Preprocessing
 from unlearnd.contracts.base import Policy
-from unlearnd.contracts.methods import Auto, ConcreteMethod
+from unlearnd.contracts.methods import Auto, ConcreteMethod, Distill, ShrinkPerturb
 from unlearnd.contracts.recipe import Recipe
-from unlearnd.contracts.report import Accuracies, Findings
+from unlearnd.contracts.report import Accuracies, Outcome
 from unlearnd.contracts.resources import ModelAccuracy
 from unlearnd.data.dataset import Summary
 
@@ -76,23 +76,24 @@ class Unlearn:
     model: ModelSpec
     head: Path
     requests: Requests
-    algorithm: Auto | ConcreteMethod
+    source: Auto | ConcreteMethod | Path
+    """The method to run, or the checkpoint to audit."""
     policy: Policy
     seed: int
     anchor_hits: bytes
     anchor_removed: list[bytes]
     """The requests that the upload or the last retraining was trained without."""
     baselines: list[Path]
+    pool: list[Path]
+    retrain_seconds: float | None
+    worked_before: list[Distill | ShrinkPerturb]
 
 
 @dataclass(frozen=True)
 class Unlearned:
     weights: Weights | None
     """None where there was nothing to forget."""
-    findings: Findings
-    algorithm: Auto | ConcreteMethod
-    unlearn_seconds: float
-    evaluate_seconds: float
+    outcome: Outcome
     device: str
     versions: dict[str, str]
 
@@ -103,6 +104,8 @@ class MakeBaseline:
     requests: Requests
     source: int | Path
     """The seed to train with, or the user's own checkpoint."""
+    score_rows: bytes | None
+    """For a model of the pool: its fold. Its scores for these rows are kept, not its weights."""
 
 
 @dataclass(frozen=True)

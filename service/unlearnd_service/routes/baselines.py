@@ -5,10 +5,10 @@ from unlearnd.contracts.requests import BaselinesRequest
 from unlearnd.data.arrays import pack
 from unlearnd.store import jobs
 from unlearnd.store.baselines import baselines_of
-from unlearnd.store.tables import Baseline, File, Model, new_id
+from unlearnd.store.tables import Baseline, Model, new_id
 from unlearnd_service import views
 from unlearnd_service.access import Access, Id
-from unlearnd_service.admission import admit_rule, require_recipe
+from unlearnd_service.admission import admit_baselines
 from unlearnd_service.paging import Paging
 
 router = APIRouter(tags=["baselines"])
@@ -16,23 +16,20 @@ router = APIRouter(tags=["baselines"])
 
 @router.post("/baselines", status_code=202)
 def add_baselines(access: Access, request: BaselinesRequest, response: Response) -> resources.Job:
-    """Trains or registers models without the rule's rows, for later jobs to be judged against."""
-    admitted = admit_rule(access, request)
+    """Trains or registers models without a rule's rows, or trains a reference pool."""
+    left_out = admit_baselines(access, request)
+    pool_size = request.count if request.forget is None else None
     with access.write() as transaction:
-        if request.checkpoint:
-            transaction.get(File, request.checkpoint)
-        else:
-            require_recipe(admitted.model)
         jobs.lock_queue(transaction.session, request.model)
         job_id = new_id("job")
-        for part in range(request.count or 1):
+        for part, rows in enumerate(left_out):
             transaction.enqueue(
                 "baseline",
                 "compute",
                 model_id=request.model,
                 part_of=job_id,
-                request={"part": part, "checkpoint": request.checkpoint},
-                selection=pack(admitted.selection.rows),
+                request={"part": part, "checkpoint": request.checkpoint, "pool_size": pool_size},
+                selection=pack(rows),
             )
         body = request.model_dump(mode="json")
         job = transaction.enqueue(

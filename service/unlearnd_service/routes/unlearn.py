@@ -4,13 +4,13 @@ from fastapi import APIRouter, Response
 
 from unlearnd.contracts import resources
 from unlearnd.contracts.methods import ALGORITHMS
-from unlearnd.contracts.requests import UnlearnRequest
+from unlearnd.contracts.requests import AuditRequest, DeletionRequest, UnlearnRequest
 from unlearnd.data.arrays import pack
 from unlearnd.store import jobs
 from unlearnd.store.tables import Deletion
 from unlearnd_service import views
 from unlearnd_service.access import Access
-from unlearnd_service.admission import admit_deletion
+from unlearnd_service.admission import Admitted, admit_audit, admit_deletion
 
 router = APIRouter(tags=["unlearn"])
 
@@ -18,11 +18,22 @@ router = APIRouter(tags=["unlearn"])
 @router.post("/unlearn", status_code=202)
 def unlearn(access: Access, request: UnlearnRequest, response: Response) -> resources.Job:
     """A deletion request. Once it is accepted, it finishes or fails visibly."""
-    admitted = admit_deletion(access, request)
+    return _enqueue(access, "unlearn", request, admit_deletion(access, request), response)
+
+
+@router.post("/audits", status_code=202)
+def audit(access: Access, request: AuditRequest, response: Response) -> resources.Job:
+    """Judges a checkpoint that was unlearned elsewhere, by the same checks."""
+    return _enqueue(access, "audit", request, admit_audit(access, request), response)
+
+
+def _enqueue(
+    access: Access, kind: str, request: DeletionRequest, admitted: Admitted, response: Response
+) -> resources.Job:
     with access.write() as transaction:
         jobs.lock_queue(transaction.session, request.model)
         job = transaction.enqueue(
-            "unlearn",
+            kind,
             "compute",
             model_id=request.model,
             request=request.model_dump(mode="json"),
@@ -30,7 +41,7 @@ def unlearn(access: Access, request: UnlearnRequest, response: Response) -> reso
             reference=request.reference,
             deletion=Deletion(policy=request.policy) if request.promote else None,
         )
-        transaction.record("unlearn.requested", job, model=request.model, trial=not request.promote)
+        transaction.record(f"{kind}.requested", job, model=request.model, trial=not request.promote)
         response.headers["Location"] = f"/jobs/{job.id}"
         return views.job(transaction.session, job)
 

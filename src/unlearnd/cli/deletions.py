@@ -21,6 +21,8 @@ from unlearnd.contracts.resources import Job
 
 app = typer.Typer()
 
+PolicyOption = Annotated[Policy | None, typer.Option(help="By default, weights.")]
+Reference = Annotated[str | None, typer.Option(help="Your name for the request.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait until the job has ended.")]
 Output = Annotated[
     Path | None,
@@ -72,9 +74,9 @@ def forget(
     ignore_unmatched: rules.IgnoreUnmatched = False,
     include_twins: rules.IncludeTwins = False,
     algorithm: Annotated[str | None, typer.Option(help="A name, JSON, or @FILE.")] = None,
-    policy: Annotated[Policy | None, typer.Option(help="By default, weights.")] = None,
+    policy: PolicyOption = None,
     seed: int | None = None,
-    reference: Annotated[str | None, typer.Option(help="Your name for the request.")] = None,
+    reference: Reference = None,
     trial: Annotated[bool, typer.Option("--trial", help="Record nothing; keep the head.")] = False,
     preview: Annotated[bool, typer.Option("--preview", help="Only count the rows.")] = False,
     wait: Wait = False,
@@ -112,6 +114,37 @@ def forget(
 
 
 @app.command()
+def audit(
+    model: str,
+    checkpoint: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
+    classes: rules.Classes = None,
+    ids: rules.Ids = None,
+    subjects: rules.Subjects = None,
+    where: rules.Where = None,
+    ignore_unmatched: rules.IgnoreUnmatched = False,
+    include_twins: rules.IncludeTwins = False,
+    policy: PolicyOption = None,
+    reference: Reference = None,
+    promote: Annotated[bool, typer.Option("--promote", help="Make it the model's head.")] = False,
+    wait: Wait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Judge a checkpoint that was unlearned elsewhere. Exit codes are those of `forget`."""
+    with connect() as client:
+        job = client.audit(
+            model,
+            rules.forget_rule(classes, ids, subjects, where),
+            checkpoint,
+            policy=policy,
+            reference=reference,
+            promote=promote,
+            ignore_unmatched=ignore_unmatched,
+            include_twins=include_twins,
+        )
+    _conclude(job, wait, as_json)
+
+
+@app.command()
 def baselines(
     model: str,
     classes: rules.Classes = None,
@@ -127,11 +160,15 @@ def baselines(
     wait: Wait = False,
     as_json: AsJson = False,
 ) -> None:
-    """Train or register retrained models for later deletions to be judged against."""
+    """Train or register retrained models for later deletions to be judged against.
+
+    Without a rule, --count trains a reference pool that serves every later request.
+    """
+    has_rule = classes or ids or subjects or where
     with connect() as client:
         job = client.add_baselines(
             model,
-            rules.forget_rule(classes, ids, subjects, where),
+            rules.forget_rule(classes, ids, subjects, where) if has_rule else None,
             count=count,
             checkpoint=checkpoint,
             ignore_unmatched=ignore_unmatched,

@@ -64,7 +64,9 @@ def demo(
 
         out.print("4. Unlearning the sixes\n", style="bold")
         with connect(url, api_key) as client:
-            job = client.wait(client.unlearn(model, _RULE))
+            # By default a model this small would simply be retrained.
+            algorithm = {"name": "auto", "fallback": "none"}
+            job = client.wait(client.unlearn(model, _RULE, algorithm=algorithm))
             report = client.report(job)
             saved = client.download(job, output / "after.safetensors", force=True)
     render.report(report)

@@ -85,6 +85,9 @@ def report(shown: Report) -> None:
         seconds += f" (retraining: {shown.seconds.retrain:.1f} s)"
     _line(f"{shown.forget.rows} rows, by {shown.algorithm['name']}, in {seconds}")
 
+    if shown.search and shown.search.retrained_because:
+        out.print(f"Retrained because {shown.search.retrained_because}.")
+
     sides: list[Accuracies | None] = [side for _, side in shown.accuracy]
     accuracy = Table("Accuracy", "before", "after", "retrained", box=box.SIMPLE_HEAD)
     for field, title in _ROW_SETS.items():

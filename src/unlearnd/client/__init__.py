@@ -162,6 +162,27 @@ class Client:
         }
         return self._http.send(Job, "POST", "/unlearn", body)
 
+    def audit(
+        self,
+        model: Model | str,
+        forget: Json,
+        checkpoint: FileSource,
+        *,
+        policy: Policy | None = None,
+        reference: str | None = None,
+        promote: bool = False,
+        ignore_unmatched: bool = False,
+        include_twins: bool = False,
+    ) -> Job:
+        """Has a checkpoint that was unlearned elsewhere judged. Follow it with `wait`."""
+        body = _rule(model, forget, ignore_unmatched, include_twins) | {
+            "checkpoint": self._uploaded(checkpoint).id,
+            "policy": policy,
+            "reference": reference,
+            "promote": promote,
+        }
+        return self._http.send(Job, "POST", "/audits", body)
+
     def preview(
         self,
         model: Model | str,
@@ -176,14 +197,17 @@ class Client:
     def add_baselines(
         self,
         model: Model | str,
-        forget: Json,
+        forget: Json | None = None,
         *,
         count: int | None = None,
         checkpoint: FileSource | None = None,
         ignore_unmatched: bool = False,
         include_twins: bool = False,
     ) -> Job:
-        """Has `count` models retrained without the rule's rows, or registers your own."""
+        """Has `count` models retrained without the rule's rows, or registers your own.
+
+        Without a rule, the `count` models are a reference pool that serves every later request.
+        """
         body = _rule(model, forget, ignore_unmatched, include_twins) | {
             "count": count,
             "checkpoint": checkpoint and self._uploaded(checkpoint).id,

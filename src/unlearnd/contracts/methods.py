@@ -3,9 +3,9 @@
 A default of `None` depends on the model or the data; the report gives the value that was used.
 """
 
-from typing import Annotated, ClassVar, Literal, get_args
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from unlearnd.contracts.base import Contract, Count, Name
 from unlearnd.contracts.recipe import Optimizer, Rate, Recipe
@@ -20,11 +20,33 @@ class Method(Contract):
     needs: ClassVar[tuple[Need, ...]] = ()
 
 
+class Budget(Contract):
+    """How much `auto` may spend on candidates and their checks. Exactly one key."""
+
+    fraction: float | None = Field(default=None, gt=0, le=100)
+    """Of the work of one retraining."""
+    seconds: float | None = Field(default=None, gt=0, le=1e7)
+
+    @model_validator(mode="after")
+    def _exactly_one_key(self) -> Self:
+        if (self.fraction is None) == (self.seconds is None):
+            raise ValueError("give either fraction or seconds")
+        return self
+
+
+CLASS_BUDGET, ROWS_BUDGET = Budget(fraction=0.2), Budget(fraction=0.35)
+BUDGET_WITHOUT_RECIPE = Budget(seconds=600)
+
+
 class Auto(Method):
-    """Chooses by what the rule selects: `distill` for whole classes, else `shrink_perturb`."""
+    """Tries the cheapest promising method first, and adapts it until the checks pass."""
 
     needs = ("forget_rows", "retain_rows")
     name: Literal["auto"] = "auto"
+    budget: Budget | None = None
+    """By default 0.2 of a retraining for classes, else 0.35; without a recipe, 600 seconds."""
+    fallback: Literal["retrain", "none"] = "retrain"
+    """Whether a model with a recipe is retrained where that is quick, or nothing else passes."""
 
 
 class Retrain(Method):
@@ -146,6 +168,11 @@ class Distill(Method):
     min_steps: Count = 120
     batch_size: Count = 64
     temperature: float = Field(default=2.0, gt=0)
+    sharpness: float = Field(default=1.0, gt=0, le=100)
+    """Scales the original's logits on the forget rows. Memorised rows have no clear runner-up,
+    so at 1 they can end up less certain than rows that were never seen."""
+    feature_weight: Rate = 0.0
+    """How hard forget rows are also drawn, in the last hidden layer, into their runner-up class."""
     forget_fraction: Share | None = None
     """By default all forget rows, up to `max_forget_rows`."""
     max_forget_rows: Count = 1500
@@ -186,3 +213,9 @@ Algorithm = Annotated[Auto | ConcreteMethod, Field(discriminator="name")]
 ALGORITHMS: dict[str, type[Method]] = {
     method.model_fields["name"].default: method for method in (Auto, *get_args(ConcreteMethod))
 }
+
+
+def may_retrain(algorithm: Auto | ConcreteMethod) -> bool:
+    if isinstance(algorithm, Auto):
+        return algorithm.fallback == "retrain"
+    return isinstance(algorithm, Retrain)

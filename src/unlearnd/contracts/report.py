@@ -5,7 +5,7 @@ from typing import Any, Literal
 from unlearnd.contracts.base import Policy, Reply
 
 Verdict = Literal["passed", "failed", "inconclusive", "nothing_to_forget"]
-Outcome = Literal["passed", "failed", "not_measured"]
+CandidateOutcome = Literal["accepted", "narrow", "failed", "diverged"]
 
 
 class ForgetSummary(Reply):
@@ -66,7 +66,7 @@ class AttackTable(Reply):
 
 class Check(Reply):
     name: str
-    outcome: Outcome
+    outcome: Literal["passed", "failed", "not_measured"]
     value: float | None = None
     expected: tuple[float, float] | None = None
     """The range in which a model that never saw the rows would fall."""
@@ -81,6 +81,7 @@ class Check(Reply):
 class Evidence(Reply):
     held_out_rows: int
     baselines: int
+    pool: bool
 
 
 class Findings(Reply):
@@ -95,10 +96,36 @@ class Findings(Reply):
     checks: list[Check]
 
 
+class Candidate(Reply):
+    """One run of a method in `auto`'s search, judged on other held-out rows than the verdict."""
+
+    algorithm: dict[str, Any]
+    outcome: CandidateOutcome
+    """`narrow`: no check failed, but one came near enough to fail on the verdict's rows."""
+    failed_checks: list[str]
+    seconds: float
+
+
+class Search(Reply):
+    budget: dict[str, float]
+    retrained_because: str | None
+
+
 class Seconds(Reply):
     unlearn: float
     evaluate: float
     retrain: float | None
+
+
+class Outcome(Findings):
+    """The findings, and how the model came about."""
+
+    algorithm: dict[str, Any]
+    """The method that produced the result; `external` for an audit."""
+    search: Search | None = None
+    """Only for `auto`."""
+    candidates: list[Candidate] = []
+    seconds: Seconds
 
 
 class Provenance(Reply):
@@ -106,18 +133,16 @@ class Provenance(Reply):
     input_sha256: str
     output_sha256: str
     dataset_sha256: str
-    seed: int
+    seed: int | None
     device: str
     versions: dict[str, str]
 
 
-class Report(Findings):
+class Report(Outcome):
     format: int = 1
     job: str
     model: str
     policy: Policy
     guarantee: Literal["exact", "empirical"]
-    algorithm: dict[str, Any]
     forget: ForgetSummary
-    seconds: Seconds
     provenance: Provenance

@@ -79,29 +79,39 @@ class ModelUpdate(Contract):
     training: Recipe | None = None
 
 
-class RuleRequest(Contract):
-    """A forget rule applied to a model."""
-
+class _RuleOptions(Contract):
     model: ResourceId
-    forget: ForgetRule
     ignore_unmatched: bool = False
     """Accept classes, ids and subjects that the dataset does not hold."""
     include_twins: bool = False
     """Also forget training rows whose inputs are exact copies of selected ones."""
 
 
-class UnlearnRequest(RuleRequest):
-    algorithm: Algorithm = Auto()
+class DeletionRequest(_RuleOptions):
+    forget: ForgetRule
     policy: Policy = "weights"
     """Whom the result must convince: someone who queries the model, or who holds its weights."""
-    seed: Seed = 0
     reference: Name | None = None
     """Your own name for the request, such as a ticket number."""
     promote: bool = True
     """`false` is a trial: it records no deletion and leaves the model's head alone."""
 
 
-class BaselinesRequest(RuleRequest):
+class UnlearnRequest(DeletionRequest):
+    algorithm: Algorithm = Auto()
+    seed: Seed = 0
+
+
+class AuditRequest(DeletionRequest):
+    checkpoint: ResourceId
+    """The model after it was unlearned elsewhere."""
+    promote: bool = False
+    """`true` records the deletion, and makes the checkpoint the head unless it fails."""
+
+
+class BaselinesRequest(_RuleOptions):
+    forget: ForgetRule | None = None
+    """Without a rule, `count` is the size of a reference pool, which serves every later request."""
     count: Annotated[StrictInt, Field(ge=1, le=100)] | None = None
     """How many retrained models the rule should have. Those already stored count."""
     checkpoint: ResourceId | None = None
@@ -111,4 +121,6 @@ class BaselinesRequest(RuleRequest):
     def _train_or_register(self) -> Self:
         if (self.count is None) == (self.checkpoint is None):
             raise ValueError("give either count, to train baselines, or checkpoint, to add yours")
+        if self.forget is None and (self.count or 0) < 2:
+            raise ValueError("give the rule in forget or, for a reference pool, a count from 2")
         return self

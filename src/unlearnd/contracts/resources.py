@@ -138,7 +138,7 @@ class Preview(Reply):
 
 class Baseline(Reply):
     id: str
-    source: Literal["trained", "registered"]
+    source: Literal["trained", "registered", "pool"]
     seed: int | None
     cumulative_rows: int
     accuracy: Accuracies

@@ -1,14 +1,16 @@
 """Splits rows without splitting a subject."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from unlearnd.data.arrays import Index
 
-_SHARES = (0.56, 0.24, 0.20)
+TRAIN_VAL_TEST = (0.56, 0.24, 0.20)
 
 
-def split_rows(targets: Index, subjects: Index) -> Index:
-    """Each row's position in `SPLITS`. The same rows always split the same way.
+def split_rows(targets: Index, subjects: Index, shares: Sequence[float] = TRAIN_VAL_TEST) -> Index:
+    """Each row's position in `shares`. The same rows always split the same way.
 
     Classes keep their shares. A subject's rows stay together, or the held-out rows would show
     people whom the model knows. Where subjects are the classes, that would hold out whole classes.
@@ -25,7 +27,7 @@ def split_rows(targets: Index, subjects: Index) -> Index:
         members = random.permutation(np.flatnonzero(targets[first_row] == target))
         rows_before = np.cumsum(sizes[members]) - sizes[members]
         share_before = rows_before / sizes[members].sum()
-        split_of_group[members] = np.searchsorted(np.cumsum(_SHARES)[:2], share_before, "right")
+        split_of_group[members] = np.searchsorted(np.cumsum(shares)[:-1], share_before, "right")
     return split_of_group[group_of_row]
 
 

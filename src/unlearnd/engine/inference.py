@@ -1,5 +1,7 @@
 """Runs a model over rows without training it."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -16,27 +18,31 @@ def _batch_size(rows: Rows) -> int:
     return max(8, min(4096, _VALUES_A_BATCH // rows.inputs[0].size))
 
 
-def _finite(logits: Tensor) -> Tensor:
-    if not logits.isfinite().all():
-        raise Diverged("The model diverged: its outputs are not finite. Lower `lr`.")
-    return logits
-
-
 @torch.no_grad()
-def predict(model: Classifier, rows: Rows, on_step: OnStep = unobserved) -> Tensor:
-    """Logits, on the CPU."""
+def _outputs(model: Classifier, rows: Rows, on_step: OnStep) -> Iterator[tuple[Tensor, Tensor]]:
     model.eval()
-    parts, done = [], 0
+    done = 0
     for batch in rows.in_order(_batch_size(rows)):
-        parts.append(model(batch.x).cpu())
+        logits, features = model.logits_and_features(batch.x)
+        if not logits.isfinite().all():
+            raise Diverged("The model diverged: its outputs are not finite. Lower `lr`.")
+        yield logits, features
         done += len(batch.y)
         on_step(done / max(1, len(rows)))
-    return _finite(torch.cat(parts))
 
 
-@torch.no_grad()
+def predict(model: Classifier, rows: Rows, on_step: OnStep = unobserved) -> Tensor:
+    """Logits, on the CPU."""
+    return torch.cat([logits.cpu() for logits, _ in _outputs(model, rows, on_step)])
+
+
+def predict_with_features(
+    model: Classifier, rows: Rows, on_step: OnStep = unobserved
+) -> tuple[Tensor, Tensor]:
+    """Logits and the last hidden layer, on the CPU."""
+    parts = [(logits.cpu(), features.cpu()) for logits, features in _outputs(model, rows, on_step)]
+    return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
+
+
 def extract_features(model: Classifier, rows: Rows) -> Tensor:
-    """The last hidden layer, on the CPU."""
-    model.eval()
-    batches = rows.in_order(_batch_size(rows))
-    return torch.cat([model.logits_and_features(batch.x)[1].cpu() for batch in batches])
+    return predict_with_features(model, rows)[1]

@@ -2,13 +2,16 @@
 
 import hashlib
 import json
+from collections import defaultdict
 
 import numpy as np
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from unlearnd.data.arrays import Mask
-from unlearnd.store.tables import Baseline, Model, PoolFold
+from unlearnd.store.tables import Baseline, Model
+
+POOL_PREFIX = "pool:"
 
 
 def _key(*parts: object) -> str:
@@ -41,10 +44,16 @@ def baselines_for(session: Session, model: Model, cumulative_training_rows: Mask
     return list(session.scalars(query.order_by(Baseline.origin)))
 
 
-def pool_of(session: Session, model: Model) -> list[PoolFold]:
+def pool_key(folds: int) -> str:
+    """Takes the place of a forget key for the models of a reference pool."""
+    return f"{POOL_PREFIX}{folds}"
+
+
+def pool_of(session: Session, model: Model) -> list[Baseline]:
     """The complete pool with the most folds, whose models are the nearest to the full one."""
-    stored = session.scalars(
-        select(PoolFold).filter_by(model_id=model.id, recipe_key=recipe_key(model))
-    ).all()
-    pools = [[fold for fold in stored if fold.folds == size] for size in {f.folds for f in stored}]
-    return max((pool for pool in pools if len(pool) == pool[0].folds), key=len, default=[])
+    pools = defaultdict(list)
+    for fold in session.scalars(
+        baselines_of(model).where(Baseline.forget_key.startswith(POOL_PREFIX))
+    ):
+        pools[fold.forget_key].append(fold)
+    return max((p for key, p in pools.items() if key == pool_key(len(p))), key=len, default=[])

@@ -9,6 +9,7 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.base import POLICIES_BY_STRICTNESS, Policy
+from unlearnd.contracts.methods import Distill, ShrinkPerturb
 from unlearnd.data.arrays import Mask, union
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.store.tables import Deletion, Job, Project, Version
@@ -89,3 +90,15 @@ def removed_up_to(session: Session, version: Version) -> list[bytes]:
     )
     query = select(Job.selection).join(Job.deletion).where(Deletion.applied_by.in_(makers))
     return [selection for selection in session.scalars(query) if selection is not None]
+
+
+def settings_that_passed(session: Session, model_id: str) -> list[Distill | ShrinkPerturb]:
+    """Those that made the latest versions, the latest first. A trial changes nothing."""
+    makers = select(Job.report).filter_by(model_id=model_id, verdict="passed")
+    makers = makers.where(Job.version.is_not(None)).order_by(Job.seq.desc()).limit(20)
+    algorithms = [report["algorithm"] for report in session.scalars(makers) if report]
+    kinds: dict[str, type[Distill | ShrinkPerturb]] = {
+        "distill": Distill,
+        "shrink_perturb": ShrinkPerturb,
+    }
+    return [kinds[a["name"]].model_validate(a) for a in algorithms if a["name"] in kinds]

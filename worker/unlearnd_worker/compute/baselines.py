@@ -3,13 +3,17 @@
 import time
 from pathlib import Path
 
+import numpy as np
+
+from unlearnd.data.arrays import unpack
 from unlearnd.engine.audit.figures import accuracies
 from unlearnd.engine.audit.observed import Observed
+from unlearnd.engine.audit.pool import save_fold
 from unlearnd.engine.checkpoints import Layout
 from unlearnd.engine.task import Task
 from unlearnd.engine.training import train_from_start
 from unlearnd_worker import orders
-from unlearnd_worker.compute.workspace import Workspace, partition_of
+from unlearnd_worker.compute.workspace import Workspace, partition_of, sha256_of
 
 
 def make_one(order: orders.MakeBaseline, workspace: Workspace) -> orders.BaselineMade:
@@ -25,5 +29,10 @@ def make_one(order: orders.MakeBaseline, workspace: Workspace) -> orders.Baselin
         model = train_from_start(task, order.source, workspace.stages)
         seconds, layout = time.perf_counter() - began, Layout.of(model.network)
     workspace.stages.begin("evaluating")
-    accuracy = accuracies([Observed(model, task.retain)], partition)
-    return orders.BaselineMade(workspace.save(model, layout), accuracy, seconds)
+    observed = Observed(model, task.retain)
+    if order.score_rows is None:
+        sha256 = workspace.save(model, layout)
+    else:
+        fold = np.flatnonzero(unpack(order.score_rows, len(dataset)))
+        sha256 = sha256_of(save_fold(observed, fold, workspace.output))
+    return orders.BaselineMade(sha256, accuracies([observed], partition), seconds)

@@ -1,16 +1,16 @@
-"""Runs a method and judges its result."""
+"""Runs a method, or opens a checkpoint from elsewhere, and judges the result."""
 
 import platform
-import time
+from pathlib import Path
 
 import numpy as np
 import torch
 
 import unlearnd
-from unlearnd.contracts.methods import Auto, Distill, Retrain, ShrinkPerturb
 from unlearnd.data.arrays import union, unpack
 from unlearnd.engine.audit import Anchor, Auditor
-from unlearnd.engine.methods import apply_method
+from unlearnd.engine.audit.pool import load_pool
+from unlearnd.engine.deletion import Deletion
 from unlearnd.engine.task import Task
 from unlearnd_worker import orders
 from unlearnd_worker.compute.workspace import Workspace, partition_of
@@ -24,7 +24,8 @@ _VERSIONS = {
 
 
 def run(order: orders.Unlearn, workspace: Workspace) -> orders.Unlearned:
-    dataset, blueprint = workspace.open(order.model)
+    upload = order.source if isinstance(order.source, Path) else None
+    dataset, blueprint = workspace.open(order.model, upload)
     rows, partition = len(dataset), partition_of(dataset, order.requests)
     original, layout = blueprint.load(order.head)
     auditor = Auditor(
@@ -34,34 +35,28 @@ def run(order: orders.Unlearn, workspace: Workspace) -> orders.Unlearned:
         policy=order.policy,
         requests=(unpack(s, rows) for s in order.requests.to_remove + order.requests.removed),
         baselines=[blueprint.load(path)[0] for path in order.baselines],
+        pool=load_pool(order.pool, rows) if order.pool else None,
         anchor=Anchor(
             hits=unpack(order.anchor_hits, rows),
             trained_on=dataset.train & ~union(order.anchor_removed, rows),
         ),
     )
 
-    began, algorithm, observed = time.perf_counter(), order.algorithm, auditor.original
-    if len(partition.forget):
-        workspace.stages.begin("unlearning")
-        if isinstance(algorithm, Auto):
-            algorithm = Distill() if partition.only_whole_classes else ShrinkPerturb()
-        task = Task.of(blueprint, dataset, partition)
-        model, algorithm = apply_method(original, task, algorithm, order.seed, workspace.stages)
-        layout.round(model.network)
-        observed = auditor.observe(model)
-
-    unlearned = time.perf_counter()
-    workspace.stages.begin("evaluating")
-    findings = auditor.findings(
-        observed, workspace.stages, retrained=isinstance(algorithm, Retrain)
+    deletion = Deletion(
+        auditor,
+        Task.of(blueprint, dataset, partition),
+        layout=layout,
+        retrain_seconds=order.retrain_seconds,
+        stages=workspace.stages,
     )
-    changed = observed is not auditor.original
+    if isinstance(order.source, Path):
+        model, outcome = deletion.audit(blueprint.load(order.source)[0])
+    else:
+        model, outcome = deletion.unlearn(order.source, order.seed, order.worked_before)
+    changed = model is not auditor.original
     return orders.Unlearned(
-        weights=workspace.save_version(observed, layout, dataset, partition) if changed else None,
-        findings=findings,
-        algorithm=algorithm,
-        unlearn_seconds=unlearned - began,
-        evaluate_seconds=time.perf_counter() - unlearned,
+        weights=workspace.save_version(model, layout, dataset, partition) if changed else None,
+        outcome=outcome,
         device=workspace.device,
         versions=_VERSIONS,
     )

@@ -59,8 +59,7 @@ class Workspace:
     def save(self, model: Classifier, layout: Layout) -> str:
         """Writes the job's checkpoint, and gives its SHA-256."""
         layout.save(model.network, self.output)
-        with (self.output / "model.safetensors").open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return sha256_of(self.output / "model.safetensors")
 
     def save_version(
         self, observed: Observed, layout: Layout, dataset: PreparedDataset, partition: Partition
@@ -74,6 +73,11 @@ class Workspace:
         }
         sha256 = self.save(observed.model, layout)
         return orders.Weights(sha256, ModelAccuracy(**accuracy), pack(hits))
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def partition_of(dataset: PreparedDataset, requests: orders.Requests) -> Partition:

@@ -13,6 +13,7 @@ HANDLERS: dict[str, Callable[[Attempt], Publish]] = {
     "dataset": dataset.prepare,
     "model": model.prepare,
     "unlearn": unlearn.run,
+    "audit": unlearn.run,
     "baseline": baselines.make_one,
     "baselines": baselines.collect,
 }

@@ -1,4 +1,4 @@
-"""Baselines for a rule. Each is a job of its own, so that free workers share a set of them."""
+"""Baselines and reference pools. Each model is a job of its own, so that workers share a set."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -11,6 +11,8 @@ from unlearnd_worker import orders
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext
 
+FIRST_POOL_SEED = FIRST_RESERVED_SEED + 1000
+
 
 def _nothing(session: Session, job: Job) -> None:
     """For a job whose only result is that it ended."""
@@ -20,12 +22,18 @@ def make_one(attempt: Attempt) -> Publish:
     with attempt.reading() as (session, job):
         context = ModelContext(session, job, attempt)
         model, checkpoint = context.model, job.request["checkpoint"]
-        seed = FIRST_RESERVED_SEED + job.request["part"]
-        stored = baselines.baselines_for(session, model, context.cumulative)
-        if not checkpoint and any(baseline.seed == seed for baseline in stored):
+        pool_size = job.request["pool_size"]
+        seed = (FIRST_POOL_SEED if pool_size else FIRST_RESERVED_SEED) + job.request["part"]
+        key = (
+            baselines.pool_key(pool_size) if pool_size else baselines.forget_key(context.cumulative)
+        )
+        stored = baselines.baselines_of(model).filter_by(forget_key=key, seed=seed)
+        if not checkpoint and session.scalar(stored):
             return _nothing
         source = context.upload(checkpoint) if checkpoint else seed
-        order = orders.MakeBaseline(context.spec, context.requests, source)
+        fold = job.selection if pool_size else None
+        order = orders.MakeBaseline(context.spec, context.requests, source, fold)
+        cumulative_rows = int(context.cumulative.sum())
         own_digests = {version.sha256 for version in model.versions}
     made = attempt.compute(order, orders.BaselineMade)
     if checkpoint and made.sha256 in own_digests:
@@ -39,7 +47,7 @@ def make_one(attempt: Attempt) -> Publish:
         identity = {
             "project_id": job.project_id,
             "model_key": baselines.model_key(model),
-            "forget_key": baselines.forget_key(context.cumulative),
+            "forget_key": key,
             "origin": made.sha256 if checkpoint else f"{recipe_key}:{seed}",
         }
         if session.scalar(select(Baseline).filter_by(**identity)) is None:
@@ -49,7 +57,7 @@ def make_one(attempt: Attempt) -> Publish:
                     id=new_id("baseline"),
                     recipe_key=recipe_key,
                     seed=None if checkpoint else seed,
-                    cumulative_rows=int(context.cumulative.sum()),
+                    cumulative_rows=cumulative_rows,
                     artifact=job.artifact,
                     sha256=made.sha256,
                     accuracy=made.accuracy.model_dump(),

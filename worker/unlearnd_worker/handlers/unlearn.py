@@ -1,15 +1,18 @@
-"""A deletion request: from the model's head to a judged checkpoint and its report."""
+"""A deletion request or an audit: from the model's head to a judged checkpoint and its report."""
 
+from pathlib import Path
 from statistics import fmean
 
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.methods import Retrain
-from unlearnd.contracts.report import ForgetSummary, Provenance, Report, Seconds
-from unlearnd.contracts.requests import UnlearnRequest
+from unlearnd.contracts.base import Policy
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.methods import Auto, ConcreteMethod, Retrain
+from unlearnd.contracts.report import ForgetSummary, Provenance, Report
+from unlearnd.contracts.requests import AuditRequest, DeletionRequest, UnlearnRequest
 from unlearnd.data.rules import select
 from unlearnd.store import lineage
-from unlearnd.store.baselines import baselines_for
+from unlearnd.store.baselines import baselines_for, pool_of
 from unlearnd.store.tables import Job
 from unlearnd_worker import orders
 from unlearnd_worker.attempt import Attempt, Publish
@@ -20,50 +23,47 @@ from unlearnd_worker.handlers.model import add_version
 def run(attempt: Attempt) -> Publish:
     with attempt.reading() as (session, job):
         context = ModelContext(session, job, attempt)
-        request = UnlearnRequest.model_validate(job.request)
+        request = (AuditRequest if job.kind == "audit" else UnlearnRequest).model_validate(
+            job.request
+        )
         model, recipe = context.model, context.spec.recipe
         head, anchor = lineage.head_of(session, model.id), lineage.anchor_of(session, model.id)
         baselines = baselines_for(session, model, context.cumulative)
+        measured = [baseline.seconds for baseline in baselines if baseline.seconds]
         policy = context.lineage.strictest(request.policy)
-        must_retrain = policy == "exact" and not isinstance(request.algorithm, Retrain)
+        seed = request.seed if isinstance(request, UnlearnRequest) else None
         assert anchor.hits is not None
         order = orders.Unlearn(
             model=context.spec,
             head=context.weights(head.artifact),
             requests=context.requests,
-            algorithm=Retrain() if must_retrain else request.algorithm,
+            source=_source(context, request, policy),
             policy=policy,
-            seed=request.seed,
+            seed=seed or 0,
             anchor_hits=anchor.hits,
             anchor_removed=lineage.removed_up_to(session, anchor),
             baselines=[context.weights(baseline.artifact) for baseline in baselines],
+            pool=[attempt.store.artifacts.local(fold.artifact) for fold in pool_of(session, model)],
+            retrain_seconds=fmean(measured) if measured else (recipe.seconds if recipe else None),
+            worked_before=lineage.settings_that_passed(session, model.id),
         )
         summary = _summarise(context, request, attempt.settings.max_rule_depth)
     result = attempt.compute(order, orders.Unlearned)
 
-    retrained = result.weights is not None and isinstance(result.algorithm, Retrain)
-    measured = [baseline.seconds for baseline in baselines if baseline.seconds]
-    if retrained:
-        measured = [result.unlearn_seconds]
+    retrained = result.weights is not None and result.outcome.algorithm["name"] == "retrain"
     report = Report(
-        **dict(result.findings),
+        **dict(result.outcome),
         job=job.id,
         model=model.id,
         policy=policy,
         guarantee="exact" if retrained and not order.model.pretrained else "empirical",
-        algorithm=result.algorithm.model_dump(),
         forget=summary,
-        seconds=Seconds(
-            unlearn=result.unlearn_seconds,
-            evaluate=result.evaluate_seconds,
-            retrain=fmean(measured) if measured else (recipe.seconds if recipe else None),
-        ),
         provenance=Provenance(
             input_version=head.number,
             input_sha256=head.sha256,
             output_sha256=result.weights.sha256 if result.weights else head.sha256,
             dataset_sha256=str(model.dataset.sha256),
-            seed=request.seed,
+            seed=seed,
             device=result.device,
             versions=result.versions,
         ),
@@ -81,7 +81,21 @@ def run(attempt: Attempt) -> Publish:
     return publish
 
 
-def _summarise(context: ModelContext, request: UnlearnRequest, max_depth: int) -> ForgetSummary:
+def _source(
+    context: ModelContext, request: AuditRequest | UnlearnRequest, policy: Policy
+) -> Auto | ConcreteMethod | Path:
+    if isinstance(request, UnlearnRequest):
+        must_retrain = policy == "exact" and not isinstance(request.algorithm, Retrain)
+        return Retrain() if must_retrain else request.algorithm
+    if policy == "exact":
+        raise InvalidInput(
+            "An earlier request with the policy `exact` failed, and no audit can meet it. "
+            "Send that request again, or withdraw it."
+        )
+    return context.upload(request.checkpoint)
+
+
+def _summarise(context: ModelContext, request: DeletionRequest, max_depth: int) -> ForgetSummary:
     dataset = context.dataset
     own = context.selected & dataset.train
     already_forgotten = int((own & context.lineage.forgotten(len(dataset))).sum())

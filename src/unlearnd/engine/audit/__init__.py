@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.partition import Partition
 from unlearnd.engine.audit import figures
 from unlearnd.engine.audit.comparison import strata_of
-from unlearnd.engine.audit.forgetting import check_earlier_deletions, check_outputs
+from unlearnd.engine.audit.forgetting import MOST_ROWS, check_earlier_deletions, check_outputs
 from unlearnd.engine.audit.observed import Observed, Scores
 from unlearnd.engine.audit.scene import Anchor, Scene
 from unlearnd.engine.audit.utility import check_utility
@@ -40,6 +41,18 @@ class Judge:
             *check_earlier_deletions(self.scene, model),
         ]
 
+    @cached_property
+    def original_checks(self) -> list[Check]:
+        return self.checks(self.scene.original)
+
+    @property
+    def rows_read(self) -> int:
+        """About how many rows a model is run on, for one call of `checks`."""
+        partition = self.scene.partition
+        members = sum(min(len(rows), MOST_ROWS) for rows in (partition.forget, partition.earlier))
+        features = self._weights.rows_read if self._weights else 0
+        return int(self.scene.held_out.sum()) + members + features
+
 
 class Auditor:
     def __init__(
@@ -62,7 +75,7 @@ class Auditor:
         removed = np.isin(dataset.targets, partition.removed_classes)
         strata[removed] = dataset.targets[removed]
         observed = [self.observe(baseline) for baseline in baselines]
-        self._scene = Scene(
+        self.scene = Scene(
             dataset, partition, self.original, observed, pool, anchor, strata, dataset.test
         )
 
@@ -70,7 +83,7 @@ class Auditor:
         return Observed(model, self._rows)
 
     def judge(self, held_out: Mask | None = None) -> Judge:
-        scene = self._scene if held_out is None else replace(self._scene, held_out=held_out)
+        scene = self.scene if held_out is None else replace(self.scene, held_out=held_out)
         return Judge(scene, self._policy)
 
     def findings(
@@ -82,7 +95,7 @@ class Auditor:
         held_out: Mask | None = None,
     ) -> Findings:
         """The verdict rests on `held_out`, by default the test rows. Accuracies use them all."""
-        scene, partition = self._scene, self._scene.partition
+        scene, partition = self.scene, self.scene.partition
         models = [self.original, model, *scene.baselines]
         reported = np.concatenate([partition.retain, partition.forget, *np.nonzero(scene.held_out)])
         for done, observed in enumerate(models):
@@ -105,7 +118,9 @@ class Auditor:
             verdict=verdict,
             reason=reason,
             evidence=Evidence(
-                held_out_rows=int(judge.scene.held_out.sum()), baselines=len(scene.baselines)
+                held_out_rows=int(judge.scene.held_out.sum()),
+                baselines=len(scene.baselines),
+                pool=scene.pool is not None,
             ),
             accuracy=AccuracyTable(**accuracy),
             score=figures.thesis_score(scene, model) if scene.baselines and forgets else None,

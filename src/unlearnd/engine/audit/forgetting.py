@@ -27,12 +27,12 @@ NO_STRANGERS = "There are no held-out rows like the forget rows to compare them 
 REMEMBERED = "the rows are still remembered"
 OVERDONE = "the rows were forgotten too hard, which marks them as surely"
 
-_MOST_ROWS = 10_000
+MOST_ROWS = 10_000
 _UNLIKE_ERRORS = 2.0
 
 
 def check_outputs(scene: Scene, model: Observed) -> list[Check]:
-    forget = sample(scene.partition.forget, _MOST_ROWS)
+    forget = sample(scene.partition.forget, MOST_ROWS)
     scattered = forget[~scene.in_removed_class(forget)]
     checks = []
     if classes := scene.classes_removed_with(scene.partition.forget):
@@ -46,7 +46,7 @@ def check_outputs(scene: Scene, model: Observed) -> list[Check]:
 
 def check_earlier_deletions(scene: Scene, model: Observed) -> list[Check]:
     """Fails only what this job made worse: an earlier verdict is not tried again."""
-    earlier = sample(scene.partition.earlier, _MOST_ROWS)
+    earlier = sample(scene.partition.earlier, MOST_ROWS)
     scattered = earlier[~scene.in_removed_class(earlier)]
     checks = []
     if classes := scene.classes_removed_with(scene.partition.earlier):
@@ -83,7 +83,7 @@ def _no_worse_than_before(check: Check) -> Check:
 def _removed_classes(scene: Scene, model: Observed, name: str, classes: list[int]) -> Check:
     def worst_recall(observed: Observed) -> float:
         recalls = [
-            observed.accuracy(sample(scene.rows_of(target, among), _MOST_ROWS // len(classes) + 1))
+            observed.accuracy(sample(scene.rows_of(target, among), MOST_ROWS // len(classes) + 1))
             for target in classes
             for among in (scene.dataset.train, scene.held_out)
         ]

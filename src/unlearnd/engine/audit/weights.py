@@ -79,6 +79,14 @@ class WeightChecks:
             )
         return checks
 
+    @property
+    def rows_read(self) -> int:
+        rows = len(self._scattered.index) + len(self._examples)
+        if self._classes:
+            relearning = 3 * _RELEARNING_STEPS * 4 * _SHOWN_ROWS
+            rows += 2 * (len(self._probed) + len(self._others)) + relearning
+        return rows
+
     def _mask(self, *rows: Index) -> Mask:
         return np.isin(np.arange(len(self.scene.dataset)), np.concatenate(rows))
 
@@ -116,7 +124,7 @@ class WeightChecks:
         return self._unseen(self.scene.retained_held_out, self.scene.partition.retain)
 
     def _margins(self, model: Observed, rows: Index) -> Floats:
-        """From -1 to 1: how much nearer a row lies to its class's mean than to any other."""
+        """From -1 to 1: how much nearer a row lies to its class's mean than to a rival's."""
         targets = self.scene.dataset.targets
         examples = extract_features(model.model, model.rows.at(self._examples))
         classes, labels = np.unique(targets[self._examples], return_inverse=True)
@@ -124,7 +132,9 @@ class WeightChecks:
         distances = torch.cdist(extract_features(model.model, model.rows.at(rows)), means).double()
         is_own = torch.from_numpy(targets[rows][:, None] == classes)
         own = distances.where(is_own, 0).sum(1)
-        other = distances.where(~is_own, torch.inf).amin(1)
+        # A removed class is no rival: retained rows should not seem blurred when it joins them.
+        is_rival = ~is_own & torch.from_numpy(~np.isin(classes, self._classes))
+        other = distances.where(is_rival, torch.inf).amin(1)
         return ((other - own) / (other + own)).nan_to_num(0).numpy()
 
     def _feature_probe(self, model: Observed) -> Check:

@@ -1,10 +1,11 @@
 """Opens a checkpoint by its content. No code in it runs."""
 
 import argparse
-import pickle
+import pickletools
 import re
 import warnings
 import zipfile
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -59,11 +60,14 @@ def _harmless_extras() -> list[Any]:
     ]
 
 
-def _refuse_programs(path: Path) -> None:
+def _check_archive(path: Path) -> None:
     if not zipfile.is_zipfile(path):
         return
     with zipfile.ZipFile(path) as archive:
         names = {name.rpartition("/")[2] for name in archive.namelist()}
+        # torch does not verify checksums, and writes 0 where it was told to skip them.
+        if all(m.CRC or not m.file_size for m in archive.infolist()) and archive.testzip():
+            raise zipfile.BadZipFile
     if names & {"constants.pkl", "archive_format", "serialized_exported_program.json"}:
         raise InvalidInput(
             f"The checkpoint is TorchScript or .pt2, which run code when loaded. {_HOW_TO_SAVE}"
@@ -74,7 +78,7 @@ def _refuse_programs(path: Path) -> None:
 
 def _read_torch(path: Path) -> object:
     try:
-        _refuse_programs(path)
+        _check_archive(path)
         with (
             torch.serialization.safe_globals(_harmless_extras()),
             warnings.catch_warnings(action="ignore"),
@@ -85,7 +89,7 @@ def _read_torch(path: Path) -> object:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
         refused = re.search(r"GLOBAL (\S+)", str(error))
-        if isinstance(error, pickle.UnpicklingError) and refused:
+        if refused and _has_whole_pickles(path):
             raise InvalidInput(
                 f"The checkpoint holds the Python object {refused[1]}, and loading that could "
                 f"run code. {_HOW_TO_SAVE}"
@@ -93,6 +97,19 @@ def _read_torch(path: Path) -> object:
         raise InvalidInput(
             f"The checkpoint is truncated, damaged or not a torch file. {_HOW_TO_SAVE}"
         ) from error
+
+
+def _has_whole_pickles(path: Path) -> bool:
+    """An old-format file that was cut off inside a name seems to ask for an unknown object."""
+    if zipfile.is_zipfile(path):
+        return True
+    with path.open("rb") as file:
+        try:
+            for _ in range(4):  # three headers, then the object; `genops` only parses
+                deque(pickletools.genops(file), maxlen=0)
+        except ValueError:
+            return False
+    return True
 
 
 def _unwrap(saved: object) -> Weights:

@@ -1,0 +1,84 @@
+"""`auto`: the cheapest promising candidate first, adapted until the checks pass."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from unlearnd.contracts.errors import Diverged
+from unlearnd.contracts.methods import ConcreteMethod
+from unlearnd.contracts.report import Candidate, CandidateOutcome
+from unlearnd.data.arrays import Mask
+from unlearnd.data.dataset import PreparedDataset
+from unlearnd.data.holdout import split_rows
+from unlearnd.engine.audit import Judge
+from unlearnd.engine.audit.observed import Observed
+from unlearnd.engine.auto.budget import INFERENCE
+from unlearnd.engine.auto.diagnosis import DIVERGED, Diagnosis
+from unlearnd.engine.auto.proposals import Proposer, Tried
+
+MOST_CANDIDATES = 8
+_FEWEST_VALIDATION_ROWS = 200
+
+Run = Callable[[ConcreteMethod], tuple[Observed, ConcreteMethod]]
+
+
+@dataclass(frozen=True)
+class Best:
+    model: Observed
+    params: ConcreteMethod
+    diagnosis: Diagnosis
+
+
+def search_and_verdict_rows(dataset: PreparedDataset) -> tuple[Mask, Mask]:
+    """Apart, or trying many candidates would find one that passes by luck."""
+    rows = dataset.summary.rows
+    if rows.test and rows.val >= min(_FEWEST_VALIDATION_ROWS, rows.test / 2):
+        return dataset.split("val"), dataset.test
+    test, search = np.flatnonzero(dataset.test), np.zeros(len(dataset), dtype=bool)
+    if len(test):
+        halves = split_rows(dataset.targets[test], dataset.subject_codes[test], (0.5, 0.5))
+        search[test] = halves == 1
+    return search, dataset.test & ~search
+
+
+def search(
+    judge: Judge, proposer: Proposer, run: Run, allowance: float
+) -> tuple[Best | None, list[Candidate]]:
+    """The first safe candidate or else the nearest miss, and all that were tried."""
+    checking = INFERENCE * judge.rows_read
+    left = allowance - checking * (1 + len(judge.scene.baselines))
+    best, tried, candidates = None, list[Tried](), []
+    while len(tried) < MOST_CANDIDATES and (params := proposer.next(tried, left - checking)):
+        left -= proposer.work(params) + checking
+        began = time.perf_counter()
+        resolved: ConcreteMethod = params
+        try:
+            model, resolved = run(params)
+            checks = judge.checks(model)
+        except Diverged:
+            checks, diagnosis = [], DIVERGED
+        else:
+            diagnosis = Diagnosis.of(checks)
+            if best is None or diagnosis.room > best.diagnosis.room:
+                best = Best(model, resolved, diagnosis)
+        tried.append(Tried(params, diagnosis))
+        failed = [check.name for check in checks if check.outcome == "failed"]
+        candidates.append(
+            Candidate(
+                algorithm=resolved.model_dump(),
+                outcome=_outcome(diagnosis, failed),
+                failed_checks=failed,
+                seconds=time.perf_counter() - began,
+            )
+        )
+        if diagnosis.safe:
+            break
+    return best, candidates
+
+
+def _outcome(diagnosis: Diagnosis, failed: list[str]) -> CandidateOutcome:
+    if diagnosis is DIVERGED:
+        return "diverged"
+    return "accepted" if diagnosis.safe else "failed" if failed else "narrow"

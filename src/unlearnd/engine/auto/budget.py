@@ -1,0 +1,83 @@
+"""`auto`'s budget, counted in work: one row through one training step is 1.
+
+A clock would make the result depend on the machine's load. Counted in work, the same request
+tries the same candidates every time.
+"""
+
+import copy
+import math
+import statistics
+import time
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch.nn import functional as F
+
+from unlearnd.contracts.methods import BUDGET_WITHOUT_RECIPE, CLASS_BUDGET, ROWS_BUDGET, Budget
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.loop import Descent, seeded
+from unlearnd.engine.task import Task
+
+INFERENCE = 0.4
+"""The work of one row without a gradient, its scoring included."""
+QUICK_SECONDS = 10.0
+"""Retraining this short is not worth avoiding."""
+
+_LEAST_DEFAULT_SECONDS = 5.0
+_USABLE = 0.9  # the rest is for what is not counted
+_TIMED_BATCH, _TIMED_SECONDS = 64, 0.2
+
+
+@dataclass
+class Costs:
+    original: Classifier
+    task: Task
+    retrain_seconds: float | None
+
+    @property
+    def retraining(self) -> float | None:
+        recipe = self.task.blueprint.recipe
+        if recipe is None:
+            return None
+        work = recipe.epochs * len(self.task.retain)
+        if recipe.patience and self.retrain_seconds:  # it may have stopped long before `epochs`
+            return min(work, self.retrain_seconds * self._timed_rate)
+        return work
+
+    @property
+    def retraining_is_quick(self) -> bool:
+        work = self.retraining
+        return work is not None and work / self._rate <= QUICK_SECONDS
+
+    def default_budget(self, only_whole_classes: bool) -> Budget:
+        if self.retraining is None:
+            return BUDGET_WITHOUT_RECIPE
+        return CLASS_BUDGET if only_whole_classes else ROWS_BUDGET
+
+    def allowance(self, budget: Budget, *, is_default: bool) -> float:
+        if budget.seconds is not None:
+            return _USABLE * budget.seconds * self._timed_rate
+        work = (budget.fraction or 0) * (self.retraining or 0)
+        return _USABLE * max(work, _LEAST_DEFAULT_SECONDS * self._rate if is_default else 0)
+
+    @property
+    def _rate(self) -> float:
+        """Work a second, from the recipe's stored time where there is one."""
+        if self.retraining and self.retrain_seconds:
+            return self.retraining / self.retrain_seconds
+        return self._timed_rate
+
+    @cached_property
+    def _timed_rate(self) -> float:
+        """Rounded down to a power of two, so that two timings nearly always agree."""
+        model, rows = copy.deepcopy(self.original), self.task.retain
+        size = min(_TIMED_BATCH, len(rows))
+        descent, step_seconds = Descent(model.parameters(), "adam", 0, 100), list[float]()
+        model.start_training()
+        with seeded(0):
+            batches = rows.sample(size).endless(size)
+            while len(step_seconds) < 3 or sum(step_seconds) < _TIMED_SECONDS:
+                began, batch = time.perf_counter(), next(batches)
+                descent.step(F.cross_entropy(model(batch.x), batch.y))
+                step_seconds.append(time.perf_counter() - began)
+        return 2.0 ** math.floor(math.log2(size / statistics.median(step_seconds)))

@@ -1,0 +1,51 @@
+"""What the checks say about a candidate, in the terms that choose the next one."""
+
+import math
+from dataclasses import dataclass
+
+from unlearnd.contracts.report import Check
+from unlearnd.engine.audit.verdict import is_utility
+
+_SAFE_ERRORS = 0.75
+"""The verdict uses other rows, so a candidate at a range's edge would fail it half the time."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    too_high: frozenset[str]
+    too_low: frozenset[str]
+    """Checks that failed or nearly failed, on either side."""
+    room: float
+    """The least distance of any check from its range's edge, in standard errors."""
+
+    @classmethod
+    def of(cls, checks: list[Check]) -> "Diagnosis":
+        rooms = {check.name: _rooms(check) for check in checks}
+        return cls(
+            too_low=frozenset(name for name, (below, _) in rooms.items() if below < _SAFE_ERRORS),
+            too_high=frozenset(name for name, (_, above) in rooms.items() if above < _SAFE_ERRORS),
+            room=min(min(both) for both in rooms.values()),
+        )
+
+    @property
+    def safe(self) -> bool:
+        return not self.too_high and not self.too_low
+
+    @property
+    def harmed(self) -> bool:
+        return any(name.startswith("utility") for name in self.too_low)
+
+
+DIVERGED = Diagnosis(frozenset(), frozenset({"utility"}), -math.inf)
+
+
+def _rooms(check: Check) -> tuple[float, float]:
+    """How far the value could fall, and rise. An edge that nothing can cross is no edge."""
+    if check.outcome == "not_measured" or check.value is None or check.expected is None:
+        return math.inf, math.inf
+    low, high = check.expected
+    error = check.standard_error or (high - low) / 2 or 1e-9
+    return (
+        math.inf if low in (0, -1) else (check.value - low) / error,
+        math.inf if high == 1 or is_utility(check) else (high - check.value) / error,
+    )

@@ -1,0 +1,129 @@
+"""Which candidate to try next, given how the earlier ones did and the work that is left."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from unlearnd.contracts.methods import ASSUMED_RECIPE, Distill, ShrinkPerturb
+from unlearnd.contracts.report import Check
+from unlearnd.engine.auto.budget import INFERENCE
+from unlearnd.engine.auto.diagnosis import Diagnosis
+from unlearnd.engine.classifier import WEIGHTED_LAYERS, Classifier
+from unlearnd.engine.task import Task
+
+Proposal = Distill | ShrinkPerturb
+_FEATURE_CHECKS = {"feature_probe", "relearning"}
+_FIRST_SHARE_OF_RECIPE = 0.1
+_FIRST_FEATURE_WEIGHT = 10.0
+_SMALLEST_USEFUL_SHARE = 0.7
+"""A later candidate is not worth running at less than this share of its wanted length."""
+
+
+class Tried(NamedTuple):
+    params: Proposal
+    diagnosis: Diagnosis
+
+
+@dataclass(frozen=True)
+class Proposer:
+    original: Classifier
+    task: Task
+    only_whole_classes: bool
+    original_checks: Sequence[Check]
+    worked_before: Sequence[Proposal] = ()
+    """Settings that passed on this model, the latest first."""
+
+    def next(self, tried: Sequence[Tried], work_left: float) -> Proposal | None:
+        """The first proposal is cut down to the budget however small that is."""
+        wanted = self._adapted(tried) if tried else self._first()
+        if any(wanted == earlier.params for earlier in tried):
+            return None
+        share = (work_left - self._setup_work(wanted)) / self._training_work(wanted)
+        if share >= 1:
+            return wanted
+        if tried and share < _SMALLEST_USEFUL_SHARE:
+            return None
+        assert wanted.epochs is not None
+        return wanted.model_copy(update={"epochs": wanted.epochs * max(share, 0.01)})
+
+    def work(self, params: Proposal) -> float:
+        return self._setup_work(params) + self._training_work(params)
+
+    def _rows(self, params: Proposal) -> int:
+        forget, retain = len(self.task.forget), len(self.task.retain)
+        if isinstance(params, ShrinkPerturb):
+            return retain
+        return min(forget, params.max_forget_rows) + min(retain, params.max_retain_rows)
+
+    def _setup_work(self, params: Proposal) -> float:
+        return INFERENCE * self._rows(params) if isinstance(params, Distill) else 0
+
+    def _training_work(self, params: Proposal) -> float:
+        return (params.epochs or 1) * self._rows(params)
+
+    def _first(self) -> Proposal:
+        kind = Distill if self.only_whole_classes else ShrinkPerturb
+        known = next((p for p in self.worked_before if isinstance(p, kind)), None)
+        if isinstance(known, Distill):  # this class may have fewer or more rows
+            return known.model_copy(update={"forget_fraction": None})
+        return known or (self._first_distill() if self.only_whole_classes else self._first_shrink())
+
+    def _first_distill(self) -> Distill:
+        # Each layer adds its own step to the change in outputs, so deep networks need small ones.
+        depth = sum(isinstance(layer, WEIGHTED_LAYERS) for layer in self.original.modules())
+        attack = next(c for c in self.original_checks if c.name == "membership_entropy")
+        memorised = max(0, (attack.value or 0) - 0.5) if attack.power else 0
+        params = Distill(
+            lr=0.01 / max(depth, 2),
+            feature_weight=_FIRST_FEATURE_WEIGHT,
+            sharpness=1 + 3 * memorised,
+        )
+        enough = params.min_steps * params.batch_size / max(self._rows(params), params.batch_size)
+        return params.model_copy(update={"epochs": max(1, enough)})
+
+    def _first_shrink(self) -> ShrinkPerturb:
+        params, recipe = ShrinkPerturb(), self.task.blueprint.recipe or ASSUMED_RECIPE
+        enough = params.min_steps / self.task.retain.batch_count(recipe.batch_size)
+        return ShrinkPerturb(epochs=max(_FIRST_SHARE_OF_RECIPE * recipe.epochs, enough))
+
+    def _adapted(self, tried: Sequence[Tried]) -> Proposal:
+        last, diagnosis = tried[-1]
+        if isinstance(last, Distill):
+            return _adapt_distill(last, diagnosis, tried)
+        return _adapt_shrink(last, diagnosis, tried)
+
+
+def _adapt_distill(last: Distill, diagnosis: Diagnosis, tried: Sequence[Tried]) -> Distill:
+    high, low = diagnosis.too_high, diagnosis.too_low
+    lr, epochs, weight, sharpness = last.lr, last.epochs or 1, last.feature_weight, last.sharpness
+    if diagnosis.harmed:
+        lr, epochs = lr / 2, epochs * 2
+    elif high & {"removed_classes", "earlier_classes", *_FEATURE_CHECKS}:
+        ever_harmed = any(earlier.diagnosis.harmed for earlier in tried)
+        lr, epochs = (lr, epochs * 2) if ever_harmed else (lr * 2, epochs * 1.5)
+    if high & _FEATURE_CHECKS:
+        weight = max(weight * 3, 3)
+    elif low & _FEATURE_CHECKS or diagnosis.harmed or "removed_classes" in high:
+        weight /= 3
+    if "membership_entropy" in low:
+        sharpness *= 1.6
+    elif "membership_entropy" in high:
+        sharpness /= 1.4
+    changed = {"lr": lr, "epochs": epochs, "feature_weight": weight, "sharpness": sharpness}
+    return last.model_copy(update=changed)
+
+
+def _adapt_shrink(last: ShrinkPerturb, diagnosis: Diagnosis, tried: Sequence[Tried]) -> Proposal:
+    """Keeping less of the old weights forgets more; training longer wins the accuracy back."""
+    earlier = [(t.params.keep, t.diagnosis) for t in tried if isinstance(t.params, ShrinkPerturb)]
+    keep, epochs = last.keep, last.epochs or 1
+    if diagnosis.too_high:
+        keep, epochs = (keep / 2, epochs * 2) if diagnosis.harmed else (keep / 4, epochs * 1.25)
+    else:
+        epochs *= 2
+        if sum(found.harmed for kept, found in earlier if kept == keep) > 1:
+            remembered_at = min(
+                (k for k, found in earlier if found.too_high and k > keep), default=1
+            )
+            keep = (keep + remembered_at) / 2
+    return last.model_copy(update={"keep": keep, "epochs": epochs})

@@ -1,0 +1,94 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import safetensors.torch
+import torch
+
+from tests.support import samples
+from tests.support.server import API_KEY, clean_environment
+
+
+@pytest.fixture
+def unlearnd(server, tmp_path):
+    def run(*arguments, **settings):
+        return subprocess.run(
+            [sys.executable, "-m", "unlearnd", *map(str, arguments)],
+            env=clean_environment(**{"url": server.url, "api_key": API_KEY, **settings}),
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=240,
+        )
+
+    return run
+
+
+def test_from_files_to_a_saved_model(unlearnd, checkpoint, tmp_path):
+    dataset = unlearnd("dataset", "add", samples.save(tmp_path, samples.blobs()), "--json")
+    (tmp_path / "mlp.json").write_text(json.dumps(samples.MLP))
+    options = ["--dataset", json.loads(dataset.stdout)["id"], "--architecture", "@mlp.json"]
+    added = unlearnd("model", "add", checkpoint, *options, "--name", "[bold]x:smile:")
+    assert "[bold]x:smile:  ready  version 1; accuracy: train" in added.stdout
+    model = added.stdout.split()[0]
+
+    assert (
+        "Would forget 100 training" in unlearnd("forget", model, "--class", 1, "--preview").stdout
+    )
+    done = unlearnd("forget", model, "--class", 1, "--wait", "-o", "new.pt", "--json")
+    job = json.loads(done.stdout)
+    assert (done.returncode, job["verdict"], job["report"]["forget"]["rows"]) == (0, "passed", 100)
+    saved = torch.load(tmp_path / "new.pt", weights_only=True)
+    assert saved.keys() == safetensors.torch.load_file(checkpoint).keys()
+
+    assert "Verdict: passed" in unlearnd("job", job["id"]).stdout
+    assert json.loads(unlearnd("report", job["id"], "--json").stdout) == job["report"]
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "saved", "said"),
+    [
+        (["--class", 1, "--algorithm", json.dumps(samples.QUICK)], 3, False, "Not saved"),
+        (["--class", 1, "--algorithm", json.dumps(samples.QUICK), "--force"], 3, True, "Saved"),
+        (["--id", 1, "--algorithm", json.dumps(samples.QUICK)], 4, True, "inconclusive"),
+        (["--id", 1, "--algorithm", '{"name": "finetune", "lr": 1e20}'], 1, False, "diverged"),
+        (["--subject", "nobody"], 1, False, "no rows for the subjects 'nobody'"),
+        (["--id", 1, "--class", 1], 2, False, "exactly one"),
+    ],
+)
+def test_the_exit_code_tells_how_it_ended(unlearnd, model, tmp_path, options, code, saved, said):
+    ended = unlearnd("forget", model.id, *options, "-o", "out.safetensors")
+    assert (ended.returncode, (tmp_path / "out.safetensors").exists()) == (code, saved)
+    assert said in ended.stdout + ended.stderr
+
+
+def test_a_missing_key_is_one_clear_line(unlearnd):
+    ended = unlearnd("jobs", api_key=None)
+    assert (ended.returncode, ended.stderr.count("\n")) == (1, 1)
+    assert "Set UNLEARND_API_KEY" in ended.stderr
+
+
+def test_the_demo_ends_with_a_model_that_forgot(unlearnd, tmp_path):
+    ended = unlearnd("demo", database_url="not meant for the demo")
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    assert "Verdict: passed" in ended.stdout
+    (row,) = [line for line in ended.stdout.splitlines() if "forget (held out)" in line]
+    before, after, retrained = map(float, row.split()[-3:])
+    assert (before > 0.9, after <= 0.01, retrained) == (True, True, 0)
+    assert safetensors.torch.load_file(tmp_path / "unlearnd-demo/after.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("module", "absent"),
+    [
+        ("unlearnd.cli", ["torch", "numpy", "fastapi", "sqlalchemy"]),
+        ("unlearnd_service.app", ["torch"]),
+        ("unlearnd_worker.poller", ["torch", "fastapi"]),
+        ("unlearnd.engine.auto", ["fastapi", "sqlalchemy", "httpx", "scipy", "pydantic_settings"]),
+    ],
+)
+def test_each_part_imports_without_what_its_users_may_lack(module, absent):
+    program = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {module}"
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr

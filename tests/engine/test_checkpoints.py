@@ -1,0 +1,154 @@
+import argparse
+import random
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+
+from unlearnd.contracts.architectures import Mlp, Preprocessing
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.recipe import Recipe
+from unlearnd.engine.blueprint import Blueprint
+from unlearnd.engine.checkpoints import read_checkpoint, same_weights
+
+BLUEPRINT = Blueprint(Mlp(hidden=[5], batch_norm=True), Preprocessing(), (4,), 3)
+
+
+@pytest.fixture
+def net():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5), nn.ReLU(), nn.Linear(5, 3)).eval()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "content"
+
+
+def prefixed(state, prefix):
+    return {prefix + key: value for key, value in state.items()}
+
+
+EXTRAS = {"args": argparse.Namespace(lr=0.1), "best": np.float64(0.9), "curve": np.ones(3)}
+SAVERS = {
+    "plain": torch.save,
+    "safetensors": safetensors.torch.save_file,
+    "old format": lambda s, p: torch.save(s, p, _use_new_zipfile_serialization=False),
+    "wrapped": lambda s, p: torch.save({"state_dict": s, "epoch": 3, **EXTRAS}, p),
+    "own wrapper": lambda s, p: torch.save({"student": s, "optimizer": {"state": {}}}, p),
+}
+
+
+@pytest.mark.parametrize("saver", SAVERS)
+@pytest.mark.parametrize("prefix", ["", "module.", "model._orig_mod."])
+def test_a_checkpoint_loads_and_comes_back_under_its_own_keys(net, path, tmp_path, saver, prefix):
+    uploaded = prefixed(net.state_dict(), prefix)
+    SAVERS[saver](uploaded, path)
+    model, layout = BLUEPRINT.load(path)
+    x = torch.randn(7, 4)
+    torch.testing.assert_close(model(x), net(x))
+
+    layout.save(model.network, tmp_path)
+    torch.testing.assert_close(
+        safetensors.torch.load_file(tmp_path / "model.safetensors"), uploaded
+    )
+    torch.testing.assert_close(torch.load(tmp_path / "model.pt", weights_only=True), uploaded)
+
+
+def test_half_precision_is_trained_in_full_and_judged_as_it_is_shipped(net, path):
+    torch.save(net.half().state_dict(), path)
+    model, layout = BLUEPRINT.load(path)
+    weight = model.network[0].weight
+    weight.data += 1e-3 / 7
+    layout.round(model.network)
+    shipped = layout.export(model.network)["0.weight"]
+    assert (weight.dtype, shipped.dtype) == (torch.float32, torch.float16)
+    assert torch.equal(weight, shipped.float())
+
+
+def test_every_key_and_shape_that_does_not_fit_is_listed(net, path):
+    state = net.state_dict() | {"0.weight": torch.zeros(5, 9), "3.bias": torch.zeros(2)}
+    state |= {"spare.a": state.pop("0.bias"), "spare.b": state.pop("1.running_var")}
+    torch.save(state, path)
+    with pytest.raises(InvalidInput) as refusal:
+        BLUEPRINT.load(path)
+    for fault in (
+        "Missing keys: 0.bias; 1.running_var.",
+        "Unexpected keys: spare.a; spare.b.",
+        "0.weight is [5, 9], not [5, 4]",
+        "3.bias is [2], not [3]",
+    ):
+        assert fault in str(refusal.value)
+
+
+class LeavesAMark:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+def test_code_in_a_checkpoint_does_not_run(net, path, tmp_path):
+    torch.save({"state_dict": net.state_dict(), "hook": LeavesAMark(tmp_path / "ran")}, path)
+    with pytest.raises(InvalidInput, match="could run code"):
+        read_checkpoint(path)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize(
+    ("save", "cause"),
+    [
+        (lambda net, p: torch.save(net, p), r"Sequential.*state_dict\(\)"),
+        (lambda net, p: torch.jit.trace(net, torch.ones(2, 4)).save(str(p)), "TorchScript"),
+        (lambda net, p: p.write_text("a,b\n1,2\n"), "neither safetensors nor a torch file"),
+        (lambda net, p: torch.save([1, 2], p), "no named weights"),
+        (lambda net, p: torch.save({"w": torch.eye(2).to_sparse()}, p), "sparse.*: w"),
+        (lambda net, p: torch.save({"w": torch.tensor([torch.nan])}, p), "NaN or infinite.*: w"),
+        (
+            lambda net, p: torch.save({"a": net.state_dict(), "b": net.state_dict()}, p),
+            "no single set of weights",
+        ),
+    ],
+)
+def test_what_is_not_a_usable_checkpoint_is_refused_by_name(net, path, save, cause):
+    save(net, path)
+    with pytest.raises(InvalidInput, match=cause):
+        read_checkpoint(path)
+
+
+@pytest.mark.parametrize("saver", ["plain", "safetensors", "old format"])
+def test_a_truncated_checkpoint_is_refused(net, path, saver):
+    SAVERS[saver](net.state_dict(), path)
+    whole = path.read_bytes()
+    for length in random.Random(0).sample(range(10, len(whole) - 1), 25):
+        path.write_bytes(whole[:length])
+        with pytest.raises(InvalidInput, match="truncated"):
+            read_checkpoint(path)
+
+
+def test_a_damaged_byte_in_a_torch_archive_is_not_taken_for_a_weight(net, path):
+    torch.save(net.state_dict(), path)
+    content = bytearray(path.read_bytes())
+    content[content.index(net[0].weight.detach().numpy().tobytes())] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(InvalidInput, match="damaged"):
+        read_checkpoint(path)
+
+
+def test_pretrained_weights_may_have_another_head(net, path):
+    net[3] = nn.Linear(5, 1000)
+    torch.save(net.state_dict(), path)
+    recipe = Recipe(epochs=1, init="file_1")
+    start = Blueprint(BLUEPRINT.architecture, Preprocessing(), (4,), 3, recipe, path).fresh()
+    assert torch.equal(start.network[0].weight, net[0].weight)
+    assert start(torch.ones(2, 4)).shape == (2, 3)
+
+
+def test_the_same_weights_are_known_under_other_keys_and_types(net):
+    state = net.state_dict()
+    assert same_weights(state, {f"module.{key}": value.half() for key, value in state.items()})
+    assert not same_weights(state, state | {"0.weight": state["0.weight"] + 0.1})
