@@ -6,7 +6,7 @@ from alembic import context
 from sqlalchemy import Connection
 
 from unlearnd.settings import Settings
-from unlearnd.store import Store
+from unlearnd.store import open_database
 from unlearnd.store.tables import Base, UtcDateTime
 
 
@@ -27,5 +27,5 @@ def _migrate(connection: Connection) -> None:
 if given := context.config.attributes.get("connection"):
     _migrate(given)
 else:
-    with Store.open(Settings()).database.engine.begin() as own:
+    with open_database(Settings()).engine.begin() as own:
         _migrate(own)

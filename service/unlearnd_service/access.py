@@ -1,9 +1,10 @@
 """What a route works with: the store, as one caller may see it."""
 
+import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Self, TypeVar
 
 from fastapi import Depends, Path, Query, Request
 from fastapi.security import HTTPBearer
@@ -14,8 +15,12 @@ from unlearnd.settings import Settings
 from unlearnd.store import Store, audit_log, catalog, jobs
 from unlearnd.store.keys import Caller
 from unlearnd.store.tables import Dataset, Job, Lane, Model, Owned
-from unlearnd_service.reconciler import Ring
+from unlearnd_service.metrics import Traffic
+from unlearnd_service.repeats import Once
+from unlearnd_service.startup import Startup
 from unlearnd_service.waiting import Watcher
+
+UPLOAD_PATH = "/files"
 
 View = TypeVar("View")
 Settling = TypeVar("Settling", Job, Dataset, Model)
@@ -25,17 +30,22 @@ Settling = TypeVar("Settling", Job, Dataset, Model)
 class Service:
     settings: Settings
     store: Store
-    ring: Ring
+    ring: jobs.Ring
     watcher: Watcher
+    startup: Startup
+    traffic: Traffic
 
 
-@dataclass(frozen=True)
+@dataclass
 class Transaction:
     """A database session that sees only the caller's project."""
 
     session: Session
     caller: Caller
-    lanes_to_ring: list[Lane]
+    queued: bool = False
+    lanes_to_ring: set[Lane] = field(default_factory=set)
+    recorded: list[Owned] = field(default_factory=list)
+    """The last of these is what a repeated request is answered with."""
 
     def get(self, table: type[catalog.Thing], id: str) -> catalog.Thing:
         return catalog.get(self.session, table, self.caller.project_id, id)
@@ -50,10 +60,12 @@ class Transaction:
         self.record(action, thing, **details)
 
     def record(self, action: str, target: Owned, **details: object) -> None:
+        self.recorded.append(target)
         audit_log.record(self.session, self.caller.key_id, action, target, **details)
 
     def enqueue(self, kind: str, lane: Lane, **values: Any) -> Job:
-        self.lanes_to_ring.append(lane)
+        self.queued = True
+        self.lanes_to_ring.add(lane)
         return jobs.enqueue(self.session, self.caller.project_id, kind, lane, **values)
 
 
@@ -61,21 +73,37 @@ class Transaction:
 class _Access:
     service: Service
     caller: Caller
-
-    def read(self) -> AbstractContextManager[Transaction]:
-        return self._within(self.service.store.database.read())
-
-    def write(self) -> AbstractContextManager[Transaction]:
-        """The one commit point. Workers are rung only once the job's row is safe."""
-        return self._within(self.service.store.database.write())
+    once: Once | None
 
     @contextmanager
-    def _within(self, opened: AbstractContextManager[Session]) -> Iterator[Transaction]:
-        with opened as session:
-            transaction = Transaction(session, self.caller, [])
+    def read(self) -> Iterator[Transaction]:
+        with self.service.store.database.read() as session:
+            yield Transaction(session, self.caller)
+
+    @contextmanager
+    def write(self) -> Iterator[Transaction]:
+        """The one commit point. Workers are rung only once the job's row is safe."""
+        with self.service.store.database.write() as session:
+            if self.once:
+                self.once.begin(session)
+            transaction = Transaction(session, self.caller)
             yield transaction
+            if self.once:
+                self.once.end(session, transaction.recorded[-1])
+            if transaction.queued:
+                most = self.service.settings.max_queued_jobs
+                jobs.refuse_overflow(session, self.caller.project_id, most)
         for lane in transaction.lanes_to_ring:
             self.service.ring(lane)
+
+    def with_body(self, sha256: str) -> Self:
+        """Answers a repeat here, before the route checks it against a state that has moved on."""
+        if self.once is None:
+            return self
+        once = self.once.with_body(sha256)
+        with self.read() as transaction:
+            once.stop_if_repeated(transaction.session)
+        return replace(self, once=once)
 
     async def settled(
         self,
@@ -104,7 +132,11 @@ _BEARER = Depends(HTTPBearer(auto_error=False))
 
 
 async def _access(request: Request, _: Annotated[object, _BEARER]) -> _Access:
-    return _Access(request.app.state.service, request.state.caller)
+    access = _Access(request.app.state.service, request.state.caller, Once.of(request))
+    if access.once is None or request.scope["path"] == UPLOAD_PATH:  # that route streams its body
+        return access
+    body = await request.body()
+    return await run_in_threadpool(lambda: access.with_body(hashlib.sha256(body).hexdigest()))
 
 
 Access = Annotated[_Access, Depends(_access)]

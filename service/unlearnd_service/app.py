@@ -3,43 +3,59 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 from fastapi import FastAPI
 
 import unlearnd
 from unlearnd.settings import Settings
 from unlearnd.store import Store
-from unlearnd_service import problems
+from unlearnd.store.jobs import Ring
+from unlearnd_service import openapi, problems, repeats
 from unlearnd_service.access import Service
 from unlearnd_service.gate import Gate
-from unlearnd_service.reconciler import Ring, keep_reconciling
-from unlearnd_service.routes import baselines, datasets, files, health, jobs, models, unlearn
+from unlearnd_service.metrics import Traffic
+from unlearnd_service.observer import Observer
+from unlearnd_service.reconciler import Reconciler
+from unlearnd_service.routes import baselines, datasets, files, health, jobs, keys, models, unlearn
+from unlearnd_service.startup import Startup
 from unlearnd_service.waiting import Watcher
 
 
-def create_app(settings: Settings, store: Store, ring: Ring) -> FastAPI:
-    watcher = Watcher(store.database)
+class _Api(FastAPI):
+    _completed: dict[str, Any] | None = None
+
+    def openapi(self) -> dict[str, Any]:
+        self._completed = self._completed or openapi.complete(super().openapi())
+        return self._completed
+
+
+def create_app(settings: Settings, store: Store, ring: Ring, first_key: str | None) -> FastAPI:
+    startup = Startup(store.database, first_key)
+    service = Service(settings, store, ring, Watcher(store.database), startup, Traffic())
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         tasks = [
-            asyncio.create_task(watcher.run()),
-            asyncio.create_task(keep_reconciling(store.database, ring, settings.lease_seconds)),
+            asyncio.create_task(service.watcher.run()),
+            asyncio.create_task(Reconciler(service).run()),
         ]
         yield
         for task in tasks:
             task.cancel()
 
-    app = FastAPI(
+    app = _Api(
         title="unlearnd",
         summary="Removes data from a trained classifier, and reports whether it worked.",
         version=unlearnd.__version__,
         lifespan=lifespan,
         responses=problems.DOCUMENTED,
     )
-    app.state.service = Service(settings, store, ring, watcher)
-    app.add_middleware(Gate, store=store, settings=settings)
+    app.state.service = service
+    app.add_middleware(Gate, service=service)
+    app.add_middleware(Observer, traffic=service.traffic)
     problems.install(app)
-    for resource in (files, datasets, models, unlearn, jobs, baselines, health):
+    app.add_exception_handler(repeats.Repeated, repeats.answer)
+    for resource in (files, datasets, models, unlearn, jobs, baselines, keys, health):
         app.include_router(resource.router)
     return app

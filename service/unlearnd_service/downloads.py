@@ -15,5 +15,5 @@ def checkpoint(
     artifacts: Artifacts, artifact: str, format: CheckpointFormat, name: str
 ) -> FileResponse:
     """`name` is made of our own ids: users' text stays out of headers."""
-    path = artifacts.local(artifact) / f"model.{format}"
+    path = artifacts.file(artifact, f"model.{format}")
     return FileResponse(path, media_type=_MEDIA_TYPE, filename=f"{name}.{format}")

@@ -1,33 +1,41 @@
-"""Checks the key and caps the body before any of it is read. FastAPI would read it first."""
+"""Checks key and role, and caps the body, before any of it is read. FastAPI would read it first."""
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from unlearnd.settings import Settings
-from unlearnd.store import Store, keys
-from unlearnd_service.problems import problem
-
-PUBLIC_PATHS = {"/livez", "/readyz", "/docs", "/redoc", "/openapi.json"}
+from unlearnd.contracts.errors import Unavailable
+from unlearnd.contracts.keys import ROLES_BY_POWER
+from unlearnd.store import keys
+from unlearnd_service.access import UPLOAD_PATH, Service
+from unlearnd_service.problems import problem, problem_of
+from unlearnd_service.roles import role_needed
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, store: Store, settings: Settings) -> None:
-        self._app, self._store, self._settings = app, store, settings
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in PUBLIC_PATHS:
+        needed = role_needed(scope["method"], scope["path"]) if scope["type"] == "http" else None
+        if needed is None:
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
-        caller = await run_in_threadpool(self._identify, headers.get("authorization", ""))
+        try:
+            caller = await run_in_threadpool(self._identify, headers.get("authorization", ""))
+        except (Unavailable, OSError) as error:
+            return await problem_of(error)(scope, receive, send)
         if caller is None:
-            detail = "The API key is missing or unknown. Send `Authorization: Bearer KEY`."
+            detail = "The API key is missing, unknown or revoked. Send `Authorization: Bearer KEY`."
             return await problem(401, detail, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
         scope.setdefault("state", {})["caller"] = caller
+        if ROLES_BY_POWER.index(caller.role) < ROLES_BY_POWER.index(needed):
+            detail = f"This key's role is `{caller.role}`. Use a key with the role `{needed}`."
+            return await problem(403, detail)(scope, receive, send)
 
-        setting = "max_upload_bytes" if scope["path"] == "/files" else "max_json_bytes"
-        most: int = getattr(self._settings, setting)
+        setting = "max_upload_bytes" if scope["path"] == UPLOAD_PATH else "max_json_bytes"
+        most: int = getattr(self._service.settings, setting)
         too_large = (
             f"The body is over {most} bytes. Send less, or raise UNLEARND_{setting.upper()}."
         )
@@ -49,5 +57,6 @@ class Gate:
         scheme, _, secret = authorization.partition(" ")
         if scheme.lower() != "bearer":
             return None
-        with self._store.database.read() as session:
+        self._service.startup.complete()
+        with self._service.store.database.read() as session:
             return keys.identify(session, secret.strip())

@@ -10,8 +10,10 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.resources import Page
 from unlearnd.store.catalog import Thing
+from unlearnd.store.tables import Record
 from unlearnd_service.access import Transaction
 
+Row = TypeVar("Row", bound=Record)
 View = TypeVar("View")
 
 
@@ -27,7 +29,16 @@ class _Paging:
         query: Select[Thing],
         view: Callable[[Session, Thing], View],
     ) -> Page[View]:
-        query = query.where(table.project_id == transaction.caller.project_id)
+        own = query.where(table.project_id == transaction.caller.project_id)
+        return self.across_projects(transaction, table, own, view)
+
+    def across_projects(
+        self,
+        transaction: Transaction,
+        table: type[Row],
+        query: Select[Row],
+        view: Callable[[Session, Row], View],
+    ) -> Page[View]:
         if self.cursor is not None:
             query = query.where(table.seq < int(self.cursor))
         session = transaction.session

@@ -1,17 +1,28 @@
 """Turns every error into RFC 9457 problem+json."""
 
 import errno
+import logging
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from unlearnd.contracts.errors import Conflict, InvalidInput, NotFound
+from unlearnd.contracts.errors import (
+    Conflict,
+    Forbidden,
+    InvalidInput,
+    NotFound,
+    QueueFull,
+    Unavailable,
+    UnlearndError,
+)
 from unlearnd.contracts.resources import Problem
+
+log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
@@ -22,7 +33,16 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
     for statuses in ("4XX", "5XX")
 }
 
-_STATUSES: dict[type[Exception], int] = {InvalidInput: 422, NotFound: 404, Conflict: 409}
+_STATUSES: dict[type[Exception], int] = {
+    Forbidden: 403,
+    NotFound: 404,
+    Conflict: 409,
+    InvalidInput: 422,
+    QueueFull: 429,
+    Unavailable: 503,
+    UnlearndError: 500,
+}
+_RETRY_AFTER = {429: {"Retry-After": "60"}, 503: {"Retry-After": "5"}}
 _MOST_FAULTS = 20
 
 
@@ -47,7 +67,7 @@ def _describe(fault: Mapping[str, Any]) -> str:
     return f"{place}: {fault['msg'].removeprefix('Value error, ')}"
 
 
-def _answer(request: Request, error: Exception) -> JSONResponse:
+def problem_of(error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         faults = dict.fromkeys(map(_describe, error.errors()[:_MOST_FAULTS]))
         return problem(422, "; ".join(faults) + ".")
@@ -56,10 +76,11 @@ def _answer(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return problem(507, "The disk is full. Free some space, then send the request again.")
     if status := _STATUSES.get(type(error)):
-        return problem(status, str(error))
+        return problem(status, str(error), _RETRY_AFTER.get(status))
+    log.error("a request met an error", exc_info=error)
     return problem(500, "The service met an unexpected error. Its log has the details.")
 
 
 def install(app: FastAPI) -> None:
-    for kind in (*_STATUSES, RequestValidationError, HTTPException, Exception):
-        app.add_exception_handler(kind, _answer)
+    for kind in (*_STATUSES, RequestValidationError, HTTPException, OSError, Exception):
+        app.add_exception_handler(kind, lambda _, error: problem_of(error))

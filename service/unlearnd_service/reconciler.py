@@ -2,34 +2,48 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
 
 from starlette.concurrency import run_in_threadpool
 
-from unlearnd.store import jobs
-from unlearnd.store.database import Database
-from unlearnd.store.tables import Lane
+from unlearnd import logs
+from unlearnd.contracts.errors import Unavailable
+from unlearnd.store import idempotency, jobs
+from unlearnd_service.access import Service
 
 log = logging.getLogger(__name__)
-
-Ring = Callable[[Lane], None]
-"""Tells the workers that a lane has a job. It may get lost: the table is the truth."""
 
 _LONGEST_PAUSE_SECONDS = 5.0
 
 
-def reconcile(database: Database, ring: Ring) -> None:
-    with database.write() as session:
-        jobs.requeue_expired(session)
-        lanes = jobs.waiting_lanes(session)
-    for lane in lanes:
-        ring(lane)
+class Reconciler:
+    """Any number may run at once."""
 
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._database_was_up = False
 
-async def keep_reconciling(database: Database, ring: Ring, lease_seconds: float) -> None:
-    while True:
-        try:
-            await run_in_threadpool(reconcile, database, ring)
-        except Exception:
-            log.exception("the reconciler failed, and will try again")
-        await asyncio.sleep(min(lease_seconds / 2, _LONGEST_PAUSE_SECONDS))
+    async def run(self) -> None:
+        pause = min(self._service.settings.lease_seconds / 2, _LONGEST_PAUSE_SECONDS)
+        while True:
+            for chore in (self.reconcile, self._service.store.artifacts.tidy):
+                try:
+                    await run_in_threadpool(chore)
+                except Unavailable as error:
+                    log.warning("%s", logs.outage(error))
+                except Exception:
+                    log.exception("the reconciler failed, and will try again")
+            await asyncio.sleep(pause)
+
+    def reconcile(self) -> None:
+        service = self._service
+        # No lease can be renewed while the database is away, so workers get a round to do it.
+        leases_count, self._database_was_up = self._database_was_up, False
+        service.startup.complete()
+        with service.store.database.write() as session:
+            if leases_count:
+                jobs.requeue_expired(session)
+            idempotency.expire(session, service.settings.idempotency_seconds)
+            lanes = jobs.waiting_lanes(session)
+        self._database_was_up = True
+        for lane in lanes:
+            service.ring(lane)

@@ -8,6 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
 
+from unlearnd.contracts.errors import Unavailable
 from unlearnd.store import jobs
 from unlearnd.store.database import Database
 from unlearnd.store.tables import Job
@@ -38,7 +39,7 @@ class Watcher:
                 continue
             try:
                 ended = await run_in_threadpool(self._ended, set(self._waiting.values()))
-            except SQLAlchemyError:
+            except (Unavailable, SQLAlchemyError):
                 log.warning("waiting requests could not reach the database")
                 await asyncio.sleep(1)
                 continue

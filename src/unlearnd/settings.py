@@ -1,9 +1,10 @@
 """Settings of the API and the workers, from `UNLEARND_*` variables."""
 
+import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from unlearnd.contracts.errors import InvalidInput
@@ -16,10 +17,15 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="UNLEARND_", env_ignore_empty=True, frozen=True)
 
     data_dir: Path = Path("unlearnd-data")
-    database_url: str | None = None
+    database_url: str | None = Field(default=None, repr=False)
+    broker_url: str | None = Field(default=None, repr=False, pattern=r"^rediss?://")
     store_url: str | None = None
     api_key: SecretStr | None = None
     lease_seconds: float = Field(default=30, gt=0)
+    poll_seconds: float = Field(default=5, gt=0)
+    idempotency_seconds: float = Field(default=7 * 24 * 3600, gt=0, le=1e9)
+    keep_temporary_seconds: float = Field(default=900, ge=60)
+    log_format: Literal["json", "text"] | None = None
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda:[0-9]+)$")
 
     max_upload_bytes: int = Field(default=64 * GIB, gt=0)
@@ -28,8 +34,21 @@ class Settings(BaseSettings):
     max_parameters: int = Field(default=2_000_000_000, gt=0)
     max_rule_length: int = Field(default=100_000, gt=0)
     max_rule_depth: int = Field(default=DEFAULT_MAX_DEPTH, gt=0, le=250)
+    max_queued_jobs: int = Field(default=10_000, gt=0)
     max_job_seconds: float = Field(default=48 * 3600, gt=0)
     max_job_memory_bytes: int | None = Field(default=None, gt=0)
+    """By default, a share of the worker's machine."""
+
+    @field_validator("store_url")
+    @classmethod
+    def _folder_or_s3(cls, url: str | None) -> str | None:
+        if url and "://" in url and not re.match(r"s3://[^/]", url):
+            raise ValueError("must be a folder's path or s3://bucket/prefix")
+        return url
+
+    @property
+    def first_key(self) -> str | None:
+        return self.api_key.get_secret_value().strip() if self.api_key else None
 
 
 def load_settings(**flags: Any) -> Settings:

@@ -11,11 +11,12 @@ from typing import TypeVar
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.errors import UnlearndError
+from unlearnd.contracts.errors import Unavailable, UnlearndError
 from unlearnd.contracts.resources import Progress
 from unlearnd.settings import Settings
 from unlearnd.store import Store, jobs
 from unlearnd.store.tables import Job
+from unlearnd_worker import machine
 from unlearnd_worker.child import Child, Died, Done, Refused
 
 log = logging.getLogger(__name__)
@@ -43,10 +44,11 @@ class Attempt:
         settings: Settings,
         claim: jobs.Claim,
         output: Path,
+        device: str,
         stopping: threading.Event,
     ) -> None:
         self.store, self.settings, self.claim = store, settings, claim
-        self._output, self._stopping = output, stopping
+        self._output, self._device, self._stopping = output, device, stopping
         self._progress = Progress(stage="starting", fraction=0)
         self._lease_lost = threading.Event()
         self._deadline = time.monotonic() + settings.max_job_seconds
@@ -69,7 +71,10 @@ class Attempt:
 
     def compute(self, order: object, result_type: type[Result]) -> Result:
         """Has a child process carry out the order. What it writes becomes the job's artifact."""
-        child = Child(order, self._output, self.settings.device)
+        try:
+            child = Child(order, self._output, self._device)
+        except (EOFError, ConnectionError) as error:
+            raise self._death("its process could not be started") from error
         try:
             while True:
                 match child.next_message(_WATCH_SECONDS):
@@ -78,15 +83,22 @@ class Attempt:
                     case Done(result):
                         assert isinstance(result, result_type)
                         return result
+                    case Refused(_, str()) | Died() if machine.disk_is_full(self._output):
+                        # Writing to a mapped file then ends in SIGBUS, or in any kind of error.
+                        raise UnlearndError(machine.DISK_FULL)
                     case Refused(reason, trace):
                         if trace:
                             log.error("job %s met an error\n%s", self.claim.job_id, trace)
                         raise UnlearndError(reason)
                     case Died(cause):
-                        raise ChildDied(cause)
+                        raise self._death(cause)
                 self._enforce_limits(child)
         finally:
             child.stop()
+
+    def _death(self, cause: str) -> Exception:
+        """A signal that stops the worker may reach its whole process group."""
+        return Interrupted() if self._stopping.is_set() else ChildDied(cause)
 
     def _enforce_limits(self, child: Child) -> None:
         if self._lease_lost.is_set() or self._stopping.is_set():
@@ -96,8 +108,8 @@ class Attempt:
                 f"The job ran past its limit of {self.settings.max_job_seconds:g} seconds. "
                 "Ask for less work, or raise UNLEARND_MAX_JOB_SECONDS."
             )
-        most = self.settings.max_job_memory_bytes
-        if most is not None and child.private_memory() > most:
+        most = self.settings.max_job_memory_bytes or machine.default_job_memory()
+        if child.private_memory() > most:
             raise UnlearndError(
                 f"The job went past its limit of {most} bytes of memory. "
                 "Lower `batch_size`, or raise UNLEARND_MAX_JOB_MEMORY_BYTES."
@@ -109,7 +121,7 @@ class Attempt:
             try:
                 with self.store.database.write() as session:
                     held = jobs.renew(session, self.claim, lease, self._progress.model_dump())
-            except SQLAlchemyError:
+            except (Unavailable, SQLAlchemyError, OSError):
                 # Work on: if the lease runs out meanwhile, the fence keeps the result out.
                 log.warning("job %s could not renew its lease", self.claim.job_id)
                 continue

@@ -11,7 +11,6 @@ import os
 import signal
 import threading
 import time
-import traceback
 from dataclasses import dataclass
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection
@@ -21,6 +20,8 @@ import psutil
 
 from unlearnd.contracts.errors import UnlearndError
 from unlearnd.contracts.resources import Progress
+from unlearnd.logs import place_of
+from unlearnd_worker.machine import DISK_FULL
 
 _COMPUTE = "unlearnd_worker.compute"
 _context = multiprocessing.get_context("forkserver")
@@ -46,8 +47,23 @@ class Died:
     cause: str
 
 
-def warm_up() -> None:
+def warm_up(device: str) -> None:
+    """Refuses a device that is not there: a worker on it would fail every job in the queue."""
     forkserver.ensure_running()
+    if device.startswith("cuda:"):
+        probe = _context.Process(target=_exit_unless_present, args=(device,))
+        probe.start()
+        probe.join()
+        if probe.exitcode:
+            raise UnlearndError(
+                f"torch finds no device {device}. Check the driver and that torch is a CUDA "
+                "build, or use --device cpu."
+            )
+
+
+def _exit_unless_present(device: str) -> None:
+    devices = importlib.import_module("torch").cuda.device_count()
+    os._exit(int(device.removeprefix("cuda:")) >= devices)
 
 
 class Child:
@@ -106,14 +122,19 @@ class Stages:
 def refusal(error: Exception) -> Refused:
     if isinstance(error, UnlearndError):
         return Refused(str(error))
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return Refused("The disk is full. Free some space, then send the request again.")
+    # Libraries wrap these in errors of their own.
+    said = " ".join(str(link) for link in (error, error.__cause__, error.__context__))
+    no_space = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    if no_space or os.strerror(errno.ENOSPC) in said:
+        return Refused(DISK_FULL)
+    if "CUDA error: out of memory" in said or "_STATUS_ALLOC_FAILED" in said:
+        return Refused("The job ran out of GPU memory. Lower `batch_size`, or use a larger device.")
     if isinstance(error, MemoryError) or "allocate memory" in str(error):
         return Refused("The job ran out of memory. Lower `batch_size`, or use a larger worker.")
     # An unforeseen message may quote users' data, so the log gets only the place.
     return Refused(
         f"The job met an unexpected {type(error).__name__}: {str(error)[:500]}",
-        trace="".join(traceback.format_tb(error.__traceback__)) + type(error).__name__,
+        trace=place_of(error),
     )
 
 

@@ -1,40 +1,48 @@
-"""The worker of `unlearnd serve`: no broker, a thread for each lane that polls the job table."""
+"""A thread for each lane, which runs one job at a time. It looks for one when rung, and now and
+then unasked, since a ring may get lost."""
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import get_args
 
+from unlearnd import logs
+from unlearnd.contracts.errors import Unavailable
 from unlearnd.settings import Settings
-from unlearnd.store import Store, jobs
-from unlearnd.store.tables import Lane
+from unlearnd.store import Store
+from unlearnd.store.jobs import Ring
+from unlearnd.store.tables import LANES, Lane
 from unlearnd_worker import child
 from unlearnd_worker.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 1.0
+_PAUSE_AFTER_FAULT_SECONDS = 2.0
 
 
 class Poller:
-    """`name` must be held by one process at a time: what it left running is taken to be dead."""
+    """`ring_all` reaches every worker. Without it, this one is taken to be the only one."""
 
-    def __init__(self, store: Store, settings: Settings, name: str) -> None:
-        self._store, self._name = store, name
-        self._supervisor = Supervisor(store, settings, name)
-        self._bells: dict[Lane, threading.Event] = {
-            lane: threading.Event() for lane in get_args(Lane)
-        }
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        name: str,
+        lanes: Sequence[Lane] = LANES,
+        ring_all: Ring | None = None,
+    ) -> None:
+        self._settings = settings
+        self._supervisor = Supervisor(store, settings, name, ring_all or self.ring)
+        self._bells = {lane: threading.Event() for lane in lanes}
 
     def ring(self, lane: Lane) -> None:
-        self._bells[lane].set()
+        if lane in self._bells:
+            self._bells[lane].set()
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        child.warm_up()
-        with self._store.database.write() as session:
-            jobs.requeue_left_by(session, self._name)
+        """When the block ends, running jobs are handed back."""
+        child.warm_up(self._settings.device)
         threads = [threading.Thread(target=self._poll, args=(lane,)) for lane in self._bells]
         for thread in threads:
             thread.start()
@@ -47,11 +55,15 @@ class Poller:
                 thread.join()
 
     def _poll(self, lane: Lane) -> None:
-        while not self._supervisor.stopping.is_set():
-            self._bells[lane].clear()
+        stopping, bell = self._supervisor.stopping, self._bells[lane]
+        while not stopping.is_set():
+            bell.clear()
             try:
-                if self._supervisor.run_next(lane):
-                    continue
+                if not self._supervisor.run_next(lane) and not stopping.is_set():
+                    bell.wait(self._settings.poll_seconds)
+                continue
+            except Unavailable as error:
+                log.warning("%s", logs.outage(error), extra={"lane": lane})
             except Exception:
-                log.exception("the %s lane could not reach the store, and will try again", lane)
-            self._bells[lane].wait(_POLL_SECONDS)
+                log.exception("the %s lane met an error, and will go on", lane)
+            stopping.wait(_PAUSE_AFTER_FAULT_SECONDS)

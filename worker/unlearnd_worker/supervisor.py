@@ -2,10 +2,14 @@
 
 import logging
 import threading
+import time
+from collections.abc import Callable
 from dataclasses import replace
 
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import IntegrityError
 
+from unlearnd import logs
+from unlearnd.contracts.errors import Unavailable
 from unlearnd.settings import Settings
 from unlearnd.store import Store, audit_log, jobs
 from unlearnd.store.tables import Lane
@@ -15,10 +19,13 @@ from unlearnd_worker.handlers import HANDLERS
 
 log = logging.getLogger(__name__)
 
+_PATIENCE_SECONDS = 600  # how long finished work waits for the database or the store
+
 
 class Supervisor:
-    def __init__(self, store: Store, settings: Settings, name: str) -> None:
-        self._store, self._settings, self._name = store, settings, name
+    def __init__(self, store: Store, settings: Settings, name: str, ring: jobs.Ring) -> None:
+        self._store, self._settings, self._name, self._ring = store, settings, name, ring
+        self._store_in_doubt = False
         self.stopping = threading.Event()
         """Once set, running jobs are handed back and no others are claimed."""
 
@@ -26,27 +33,47 @@ class Supervisor:
         """Runs the oldest job that may start, and says whether there was one."""
         if self.stopping.is_set():
             return False
+        if self._store_in_doubt:
+            self._store.artifacts.check()
+            self._store_in_doubt = False
         with self._store.database.write() as session:
             claim = jobs.claim_next(session, lane, self._name, self._settings.lease_seconds)
         if claim is None:
             return False
-        log.info("job %s: attempt %d starts", claim.job_id, claim.attempt)
+        log.info("job %s: attempt %d starts", claim.job_id, claim.attempt, extra=_fields(claim))
         try:
-            self._run(claim)
-        except OperationalError:
-            raise  # not the job's fault: its lease runs out, and it is tried again
+            self._run(claim, lane)
         except Exception as error:
-            self._record_ending(claim, error)
-        self._discard_unpublished(claim)
+            self._patiently(self._record_ending, claim, error)
+            if isinstance(error, Unavailable):
+                self._store_in_doubt = True
+                raise
+        self._clear_up(claim)
         return True
 
-    def _run(self, claim: jobs.Claim) -> None:
+    def _run(self, claim: jobs.Claim, lane: Lane) -> None:
+        # The device is for one job at a time, and both lanes may be running.
+        device = self._settings.device if lane == "compute" else "cpu"
         with self._store.artifacts.scratch() as output:
-            attempt = Attempt(self._store, self._settings, claim, output, self.stopping)
+            attempt = Attempt(self._store, self._settings, claim, output, device, self.stopping)
             with attempt.leased():
                 publish = HANDLERS[claim.kind](attempt)
-                self._store.artifacts.put(claim.artifact, output)
-                self._publish(claim, publish)
+                self._patiently(self._store.artifacts.put, claim.artifact, output)
+                try:
+                    self._patiently(self._publish, claim, publish)
+                except IntegrityError:  # another job stored the same baseline at the same moment
+                    self._publish(claim, publish)
+
+    def _patiently(self, step: Callable[..., None], *arguments: object) -> None:
+        """Each step may be repeated: the fence stops one whose commit went through unheard."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                return step(*arguments)
+            except Unavailable as error:
+                log.warning("%s", logs.outage(error))
+                if time.monotonic() > deadline or self.stopping.wait(1):
+                    raise
 
     def _publish(self, claim: jobs.Claim, publish: Publish) -> None:
         with self._store.database.write() as session:
@@ -57,7 +84,7 @@ class Supervisor:
 
     def _record_ending(self, claim: jobs.Claim, error: Exception) -> None:
         with self._store.database.write() as session:
-            if isinstance(error, Interrupted):
+            if isinstance(error, Interrupted | Unavailable):
                 jobs.hand_back(session, claim)
             elif isinstance(error, ChildDied):
                 jobs.crashed(session, claim, str(error))
@@ -67,11 +94,18 @@ class Supervisor:
                     log.error("job %s met an error\n%s", claim.job_id, refused.trace)
                 jobs.fail(session, claim, refused.reason)
 
-    def _discard_unpublished(self, claim: jobs.Claim) -> None:
-        """Removes what this attempt and dead ones before it wrote in vain."""
+    def _clear_up(self, claim: jobs.Claim) -> None:
+        """Rings for the jobs that stood behind this one, and removes what was written in vain."""
         with self._store.database.read() as session:
-            job = jobs.of(session, claim)
-        log.info("job %s: %s after attempt %d", job.id, job.status, claim.attempt)
+            job, lanes = jobs.of(session, claim), jobs.waiting_lanes(session)
+        for lane in lanes:
+            self._ring(lane)
+        fields = _fields(claim) | {"status": job.status, "verdict": job.verdict}
+        log.info("job %s: %s after attempt %d", job.id, job.status, claim.attempt, extra=fields)
         for attempt in range(1, claim.attempt + 1):
             if (written := replace(claim, attempt=attempt).artifact) != job.artifact:
                 self._store.artifacts.delete(written)
+
+
+def _fields(claim: jobs.Claim) -> dict[str, object]:
+    return {"job": claim.job_id, "kind": claim.kind, "attempt": claim.attempt}

@@ -12,6 +12,7 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.store.tables import UPLOAD_NAME, File, new_id
 from unlearnd_service import views
 from unlearnd_service.access import Access, Id
+from unlearnd_service.repeats import Repeated
 
 router = APIRouter(tags=["files"])
 
@@ -54,10 +55,15 @@ async def _receive(request: Request, path: Path) -> tuple[str, int]:
 
 
 def _keep(access: Access, file: File, folder: Path) -> resources.File:
-    access.service.store.artifacts.put(file.artifact, folder)
-    with access.write() as transaction:
-        transaction.add(file, "file.uploaded", sha256=file.sha256)
-        return views.file(transaction.session, file)
+    access, artifacts = access.with_body(file.sha256), access.service.store.artifacts
+    artifacts.put(file.artifact, folder)
+    try:
+        with access.write() as transaction:
+            transaction.add(file, "file.uploaded", sha256=file.sha256)
+            return views.file(transaction.session, file)
+    except (Repeated, InvalidInput):  # a request with the same key came first
+        artifacts.delete(file.artifact)
+        raise
 
 
 @router.get("/files/{id}")

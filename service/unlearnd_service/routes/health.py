@@ -1,4 +1,8 @@
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+
+from unlearnd_service import metrics
+from unlearnd_service.access import Access, Service
 
 router = APIRouter(tags=["health"])
 
@@ -7,3 +11,29 @@ router = APIRouter(tags=["health"])
 async def live() -> dict[str, str]:
     """Answers as long as the process runs."""
     return {"status": "ok"}
+
+
+@router.get("/readyz")
+def ready(request: Request) -> dict[str, str]:
+    """503 unless the database, its schema revision and the store are all right.
+
+    The broker is left out: requests are accepted and carried out without it.
+    """
+    service: Service = request.app.state.service
+    service.startup.complete()
+    service.store.database.check_schema()
+    service.store.artifacts.check()
+    return {"status": "ok"}
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def get_metrics(access: Access) -> Response:
+    """For Prometheus. The default project's keys see the whole service, others their own jobs."""
+    caller = access.caller
+    with access.read() as transaction:
+        text = metrics.of_jobs(
+            transaction.session, None if caller.is_operator else caller.project_id
+        )
+    if caller.is_operator:
+        text += access.service.traffic.exposition()
+    return Response(text, media_type=metrics.MEDIA_TYPE)

@@ -2,19 +2,19 @@
 
 import logging
 import os
-import signal
 import socket
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import uvicorn
 from filelock import FileLock, Timeout
 
+from unlearnd import logs
+from unlearnd.cli import listening
 from unlearnd.contracts.errors import UnlearndError
 from unlearnd.settings import Settings, load_settings
-from unlearnd.store import Store, keys
+from unlearnd.store import Store, data_folder, jobs, keys
+from unlearnd_service import observer
 from unlearnd_service.app import create_app
 from unlearnd_worker.poller import Poller
 
@@ -22,27 +22,26 @@ KEY_FILE = "api-key"
 
 
 def serve_locally(host: str, port: int, data_dir: Path | None) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("alembic").setLevel(logging.WARNING)
     settings = load_settings(data_dir=data_dir)
-    store = Store.open(settings)
-    with _sole_use(settings.data_dir), _listen(host, port) as listener:
+    logs.configure(settings.log_format or "text")
+    if settings.log_format is None:
+        observer.log.setLevel(logging.WARNING)  # a line for each poll would drown the terminal
+    store, folder = Store.open(settings), data_folder(settings)
+    with _sole_use(folder), listening.listen(host, port) as listener:
         store.database.migrate()
         if settings.store_url is None:
             store.artifacts.clear_scratch()
+        name = f"serve:{socket.gethostname()}:{folder}"
         with store.database.write() as session:
-            keys.install_first_key(session, _first_key(settings))
-        name = f"serve:{socket.gethostname()}:{settings.data_dir.resolve()}"
+            jobs.requeue_left_by(session, name)  # the lock shows that its last holder is dead
         poller = Poller(store, settings, name)
-        app = create_app(settings, store, poller.ring)
-        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=3)
-        # uvicorn raises the signal again once it has stopped; the running job must be handed back.
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        app = create_app(settings, store, poller.ring, _first_key(settings))
+        listening.exit_on_sigterm()
         with poller.running():
-            print(f"Listening on http://{host}:{listener.getsockname()[1]}", flush=True)
+            listening.announce(host, listener)
             if settings.api_key is None:
                 print(f"The API key is in {settings.data_dir / KEY_FILE}", flush=True)
-            uvicorn.Server(config).run([listener])
+            listening.run(app, listener)
 
 
 @contextmanager
@@ -60,22 +59,9 @@ def _sole_use(data_dir: Path) -> Iterator[None]:
         lock.release()
 
 
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family)
-    except OSError as error:
-        raise UnlearndError(
-            f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --host or --port."
-        ) from error
-    # Connections inherit this. Without it, each reply on a kept connection waits 40 ms.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
 def _first_key(settings: Settings) -> str:
-    if settings.api_key is not None:
-        return settings.api_key.get_secret_value().strip()
+    if settings.first_key:
+        return settings.first_key
     path = settings.data_dir / KEY_FILE
     if not path.exists() or not path.read_text().strip():
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:

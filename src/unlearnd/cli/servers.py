@@ -2,13 +2,16 @@
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from unlearnd.contracts.errors import UnlearndError
+from unlearnd.contracts.errors import Unavailable, UnlearndError
 
 app = typer.Typer()
+
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]
+DataDir = Annotated[Path | None, typer.Option(file_okay=False, help="By default ./unlearnd-data.")]
 
 
 def require_extra(extra: str, *modules: str) -> None:
@@ -19,15 +22,51 @@ def require_extra(extra: str, *modules: str) -> None:
 
 
 @app.command()
-def serve(
-    host: str = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
-    data_dir: Annotated[
-        Path | None, typer.Option(file_okay=False, help="By default ./unlearnd-data.")
-    ] = None,
-) -> None:
+def serve(host: str = "127.0.0.1", port: Port = 8000, data_dir: DataDir = None) -> None:
     """Run the API and a worker on SQLite and a folder."""
     require_extra("server", "fastapi", "torch")
     from unlearnd.cli.local import serve_locally
 
     serve_locally(host, port, data_dir)
+
+
+@app.command()
+def api(host: str = "127.0.0.1", port: Port = 8000) -> None:
+    """Run the API alone, on UNLEARND_DATABASE_URL, UNLEARND_BROKER_URL and UNLEARND_STORE_URL."""
+    require_extra("api", "fastapi", "celery")
+    from unlearnd.cli.parts import run_api
+    from unlearnd.settings import load_settings
+
+    run_api(load_settings(), host, port)
+
+
+@app.command()
+def worker(
+    device: Annotated[str | None, typer.Option(help="auto (the default), cpu or cuda:N.")] = None,
+    lane: Annotated[
+        Literal["prepare", "compute"] | None,
+        typer.Option(help="Only read uploads, or only train. By default both."),
+    ] = None,
+) -> None:
+    """Run jobs, one at a time on the device. It needs the settings of `api`."""
+    require_extra("server", "celery", "torch")
+    from unlearnd.cli.parts import run_worker
+    from unlearnd.settings import load_settings
+    from unlearnd.store.tables import LANES
+
+    run_worker(load_settings(device=device), [lane] if lane else LANES)
+
+
+@app.command()
+def migrate(data_dir: DataDir = None) -> None:
+    """Bring the database's schema up to this release."""
+    require_extra("api", "alembic")
+    from unlearnd import logs
+    from unlearnd.settings import load_settings
+    from unlearnd.store import open_database
+
+    try:
+        revision = open_database(load_settings(data_dir=data_dir)).migrate()
+    except Unavailable as error:
+        raise UnlearndError(logs.outage(error)) from error
+    print(f"The schema is at revision {revision}.")

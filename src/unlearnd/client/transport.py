@@ -1,8 +1,10 @@
 """HTTP for the client: replies become contracts, and failures become clear errors."""
 
 import json
+import time
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
 import httpx
@@ -12,6 +14,9 @@ from unlearnd.contracts.errors import UnlearndError
 
 Json = Mapping[str, Any]
 _Reply = TypeVar("_Reply", bound=Reply)
+
+_RETRY_PAUSES = (0.25, 0.5, 1, 2, 4)
+_PASSING_STATUSES = (502, 503, 504)
 
 
 class ApiError(UnlearndError):
@@ -33,6 +38,7 @@ class Transport:
             headers={"Authorization": f"Bearer {api_key}"},
             timeout=httpx.Timeout(600, connect=10),
         )
+        self._has_answered = False
 
     def close(self) -> None:
         self._http.close()
@@ -60,7 +66,7 @@ class Transport:
     @contextmanager
     def request(self, method: str, url: str, **options: Any) -> Iterator[httpx.Response]:
         try:
-            with self._http.stream(method, url, **options) as response:
+            with closing(self._answer(method, url, options)) as response:
                 if not response.is_success:
                     raise _refusal(response)
                 yield response
@@ -69,6 +75,34 @@ class Transport:
                 f"No answer from {self._http.base_url} ({error}). "
                 "Start the service with `unlearnd serve`, or set UNLEARND_URL."
             ) from error
+
+    def _answer(self, method: str, url: str, options: Json) -> httpx.Response:
+        """A POST is repeated through a short outage. Its key makes it take effect only once."""
+        headers = dict(options.get("headers", {}))
+        # An iterator's bytes are gone once sent.
+        repeatable = method == "POST" and not isinstance(options.get("content"), Iterator)
+        if repeatable:
+            headers["Idempotency-Key"] = str(uuid.uuid4())
+
+        def send() -> httpx.Response:
+            request = self._http.build_request(method, url, **{**options, "headers": headers})
+            response = self._http.send(request, stream=True)
+            self._has_answered = True
+            if repeatable:
+                response.read()  # the answer may also be lost halfway
+            return response
+
+        for pause in _RETRY_PAUSES if repeatable else ():
+            try:
+                if (response := send()).status_code not in _PASSING_STATUSES:
+                    return response
+            except (httpx.ConnectError, httpx.ConnectTimeout, httpx.UnsupportedProtocol):
+                if not self._has_answered:  # more likely a wrong address than an outage
+                    raise
+            except httpx.TransportError:
+                pass
+            time.sleep(pause)
+        return send()
 
 
 def _refusal(response: httpx.Response) -> ApiError:

@@ -19,6 +19,18 @@ class Conflict(UnlearndError):
     """The thing exists, but its state does not allow this."""
 
 
+class Forbidden(UnlearndError):
+    """The key is valid, but may not do this."""
+
+
+class QueueFull(UnlearndError):
+    """The project has as many queued jobs as it may."""
+
+
+class Unavailable(UnlearndError):
+    """The database or the store cannot be used now. No request is to blame."""
+
+
 class Diverged(UnlearndError):
     """Training produced numbers that are not finite."""
 

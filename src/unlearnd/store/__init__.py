@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from unlearnd.settings import Settings
-from unlearnd.store.artifacts import Artifacts
+from unlearnd.store.artifacts import Artifacts, FolderArtifacts
 from unlearnd.store.database import Database
 
 
@@ -16,7 +16,25 @@ class Store:
 
     @classmethod
     def open(cls, settings: Settings) -> Self:
-        folder = settings.data_dir.resolve()
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        database = Database(settings.database_url or folder / "unlearnd.sqlite3")
-        return cls(database, Artifacts(Path(settings.store_url or folder / "store").resolve()))
+        return cls(open_database(settings), _open_artifacts(settings))
+
+
+def open_database(settings: Settings) -> Database:
+    location = settings.database_url or data_folder(settings) / "unlearnd.sqlite3"
+    return Database(location, lease_seconds=settings.lease_seconds)
+
+
+def _open_artifacts(settings: Settings) -> Artifacts:
+    url, keep_seconds = settings.store_url, settings.keep_temporary_seconds
+    if url and url.startswith("s3://"):
+        from unlearnd.store.s3 import S3Artifacts  # boto3 is slow to import
+
+        return S3Artifacts(url, data_folder(settings), keep_seconds)
+    root = Path(url).resolve() if url else data_folder(settings) / "store"
+    return FolderArtifacts(root, keep_seconds)
+
+
+def data_folder(settings: Settings) -> Path:
+    folder = settings.data_dir.resolve()
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    return folder

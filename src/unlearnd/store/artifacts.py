@@ -3,24 +3,49 @@
 import os
 import shutil
 import tempfile
+import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from unlearnd.contracts.errors import Unavailable
 
-class Artifacts:
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._scratch = root / "scratch"  # on the same file system, so that a rename is atomic
+
+class Artifacts(ABC):
+    def __init__(self, scratch: Path, keep_seconds: float) -> None:
+        self._scratch, self._keep_seconds = scratch, keep_seconds
         self._scratch.mkdir(parents=True, exist_ok=True)
+        self._open_since: dict[Path, float] = {}
+
+    @abstractmethod
+    def put(self, key: str, folder: Path) -> None:
+        """Stores a scratch folder. When this returns, it survives a power cut."""
+
+    @abstractmethod
+    def local(self, key: str) -> Path:
+        """The artifact as a folder on this machine, for reading."""
+
+    @abstractmethod
+    def file(self, key: str, name: str) -> Path:
+        """One file of `local(key)`, without fetching the others."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None: ...
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raises `Unavailable` if the store cannot be used now."""
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """An empty folder, removed afterwards unless `put` took it."""
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        self._open_since[folder] = time.monotonic()
         try:
             yield folder
         finally:
+            del self._open_since[folder]
             shutil.rmtree(folder, ignore_errors=True)
 
     def clear_scratch(self) -> None:
@@ -28,9 +53,31 @@ class Artifacts:
         for leftover in self._scratch.iterdir():
             shutil.rmtree(leftover, ignore_errors=True)
 
+    def tidy(self) -> None:
+        """Removes what killed processes left. To be called every few seconds, by every process."""
+        self._sweep(self._scratch, in_use=list(self._open_since))
+
+    def _sweep(self, parent: Path, in_use: list[Path]) -> None:
+        """A folder's time says when a process last needed it: locks fail on some shared disks."""
+        for folder in in_use:
+            with suppress(FileNotFoundError):
+                os.utime(folder)
+        for folder in parent.iterdir():
+            with suppress(FileNotFoundError):
+                if time.time() - folder.stat().st_mtime > self._keep_seconds:
+                    shutil.rmtree(folder, ignore_errors=True)
+
+
+class FolderArtifacts(Artifacts):
+    """A folder that the API and all workers see."""
+
+    def __init__(self, root: Path, keep_seconds: float) -> None:
+        # Scratch is on the same file system, so that a rename is atomic.
+        super().__init__(root / "scratch", keep_seconds)
+        self._root = root
+
     def put(self, key: str, folder: Path) -> None:
-        """Moves a scratch folder into the store. When this returns, it survives a power cut."""
-        for path in (*folder.iterdir(), folder):
+        for path in (*folder.rglob("*"), folder):
             _sync(path)
         target = self._root / key
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -39,11 +86,20 @@ class Artifacts:
             _sync(self._root / parent)
 
     def local(self, key: str) -> Path:
-        """The artifact as a folder on this machine, for reading."""
         return self._root / key
+
+    def file(self, key: str, name: str) -> Path:
+        return self._root / key / name
 
     def delete(self, key: str) -> None:
         shutil.rmtree(self._root / key, ignore_errors=True)
+
+    def check(self) -> None:
+        if not os.access(self._scratch, os.W_OK):
+            raise Unavailable(
+                "The store's folder is missing or read-only. Check its mount and "
+                "UNLEARND_STORE_URL."
+            )
 
 
 def _sync(path: Path) -> None:

@@ -1,13 +1,15 @@
 """Finds a project's things. Another project's are simply not found."""
 
+from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from numpy.typing import NDArray
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Conflict, NotFound
-from unlearnd.data.dataset import PreparedDataset
+from unlearnd.data.dataset import INPUTS_FILE, ROWS_FILE, SUMMARY_FILE, PreparedDataset
 from unlearnd.store.artifacts import Artifacts
 from unlearnd.store.tables import UPLOAD_NAME, Dataset, File, Model, Owned
 
@@ -36,9 +38,27 @@ def get_ready(session: Session, table: type[Prepared], project_id: str, id: str)
 
 
 def upload_path(artifacts: Artifacts, file: File) -> Path:
-    return artifacts.local(file.artifact) / UPLOAD_NAME
+    return artifacts.file(file.artifact, UPLOAD_NAME)
 
 
 def open_dataset(artifacts: Artifacts, dataset: Dataset) -> PreparedDataset:
     assert dataset.job.artifact is not None, "only ready datasets are opened"
     return PreparedDataset(artifacts.local(dataset.job.artifact))
+
+
+def open_row_table(artifacts: Artifacts, dataset: Dataset) -> PreparedDataset:
+    """For the API: the inputs, which are nearly all of the bytes, are fetched only if read."""
+    assert dataset.job.artifact is not None, "only ready datasets are opened"
+    return _InputsOnDemand(artifacts, dataset.job.artifact)
+
+
+class _InputsOnDemand(PreparedDataset):
+    def __init__(self, artifacts: Artifacts, key: str) -> None:
+        self._artifacts, self._key = artifacts, key
+        artifacts.file(key, ROWS_FILE)
+        super().__init__(artifacts.file(key, SUMMARY_FILE).parent)
+
+    @cached_property
+    def inputs(self) -> NDArray[Any]:
+        self._artifacts.file(self._key, INPUTS_FILE)
+        return super().inputs

@@ -1,44 +1,157 @@
-"""Connections and transactions."""
+"""Connections and transactions, on SQLite or PostgreSQL."""
 
+import errno
+import hashlib
 import sqlite3
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
-from sqlalchemy import URL, Connection, create_engine, event
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, make_url, select
 from sqlalchemy.orm import Session, sessionmaker
 
+from unlearnd.contracts.errors import InvalidInput, Unavailable
+
 _SQLITE_PRAGMAS = ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON")
+# A connection whose other end vanished must fail, not hang.
+_POSTGRESQL_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
+# A lost connection, a deadlock, too many connections, a server that stops or starts.
+_PASSING_SQLSTATES = ("08", "40", "53300", "57P")
+_SHORTEST_IDLE_SECONDS = 5
 
 
 class Database:
-    def __init__(self, location: str | Path) -> None:
-        url = (
-            URL.create("sqlite", database=str(location)) if isinstance(location, Path) else location
-        )
-        # Parameters hold users' rules, and errors end up in logs.
-        self.engine = create_engine(url, hide_parameters=True, max_overflow=50)
+    def __init__(self, location: str | Path, *, lease_seconds: float = 30) -> None:
+        self.engine = _engine(location)
+        reading = self.engine
         if self.engine.dialect.name == "sqlite":
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
-        self._writing = self.engine.execution_options(writes=True)
-        self._reads = sessionmaker(self.engine, expire_on_commit=False)
-        self._writes = sessionmaker(self._writing, expire_on_commit=False)
+        else:
+            self._idle_milliseconds = int(1000 * max(lease_seconds, _SHORTEST_IDLE_SECONDS))
+            event.listen(self.engine, "begin", self._begin_postgresql)
+            # A read sees one moment, as it does on SQLite.
+            reading = self.engine.execution_options(isolation_level="REPEATABLE READ")
+        self._reads = sessionmaker(reading, expire_on_commit=False)
+        self._writes = sessionmaker(
+            self.engine.execution_options(writes=True), expire_on_commit=False
+        )
 
     def read(self) -> AbstractContextManager[Session]:
-        return self._reads()
+        return _with_clear_errors(self._reads())
 
     def write(self) -> AbstractContextManager[Session]:
         """One transaction, committed when the block ends."""
-        return self._writes.begin()
+        return _with_clear_errors(self._writes.begin())
 
-    def migrate(self) -> None:
-        config = Config()
-        config.set_main_option("script_location", "unlearnd_migrations:.")
-        with self._writing.begin() as connection:
-            config.attributes["connection"] = connection
+    def migrate(self) -> str:
+        """Brings the schema to this release's revision, and gives that."""
+        config = _alembic_config()
+        with self.write() as session:
+            lock(session, "migrate")
+            _refuse_if_newer(_revision(session))
+            config.attributes["connection"] = session.connection()
             command.upgrade(config, "head")
+        return _known_revisions()[0]
+
+    def check_schema(self) -> None:
+        with self.read() as session:
+            found = _revision(session)
+        _refuse_if_newer(found)
+        if found != (needed := _known_revisions()[0]):
+            raise Unavailable(
+                f"The database's schema is at revision {found or 'none'}, and this release needs "
+                f"{needed}. Run `unlearnd migrate`."
+            )
+
+    def _begin_postgresql(self, connection: Connection) -> None:
+        # A process that freezes while it writes must not keep its locks past its lease.
+        if connection.get_execution_options().get("writes"):
+            connection.exec_driver_sql(
+                f"SET LOCAL idle_in_transaction_session_timeout = {self._idle_milliseconds}"
+            )
+
+
+def lock(session: Session, name: str) -> None:
+    """Held until the commit. SQLite needs none: it has one writer at a time."""
+    if session.get_bind().dialect.name == "postgresql":
+        number = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
+        session.execute(select(func.pg_advisory_xact_lock(number)))
+
+
+def _engine(location: str | Path) -> Engine:
+    try:
+        url = make_url(
+            URL.create("sqlite", database=str(location)) if isinstance(location, Path) else location
+        )
+    except (exc.ArgumentError, ValueError):
+        url = URL.create("unreadable")  # the library's message would show the password
+    # Parameters hold users' rules, and errors end up in logs.
+    if url.get_backend_name() == "sqlite" and url.database:
+        return create_engine(url, hide_parameters=True, max_overflow=50)
+    if url.get_backend_name() not in ("postgresql", "postgres"):
+        raise InvalidInput(
+            "UNLEARND_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE."
+        )
+    return create_engine(
+        url.set(drivername="postgresql+psycopg"),
+        connect_args={k: v for k, v in _POSTGRESQL_OPTIONS.items() if k not in url.query},
+        hide_parameters=True,
+        pool_pre_ping=True,
+        pool_size=10,
+        max_overflow=5,
+    )
+
+
+@contextmanager
+def _with_clear_errors(opened: AbstractContextManager[Session]) -> Iterator[Session]:
+    """Tells apart what will pass, a full disk, and faults of our own."""
+    try:
+        with opened as session:
+            yield session
+    except exc.TimeoutError as error:
+        raise Unavailable("The database is overloaded. Try again shortly.") from error
+    except exc.DBAPIError as error:
+        code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "sqlite_errorname", "")
+        if code in ("53100", "SQLITE_FULL"):
+            raise OSError(errno.ENOSPC, "The database's disk is full") from error
+        not_connected = isinstance(error, exc.OperationalError) and not code
+        passing = str(code).startswith((*_PASSING_SQLSTATES, "SQLITE_BUSY"))
+        if error.connection_invalidated or not_connected or passing:
+            raise Unavailable(
+                "The database is not answering. Try again shortly; if it lasts, check the "
+                "server and UNLEARND_DATABASE_URL."
+            ) from error
+        raise
+
+
+def _alembic_config() -> Config:
+    config = Config()
+    config.set_main_option("script_location", "unlearnd_migrations:.")
+    return config
+
+
+@cache
+def _known_revisions() -> list[str]:
+    """Newest first."""
+    return [s.revision for s in ScriptDirectory.from_config(_alembic_config()).walk_revisions()]
+
+
+def _revision(session: Session) -> str | None:
+    return MigrationContext.configure(session.connection()).get_current_revision()
+
+
+def _refuse_if_newer(revision: str | None) -> None:
+    if revision is not None and revision not in _known_revisions():
+        raise Unavailable(
+            f"The database's schema is at revision {revision}, which a later release made. "
+            "Upgrade unlearnd, or restore a backup."
+        )
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:

@@ -1,17 +1,22 @@
 """A job's transitions. Each is one conditional UPDATE, so two processes cannot both make it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Double, cast, exists, func, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
-from unlearnd.contracts.errors import Conflict
+from unlearnd.contracts.errors import Conflict, QueueFull
 from unlearnd.store import audit_log
-from unlearnd.store.tables import Job, Json, Lane, Model, new_id, utc_now
+from unlearnd.store.database import lock
+from unlearnd.store.tables import LANES, Deletion, Job, Json, Lane, Model, new_id, utc_now
 
 MOST_CRASHES = 3
 OPEN = ("queued", "running")
+
+Ring = Callable[[Lane], None]
+"""Tells the workers that a lane has a job. It may get lost: the table is the truth."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,17 @@ def enqueue(session: Session, project_id: str, kind: str, lane: Lane, **values: 
     session.add(job)
     session.flush()
     return job
+
+
+def refuse_overflow(session: Session, project_id: str, most: int) -> None:
+    """For the end of a transaction that has queued jobs."""
+    lock(session, f"queue {project_id}")
+    queued = select(func.count(Job.seq)).filter_by(project_id=project_id, status="queued")
+    if session.scalars(queued).one() > most:
+        raise QueueFull(
+            f"The project may have {most} queued jobs, and this request was not accepted. "
+            "Send it again when some have run, or raise UNLEARND_MAX_QUEUED_JOBS."
+        )
 
 
 def runnable() -> ColumnElement[bool]:
@@ -142,8 +158,9 @@ def requeue_left_by(session: Session, worker: str) -> None:
 
 
 def waiting_lanes(session: Session) -> list[Lane]:
-    """A lane for each job that could start now."""
-    return list(session.scalars(select(Job.lane).where(runnable()).order_by(Job.seq).limit(100)))
+    """The lanes with a job that could start now."""
+    first = select(Job.seq).where(runnable()).limit(1)
+    return [lane for lane in LANES if session.scalar(first.where(Job.lane == lane)) is not None]
 
 
 def cancel(session: Session, job: Job, actor: str) -> None:
@@ -163,7 +180,8 @@ def cancel(session: Session, job: Job, actor: str) -> None:
         execution_options={"synchronize_session": False},
     ).all()
     session.expire_all()
-    deletion = job.deletion
+    # Locked, or a later job could apply it between our look and our change.
+    deletion = session.get(Deletion, job.id, with_for_update=True)
     if deletion is not None and deletion.state == "pending":
         _refuse_if_taken_along(session, job)
         deletion.state = "withdrawn"

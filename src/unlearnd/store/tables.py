@@ -2,7 +2,7 @@
 
 import secrets
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from sqlalchemy import (
     JSON,
@@ -21,13 +21,14 @@ from sqlalchemy import (
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from unlearnd.contracts.base import Policy
+from unlearnd.contracts.keys import Role
 from unlearnd.contracts.report import Verdict
 from unlearnd.contracts.resources import DeletionState, JobStatus
 
 Json = dict[str, Any]
-Role = Literal["read", "write", "admin"]
 Lane = Literal["prepare", "compute"]
 """Jobs that only read uploads have a lane of their own, so that no training holds them up."""
+LANES: tuple[Lane, ...] = get_args(Lane)
 
 UPLOAD_NAME = "content"
 
@@ -169,7 +170,7 @@ class Deletion(Base):
 
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
     policy: Mapped[Policy]
-    state: Mapped[DeletionState] = mapped_column(default="pending")
+    state: Mapped[DeletionState] = mapped_column(default="pending", index=True)
     applied_by: Mapped[str | None]
     """The job that removed the rows: this one, or a later one that took them along."""
 
@@ -259,6 +260,19 @@ class PoolFold(Record):
     fold: Mapped[int]
     artifact: Mapped[str]
     seconds: Mapped[float]
+
+
+class IdempotencyRecord(Record):
+    """Written in the transaction that creates its target."""
+
+    __tablename__ = "idempotency_records"
+    __table_args__ = (UniqueConstraint("project_id", "key_digest"), Index(None, "created_at"))
+
+    project_id: Mapped[str] = mapped_column(ForeignKey("projects.id"))
+    key_digest: Mapped[str]
+    request_digest: Mapped[str]
+    target_table: Mapped[str]
+    target: Mapped[str]
 
 
 class AuditEntry(Record):

@@ -1,0 +1,18 @@
+"""Which role each request needs. It goes by method and path, so no new route is left open."""
+
+from unlearnd.contracts.keys import Role
+
+_PUBLIC_PATHS = {"/livez", "/readyz", "/docs", "/redoc", "/openapi.json"}
+_ADMIN_RESOURCES = {"keys", "projects"}
+_POSTS_THAT_READ = {"/unlearn/preview"}
+
+
+def role_needed(method: str, path: str) -> Role | None:
+    """None where no key is needed."""
+    if path in _PUBLIC_PATHS:
+        return None
+    if path.lstrip("/").partition("/")[0] in _ADMIN_RESOURCES:
+        return "admin"
+    if method in ("GET", "HEAD", "OPTIONS") or (method == "POST" and path in _POSTS_THAT_READ):
+        return "read"
+    return "write"

@@ -1,0 +1,69 @@
+from fastapi import APIRouter, Response
+from sqlalchemy import select
+
+from unlearnd.contracts.errors import Forbidden
+from unlearnd.contracts.keys import ApiKey, KeyRequest, Project, ProjectRequest
+from unlearnd.contracts.resources import Page
+from unlearnd.store import keys, tables
+from unlearnd_service import key_views
+from unlearnd_service.access import Access, Id
+from unlearnd_service.paging import Paging
+
+router = APIRouter(tags=["keys"])
+
+
+@router.post("/keys", status_code=201)
+def create_key(access: Access, request: KeyRequest, response: Response) -> ApiKey:
+    """A key for the caller's project. Its `secret` is in this answer alone."""
+    secret, project_id = keys.new_secret(), access.caller.project_id
+    with access.write() as transaction:
+        key = keys.create(transaction.session, project_id, request.name, request.role, secret)
+        transaction.record("key.created", key, role=key.role)
+        response.headers["Location"] = f"/keys/{key.id}"
+        return key_views.key(transaction.session, key, secret)
+
+
+@router.get("/keys")
+def list_keys(access: Access, paging: Paging) -> Page[ApiKey]:
+    with access.read() as transaction:
+        return paging.page(transaction, tables.ApiKey, select(tables.ApiKey), key_views.key)
+
+
+@router.get("/keys/{id}")
+def get_key(access: Access, id: Id) -> ApiKey:
+    with access.read() as transaction:
+        return key_views.key(transaction.session, transaction.get(tables.ApiKey, id))
+
+
+@router.delete("/keys/{id}")
+def revoke_key(access: Access, id: Id) -> ApiKey:
+    """The key stops working at once. It stays in the list, since the audit log names it."""
+    with access.write() as transaction:
+        key = transaction.get(tables.ApiKey, id)
+        keys.revoke(transaction.session, key, access.caller.key_id)
+        return key_views.key(transaction.session, key)
+
+
+def _require_operator(caller: keys.Caller) -> None:
+    if not caller.is_operator:
+        raise Forbidden(f"Only an admin key of the project `{keys.DEFAULT_PROJECT}` may do this.")
+
+
+@router.post("/projects", status_code=201)
+def create_project(access: Access, request: ProjectRequest) -> ApiKey:
+    """Answers with the new project's first admin key. The caller's own key cannot see into it."""
+    _require_operator(access.caller)
+    secret = keys.new_secret()
+    with access.write() as transaction:
+        project = keys.create_project(transaction.session, request.name)
+        key = keys.create(transaction.session, project.id, "first admin key", "admin", secret)
+        transaction.record("project.created", key)
+        return key_views.key(transaction.session, key, secret)
+
+
+@router.get("/projects")
+def list_projects(access: Access, paging: Paging) -> Page[Project]:
+    _require_operator(access.caller)
+    with access.read() as transaction:
+        query = select(tables.Project)
+        return paging.across_projects(transaction, tables.Project, query, key_views.project)

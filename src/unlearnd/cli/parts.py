@@ -1,0 +1,70 @@
+"""`unlearnd api` and `unlearnd worker`: the parts of `serve`, apart."""
+
+import logging
+import os
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from unlearnd import logs
+from unlearnd.cli import listening
+from unlearnd.contracts.errors import InvalidInput, Unavailable
+from unlearnd.settings import Settings
+from unlearnd.store import Store, data_folder
+from unlearnd.store.tables import Lane
+from unlearnd_service.app import create_app
+from unlearnd_worker import broker
+
+log = logging.getLogger(__name__)
+
+_ALIVE_FILE = "worker-alive"
+_CHORE_SECONDS = 2.0
+
+
+def _open(settings: Settings) -> tuple[Store, str]:
+    """The defaults of `serve` would give each process a database and a store of its own."""
+    shared = ("database_url", "broker_url", "store_url")
+    if missing := [f"UNLEARND_{name.upper()}" for name in shared if not getattr(settings, name)]:
+        raise InvalidInput(
+            f"Set {', '.join(missing)}, alike for the API and all workers. "
+            "To run everything in one process, use `unlearnd serve`."
+        )
+    logs.configure(settings.log_format or "json")
+    listening.exit_on_sigterm()
+    return Store.open(settings), str(settings.broker_url)
+
+
+def run_api(settings: Settings, host: str, port: int) -> None:
+    store, broker_url = _open(settings)
+    app = create_app(settings, store, broker.Bell(broker_url).ring, settings.first_key)
+    with listening.listen(host, port) as listener:
+        listening.announce(host, listener)
+        listening.run(app, listener)
+
+
+def run_worker(settings: Settings, lanes: Sequence[Lane]) -> None:
+    from unlearnd_worker.poller import Poller  # needs more than the extra [api] has
+
+    store, broker_url = _open(settings)
+    _wait_until_ready(store)
+    name, alive = f"{socket.gethostname()}:{os.getpid()}", data_folder(settings) / _ALIVE_FILE
+    poller = Poller(store, settings, name, lanes, broker.Bell(broker_url).ring)
+    with poller.running():
+        broker.listen(broker_url, name, poller.ring)
+        log.info("worker %s is ready", name, extra={"device": settings.device, "lanes": lanes})
+        while True:
+            with suppress(OSError):  # a full disk is for the jobs to report
+                store.artifacts.tidy()
+                alive.touch()
+            time.sleep(_CHORE_SECONDS)
+
+
+def _wait_until_ready(store: Store) -> None:
+    while True:
+        try:
+            store.database.check_schema()
+            return store.artifacts.check()
+        except Unavailable as error:
+            log.warning("%s", logs.outage(error))
+            time.sleep(_CHORE_SECONDS)

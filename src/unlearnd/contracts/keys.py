@@ -1,0 +1,36 @@
+"""API keys and projects."""
+
+from datetime import datetime
+from typing import Literal
+
+from unlearnd.contracts.base import Contract, Name, Reply
+
+Role = Literal["read", "write", "admin"]
+ROLES_BY_POWER: tuple[Role, ...] = ("read", "write", "admin")
+
+
+class KeyRequest(Contract):
+    name: Name
+    """Who or what will use it."""
+    role: Role
+
+
+class ProjectRequest(Contract):
+    name: Name
+
+
+class ApiKey(Reply):
+    id: str
+    name: str
+    role: Role
+    project: str
+    secret: str | None
+    """Given once, when the key is created. The service keeps only its digest."""
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class Project(Reply):
+    id: str
+    name: str
+    created_at: datetime

@@ -1,0 +1,126 @@
+"""Artifacts in S3. Jobs map their inputs into memory, so what is read is copied to local disk."""
+
+import math
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import boto3
+from boto3.exceptions import Boto3Error
+from boto3.s3.transfer import TransferConfig
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from filelock import FileLock
+
+from unlearnd.contracts.errors import Unavailable, UnlearndError
+from unlearnd.store.artifacts import Artifacts
+
+_PATIENT = Config(connect_timeout=5, retries={"mode": "standard", "total_max_attempts": 3})
+_HASTY = Config(connect_timeout=2, read_timeout=2, retries={"total_max_attempts": 1})
+# The defaults hold some 25 MB for each download that is under way.
+_TRANSFER = TransferConfig(max_concurrency=4, max_io_queue=8, preferred_transfer_client="classic")
+
+
+class S3Artifacts(Artifacts):
+    """Credentials, region and endpoint come from the usual `AWS_*` variables."""
+
+    def __init__(self, url: str, work_dir: Path, keep_seconds: float) -> None:
+        super().__init__(work_dir / "scratch", keep_seconds)
+        location = urlsplit(url)
+        self._bucket, self._prefix = location.netloc, location.path.strip("/")
+        session = boto3.Session()
+        self._s3 = session.client("s3", config=_PATIENT)
+        self._probe = session.client("s3", config=_HASTY)
+        self._copies = work_dir / "copies"
+        self._copies.mkdir(exist_ok=True)
+        self._sweeping = FileLock(work_dir / "copies.lock")
+        self._last_used: dict[Path, float] = {}
+
+    def put(self, key: str, folder: Path) -> None:
+        # Not atomic, and need not be: no row names the key until this has returned.
+        with _clear_errors():
+            for path in filter(Path.is_file, folder.rglob("*")):
+                name = self._under(key) + path.relative_to(folder).as_posix()
+                self._s3.upload_file(str(path), self._bucket, name, Config=_TRANSFER)
+
+    def local(self, key: str) -> Path:
+        if not (names := self._names(key)):
+            raise UnlearndError(f"The store has lost {key}. Restore it from a backup.")
+        for name in names:
+            self.file(key, name)
+        return self._copy_of(key)
+
+    def file(self, key: str, name: str) -> Path:
+        path = self._use(self._copy_of(key)) / name
+        if not path.exists():
+            with self.scratch() as folder, _clear_errors():
+                source, partial = self._under(key) + name, folder / "partial"
+                self._s3.download_file(self._bucket, source, str(partial), Config=_TRANSFER)
+                with partial.open("rb") as written:
+                    os.fsync(written.fileno())
+                path.parent.mkdir(parents=True, exist_ok=True)
+                partial.rename(path)
+        return path
+
+    def delete(self, key: str) -> None:
+        with _clear_errors():
+            for name in self._names(key):
+                self._s3.delete_object(Bucket=self._bucket, Key=self._under(key) + name)
+        shutil.rmtree(self._copy_of(key), ignore_errors=True)
+
+    def check(self) -> None:
+        try:
+            with _clear_errors():
+                self._probe.list_objects_v2(Bucket=self._bucket, Prefix=self._under(""), MaxKeys=1)
+        except UnlearndError as error:
+            raise Unavailable(str(error)) from error
+
+    def tidy(self) -> None:
+        """Also drops copies that nobody has used for a while."""
+        super().tidy()
+        # A job keeps a scratch folder open, and may need whatever was fetched since it began.
+        oldest_work = min(list(self._open_since.values()), default=math.inf)
+        with self._sweeping:
+            self._last_used = {f: used for f, used in self._last_used.items() if used > oldest_work}
+            self._sweep(self._copies, in_use=list(self._last_used))
+
+    def _use(self, folder: Path) -> Path:
+        with self._sweeping:
+            folder.mkdir(exist_ok=True)
+            os.utime(folder)
+            self._last_used[folder] = time.monotonic()
+        return folder
+
+    def _copy_of(self, key: str) -> Path:
+        return self._copies / quote(key, safe="")
+
+    def _under(self, key: str) -> str:
+        return "".join(f"{part}/" for part in (self._prefix, key) if part)
+
+    def _names(self, key: str) -> list[str]:
+        under = self._under(key)
+        with _clear_errors():
+            listing = self._s3.get_paginator("list_objects_v2")
+            pages = listing.paginate(Bucket=self._bucket, Prefix=under)
+            return [o["Key"].removeprefix(under) for p in pages for o in p.get("Contents", [])]
+
+
+@contextmanager
+def _clear_errors() -> Iterator[None]:
+    """Only a lost object is a job's concern. Anything else is the operator's to mend."""
+    try:
+        yield
+    except (BotoCoreError, ClientError, Boto3Error) as error:
+        refusals = [e for e in (error, error.__context__) if isinstance(e, ClientError)]
+        answer: dict[str, Any] = refusals[0].response["Error"] if refusals else {}
+        if answer.get("Code") in ("404", "NoSuchKey"):
+            raise UnlearndError("The store has lost a file. Restore it from a backup.") from error
+        raise Unavailable(
+            f"The S3 store cannot be used ({answer.get('Code') or type(error).__name__}). Try "
+            "again shortly; if it lasts, check UNLEARND_STORE_URL and the AWS_* variables."
+        ) from error

@@ -1,0 +1,96 @@
+"""Celery over Redis: tells all workers that a lane has a job.
+
+A message names no job, and goes to every worker. Those that are free race for the job in the
+database. So no job can wait behind a busy worker's prefetch, run twice after a visibility timeout,
+or vanish with Redis, and messages never pile up.
+"""
+
+import logging
+import threading
+import time
+
+from celery import Celery
+from kombu.common import Broadcast
+
+from unlearnd.store.jobs import Ring
+from unlearnd.store.tables import LANES, Lane
+
+log = logging.getLogger(__name__)
+
+_TASK, _QUEUE = "unlearnd.ring", "unlearnd"
+# Redis fans out by publish and subscribe, so all workers can share the queue's name.
+_TO_ALL = Broadcast(_QUEUE, queue=_QUEUE)
+_TIMEOUT_SECONDS = 2
+
+
+def _celery(broker_url: str) -> Celery:
+    app = Celery("unlearnd", broker=broker_url, set_as_current=False)
+    app.conf.update(
+        task_queues=[_TO_ALL],
+        task_default_queue=_QUEUE,
+        task_ignore_result=True,
+        task_publish_retry=False,
+        broker_connection_timeout=_TIMEOUT_SECONDS,
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        broker_transport_options={
+            "socket_timeout": _TIMEOUT_SECONDS,
+            "socket_connect_timeout": _TIMEOUT_SECONDS,
+            "socket_keepalive": True,
+        },
+        worker_enable_remote_control=False,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+    )
+    return app
+
+
+class Bell:
+    """Sends from a thread of its own, so that no request ever waits for Redis."""
+
+    def __init__(self, broker_url: str) -> None:
+        self._app = _celery(broker_url)
+        self._app.conf.broker_transport_options["max_retries"] = 0
+        self._due = {lane: threading.Event() for lane in LANES}
+        for lane in self._due:
+            threading.Thread(target=self._send_when_due, args=(lane,), daemon=True).start()
+
+    def ring(self, lane: Lane) -> None:
+        self._due[lane].set()
+
+    def _send_when_due(self, lane: Lane) -> None:
+        while self._due[lane].wait():
+            self._due[lane].clear()
+            try:
+                # Undeclared, the exchange would be taken for a direct one.
+                self._app.send_task(_TASK, [lane], queue=_QUEUE, declare=[_TO_ALL.exchange])
+            except Exception as error:
+                kind = type(error).__name__
+                log.warning("the broker is away (%s); workers will find the job later", kind)
+
+
+def listen(broker_url: str, name: str, on_ring: Ring) -> None:
+    """Starts a Celery worker in a thread. It holds nothing that an exit could lose."""
+    app = _celery(broker_url)
+
+    def ring(lane: Lane) -> None:
+        on_ring(lane)
+
+    app.task(ring, name=_TASK)
+
+    def consume() -> None:
+        while True:
+            try:
+                app.WorkController(
+                    hostname=f"celery@{name}",
+                    pool_cls="solo",
+                    concurrency=1,
+                    without_gossip=True,
+                    without_mingle=True,
+                    without_heartbeat=True,
+                    ready_callback=lambda _: log.info("listening to the broker"),
+                ).start()
+            except Exception:
+                log.exception("Celery stopped, and will start again")
+            time.sleep(_TIMEOUT_SECONDS)
+
+    threading.Thread(target=consume, daemon=True).start()

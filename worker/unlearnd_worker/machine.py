@@ -1,0 +1,28 @@
+"""What this machine has left."""
+
+import shutil
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+DISK_FULL = "The disk is full. Free some space, then send the request again."
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_JOB_SHARE_OF_MEMORY = 0.8
+_LEAST_FREE_BYTES = 2**16
+
+
+@cache
+def default_job_memory() -> int:
+    """Below the point where the system would kill a process, and give no reason."""
+    limits = [psutil.virtual_memory().total]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # no container, or "max"
+            limits.append(int(Path(path).read_text()))
+    return int(_JOB_SHARE_OF_MEMORY * min(limits))
+
+
+def disk_is_full(folder: Path) -> bool:
+    return shutil.disk_usage(folder).free < _LEAST_FREE_BYTES
