@@ -30,7 +30,9 @@ class _Api(FastAPI):
         return self._completed
 
 
-def create_app(settings: Settings, store: Store, ring: Ring, first_key: str | None) -> FastAPI:
+def create_app(
+    settings: Settings, store: Store, ring: Ring, first_key: str | None = None
+) -> FastAPI:
     startup = Startup(store.database, first_key)
     service = Service(settings, store, ring, Watcher(store.database), startup, Traffic())
 

@@ -77,7 +77,8 @@ def problem_of(error: Exception) -> JSONResponse:
         return problem(507, "The disk is full. Free some space, then send the request again.")
     if status := _STATUSES.get(type(error)):
         return problem(status, str(error), _RETRY_AFTER.get(status))
-    log.error("a request met an error", exc_info=error)
+    if isinstance(error, OSError | UnlearndError):  # the server logs all others itself
+        log.error("a request met an error", exc_info=error)
     return problem(500, "The service met an unexpected error. Its log has the details.")
 
 

@@ -23,7 +23,9 @@ _PATIENCE_SECONDS = 600  # how long finished work waits for the database or the 
 
 
 class Supervisor:
-    def __init__(self, store: Store, settings: Settings, name: str, ring: jobs.Ring) -> None:
+    def __init__(
+        self, store: Store, settings: Settings, name: str, ring: jobs.Ring = lambda lane: None
+    ) -> None:
         self._store, self._settings, self._name, self._ring = store, settings, name, ring
         self._store_in_doubt = False
         self.stopping = threading.Event()
