@@ -16,15 +16,17 @@ import redis
 
 from tests.support.server import until
 
+TOOLS = Path(__file__).parents[2] / ".tools/bin"  # where .ci/run installs what is missing
+
 
 class Missing(Exception):
     """A program is not installed."""
 
 
 def program(name, *other_folders):
-    path = os.pathsep.join([os.environ["PATH"], *map(str, other_folders)])
+    path = os.pathsep.join([os.environ["PATH"], *map(str, other_folders), str(TOOLS)])
     if found := shutil.which(name, path=path):
-        return Path(found).resolve()
+        return Path(found)
     raise Missing(f"{name} is not installed")
 
 
@@ -87,7 +89,7 @@ class Postgres(_Server):
 
     def prepare(self):
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-        self.bin = program("initdb", *debian).parent
+        self.bin = program("initdb", *debian).resolve().parent
         if self.user:
             shutil.chown(self.folder, self.user)
         options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C"]
@@ -124,10 +126,9 @@ class Redis(_Server):
 
     def command(self):
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
-        return [shutil.which("redis-server"), *options]
+        return [program("redis-server"), *options]
 
     def prepare(self):
-        program("redis-server")
         self.url = f"redis://127.0.0.1:{self.port}/0"
 
     def wipe(self):

@@ -11,7 +11,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-servers", action="store_true", help="fail, not skip, where a server is missing"
     )
-    parser.addoption("--jobs-per-fault", type=int, default=2, help="the fault run's length")
+    parser.addoption(
+        "--thorough", action="store_true", help="the long forms of the fault run and the fuzzing"
+    )
 
 
 @pytest.fixture(scope="session")
