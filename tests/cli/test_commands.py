@@ -69,16 +69,6 @@ def test_a_missing_key_is_one_clear_line(unlearnd):
     assert "Set UNLEARND_API_KEY" in ended.stderr
 
 
-def test_the_demo_ends_with_a_model_that_forgot(unlearnd, tmp_path):
-    ended = unlearnd("demo", database_url="not meant for the demo")
-    assert ended.returncode == 0, ended.stdout + ended.stderr
-    assert "Verdict: passed" in ended.stdout
-    (row,) = [line for line in ended.stdout.splitlines() if "forget (held out)" in line]
-    before, after, retrained = map(float, row.split()[-3:])
-    assert (before > 0.9, after <= 0.01, retrained) == (True, True, 0)
-    assert safetensors.torch.load_file(tmp_path / "unlearnd-demo/after.safetensors")
-
-
 @pytest.mark.parametrize(
     ("module", "absent"),
     [

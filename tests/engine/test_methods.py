@@ -198,6 +198,23 @@ def test_distill(setting, net):
     assert_gives(setting, m.Distill(lr=0.01, epochs=5, batch_size=ALL), net)
 
 
+def test_distill_with_its_two_additions(setting, net):
+    hidden, forgotten = net[:2](X).detach(), (Y == 2)[:, None]
+    teacher = (net(X).detach()[:, :2] * torch.where(forgotten, 3, 1) / 2).softmax(1)
+    means = torch.stack([hidden[label == Y].mean(0) for label in (0, 1)])
+
+    def loss():
+        outputs = F.kl_div((net(X) / 2).log_softmax(1)[:, :2], teacher, reduction="batchmean")
+        to_nearest = (net[:2](XF)[:, None] - means).square().sum(2).amin(1).sum()
+        to_own = (net[:2](XR) - hidden[Y != 2]).square().sum()
+        return 4 * outputs + 5 * (to_nearest + to_own) / len(X) / hidden.var(0).sum()
+
+    descend(sgd(net.parameters(), 0), loss, 3, [0.05, 0.05, 0.025])
+    additions = {"sharpness": 3, "feature_weight": 5}
+    params = m.Distill(optimizer="sgd", lr=0.05, epochs=3, batch_size=ALL, **additions)
+    assert_gives(setting, params, net)
+
+
 def test_shrink_perturb(setting, net):
     for weight, start in zip(net.parameters(), fresh_start().parameters(), strict=True):
         weight.data = 0.2 * weight.data + 0.8 * start.data

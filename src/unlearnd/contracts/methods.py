@@ -172,7 +172,7 @@ class Distill(Method):
     """Scales the original's logits on the forget rows. Memorised rows have no clear runner-up,
     so at 1 they can end up less certain than rows that were never seen."""
     feature_weight: Rate = 0.0
-    """How hard forget rows are also drawn, in the last hidden layer, into their runner-up class."""
+    """How hard forget rows are also drawn, in the last hidden layer, into the nearest class."""
     forget_fraction: Share | None = None
     """By default all forget rows, up to `max_forget_rows`."""
     max_forget_rows: Count = 1500

@@ -17,7 +17,6 @@ from unlearnd.engine.auto.proposals import Proposal, Proposer
 from unlearnd.engine.checkpoints import Layout
 from unlearnd.engine.classifier import Classifier
 from unlearnd.engine.methods import apply_method
-from unlearnd.engine.task import Task
 
 
 class Stages(Protocol):
@@ -38,13 +37,12 @@ class Deletion:
     def __init__(
         self,
         auditor: Auditor,
-        task: Task,
         *,
         layout: Layout | None = None,
         retrain_seconds: float | None = None,
         stages: Stages | None = None,
     ) -> None:
-        self._auditor, self._task, self._original = auditor, task, auditor.original
+        self._auditor, self._task, self._original = auditor, auditor.task, auditor.original
         self._layout = layout or Layout.of(self._original.model.network)
         self._stages = stages or _Unfollowed()
         self._retrain_seconds = retrain_seconds
@@ -80,7 +78,7 @@ class Deletion:
         may_retrain = auto.fallback == "retrain" and task.blueprint.recipe is not None
         self._search = Search(budget=budget.model_dump(exclude_none=True), retrained_because=None)
         search_rows, verdict_rows = search_and_verdict_rows(scene.dataset)
-        judge = self._auditor.judge(search_rows)
+        judge = self._auditor.judge(held_out=search_rows, short_retraining=None)
 
         def retrain(because: str) -> tuple[Observed, Outcome]:
             assert self._search is not None
@@ -90,18 +88,14 @@ class Deletion:
         self._stages.begin("planning")
         with self._timed("unlearn"):
             quick = may_retrain and costs.retraining_is_quick
-            powerless = (
-                may_retrain and not quick and not any(c.power for c in judge.original_checks)
-            )
+            powerless = may_retrain and not quick and not judge.has_power()
         if quick:
             return retrain("that takes only seconds")
         if powerless:
             return retrain("no check could have shown that another method forgot the rows")
 
         with self._timed("unlearn"):
-            proposer = Proposer(
-                self._original.model, task, whole_classes, judge.original_checks, worked_before
-            )
+            proposer = Proposer(task, whole_classes, worked_before)
             allowance = costs.allowance(budget, is_default=auto.budget is None)
             best, self._candidates = search(
                 judge, proposer, lambda p: self._run(p, seed), allowance

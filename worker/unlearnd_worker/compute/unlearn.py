@@ -11,7 +11,6 @@ from unlearnd.data.arrays import union, unpack
 from unlearnd.engine.audit import Anchor, Auditor
 from unlearnd.engine.audit.pool import load_pool
 from unlearnd.engine.deletion import Deletion
-from unlearnd.engine.task import Task
 from unlearnd_worker import orders
 from unlearnd_worker.compute.workspace import Workspace, partition_of
 
@@ -31,6 +30,7 @@ def run(order: orders.Unlearn, workspace: Workspace) -> orders.Unlearned:
     auditor = Auditor(
         dataset,
         partition,
+        blueprint,
         original,
         policy=order.policy,
         requests=(unpack(s, rows) for s in order.requests.to_remove + order.requests.removed),
@@ -44,7 +44,6 @@ def run(order: orders.Unlearn, workspace: Workspace) -> orders.Unlearned:
 
     deletion = Deletion(
         auditor,
-        Task.of(blueprint, dataset, partition),
         layout=layout,
         retrain_seconds=order.retrain_seconds,
         stages=workspace.stages,

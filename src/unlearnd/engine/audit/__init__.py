@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
+from typing import Any
 
 import numpy as np
 
-from unlearnd.contracts.base import Policy
+from unlearnd.contracts.base import FIRST_RESERVED_SEED, Policy
+from unlearnd.contracts.methods import ShrinkPerturb
 from unlearnd.contracts.report import AccuracyTable, AttackTable, Check, Evidence, Findings
 from unlearnd.data.arrays import Mask
 from unlearnd.data.dataset import PreparedDataset
@@ -15,15 +17,20 @@ from unlearnd.engine.audit import figures
 from unlearnd.engine.audit.comparison import strata_of
 from unlearnd.engine.audit.forgetting import MOST_ROWS, check_earlier_deletions, check_outputs
 from unlearnd.engine.audit.observed import Observed, Scores
+from unlearnd.engine.audit.region import check_region, doubt_about_region
 from unlearnd.engine.audit.scene import Anchor, Scene
 from unlearnd.engine.audit.utility import check_utility
 from unlearnd.engine.audit.verdict import decide
 from unlearnd.engine.audit.weights import WeightChecks
+from unlearnd.engine.blueprint import Blueprint
 from unlearnd.engine.classifier import Classifier
 from unlearnd.engine.loop import OnStep, portion, unobserved
-from unlearnd.engine.rows import Rows
+from unlearnd.engine.methods import apply_method
+from unlearnd.engine.task import Task
 
 __all__ = ["Anchor", "Auditor", "Judge"]
+
+_SKETCH_SEED = FIRST_RESERVED_SEED + 2000
 
 
 class Judge:
@@ -34,16 +41,20 @@ class Judge:
         self._weights = None if policy == "outputs" else WeightChecks(scene)
 
     def checks(self, model: Observed) -> list[Check]:
-        return [
+        checks = [
             *check_utility(self.scene, model),
             *check_outputs(self.scene, model),
+            *check_region(self.scene, model),
             *(self._weights.check(model) if self._weights else []),
             *check_earlier_deletions(self.scene, model),
         ]
+        if doubt_about_region(checks):  # the rows that the others compare with are suspect too
+            return [check.model_copy(update={"power": False}) for check in checks]
+        return checks
 
-    @cached_property
-    def original_checks(self) -> list[Check]:
-        return self.checks(self.scene.original)
+    def has_power(self) -> bool:
+        """Whether any check tells the original from a model that never saw the rows."""
+        return any(check.power for check in self.checks(self.scene.original))
 
     @property
     def rows_read(self) -> int:
@@ -59,6 +70,7 @@ class Auditor:
         self,
         dataset: PreparedDataset,
         partition: Partition,
+        blueprint: Blueprint,
         original: Classifier,
         *,
         policy: Policy = "weights",
@@ -68,23 +80,39 @@ class Auditor:
         anchor: Anchor | None = None,
     ) -> None:
         """`requests` are the selections that `partition` was made from, if there are several."""
-        self._rows = Rows.of(dataset, np.arange(len(dataset)), str(original.device))
+        self.task = Task.of(blueprint, dataset, partition)
         self._policy = policy
         self.original = self.observe(original)
         strata = strata_of(dataset, [partition.requested] if requests is None else requests)
         removed = np.isin(dataset.targets, partition.removed_classes)
         strata[removed] = dataset.targets[removed]
         observed = [self.observe(baseline) for baseline in baselines]
+
+        @cache
+        def short_retraining() -> Observed:
+            from_fresh_start = ShrinkPerturb(keep=0)
+            return self.observe(
+                apply_method(original, self.task, from_fresh_start, _SKETCH_SEED)[0]
+            )
+
         self.scene = Scene(
-            dataset, partition, self.original, observed, pool, anchor, strata, dataset.test
+            dataset,
+            partition,
+            self.original,
+            observed,
+            pool,
+            anchor,
+            strata,
+            dataset.test,
+            short_retraining,
         )
 
     def observe(self, model: Classifier) -> Observed:
-        return Observed(model, self._rows)
+        return Observed(model, self.task.retain)
 
-    def judge(self, held_out: Mask | None = None) -> Judge:
-        scene = self.scene if held_out is None else replace(self.scene, held_out=held_out)
-        return Judge(scene, self._policy)
+    def judge(self, **changes: Any) -> Judge:
+        """`changes` replace fields of the scene, such as `held_out`."""
+        return Judge(replace(self.scene, **changes), self._policy)
 
     def findings(
         self,
@@ -103,7 +131,8 @@ class Auditor:
                 reported, portion(on_step, done / len(models), (done + 1) / len(models))
             )
 
-        judge, forgets = self.judge(held_out), len(partition.forget) > 0
+        judge = self.judge() if held_out is None else self.judge(held_out=held_out)
+        forgets = len(partition.forget) > 0
         checks = judge.checks(model) if forgets else []
         verdict, reason = decide(checks, retrained=retrained)
         if not forgets:

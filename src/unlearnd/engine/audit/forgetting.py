@@ -96,7 +96,6 @@ def _removed_classes(scene: Scene, model: Observed, name: str, classes: list[int
         expected=(0.0, CLASS_TOLERANCE),
         error=0.0,
         subject="The share of a removed class's rows that is still given that class",
-        too_low="",
         too_high="the class is still recognised",
     )
 

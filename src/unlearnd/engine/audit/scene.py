@@ -1,6 +1,6 @@
 """The evidence that one judgement rests on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -39,6 +39,8 @@ class Scene:
     strata: Index
     held_out: Mask
     """The held-out rows that this judgement may use."""
+    short_retraining: Callable[[], Observed] | None = None
+    """Trains a rough stand-in for a baseline, on the rare occasion that one is needed."""
 
     def compare(self, members: Index, among: Mask | None = None) -> Comparison:
         usable = np.ones(len(self.dataset), dtype=bool) if among is None else among

@@ -48,8 +48,8 @@ def judged(
     expected: tuple[float, float],
     error: float,
     subject: str,
-    too_low: str,
-    too_high: str,
+    too_low: str = "",
+    too_high: str = "",
     limits: tuple[float, float] = (0.0, 1.0),
 ) -> Check:
     """`subject` says what was measured; `too_low` and `too_high` say what a miss means."""

@@ -101,6 +101,5 @@ def _at_least(
         error=error,
         subject=subject,
         too_low=_HARMED,
-        too_high="",
     )
     return check.model_copy(update={"power": False})  # utility says nothing about forgetting

@@ -1,6 +1,7 @@
 """From checks to one word, and the reason for it."""
 
 from unlearnd.contracts.report import Check, Verdict
+from unlearnd.engine.audit.region import doubt_about_region
 
 
 def is_utility(check: Check) -> bool:
@@ -14,6 +15,8 @@ def decide(checks: list[Check], *, retrained: bool = False) -> tuple[Verdict, st
         return "failed", " ".join(failed)
     if retrained:
         return "passed", "The model was trained anew without the rows, and kept its accuracy."
+    if doubt := doubt_about_region(checks):
+        return "inconclusive", doubt
     if any(check.power and check.outcome == "passed" for check in checks):
         return "passed", (
             "The model kept its accuracy, and checks that tell the original from a model that "

@@ -126,10 +126,15 @@ class WeightChecks:
     def _margins(self, model: Observed, rows: Index) -> Floats:
         """From -1 to 1: how much nearer a row lies to its class's mean than to a rival's."""
         targets = self.scene.dataset.targets
-        examples = extract_features(model.model, model.rows.at(self._examples))
+        examples, probed = (
+            extract_features(model.model, model.rows.at(index)) for index in (self._examples, rows)
+        )
+        # A unit can be rescaled without changing the model, so its scale must not count.
+        scale = examples.abs().amax(0)
+        examples, probed = (x[:, scale > 0] / scale[scale > 0] for x in (examples, probed))
         classes, labels = np.unique(targets[self._examples], return_inverse=True)
         means = torch.stack([examples[labels == n].mean(0) for n in range(len(classes))])
-        distances = torch.cdist(extract_features(model.model, model.rows.at(rows)), means).double()
+        distances = torch.cdist(probed, means).double()
         is_own = torch.from_numpy(targets[rows][:, None] == classes)
         own = distances.where(is_own, 0).sum(1)
         # A removed class is no rival: retained rows should not seem blurred when it joins them.

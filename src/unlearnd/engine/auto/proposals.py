@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from unlearnd.contracts.methods import ASSUMED_RECIPE, Distill, ShrinkPerturb
-from unlearnd.contracts.report import Check
 from unlearnd.engine.auto.budget import INFERENCE
 from unlearnd.engine.auto.diagnosis import Diagnosis
-from unlearnd.engine.classifier import WEIGHTED_LAYERS, Classifier
 from unlearnd.engine.task import Task
 
 Proposal = Distill | ShrinkPerturb
 _FEATURE_CHECKS = {"feature_probe", "relearning"}
 _FIRST_SHARE_OF_RECIPE = 0.1
-_FIRST_FEATURE_WEIGHT = 10.0
+_FIRST_DISTILL = Distill(lr=2e-3, feature_weight=10, sharpness=2.5)
+"""Stronger than the plain method can be: holding retained features still protects accuracy."""
 _SMALLEST_USEFUL_SHARE = 0.7
 """A later candidate is not worth running at less than this share of its wanted length."""
 
@@ -26,10 +25,8 @@ class Tried(NamedTuple):
 
 @dataclass(frozen=True)
 class Proposer:
-    original: Classifier
     task: Task
     only_whole_classes: bool
-    original_checks: Sequence[Check]
     worked_before: Sequence[Proposal] = ()
     """Settings that passed on this model, the latest first."""
 
@@ -69,15 +66,7 @@ class Proposer:
         return known or (self._first_distill() if self.only_whole_classes else self._first_shrink())
 
     def _first_distill(self) -> Distill:
-        # Each layer adds its own step to the change in outputs, so deep networks need small ones.
-        depth = sum(isinstance(layer, WEIGHTED_LAYERS) for layer in self.original.modules())
-        attack = next(c for c in self.original_checks if c.name == "membership_entropy")
-        memorised = max(0, (attack.value or 0) - 0.5) if attack.power else 0
-        params = Distill(
-            lr=0.01 / max(depth, 2),
-            feature_weight=_FIRST_FEATURE_WEIGHT,
-            sharpness=1 + 3 * memorised,
-        )
+        params = _FIRST_DISTILL
         enough = params.min_steps * params.batch_size / max(self._rows(params), params.batch_size)
         return params.model_copy(update={"epochs": max(1, enough)})
 
@@ -97,7 +86,7 @@ def _adapt_distill(last: Distill, diagnosis: Diagnosis, tried: Sequence[Tried]) 
     high, low = diagnosis.too_high, diagnosis.too_low
     lr, epochs, weight, sharpness = last.lr, last.epochs or 1, last.feature_weight, last.sharpness
     if diagnosis.harmed:
-        lr, epochs = lr / 2, epochs * 2
+        lr, epochs = lr / 3, epochs * 1.5
     elif high & {"removed_classes", "earlier_classes", *_FEATURE_CHECKS}:
         ever_harmed = any(earlier.diagnosis.harmed for earlier in tried)
         lr, epochs = (lr, epochs * 2) if ever_harmed else (lr * 2, epochs * 1.5)

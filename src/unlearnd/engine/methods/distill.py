@@ -6,7 +6,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unlearnd.contracts.methods import Distill
-from unlearnd.data.arrays import Index
 from unlearnd.engine.classifier import Classifier
 from unlearnd.engine.inference import predict_with_features
 from unlearnd.engine.loop import Descent, OnStep, portion, steps_for
@@ -23,16 +22,22 @@ def distill(model: Classifier, task: Task, params: Distill, on_step: OnStep) -> 
     epochs = params.epochs or max(1, params.min_steps / rows.batch_count(params.batch_size))
 
     logits, features = predict_with_features(model, rows, portion(on_step, 0, 0.2))
+    logits, features = logits.to(model.device), features.to(model.device)
+    labels = torch.from_numpy(rows.labels).to(model.device)
+    forgotten = torch.from_numpy(np.isin(rows.labels, task.removed_classes)).to(model.device)
     logits[:, list(task.removed_classes)] = -torch.inf
-    logits[torch.from_numpy(np.isin(rows.labels, task.removed_classes))] *= params.sharpness
-    targets = (logits / params.temperature).softmax(1).to(model.device)
-    places = _places_among_retained(features, logits, rows.labels, task).to(model.device)
+    logits[forgotten] *= params.sharpness
+    targets = (logits / params.temperature).softmax(1)
+    means = torch.stack([features[labels == kept].mean(0) for kept in labels[~forgotten].unique()])
     variance = features.var(0).sum().item() or 1.0
 
     def loss(batch: Batch) -> Tensor:
         student, hidden = model.logits_and_features(batch.x)
         outputs = F.cross_entropy(student / params.temperature, targets[batch.positions])
-        distance = (hidden - places[batch.positions]).square().sum(1).mean() / variance
+        # Retained rows keep their features. A forget row is drawn to the nearest retained class.
+        nearest = means[torch.cdist(hidden.detach(), means).argmin(1)]
+        places = nearest.where(forgotten[batch.positions, None], features[batch.positions])
+        distance = (hidden - places).square().sum(1).mean() / variance
         return outputs * params.temperature**2 + params.feature_weight * distance
 
     model.start_training("frozen")
@@ -40,13 +45,3 @@ def distill(model: Classifier, task: Task, params: Distill, on_step: OnStep) -> 
     descent = Descent(model.parameters(), params.optimizer, params.lr, steps, schedule="one_cycle")
     descent.run(rows.endless(params.batch_size), loss, portion(on_step, 0.2, 1))
     return params.model_copy(update={"forget_fraction": fraction, "epochs": epochs})
-
-
-def _places_among_retained(features: Tensor, logits: Tensor, labels: Index, task: Task) -> Tensor:
-    """Retained rows keep their features. A forget row gets the mean of its runner-up class's."""
-    forgotten = torch.from_numpy(np.isin(labels, task.removed_classes))
-    classes, places = torch.tensor(labels), features.clone()
-    present = classes[~forgotten].unique()
-    means = torch.stack([features[classes == target].mean(0) for target in present])
-    places[forgotten] = means[logits[forgotten][:, present].argmax(1)]
-    return places

@@ -1,0 +1,179 @@
+"""The models and rules of the benchmark. Every trained model is cached."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.verdicts import datasets
+from unlearnd.contracts.architectures import Architecture, Layer, Mlp, Preprocessing, Sequential
+from unlearnd.contracts.base import FIRST_RESERVED_SEED
+from unlearnd.contracts.recipe import Recipe
+from unlearnd.contracts.requests import ForgetRule
+from unlearnd.data.arrays import Index
+from unlearnd.data.dataset import SUMMARY_FILE, PreparedDataset
+from unlearnd.data.holdout import folds
+from unlearnd.data.partition import Partition, partition_rows
+from unlearnd.data.prepare import prepare_dataset
+from unlearnd.data.rules import select
+from unlearnd.engine.audit import Auditor
+from unlearnd.engine.audit.observed import Observed, Scores
+from unlearnd.engine.audit.pool import load_pool, save_fold
+from unlearnd.engine.blueprint import Blueprint
+from unlearnd.engine.checkpoints import Layout
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.loop import seeded
+from unlearnd.engine.rows import Rows
+from unlearnd.engine.task import Task
+from unlearnd.engine.training import train
+
+POOL_SIZE = 4
+
+
+@dataclass
+class Setup:
+    """A dataset, and how a model is trained on it."""
+
+    folder: Path
+    arrays: Callable[[], datasets.Arrays]
+    architecture: Architecture
+    preprocessing: Preprocessing
+    recipe: Recipe
+
+    @cached_property
+    def dataset(self) -> PreparedDataset:
+        if not (self.folder / "dataset" / SUMMARY_FILE).exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            np.savez(self.folder / "dataset.npz", **self.arrays())
+            prepare_dataset(self.folder / "dataset.npz", self.folder / "dataset")
+        return PreparedDataset(self.folder / "dataset")
+
+    @cached_property
+    def blueprint(self) -> Blueprint:
+        summary = self.dataset.summary
+        shape, classes = tuple(summary.input_shape), len(summary.classes)
+        return Blueprint(self.architecture, self.preprocessing, shape, classes, self.recipe)
+
+    def trained(self, name: str, rows: Index, seed: int) -> Classifier:
+        path = self.folder / name / "model.safetensors"
+        if not path.exists():
+            with seeded(seed):
+                model = self.blueprint.fresh()
+                train(model, Rows.of(self.dataset, rows), self.recipe)
+            Layout.of(model.network).save(model.network, path.parent)
+        return self.blueprint.load(path)[0]
+
+    def original(self) -> Classifier:
+        return self.trained("original", np.flatnonzero(self.dataset.train), seed=1000)
+
+    def pool(self) -> Scores:
+        fold_of_row, folders = folds(self.dataset.subject_codes, POOL_SIZE), []
+        for fold in range(POOL_SIZE):
+            rows = np.flatnonzero(self.dataset.train & (fold_of_row != fold))
+            model = self.trained(f"pool-{fold}", rows, FIRST_RESERVED_SEED + 1000 + fold)
+            folders.append(self.folder / f"pool-{fold}")
+            observed = Observed(model, Rows.of(self.dataset, rows))
+            save_fold(observed, np.flatnonzero(fold_of_row == fold), folders[-1])
+        return load_pool(folders, len(self.dataset))
+
+
+@dataclass
+class Case:
+    name: str
+    setup: Setup
+    rule: Callable[[PreparedDataset], ForgetRule]
+    retrainings: int
+
+    @cached_property
+    def partition(self) -> Partition:
+        dataset = self.setup.dataset
+        return partition_rows(dataset, select(dataset, self.rule(dataset)).rows)
+
+    @cached_property
+    def task(self) -> Task:
+        return Task.of(self.setup.blueprint, self.setup.dataset, self.partition)
+
+    def auditor(self, **options: Any) -> Auditor:
+        return Auditor(
+            self.setup.dataset,
+            self.partition,
+            self.setup.blueprint,
+            self.setup.original(),
+            **options,
+        )
+
+    def retrained(self, run: int) -> Classifier:
+        seed = FIRST_RESERVED_SEED + run
+        return self.setup.trained(f"{self.name}-{run}", self.partition.retain, seed)
+
+
+def _convnet(widths: list[int], side: int, batch_norm: bool) -> Sequential:
+    layers = []
+    for narrow, wide in pairwise(widths):
+        layers += [
+            Layer(type="Conv2d", in_channels=narrow, out_channels=wide, kernel_size=3, padding=1),
+            *([Layer(type="BatchNorm2d", num_features=wide)] if batch_norm else []),
+            Layer(type="ReLU"),
+            Layer(type="MaxPool2d", kernel_size=2),
+        ]
+        side //= 2
+    head = [
+        Layer(type="Flatten"),
+        Layer(type="Linear", in_features=widths[-1] * side**2, out_features=128),
+        Layer(type="ReLU"),
+        Layer(type="Linear", in_features=128, out_features=10),
+    ]
+    return Sequential(layers=layers + head)
+
+
+def _a_tenth_of(column: str) -> Callable[[PreparedDataset], ForgetRule]:
+    def rule(dataset: PreparedDataset) -> ForgetRule:
+        names = dataset.column(column).filter(dataset.train).unique().to_pylist()
+        chosen = np.random.default_rng(0).choice(names, len(names) // 10, replace=False)
+        return ForgetRule(**{f"{column}s": chosen.tolist()})
+
+    return rule
+
+
+def all_cases(data: Path, cifar10: Path, cache: Path) -> list[Case]:
+    mnist = Setup(
+        cache / "mnist",
+        lambda: datasets.pictures(data / "mnist.npz", 12_000),
+        _convnet([1, 16, 32], 28, batch_norm=False),
+        Preprocessing(mean=[0.1307], std=[0.3081]),
+        Recipe(optimizer="adam", lr=0.002, epochs=45, schedule="cosine"),
+    )
+    cifar = Setup(
+        cache / "cifar10",
+        lambda: datasets.pictures(cifar10, 8_000),
+        _convnet([3, 16, 32, 64], 32, batch_norm=True),
+        Preprocessing(mean=[0.5], std=[0.25]),
+        Recipe(optimizer="sgd", lr=0.02, epochs=40, schedule="cosine", weight_decay=5e-4),
+    )
+    table_recipe = Recipe(optimizer="adam", lr=0.002, epochs=30, batch_size=128, schedule="cosine")
+    adult = Setup(
+        cache / "adult",
+        lambda: datasets.adult(data / "adult.data"),
+        Mlp(hidden=[128, 64]),
+        Preprocessing(),
+        table_recipe,
+    )
+    diabetes = Setup(
+        cache / "diabetes",
+        lambda: datasets.diabetes(data / "diabetic_data.csv.gz"),
+        Mlp(hidden=[128, 64]),
+        Preprocessing(),
+        table_recipe,
+    )
+    return [
+        Case("adult-region", adult, lambda _: ForgetRule(where="x0 > 1.2"), 10),
+        Case("diabetes-subjects", diabetes, _a_tenth_of("subject"), 10),
+        Case("mnist-class", mnist, lambda _: ForgetRule(classes=["6"]), 5),
+        Case("mnist-rows", mnist, _a_tenth_of("id"), 5),
+        Case("cifar10-class", cifar, lambda _: ForgetRule(classes=["4"]), 5),
+        Case("cifar10-rows", cifar, _a_tenth_of("id"), 5),
+    ]

@@ -1,0 +1,52 @@
+"""Small seeded forms of the verdict benchmark's cases."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+from benchmarks.verdicts.cases import Case, Setup
+from tests.support import samples
+from unlearnd.contracts.architectures import Mlp, Preprocessing
+from unlearnd.contracts.recipe import Recipe
+from unlearnd.contracts.requests import ForgetRule
+
+
+def digits():
+    x, y = load_digits(return_X_y=True)
+    test = np.arange(len(y)) % 3 == 0
+    return {
+        "x_train": x[~test] / 16,
+        "y_train": y[~test],
+        "x_test": x[test] / 16,
+        "y_test": y[test],
+    }
+
+
+def with_a_corner():
+    """The label follows x1, except where x0 > 1: there it follows x2."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(6000, 20))
+    y = np.where(x[:, 0] > 1, x[:, 2], x[:, 1]) + random.normal(size=6000) / 3 > 0
+    return {"x_train": x[:2000], "y_train": y[:2000], "x_test": x[2000:], "y_test": y[2000:]}
+
+
+@pytest.fixture(scope="session")
+def cases(tmp_path_factory):
+    def setup(arrays, epochs):
+        recipe = Recipe(lr=0.005, epochs=epochs, schedule="cosine")
+        return Setup(tmp_path_factory.mktemp("case"), arrays, Mlp(), Preprocessing(), recipe)
+
+    # These blobs overlap, so a model can only fit its training rows by memorising them.
+    noisy = setup(lambda: samples.blobs(1200, 2400, features=30, spread=9), 40)
+    pure_noise = setup(lambda: samples.blobs(300, 400, features=300, spread=60), 20)
+    easy = setup(lambda: samples.blobs(400, 800, spread=0.5), 10)
+    rules = {
+        "class": (setup(digits, 40), ForgetRule(classes=[8])),
+        "rows": (noisy, ForgetRule(ids=list(range(0, 1200, 7)))),
+        "subjects": (noisy, ForgetRule(subjects=[f"p{n}" for n in range(40)])),
+        "region": (noisy, ForgetRule(where="x0 > 8")),
+        "region with a pattern of its own": (setup(with_a_corner, 40), ForgetRule(where="x0 > 1")),
+        "pure noise": (pure_noise, ForgetRule(ids=list(range(100)))),
+        "never memorised": (easy, ForgetRule(ids=list(range(40)))),
+    }
+    return {name: Case(name, s, lambda _, r=rule: r, 10) for name, (s, rule) in rules.items()}

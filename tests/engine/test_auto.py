@@ -1,0 +1,93 @@
+from dataclasses import replace
+
+import pytest
+
+from unlearnd.contracts.methods import Auto, Budget, Distill, ShrinkPerturb
+from unlearnd.engine.audit import Auditor
+from unlearnd.engine.auto import search_and_verdict_rows
+from unlearnd.engine.deletion import Deletion
+from unlearnd.engine.loop import Descent
+
+NO_RETRAINING = Auto(fallback="none")
+SLOW = 100.0
+
+
+def run(case, auto, retrain_seconds=None, recipe=True, **options):
+    setup = case.setup
+    blueprint = setup.blueprint if recipe else replace(setup.blueprint, recipe=None)
+    auditor = Auditor(setup.dataset, case.partition, blueprint, setup.original())
+    return Deletion(auditor, retrain_seconds=retrain_seconds).unlearn(auto, **options)[1]
+
+
+@pytest.mark.parametrize("name", ["class", "rows", "subjects", "region"])
+@pytest.mark.parametrize("recipe", [True, False], ids=["recipe", "no recipe"])
+def test_auto_earns_a_pass_without_retraining(cases, name, recipe):
+    outcome = run(cases[name], NO_RETRAINING, recipe=recipe)
+    assert outcome.verdict == "passed", outcome.reason
+    assert outcome.algorithm["name"] == ("distill" if name == "class" else "shrink_perturb")
+    assert outcome.algorithm in [candidate.algorithm for candidate in outcome.candidates]
+    assert "accepted" not in [candidate.outcome for candidate in outcome.candidates[:-1]]
+
+
+def test_auto_starts_from_what_worked_and_strengthens_what_is_too_weak(cases):
+    weak = Distill(lr=2e-4, epochs=6, feature_weight=1)
+    outcome = run(cases["class"], NO_RETRAINING, worked_before=[ShrinkPerturb(epochs=1), weak])
+    first, *_, last = outcome.candidates
+    assert (first.algorithm["lr"], first.outcome) == (2e-4, "failed")
+    assert (last.algorithm["lr"] > 2e-4, last.outcome, outcome.verdict) == (
+        True,
+        "accepted",
+        "passed",
+    )
+
+
+def test_auto_recovers_from_a_candidate_that_wrecks_the_model(cases):
+    harsh = Distill(lr=3, epochs=6, feature_weight=10)
+    outcome = run(cases["class"], NO_RETRAINING, worked_before=[harsh])
+    assert "utility" in outcome.candidates[0].failed_checks
+    assert outcome.verdict == "passed"
+
+
+@pytest.mark.parametrize("fraction", [0.02, 0.3, 1.0])
+def test_candidates_stay_within_the_budget(cases, monkeypatch, fraction):
+    case, steps, step = cases["rows"], [], Descent.step
+    case.setup.original()
+    monkeypatch.setattr(Descent, "step", lambda *arguments: steps.append(step(*arguments)))
+    stubborn = ShrinkPerturb(keep=1, epochs=4)
+    auto = Auto(fallback="none", budget=Budget(fraction=fraction))
+    outcome = run(case, auto, SLOW, worked_before=[stubborn])
+    recipe = case.setup.recipe
+    assert (
+        0 < len(steps) <= fraction * recipe.epochs * case.task.retain.batch_count(recipe.batch_size)
+    )
+    assert outcome.search.budget == {"fraction": fraction}
+
+
+@pytest.mark.parametrize(
+    ("name", "auto", "seconds", "because", "searched"),
+    [
+        ("rows", Auto(), 2.0, "takes only seconds", False),
+        ("never memorised", Auto(), SLOW, "no check could have shown", False),
+        ("rows", Auto(budget=Budget(fraction=0.001)), SLOW, "no candidate passed", True),
+    ],
+)
+def test_auto_retrains_where_that_is_the_better_way(cases, name, auto, seconds, because, searched):
+    outcome = run(cases[name], auto, seconds)
+    assert (outcome.algorithm["name"], outcome.verdict) == ("retrain", "passed")
+    assert because in outcome.search.retrained_because
+    assert bool(outcome.candidates) == searched
+
+
+def test_without_a_fallback_auto_says_what_it_could_not_do(cases):
+    starved = run(cases["rows"], Auto(fallback="none", budget=Budget(fraction=0.001)), SLOW)
+    powerless = run(cases["never memorised"], NO_RETRAINING, 2.0)
+    assert (starved.verdict, powerless.verdict) == ("failed", "inconclusive")
+    assert {starved.algorithm["name"], powerless.algorithm["name"]} == {"shrink_perturb"}
+
+
+def test_search_and_verdict_share_no_row_and_no_subject(cases):
+    dataset = cases["subjects"].setup.dataset
+    search, verdict = search_and_verdict_rows(dataset)
+    assert ((search ^ verdict) == dataset.test).all()
+    assert not set(dataset.subject_codes[search]) & set(dataset.subject_codes[verdict])
+    assert run(cases["subjects"], NO_RETRAINING).evidence.held_out_rows == verdict.sum() == 1200
