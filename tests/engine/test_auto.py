@@ -19,12 +19,14 @@ def run(case, auto, retrain_seconds=None, recipe=True, **options):
     return Deletion(auditor, retrain_seconds=retrain_seconds).unlearn(auto, **options)[1]
 
 
-@pytest.mark.parametrize("name", ["class", "rows", "subjects", "region"])
+@pytest.mark.parametrize(
+    "name", ["class", "rows", "subjects", "region", "many small classes", "one class of two"]
+)
 @pytest.mark.parametrize("recipe", [True, False], ids=["recipe", "no recipe"])
 def test_auto_earns_a_pass_without_retraining(cases, name, recipe):
     outcome = run(cases[name], NO_RETRAINING, recipe=recipe)
     assert outcome.verdict == "passed", outcome.reason
-    assert outcome.algorithm["name"] == ("distill" if name == "class" else "shrink_perturb")
+    assert outcome.algorithm["name"] == ("distill" if "class" in name else "shrink_perturb")
     assert outcome.algorithm in [candidate.algorithm for candidate in outcome.candidates]
     assert "accepted" not in [candidate.outcome for candidate in outcome.candidates[:-1]]
 

@@ -109,6 +109,14 @@ def test_a_region_may_lose_only_what_retraining_loses_there(cases):
     assert next(c for c in findings.checks if c.name == "region_accuracy").outcome == "not_measured"
 
 
+def test_classes_of_two_held_out_rows_do_not_fail_honest_retraining(cases):
+    case = cases["many small classes"]
+    auditor = case.auditor()
+    verdicts = [judged(auditor, case.retrained(run)) for run in range(10)]
+    assert not any("utility_worst_class" in failed for _, failed in verdicts)
+    assert [verdict for verdict, _ in verdicts].count("passed") >= 9
+
+
 def test_one_wrecked_class_is_caught(cases):
     case = cases["class"]
     model = case.retrained(0)

@@ -1,5 +1,6 @@
 """`unlearnd demo`: one real deletion, from upload to download, over HTTP."""
 
+import json
 import os
 import secrets
 import subprocess
@@ -29,6 +30,7 @@ _LAYERS = [
     {"type": "ReLU"},
     {"type": "Linear", "in_features": 64, "out_features": 10},
 ]
+_ARCHITECTURE = {"name": "sequential", "layers": _LAYERS}
 _RECIPE = {"optimizer": "adam", "lr": 0.003, "epochs": 60, "schedule": "cosine"}
 _RULE = {"classes": [6]}
 
@@ -43,6 +45,7 @@ def demo(
     require_extra("server", "fastapi", "torch", "sklearn")
     output.mkdir(parents=True, exist_ok=True)
     _save_digits(output / "digits.npz")
+    (output / "architecture.json").write_text(json.dumps(_ARCHITECTURE, indent=2))
     with _temporary_service() as (url, api_key):
         out.print("1. Uploading scikit-learn's handwritten digits", style="bold")
         with connect(url, api_key) as client:
@@ -51,9 +54,8 @@ def demo(
 
         out.print("2. Training a small convolutional network", style="bold")
         with connect(url, api_key) as client:
-            architecture = {"name": "sequential", "layers": _LAYERS}
             model = client.add_model(
-                None, dataset, name="digits", architecture=architecture, training=_RECIPE
+                None, dataset, name="digits", architecture=_ARCHITECTURE, training=_RECIPE
             )
             client.download(model, output / "before.safetensors")
         render.model(model)

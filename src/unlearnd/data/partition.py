@@ -48,7 +48,7 @@ def partition_rows(
         also = ", together with earlier requests," if (train & ~requested).any() else ""
         raise InvalidInput(
             f"The rule{also} selects every training row, so nothing would be left to learn from. "
-            "Narrow it, or retire the model."
+            "Narrow it, withdraw an earlier request, or retire the model."
         )
     forget = train & requested & ~forgotten
     removed = np.setdiff1d(targets[train], targets[retain])

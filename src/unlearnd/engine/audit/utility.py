@@ -8,7 +8,7 @@ from unlearnd.contracts.report import Check
 from unlearnd.data.arrays import Floats, Index, Mask
 from unlearnd.engine.audit.observed import Observed
 from unlearnd.engine.audit.scene import Scene, sample
-from unlearnd.engine.audit.statistics import Z, error_of_mean, judged, spread_of_another, z_for
+from unlearnd.engine.audit.statistics import error_of_mean, judged, spread_of_another, z_for
 
 _FEWEST_HELD_OUT = 20
 _MOST_TRAINING_ROWS = 10_000
@@ -25,16 +25,14 @@ def check_utility(scene: Scene, model: Observed) -> list[Check]:
     trained_on = np.zeros(len(scene.dataset), dtype=bool)
     trained_on[scene.partition.retain] = trained_on[scene.partition.forget] = True
 
-    floor, error = _floor(hits, before, _data_left(scene, trained_on), baselines, Z)
+    floor, error = _floor(hits, before, _data_left(scene, trained_on), baselines)
     checks = [
         _at_least("utility", hits, before, floor, error, f"Accuracy on {where}"),
         _worst_class(scene, rows, hits, before, baselines, trained_on),
     ]
     if scene.anchor is not None and (scene.anchor.trained_on != trained_on).any():
         anchor = scene.anchor.hits[rows].astype(np.float64)
-        floor, error = _floor(
-            hits, anchor, _data_left(scene, scene.anchor.trained_on), baselines, Z
-        )
+        floor, error = _floor(hits, anchor, _data_left(scene, scene.anchor.trained_on), baselines)
         subject = f"Held against the upload or last retraining, accuracy on {where}"
         checks.append(_at_least("utility_since_training", hits, before, floor, error, subject))
     return checks
@@ -49,13 +47,24 @@ def _data_left(scene: Scene, trained_on: Mask, target: int | None = None) -> flo
 
 
 def _floor(
-    hits: Floats, reference: Floats, data_left: float, baselines: list[Floats], z: float
+    hits: Floats,
+    reference: Floats,
+    data_left: float,
+    baselines: list[Floats],
+    *,
+    one_of_classes: int | None = None,
 ) -> tuple[float, float]:
     """The least accuracy that an honest retraining would reach, and its standard error."""
+    z = z_for(one_of_classes or 1)
 
     def error_against(other: Floats) -> float:
         sampling = math.sqrt(other.mean() * (1 - other.mean()) / len(other))
-        return max(sampling, error_of_mean(hits - other) if len(hits) > 1 else 0)
+        error = max(sampling, error_of_mean(hits - other) if len(hits) > 1 else 0)
+        if one_of_classes is None:
+            return error
+        # Two trainings trade whole groups of rows between classes, and a class of a few rows can
+        # lose them all by chance (McNemar's error).
+        return max(math.sqrt(2) * error, math.sqrt(np.square(hits - other).sum()) / len(hits))
 
     # Less data costs accuracy even in a retraining: errors grow about as 1 / sqrt(rows).
     centre = 1 - (1 - reference.mean()) / math.sqrt(data_left)
@@ -77,13 +86,13 @@ def _worst_class(
 ) -> Check:
     labels = scene.dataset.targets[rows]
     classes = np.unique(labels).tolist()
-    # Two trainings trade whole groups of rows between classes, which sampling error alone misses.
-    z = z_for(len(classes)) * math.sqrt(2)
     checks = []
     for target in classes:
         own = labels == target
         left = max(_data_left(scene, trained_on, target), 1e-9)
-        floor, error = _floor(hits[own], before[own], left, [b[own] for b in baselines], z)
+        floor, error = _floor(
+            hits[own], before[own], left, [b[own] for b in baselines], one_of_classes=len(classes)
+        )
         subject = f"Accuracy on class {target}, the retained class nearest its limit,"
         check = _at_least("utility_worst_class", hits[own], before[own], floor, error, subject)
         checks.append((hits[own].mean() - floor, check))

@@ -14,6 +14,7 @@ _FEATURE_CHECKS = {"feature_probe", "relearning"}
 _FIRST_SHARE_OF_RECIPE = 0.1
 _FIRST_DISTILL = Distill(lr=2e-3, feature_weight=10, sharpness=2.5)
 """Stronger than the plain method can be: holding retained features still protects accuracy."""
+_LARGEST_CUT = 0.25
 _SMALLEST_USEFUL_SHARE = 0.7
 """A later candidate is not worth running at less than this share of its wanted length."""
 
@@ -32,7 +33,7 @@ class Proposer:
 
     def next(self, tried: Sequence[Tried], work_left: float) -> Proposal | None:
         """The first proposal is cut down to the budget however small that is."""
-        wanted = self._adapted(tried) if tried else self._first()
+        wanted = self._adapted(tried) if tried else self._first(work_left)
         if any(wanted == earlier.params for earlier in tried):
             return None
         share = (work_left - self._setup_work(wanted)) / self._training_work(wanted)
@@ -58,22 +59,28 @@ class Proposer:
     def _training_work(self, params: Proposal) -> float:
         return (params.epochs or 1) * self._rows(params)
 
-    def _first(self) -> Proposal:
+    def _first(self, work_left: float) -> Proposal:
         kind = Distill if self.only_whole_classes else ShrinkPerturb
         known = next((p for p in self.worked_before if isinstance(p, kind)), None)
         if isinstance(known, Distill):  # this class may have fewer or more rows
             return known.model_copy(update={"forget_fraction": None})
-        return known or (self._first_distill() if self.only_whole_classes else self._first_shrink())
+        if known is not None:
+            return known
+        return self._first_distill() if self.only_whole_classes else self._first_shrink(work_left)
 
     def _first_distill(self) -> Distill:
         params = _FIRST_DISTILL
         enough = params.min_steps * params.batch_size / max(self._rows(params), params.batch_size)
         return params.model_copy(update={"epochs": max(1, enough)})
 
-    def _first_shrink(self) -> ShrinkPerturb:
+    def _first_shrink(self, work_left: float) -> ShrinkPerturb:
         params, recipe = ShrinkPerturb(), self.task.blueprint.recipe or ASSUMED_RECIPE
         enough = params.min_steps / self.task.retain.batch_count(recipe.batch_size)
-        return ShrinkPerturb(epochs=max(_FIRST_SHARE_OF_RECIPE * recipe.epochs, enough))
+        usual = ShrinkPerturb(epochs=max(_FIRST_SHARE_OF_RECIPE * recipe.epochs, enough))
+        if self.task.blueprint.recipe is None and self.work(usual) > work_left / 4:
+            # With a guessed recipe and no time to train longer, a deep cut would only wreck it.
+            return ShrinkPerturb(keep=0.8, lr=recipe.lr / 4, epochs=enough)
+        return usual
 
     def _adapted(self, tried: Sequence[Tried]) -> Proposal:
         last, diagnosis = tried[-1]
@@ -108,6 +115,7 @@ def _adapt_shrink(last: ShrinkPerturb, diagnosis: Diagnosis, tried: Sequence[Tri
     keep, epochs = last.keep, last.epochs or 1
     if diagnosis.too_high:
         keep, epochs = (keep / 2, epochs * 2) if diagnosis.harmed else (keep / 4, epochs * 1.25)
+        keep = max(keep, last.keep - _LARGEST_CUT)
     else:
         epochs *= 2
         if sum(found.harmed for kept, found in earlier if kept == keep) > 1:
