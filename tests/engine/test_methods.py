@@ -198,7 +198,7 @@ def test_distill(setting, net):
     assert_gives(setting, m.Distill(lr=0.01, epochs=5, batch_size=ALL), net)
 
 
-def test_distill_with_its_two_additions(setting, net):
+def test_distill_with_sharpness_and_the_feature_term(setting, net):
     hidden, forgotten = net[:2](X).detach(), (Y == 2)[:, None]
     teacher = (net(X).detach()[:, :2] * torch.where(forgotten, 3, 1) / 2).softmax(1)
     means = torch.stack([hidden[label == Y].mean(0) for label in (0, 1)])
@@ -212,6 +212,18 @@ def test_distill_with_its_two_additions(setting, net):
     descend(sgd(net.parameters(), 0), loss, 3, [0.05, 0.05, 0.025])
     additions = {"sharpness": 3, "feature_weight": 5}
     params = m.Distill(optimizer="sgd", lr=0.05, epochs=3, batch_size=ALL, **additions)
+    assert_gives(setting, params, net)
+
+
+def test_distill_repeats_a_small_class(setting, net):
+    x = torch.cat([XF, XF, XR])
+    teacher = (net(x).detach()[:, :2] / 2).softmax(1)
+
+    def loss():
+        return 4 * F.kl_div((net(x) / 2).log_softmax(1)[:, :2], teacher, reduction="batchmean")
+
+    descend(sgd(net.parameters(), 0.05), loss)
+    params = m.Distill(optimizer="sgd", lr=0.05, epochs=1, batch_size=ALL, min_forget_share=0.5)
     assert_gives(setting, params, net)
 
 

@@ -175,6 +175,8 @@ class Distill(Method):
     """How hard forget rows are also drawn, in the last hidden layer, into the nearest class."""
     forget_fraction: Share | None = None
     """By default all forget rows, up to `max_forget_rows`."""
+    min_forget_share: float = Field(default=0.0, ge=0, le=0.9)
+    """Forget rows are repeated until they are about this share of each pass."""
     max_forget_rows: Count = 1500
     max_retain_rows: Count = 6000
 

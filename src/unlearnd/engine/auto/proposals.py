@@ -7,12 +7,13 @@ from typing import NamedTuple
 from unlearnd.contracts.methods import ASSUMED_RECIPE, Distill, ShrinkPerturb
 from unlearnd.engine.auto.budget import INFERENCE
 from unlearnd.engine.auto.diagnosis import Diagnosis
+from unlearnd.engine.methods.distill import repeats
 from unlearnd.engine.task import Task
 
 Proposal = Distill | ShrinkPerturb
 _FEATURE_CHECKS = {"feature_probe", "relearning"}
 _FIRST_SHARE_OF_RECIPE = 0.1
-_FIRST_DISTILL = Distill(lr=2e-3, feature_weight=10, sharpness=2.5)
+_FIRST_DISTILL = Distill(lr=2e-3, feature_weight=10, sharpness=2.5, min_forget_share=0.2)
 """Stronger than the plain method can be: holding retained features still protects accuracy."""
 _LARGEST_CUT = 0.25
 _SMALLEST_USEFUL_SHARE = 0.7
@@ -51,7 +52,8 @@ class Proposer:
         forget, retain = len(self.task.forget), len(self.task.retain)
         if isinstance(params, ShrinkPerturb):
             return retain
-        return min(forget, params.max_forget_rows) + min(retain, params.max_retain_rows)
+        forget, retain = min(forget, params.max_forget_rows), min(retain, params.max_retain_rows)
+        return forget * repeats(params, forget, retain) + retain
 
     def _setup_work(self, params: Proposal) -> float:
         return INFERENCE * self._rows(params) if isinstance(params, Distill) else 0

@@ -18,7 +18,9 @@ def distill(model: Classifier, task: Task, params: Distill, on_step: OnStep) -> 
     forget = task.forget.at(task.forget.index[np.isin(task.forget.labels, task.removed_classes)])
     fraction = params.forget_fraction or min(1, params.max_forget_rows / max(1, len(forget)))
     retain = task.retain.sample(params.max_retain_rows)
-    rows = retain.at(np.concatenate([forget.share(fraction).index, retain.index]))
+    shown = forget.share(fraction).index
+    shown = np.tile(shown, repeats(params, len(shown), len(retain)))
+    rows = retain.at(np.concatenate([shown, retain.index]))
     epochs = params.epochs or max(1, params.min_steps / rows.batch_count(params.batch_size))
 
     logits, features = predict_with_features(model, rows, portion(on_step, 0, 0.2))
@@ -45,3 +47,9 @@ def distill(model: Classifier, task: Task, params: Distill, on_step: OnStep) -> 
     descent = Descent(model.parameters(), params.optimizer, params.lr, steps, schedule="one_cycle")
     descent.run(rows.endless(params.batch_size), loss, portion(on_step, 0.2, 1))
     return params.model_copy(update={"forget_fraction": fraction, "epochs": epochs})
+
+
+def repeats(params: Distill, forget_rows: int, retain_rows: int) -> int:
+    """One person among thousands would otherwise hardly count in the loss."""
+    wanted = retain_rows * params.min_forget_share / (1 - params.min_forget_share)
+    return max(1, int(wanted / max(1, forget_rows)))
