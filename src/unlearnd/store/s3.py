@@ -22,8 +22,12 @@ from unlearnd.store.artifacts import Artifacts
 
 _PATIENT = Config(connect_timeout=5, retries={"mode": "standard", "total_max_attempts": 3})
 _HASTY = Config(connect_timeout=2, read_timeout=2, retries={"total_max_attempts": 1})
-# The defaults hold some 25 MB for each download that is under way.
-_TRANSFER = TransferConfig(max_concurrency=4, max_io_queue=8, preferred_transfer_client="classic")
+_TRANSFER = TransferConfig(
+    multipart_chunksize=128 * 2**20,  # parts are streamed, so large ones only save requests
+    max_concurrency=4,
+    max_io_queue=8,  # the default holds up to 25 MB for each download
+    preferred_transfer_client="classic",
+)
 
 
 class S3Artifacts(Artifacts):
