@@ -58,7 +58,7 @@ def admit_rule(access: Access, request: DeletionRequest | BaselinesRequest) -> A
     with access.read() as transaction:
         model = transaction.get_ready(Model, request.model)
         lineage = lineage_of(transaction.session, model.id)
-    dataset = catalog.open_dataset(access.service.store.artifacts, model.dataset)
+    dataset = catalog.open_row_table(access.service.store.artifacts, model.dataset)
     selection = select(
         dataset,
         request.forget,
@@ -114,7 +114,7 @@ def admit_baselines(access: Access, request: BaselinesRequest) -> list[Mask]:
     count = request.count or 1
     if request.forget is not None:
         return [admit_rule(access, request).selection.rows] * count
-    dataset = catalog.open_dataset(access.service.store.artifacts, model.dataset)
+    dataset = catalog.open_row_table(access.service.store.artifacts, model.dataset)
     fold_of_row = folds(dataset.subject_codes, count)
     if len(np.unique(fold_of_row[dataset.train])) < count:
         raise InvalidInput(

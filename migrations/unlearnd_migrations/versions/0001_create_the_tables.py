@@ -217,26 +217,6 @@ def upgrade() -> None:
         sa.UniqueConstraint("job_id", name=op.f("uq_models_job_id")),
     )
     op.create_table(
-        "pool_folds",
-        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
-        sa.Column("model_id", sa.String(), nullable=False),
-        sa.Column("recipe_key", sa.String(), nullable=False),
-        sa.Column("folds", sa.Integer(), nullable=False),
-        sa.Column("fold", sa.Integer(), nullable=False),
-        sa.Column("artifact", sa.String(), nullable=False),
-        sa.Column("seconds", sa.Double(), nullable=False),
-        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
-        sa.ForeignKeyConstraint(["model_id"], ["models.id"], name=op.f("fk_pool_folds_model_id")),
-        sa.PrimaryKeyConstraint("seq", name=op.f("pk_pool_folds")),
-        sa.UniqueConstraint(
-            "model_id",
-            "recipe_key",
-            "folds",
-            "fold",
-            name=op.f("uq_pool_folds_model_id_recipe_key_folds_fold"),
-        ),
-    )
-    op.create_table(
         "versions",
         sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("model_id", sa.String(), nullable=False),

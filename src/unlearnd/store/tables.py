@@ -236,6 +236,7 @@ class Baseline(Owned):
     model_key: Mapped[str]
     """Dataset, architecture and preprocessing."""
     forget_key: Mapped[str]
+    """The cumulative forget set or, for a model of a reference pool, the pool's size."""
     recipe_key: Mapped[str | None]
     """None for a baseline that a user registered."""
     seed: Mapped[int | None] = mapped_column(BigInteger)
@@ -246,20 +247,6 @@ class Baseline(Owned):
     sha256: Mapped[str]
     accuracy: Mapped[Json]
     seconds: Mapped[float | None]
-
-
-class PoolFold(Record):
-    """One model of a reference pool, with its scores for the rows that it never saw."""
-
-    __tablename__ = "pool_folds"
-    __table_args__ = (UniqueConstraint("model_id", "recipe_key", "folds", "fold"),)
-
-    model_id: Mapped[str] = mapped_column(ForeignKey("models.id"))
-    recipe_key: Mapped[str]
-    folds: Mapped[int]
-    fold: Mapped[int]
-    artifact: Mapped[str]
-    seconds: Mapped[float]
 
 
 class IdempotencyRecord(Record):

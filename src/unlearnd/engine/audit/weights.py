@@ -1,20 +1,17 @@
 """What someone who holds the checkpoint could still find. Outputs alone are easy to fake."""
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
 
 from unlearnd.contracts.report import Check
 from unlearnd.data.arrays import Floats, Index, Mask
+from unlearnd.engine.audit import relearning
 from unlearnd.engine.audit.forgetting import OVERDONE, like_strangers
 from unlearnd.engine.audit.observed import Observed
 from unlearnd.engine.audit.scene import Scene, sample
@@ -25,15 +22,11 @@ from unlearnd.engine.audit.statistics import (
     not_measured,
     spread_of_another,
 )
-from unlearnd.engine.classifier import WEIGHTED_LAYERS, Classifier
-from unlearnd.engine.inference import extract_features, predict
-from unlearnd.engine.loop import seeded
-from unlearnd.engine.rows import Rows
+from unlearnd.engine.inference import extract_features
 
 _ROWS_FOR_MEANS = 1000
 _PROBED_ROWS = 500
 _FEWEST_HELD_OUT = 10
-_SHOWN_ROWS, _RELEARNING_STEPS = 16, 20
 
 
 def _once_a_model(measure: Callable[[Observed], Floats]) -> Callable[[Observed], Floats]:
@@ -60,7 +53,11 @@ class WeightChecks:
             lambda model: self._margins(model, np.concatenate([self._probed, self._others]))
         )
         self._row_margins = _once_a_model(lambda model: self._margins(model, self._scattered.index))
-        self._relearnt = _once_a_model(self._relearn)
+        self._relearnt = _once_a_model(
+            lambda model: relearning.relearn(
+                model, self._classes, self._examples, self._probed, self._others
+            )
+        )
 
     def check(self, model: Observed) -> list[Check]:
         checks = []
@@ -83,8 +80,8 @@ class WeightChecks:
     def rows_read(self) -> int:
         rows = len(self._scattered.index) + len(self._examples)
         if self._classes:
-            relearning = 3 * _RELEARNING_STEPS * 4 * _SHOWN_ROWS
-            rows += 2 * (len(self._probed) + len(self._others)) + relearning
+            trained = relearning.STEPS * relearning.BATCH_SIZE
+            rows += 2 * (len(self._probed) + len(self._others)) + 3 * trained
         return rows
 
     def _mask(self, *rows: Index) -> Mask:
@@ -170,7 +167,7 @@ class WeightChecks:
             "relearning",
             model,
             self._relearnt,
-            subject=f"The AUC with which removed classes are relearnt from {_SHOWN_ROWS} rows each",
+            subject="The AUC with which removed classes are relearnt from a few rows",
             too_high="the class comes back too easily",
         )
         if check.outcome == "failed" and not self.scene.baselines:
@@ -223,52 +220,3 @@ class WeightChecks:
         if self.scene.baselines:
             return check
         return check.model_copy(update={"power": original - value > Z * error})
-
-    def _relearn(self, model: Observed) -> Floats:
-        """For each probed row, the share of retained rows that it outscores after a few steps."""
-        targets, examples = self.scene.dataset.targets, self._examples
-        shown = [sample(examples[targets[examples] == c], _SHOWN_ROWS) for c in self._classes]
-        retained = sample(examples[~self.scene.in_removed_class(examples)], 3 * _SHOWN_ROWS)
-        rows = model.rows.at(np.concatenate([*shown, retained]))
-        student = copy.deepcopy(model.model).eval()
-        _reset_outputs(student, self._classes)
-        with seeded(0):
-            _adapt(student, rows)
-
-        def evidence(index: Index) -> Tensor:
-            log_p = predict(student, model.rows.at(index)).double().log_softmax(1)
-            removed = torch.isin(torch.arange(log_p.shape[1]), torch.tensor(self._classes))
-            return log_p[:, removed].logsumexp(1) - log_p[:, ~removed].logsumexp(1)
-
-        lead = evidence(self._probed)[:, None] - evidence(self._others)
-        return ((lead.sign() + 1) / 2).mean(1).numpy()
-
-
-@torch.no_grad()
-def _reset_outputs(model: Classifier, classes: list[int]) -> None:
-    """Otherwise a lowered bias alone would make the class slow to come back."""
-    for parameter in model.output_layer.parameters():
-        if len(parameter) == 1:  # one logit for two classes
-            parameter.zero_()
-        else:
-            others = [row for row in range(len(parameter)) if row not in classes]
-            parameter[classes] = parameter[others].mean(0)
-
-
-def _adapt(model: Classifier, rows: Rows) -> None:
-    """Each layer's rate goes by the size of its weights, so that any model moves alike."""
-    head = model.output_layer
-
-    def scale(layer: nn.Module) -> float:
-        return float(next(layer.parameters()).detach().std().nan_to_num(0)) or 0.1
-
-    groups = [
-        {"params": layer.parameters(), "lr": scale(layer) * (0.1 if layer is head else 0.01)}
-        for layer in model.modules()
-        if isinstance(layer, WEIGHTED_LAYERS)
-    ]
-    optimizer = torch.optim.Adam(groups)
-    for batch in islice(rows.endless(4 * _SHOWN_ROWS), _RELEARNING_STEPS):
-        optimizer.zero_grad()
-        F.cross_entropy(model(batch.x), batch.y).backward()
-        optimizer.step()

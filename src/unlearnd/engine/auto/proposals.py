@@ -115,7 +115,9 @@ def _adapt_shrink(last: ShrinkPerturb, diagnosis: Diagnosis, tried: Sequence[Tri
     """Keeping less of the old weights forgets more; training longer wins the accuracy back."""
     earlier = [(t.params.keep, t.diagnosis) for t in tried if isinstance(t.params, ShrinkPerturb)]
     keep, epochs = last.keep, last.epochs or 1
-    if diagnosis.too_high:
+    if diagnosis.too_high and diagnosis.room >= 0:  # a narrow pass needs only a nudge
+        keep, epochs = keep * 0.75, epochs * 1.5
+    elif diagnosis.too_high:
         keep, epochs = (keep / 2, epochs * 2) if diagnosis.harmed else (keep / 4, epochs * 1.25)
         keep = max(keep, last.keep - _LARGEST_CUT)
     else:

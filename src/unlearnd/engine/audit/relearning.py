@@ -1,0 +1,70 @@
+"""An attacker with a few rows of a removed class tries to teach it to the model again."""
+
+import copy
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unlearnd.data.arrays import Floats, Index
+from unlearnd.engine.audit.observed import Observed
+from unlearnd.engine.audit.scene import sample
+from unlearnd.engine.classifier import WEIGHTED_LAYERS, Classifier
+from unlearnd.engine.inference import predict
+from unlearnd.engine.loop import seeded
+from unlearnd.engine.rows import Rows
+
+SHOWN_ROWS, STEPS, BATCH_SIZE = 16, 20, 64
+
+
+def relearn(
+    model: Observed, classes: list[int], examples: Index, probed: Index, others: Index
+) -> Floats:
+    """For each probed row, the share of other rows that it outscores after a few steps."""
+    labels = model.rows.targets[examples]
+    shown = [sample(examples[labels == target], SHOWN_ROWS) for target in classes]
+    retained = sample(examples[~np.isin(labels, classes)], BATCH_SIZE - SHOWN_ROWS)
+    student = copy.deepcopy(model.model).eval()
+    _reset_outputs(student, classes)
+    with seeded(0):
+        _adapt(student, model.rows.at(np.concatenate([*shown, retained])))
+
+    def evidence(index: Index) -> Tensor:
+        log_p = predict(student, model.rows.at(index)).double().log_softmax(1)
+        removed = torch.isin(torch.arange(log_p.shape[1]), torch.tensor(classes))
+        return log_p[:, removed].logsumexp(1) - log_p[:, ~removed].logsumexp(1)
+
+    lead = evidence(probed)[:, None] - evidence(others)
+    return ((lead.sign() + 1) / 2).mean(1).numpy()
+
+
+@torch.no_grad()
+def _reset_outputs(model: Classifier, classes: list[int]) -> None:
+    """Otherwise a lowered bias alone would make the class slow to come back."""
+    for parameter in model.output_layer.parameters():
+        if len(parameter) == 1:  # one logit for two classes
+            parameter.zero_()
+        else:
+            others = [row for row in range(len(parameter)) if row not in classes]
+            parameter[classes] = parameter[others].mean(0)
+
+
+def _adapt(model: Classifier, rows: Rows) -> None:
+    """Each layer's rate goes by the size of its weights, so that any model moves alike."""
+    head = model.output_layer
+
+    def scale(layer: nn.Module) -> float:
+        return float(next(layer.parameters()).detach().std().nan_to_num(0)) or 0.1
+
+    groups = [
+        {"params": layer.parameters(), "lr": scale(layer) * (0.1 if layer is head else 0.01)}
+        for layer in model.modules()
+        if isinstance(layer, WEIGHTED_LAYERS)
+    ]
+    optimizer = torch.optim.Adam(groups)
+    for batch in islice(rows.endless(BATCH_SIZE), STEPS):
+        optimizer.zero_grad()
+        F.cross_entropy(model(batch.x), batch.y).backward()
+        optimizer.step()
