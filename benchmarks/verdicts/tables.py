@@ -84,7 +84,7 @@ def _retraining_seconds(case: Case) -> float:
 
 
 def _average_gap(findings: Findings) -> float:
-    """Fan et al.'s (2024) measure, in percentage points."""
+    """The measure of the SalUn paper, in percentage points."""
     assert findings.membership is not None
     ours, theirs = findings.accuracy.unlearned, findings.accuracy.baseline
     gaps = [getattr(ours, k) - getattr(theirs, k) for k in ("forget", "retain", "retain_test")]
