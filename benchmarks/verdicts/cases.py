@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.verdicts import datasets
 from unlearnd.contracts.architectures import Architecture, Layer, Mlp, Preprocessing, Sequential
-from unlearnd.contracts.base import FIRST_RESERVED_SEED
+from unlearnd.contracts.base import FIRST_POOL_SEED, FIRST_RESERVED_SEED
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import ForgetRule
 from unlearnd.data.arrays import Index
@@ -74,7 +74,7 @@ class Setup:
         fold_of_row, folders = folds(self.dataset.subject_codes, POOL_SIZE), []
         for fold in range(POOL_SIZE):
             rows = np.flatnonzero(self.dataset.train & (fold_of_row != fold))
-            model = self.trained(f"pool-{fold}", rows, FIRST_RESERVED_SEED + 1000 + fold)
+            model = self.trained(f"pool-{fold}", rows, FIRST_POOL_SEED + fold)
             folders.append(self.folder / f"pool-{fold}")
             observed = Observed(model, Rows.of(self.dataset, rows))
             save_fold(observed, np.flatnonzero(fold_of_row == fold), folders[-1])

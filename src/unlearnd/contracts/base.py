@@ -36,6 +36,8 @@ Count = Annotated[StrictInt, Field(ge=1, le=1_000_000_000)]
 # torch seeds its generator with 32 bits. The upper half is kept for models that jobs are
 # judged against, so that no job can be compared with a copy of itself.
 FIRST_RESERVED_SEED = 2**31
+FIRST_POOL_SEED = FIRST_RESERVED_SEED + 1000
+SHORT_RETRAINING_SEED = FIRST_RESERVED_SEED + 2000
 Seed = Annotated[StrictInt, Field(ge=0, lt=FIRST_RESERVED_SEED)]
 
 Policy = Literal["outputs", "weights", "exact"]

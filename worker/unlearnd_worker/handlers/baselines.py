@@ -3,15 +3,13 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.base import FIRST_RESERVED_SEED
+from unlearnd.contracts.base import FIRST_POOL_SEED, FIRST_RESERVED_SEED
 from unlearnd.contracts.errors import InvalidInput, UnlearndError
 from unlearnd.store import baselines
 from unlearnd.store.tables import Baseline, Job, new_id
 from unlearnd_worker import orders
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext
-
-FIRST_POOL_SEED = FIRST_RESERVED_SEED + 1000
 
 
 def _nothing(session: Session, job: Job) -> None:

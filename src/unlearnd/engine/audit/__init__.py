@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from unlearnd.contracts.base import FIRST_RESERVED_SEED, Policy
+from unlearnd.contracts.base import SHORT_RETRAINING_SEED, Policy
 from unlearnd.contracts.methods import ShrinkPerturb
 from unlearnd.contracts.report import AccuracyTable, AttackTable, Check, Evidence, Findings
 from unlearnd.data.arrays import Mask
@@ -29,8 +29,6 @@ from unlearnd.engine.methods import apply_method
 from unlearnd.engine.task import Task
 
 __all__ = ["Anchor", "Auditor", "Judge"]
-
-_SKETCH_SEED = FIRST_RESERVED_SEED + 2000
 
 
 class Judge:
@@ -92,7 +90,7 @@ class Auditor:
         def short_retraining() -> Observed:
             from_fresh_start = ShrinkPerturb(keep=0)
             return self.observe(
-                apply_method(original, self.task, from_fresh_start, _SKETCH_SEED)[0]
+                apply_method(original, self.task, from_fresh_start, SHORT_RETRAINING_SEED)[0]
             )
 
         self.scene = Scene(

@@ -103,8 +103,8 @@ class WeightChecks:
         return np.concatenate(chosen)
 
     def _unseen(self, held_out: Index, training: Index) -> Index:
-        others = np.setdiff1d(training, self._examples)
         if len(held_out) < _FEWEST_HELD_OUT:
+            others = np.setdiff1d(training, self._examples)
             held_out = np.concatenate([held_out, others if len(others) else training])
         return sample(held_out, _PROBED_ROWS)
 

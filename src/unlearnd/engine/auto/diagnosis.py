@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 from unlearnd.contracts.report import Check
-from unlearnd.engine.audit.verdict import is_utility
 
 _SAFE_ERRORS = 0.75
 """The verdict uses other rows, so a candidate at a range's edge would fail it half the time."""
@@ -47,5 +46,5 @@ def _rooms(check: Check) -> tuple[float, float]:
     error = check.standard_error or (high - low) / 2 or 1e-9
     return (
         math.inf if low in (0, -1) else (check.value - low) / error,
-        math.inf if high == 1 or is_utility(check) else (high - check.value) / error,
+        math.inf if high == 1 else (high - check.value) / error,
     )
