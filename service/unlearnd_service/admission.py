@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.contracts.methods import Auto, may_retrain
+from unlearnd.contracts.methods import may_retrain
 from unlearnd.contracts.requests import (
     AuditRequest,
     BaselinesRequest,
@@ -22,6 +22,7 @@ from unlearnd.store import catalog
 from unlearnd.store.lineage import lineage_of
 from unlearnd.store.tables import File, Model
 from unlearnd_service.access import Access
+from unlearnd_service.suitability import check_suits, require_recipe
 
 
 @dataclass(frozen=True)
@@ -78,17 +79,9 @@ def admit_deletion(access: Access, request: UnlearnRequest) -> Admitted:
             "The policy `exact` allows retraining only, and this `algorithm` does not retrain. "
             "Leave it out, or choose another policy."
         )
-    if isinstance(algorithm, Auto) and algorithm.budget and algorithm.budget.fraction:
-        require_recipe(admitted.model, "A budget that is a fraction of retraining")
-    if request.policy == "exact" or "recipe" in algorithm.needs:
+    if request.policy == "exact":
         require_recipe(admitted.model)
-    partition = admitted.partition
-    removes_a_class = np.isin(admitted.dataset.targets[partition.forget], partition.removed_classes)
-    if "whole_class" in algorithm.needs and len(partition.forget) and not removes_a_class.any():
-        raise InvalidInput(
-            f"{algorithm.name} removes whole classes, and this rule leaves rows of each of its "
-            "classes. Use auto or shrink_perturb."
-        )
+    check_suits(algorithm, admitted.model, admitted.dataset, admitted.partition)
     return admitted
 
 
@@ -121,11 +114,3 @@ def admit_baselines(access: Access, request: BaselinesRequest) -> list[Mask]:
             f"The training rows have too few subjects for {count} folds. Lower `count`."
         )
     return [fold_of_row == fold for fold in range(count)]
-
-
-def require_recipe(model: Model, purpose: str = "Retraining") -> None:
-    if model.training is None:
-        raise InvalidInput(
-            f"{purpose} needs the recipe that made the model. "
-            f"Set `training` with PATCH /models/{model.id}."
-        )

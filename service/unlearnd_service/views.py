@@ -5,7 +5,7 @@ from typing import Literal
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts import resources
+from unlearnd.contracts import datasets, resources
 from unlearnd.contracts.report import Accuracies
 from unlearnd.contracts.resources import JobStatus, Progress, Readiness
 from unlearnd.store import tables
@@ -30,9 +30,9 @@ def file(_: Session, row: tables.File) -> resources.File:
     )
 
 
-def dataset(_: Session, row: tables.Dataset) -> resources.Dataset:
-    shown = resources.Dataset.model_fields.keys() & (row.summary or {}).keys()
-    return resources.Dataset(
+def dataset(_: Session, row: tables.Dataset) -> datasets.Dataset:
+    shown = datasets.Dataset.model_fields.keys() & (row.summary or {}).keys()
+    return datasets.Dataset(
         id=row.id,
         name=row.name,
         status=_READINESS[row.job.status],

@@ -1,8 +1,8 @@
 from fastapi import APIRouter, Response
 from sqlalchemy import select
 
-from unlearnd.contracts import resources
-from unlearnd.contracts.requests import DatasetRequest
+from unlearnd.contracts import datasets, resources
+from unlearnd.contracts.datasets import DatasetRequest
 from unlearnd.store.tables import Dataset, File, new_id
 from unlearnd_service import views
 from unlearnd_service.access import Access, Id, Wait
@@ -12,7 +12,7 @@ router = APIRouter(tags=["datasets"])
 
 
 @router.post("/datasets", status_code=202)
-def add_dataset(access: Access, request: DatasetRequest, response: Response) -> resources.Dataset:
+def add_dataset(access: Access, request: DatasetRequest, response: Response) -> datasets.Dataset:
     with access.write() as transaction:
         dataset = Dataset(
             id=new_id("dataset"),
@@ -28,11 +28,11 @@ def add_dataset(access: Access, request: DatasetRequest, response: Response) -> 
 
 
 @router.get("/datasets")
-def list_datasets(access: Access, paging: Paging) -> resources.Page[resources.Dataset]:
+def list_datasets(access: Access, paging: Paging) -> resources.Page[datasets.Dataset]:
     with access.read() as transaction:
         return paging.page(transaction, Dataset, select(Dataset), views.dataset)
 
 
 @router.get("/datasets/{id}")
-async def get_dataset(access: Access, id: Id, wait: Wait = 0) -> resources.Dataset:
+async def get_dataset(access: Access, id: Id, wait: Wait = 0) -> datasets.Dataset:
     return await access.settled(Dataset, id, wait, views.dataset)

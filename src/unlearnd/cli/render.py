@@ -6,8 +6,9 @@ from rich import box
 from rich.table import Table
 
 from unlearnd.cli.terminal import err, out
+from unlearnd.contracts.datasets import Dataset
 from unlearnd.contracts.report import Accuracies, Report
-from unlearnd.contracts.resources import Dataset, Job, Model, Preview
+from unlearnd.contracts.resources import Job, Model, Preview
 
 _COLOURS = {"passed": "green", "failed": "red", "inconclusive": "yellow"}
 _ROW_SETS = {

@@ -2,7 +2,16 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, StringConstraints
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+    StringConstraints,
+    WithJsonSchema,
+)
 
 
 class Contract(BaseModel):
@@ -32,6 +41,22 @@ Name = Annotated[
 ]
 ResourceId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 Count = Annotated[StrictInt, Field(ge=1, le=1_000_000_000)]
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, bool) or not isinstance(value, int | str):
+        raise ValueError("must be a text or a whole number")
+    return str(value)
+
+
+# 7 and "7" are the same; "007" is another.
+Key = Annotated[
+    str,
+    Field(max_length=1000),
+    BeforeValidator(_as_text),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "integer"}]}),
+]
+
 
 # torch seeds its generator with 32 bits. The upper half is kept for models that jobs are
 # judged against, so that no job can be compared with a copy of itself.

@@ -1,28 +1,13 @@
 """Bodies of POST and PATCH requests."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, StrictInt, WithJsonSchema, model_validator
+from pydantic import Field, StrictInt, model_validator
 
 from unlearnd.contracts.architectures import Architecture, Preprocessing
-from unlearnd.contracts.base import Contract, Name, Policy, ResourceId, Seed
+from unlearnd.contracts.base import Contract, Key, Name, Policy, ResourceId, Seed
 from unlearnd.contracts.methods import Algorithm, Auto
 from unlearnd.contracts.recipe import Recipe
-
-
-def _as_text(value: object) -> object:
-    if isinstance(value, bool) or not isinstance(value, int | str):
-        raise ValueError("must be a text or a whole number")
-    return str(value)
-
-
-# 7 and "7" are the same; "007" is another.
-Key = Annotated[
-    str,
-    Field(max_length=1000),
-    BeforeValidator(_as_text),
-    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "integer"}]}),
-]
 
 
 class ForgetRule(Contract):
@@ -44,16 +29,6 @@ class ForgetRule(Contract):
         if [] in given.values():
             raise ValueError(f"the list of {next(iter(given))} is empty; name at least one")
         return self
-
-
-class DatasetRequest(Contract):
-    name: Name
-    file: ResourceId
-    test_file: ResourceId | None = None
-    classes: list[Key] | None = Field(default=None, min_length=2)
-    """Class names, in the order of the model's outputs."""
-    holdout: Literal["auto"] | None = None
-    """Split one set of rows 56/24/20, for a model that the service will train."""
 
 
 class ModelRequest(Contract):

@@ -45,28 +45,6 @@ class Progress(Reply):
     eta_seconds: float | None = None
 
 
-class RowCounts(Reply):
-    train: int
-    val: int
-    test: int
-
-
-class Dataset(Reply):
-    id: str
-    name: str
-    status: Readiness
-    error: str | None
-    job: str
-    """The job that prepares it."""
-    rows: RowCounts | None = None
-    classes: list[str] | None = None
-    input_shape: list[int] | None = None
-    """One row, as a model sees it."""
-    warnings: list[str] = []
-    sha256: str | None
-    created_at: datetime
-
-
 class ModelAccuracy(Reply):
     """On the rows that were not forgotten."""
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from unlearnd.contracts.resources import RowCounts
+from unlearnd.contracts.datasets import RowCounts
 from unlearnd.data.arrays import Index, Mask
 
 SPLITS = ("train", "val", "test")

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from unlearnd.contracts.datasets import RowCounts
 from unlearnd.contracts.errors import InvalidInput, some
-from unlearnd.contracts.resources import RowCounts
 from unlearnd.data import dataset as stored
 from unlearnd.data.arrays import Index
 from unlearnd.data.dataset import SPLITS, PreparedDataset, Summary

@@ -7,16 +7,18 @@ from typing import Any
 import torch
 
 from unlearnd.contracts.errors import UnlearndError
-from unlearnd_worker import orders
 from unlearnd_worker.child import Stages
-from unlearnd_worker.compute import baselines, prepare, unlearn
+from unlearnd_worker.compute import baselines, datasets, models, unlearn
 from unlearnd_worker.compute.workspace import Workspace
+from unlearnd_worker.orders.datasets import PrepareDataset
+from unlearnd_worker.orders.deletions import MakeBaseline, Unlearn
+from unlearnd_worker.orders.models import PrepareModel
 
 _BY_ORDER: dict[type, Callable[[Any, Workspace], object]] = {
-    orders.PrepareDataset: prepare.dataset,
-    orders.PrepareModel: prepare.model,
-    orders.Unlearn: unlearn.run,
-    orders.MakeBaseline: baselines.make_one,
+    PrepareDataset: datasets.prepare,
+    PrepareModel: models.prepare,
+    Unlearn: unlearn.run,
+    MakeBaseline: baselines.make_one,
 }
 
 

@@ -12,11 +12,11 @@ from unlearnd.engine.audit.pool import save_fold
 from unlearnd.engine.checkpoints import Layout
 from unlearnd.engine.task import Task
 from unlearnd.engine.training import train_from_start
-from unlearnd_worker import orders
 from unlearnd_worker.compute.workspace import Workspace, partition_of, sha256_of
+from unlearnd_worker.orders.deletions import BaselineMade, MakeBaseline
 
 
-def make_one(order: orders.MakeBaseline, workspace: Workspace) -> orders.BaselineMade:
+def make_one(order: MakeBaseline, workspace: Workspace) -> BaselineMade:
     upload = order.source if isinstance(order.source, Path) else None
     dataset, blueprint = workspace.open(order.model, upload)
     partition = partition_of(dataset, order.requests)
@@ -35,4 +35,4 @@ def make_one(order: orders.MakeBaseline, workspace: Workspace) -> orders.Baselin
     else:
         fold = np.flatnonzero(unpack(order.score_rows, len(dataset)))
         sha256 = sha256_of(save_fold(observed, fold, workspace.output))
-    return orders.BaselineMade(sha256, accuracies([observed], partition), seconds)
+    return BaselineMade(sha256, accuracies([observed], partition), seconds)

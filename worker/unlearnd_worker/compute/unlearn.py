@@ -11,8 +11,8 @@ from unlearnd.data.arrays import union, unpack
 from unlearnd.engine.audit import Anchor, Auditor
 from unlearnd.engine.audit.pool import load_pool
 from unlearnd.engine.deletion import Deletion
-from unlearnd_worker import orders
 from unlearnd_worker.compute.workspace import Workspace, partition_of
+from unlearnd_worker.orders.deletions import Unlearn, Unlearned
 
 _VERSIONS = {
     "unlearnd": unlearnd.__version__,
@@ -22,7 +22,7 @@ _VERSIONS = {
 }
 
 
-def run(order: orders.Unlearn, workspace: Workspace) -> orders.Unlearned:
+def run(order: Unlearn, workspace: Workspace) -> Unlearned:
     upload = order.source if isinstance(order.source, Path) else None
     dataset, blueprint = workspace.open(order.model, upload)
     rows, partition = len(dataset), partition_of(dataset, order.requests)
@@ -53,7 +53,7 @@ def run(order: orders.Unlearn, workspace: Workspace) -> orders.Unlearned:
     else:
         model, outcome = deletion.unlearn(order.source, order.seed, order.worked_before)
     changed = model is not auditor.original
-    return orders.Unlearned(
+    return Unlearned(
         weights=workspace.save_version(model, layout, dataset, partition) if changed else None,
         outcome=outcome,
         device=workspace.device,

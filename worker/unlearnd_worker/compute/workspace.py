@@ -20,8 +20,9 @@ from unlearnd.engine.checkpoints import Layout, read_checkpoint, same_weights
 from unlearnd.engine.classifier import Classifier
 from unlearnd.engine.rows import Rows
 from unlearnd.engine.threads import fit_threads
-from unlearnd_worker import orders
 from unlearnd_worker.child import Stages
+from unlearnd_worker.orders.deletions import Requests
+from unlearnd_worker.orders.models import ModelSpec, Weights
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Workspace:
     stages: Stages
 
     def open(
-        self, spec: orders.ModelSpec, upload: Path | None = None
+        self, spec: ModelSpec, upload: Path | None = None
     ) -> tuple[PreparedDataset, Blueprint]:
         """`upload` is a user's checkpoint that the job is going to load."""
         for file in filter(None, (upload, spec.pretrained)):
@@ -63,7 +64,7 @@ class Workspace:
 
     def save_version(
         self, observed: Observed, layout: Layout, dataset: PreparedDataset, partition: Partition
-    ) -> orders.Weights:
+    ) -> Weights:
         kept = np.flatnonzero(~partition.excluded)
         hits = np.zeros(len(dataset), dtype=bool)
         hits[kept] = observed.scores(kept).hit
@@ -72,7 +73,7 @@ class Workspace:
             for split in ModelAccuracy.model_fields
         }
         sha256 = self.save(observed.model, layout)
-        return orders.Weights(sha256, ModelAccuracy(**accuracy), pack(hits))
+        return Weights(sha256, ModelAccuracy(**accuracy), pack(hits))
 
 
 def sha256_of(path: Path) -> str:
@@ -80,12 +81,12 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def partition_of(dataset: PreparedDataset, requests: orders.Requests) -> Partition:
+def partition_of(dataset: PreparedDataset, requests: Requests) -> Partition:
     rows = len(dataset)
     return partition_rows(dataset, union(requests.to_remove, rows), union(requests.removed, rows))
 
 
-def refuse_as_pretrained(spec: orders.ModelSpec, checkpoints: list[Path]) -> None:
+def refuse_as_pretrained(spec: ModelSpec, checkpoints: list[Path]) -> None:
     if spec.pretrained is None:
         return
     pretrained = read_checkpoint(spec.pretrained)

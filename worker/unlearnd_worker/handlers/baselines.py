@@ -7,9 +7,9 @@ from unlearnd.contracts.base import FIRST_POOL_SEED, FIRST_RESERVED_SEED
 from unlearnd.contracts.errors import InvalidInput, UnlearndError
 from unlearnd.store import baselines
 from unlearnd.store.tables import Baseline, Job, new_id
-from unlearnd_worker import orders
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext
+from unlearnd_worker.orders.deletions import BaselineMade, MakeBaseline
 
 
 def _nothing(session: Session, job: Job) -> None:
@@ -30,10 +30,10 @@ def make_one(attempt: Attempt) -> Publish:
             return _nothing
         source = context.upload(checkpoint) if checkpoint else seed
         fold = job.selection if pool_size else None
-        order = orders.MakeBaseline(context.spec, context.requests, source, fold)
+        order = MakeBaseline(context.spec, context.requests, source, fold)
         cumulative_rows = int(context.cumulative.sum())
         own_digests = {version.sha256 for version in model.versions}
-    made = attempt.compute(order, orders.BaselineMade)
+    made = attempt.compute(order, BaselineMade)
     if checkpoint and made.sha256 in own_digests:
         raise InvalidInput(
             "This checkpoint is a version of the model itself. A baseline must be trained anew, "

@@ -4,21 +4,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pydantic import TypeAdapter
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.architectures import Architecture, Preprocessing
-from unlearnd.contracts.recipe import Recipe
 from unlearnd.data.arrays import Mask, unpack
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.partition import Partition, partition_rows
 from unlearnd.store import catalog
 from unlearnd.store.lineage import Lineage, lineage_of
 from unlearnd.store.tables import File, Job, Model
-from unlearnd_worker import orders
 from unlearnd_worker.attempt import Attempt
-
-_ARCHITECTURE: TypeAdapter[Architecture] = TypeAdapter(Architecture)
+from unlearnd_worker.handlers.model_spec import model_spec
+from unlearnd_worker.orders.deletions import Requests
+from unlearnd_worker.orders.models import ModelSpec
 
 
 def model_of(session: Session, job: Job) -> Model:
@@ -62,28 +59,16 @@ class ModelContext:
         return self.partition.excluded & self.dataset.train
 
     @property
-    def requests(self) -> orders.Requests:
+    def requests(self) -> Requests:
         own = [] if self.job.selection is None else [self.job.selection]
-        return orders.Requests(
+        return Requests(
             to_remove=own + [request.selection for request in self.lineage.pending],
             removed=[request.selection for request in self.lineage.applied],
         )
 
     @cached_property
-    def spec(self) -> orders.ModelSpec:
-        model = self.model
-        recipe = Recipe.model_validate(model.training) if model.training else None
-        pretrained = recipe.pretrained_file if recipe else None
-        return orders.ModelSpec(
-            dataset=self.dataset.folder,
-            architecture=_ARCHITECTURE.validate_python(model.architecture),
-            preprocessing=Preprocessing.model_validate(model.input),
-            recipe=recipe,
-            pretrained=self.upload(pretrained) if pretrained else None,
-            versions=[self.weights(v.artifact) for v in model.versions] if pretrained else [],
-            max_parameters=self.attempt.settings.max_parameters,
-            max_unpacked_bytes=self.attempt.settings.max_unpacked_bytes,
-        )
+    def spec(self) -> ModelSpec:
+        return model_spec(self.session, self.model, self.attempt)
 
     def upload(self, file_id: str) -> Path:
         file = catalog.get(self.session, File, self.job.project_id, file_id)

@@ -5,11 +5,11 @@ from pathlib import Path
 from sqlalchemy import update
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.requests import DatasetRequest
+from unlearnd.contracts.datasets import DatasetRequest
 from unlearnd.store import catalog
 from unlearnd.store.tables import Dataset, File, Job
-from unlearnd_worker import orders
 from unlearnd_worker.attempt import Attempt, Publish
+from unlearnd_worker.orders.datasets import DatasetPrepared, PrepareDataset
 
 
 def prepare(attempt: Attempt) -> Publish:
@@ -20,14 +20,14 @@ def prepare(attempt: Attempt) -> Publish:
             file = catalog.get(session, File, job.project_id, file_id)
             return catalog.upload_path(attempt.store.artifacts, file)
 
-        order = orders.PrepareDataset(
+        order = PrepareDataset(
             file=path(request.file),
             test_file=path(request.test_file) if request.test_file else None,
             classes=request.classes,
             holdout=request.holdout is not None,
             max_unpacked_bytes=attempt.settings.max_unpacked_bytes,
         )
-    prepared = attempt.compute(order, orders.DatasetPrepared)
+    prepared = attempt.compute(order, DatasetPrepared)
 
     def publish(session: Session, job: Job) -> None:
         values = {"summary": prepared.summary.model_dump(), "sha256": prepared.sha256}

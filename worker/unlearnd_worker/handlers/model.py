@@ -4,9 +4,9 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.requests import ModelRequest
 from unlearnd.store.tables import Job, Version
-from unlearnd_worker import orders
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext, model_of
+from unlearnd_worker.orders.models import ModelPrepared, PrepareModel, Weights
 
 
 def prepare(attempt: Attempt) -> Publish:
@@ -14,8 +14,8 @@ def prepare(attempt: Attempt) -> Publish:
         context = ModelContext(session, job, attempt)
         request = ModelRequest.model_validate(job.request)
         checkpoint = context.upload(request.checkpoint) if request.checkpoint else None
-        order = orders.PrepareModel(context.spec, checkpoint, request.seed)
-    prepared = attempt.compute(order, orders.ModelPrepared)
+        order = PrepareModel(context.spec, checkpoint, request.seed)
+    prepared = attempt.compute(order, ModelPrepared)
 
     def publish(session: Session, job: Job) -> None:
         model = model_of(session, job)
@@ -28,9 +28,7 @@ def prepare(attempt: Attempt) -> Publish:
     return publish
 
 
-def add_version(
-    session: Session, job: Job, number: int, weights: orders.Weights, *, anchor: bool
-) -> None:
+def add_version(session: Session, job: Job, number: int, weights: Weights, *, anchor: bool) -> None:
     """The table allows each number once, so two jobs can never both build on the same head."""
     job.version = number
     session.add(

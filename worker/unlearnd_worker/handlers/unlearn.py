@@ -14,10 +14,10 @@ from unlearnd.data.rules import select
 from unlearnd.store import lineage
 from unlearnd.store.baselines import baselines_for, pool_of
 from unlearnd.store.tables import Job
-from unlearnd_worker import orders
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext
 from unlearnd_worker.handlers.model import add_version
+from unlearnd_worker.orders.deletions import Unlearn, Unlearned
 
 
 def run(attempt: Attempt) -> Publish:
@@ -33,7 +33,7 @@ def run(attempt: Attempt) -> Publish:
         policy = context.lineage.strictest(request.policy)
         seed = request.seed if isinstance(request, UnlearnRequest) else None
         assert anchor.hits is not None
-        order = orders.Unlearn(
+        order = Unlearn(
             model=context.spec,
             head=context.weights(head.artifact),
             requests=context.requests,
@@ -48,7 +48,7 @@ def run(attempt: Attempt) -> Publish:
             worked_before=lineage.settings_that_passed(session, model.id),
         )
         summary = _summarise(context, request, attempt.settings.max_rule_depth)
-    result = attempt.compute(order, orders.Unlearned)
+    result = attempt.compute(order, Unlearned)
 
     retrained = result.weights is not None and result.outcome.algorithm["name"] == "retrain"
     report = Report(

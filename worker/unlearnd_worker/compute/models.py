@@ -1,38 +1,22 @@
-"""Opens uploads."""
+"""Makes a model's first version."""
 
 import time
 
 import numpy as np
 
 from unlearnd.contracts.resources import ModelAccuracy
-from unlearnd.data.archives import check_unpacked_size
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.partition import partition_rows
-from unlearnd.data.prepare import prepare_dataset
 from unlearnd.engine.audit.observed import Observed
 from unlearnd.engine.checkpoints import Layout
 from unlearnd.engine.rows import Rows
 from unlearnd.engine.task import Task
 from unlearnd.engine.training import train_from_start
-from unlearnd_worker import orders
 from unlearnd_worker.compute.workspace import Workspace, refuse_as_pretrained
+from unlearnd_worker.orders.models import ModelPrepared, PrepareModel
 
 
-def dataset(order: orders.PrepareDataset, workspace: Workspace) -> orders.DatasetPrepared:
-    workspace.stages.begin("reading")
-    for file in filter(None, (order.file, order.test_file)):
-        check_unpacked_size(file, order.max_unpacked_bytes)
-    prepared = prepare_dataset(
-        order.file,
-        workspace.output,
-        test_file=order.test_file,
-        classes=order.classes,
-        holdout=order.holdout,
-    )
-    return orders.DatasetPrepared(prepared.summary, prepared.sha256())
-
-
-def model(order: orders.PrepareModel, workspace: Workspace) -> orders.ModelPrepared:
+def prepare(order: PrepareModel, workspace: Workspace) -> ModelPrepared:
     data, blueprint = workspace.open(order.model, order.checkpoint)
     partition = partition_rows(data)
     seconds = None
@@ -52,7 +36,7 @@ def model(order: orders.PrepareModel, workspace: Workspace) -> orders.ModelPrepa
     observed = Observed(classifier, everything)
     observed.compute(everything.index, workspace.stages)
     weights = workspace.save_version(observed, layout, data, partition)
-    return orders.ModelPrepared(weights, _warnings(data, weights.accuracy), seconds)
+    return ModelPrepared(weights, _warnings(data, weights.accuracy), seconds)
 
 
 def _warnings(data: PreparedDataset, accuracy: ModelAccuracy) -> list[str]:

@@ -1,66 +1,12 @@
-"""What a handler tells the job's child process, and what comes back. The child has no database."""
+"""Orders that remove rows from a model, or make its baselines."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-from unlearnd.contracts.architectures import Architecture, Preprocessing
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.methods import Auto, ConcreteMethod, Distill, ShrinkPerturb
-from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.report import Accuracies, Outcome
-from unlearnd.contracts.resources import ModelAccuracy
-from unlearnd.data.dataset import Summary
-
-
-@dataclass(frozen=True)
-class PrepareDataset:
-    file: Path
-    test_file: Path | None
-    classes: list[str] | None
-    holdout: bool
-    max_unpacked_bytes: int
-
-
-@dataclass(frozen=True)
-class DatasetPrepared:
-    summary: Summary
-    sha256: str
-
-
-@dataclass(frozen=True)
-class ModelSpec:
-    dataset: Path
-    architecture: Architecture
-    preprocessing: Preprocessing
-    recipe: Recipe | None
-    pretrained: Path | None
-    versions: list[Path]
-    """The model's own checkpoints, none of which `pretrained` may be."""
-    max_parameters: int
-    max_unpacked_bytes: int
-
-
-@dataclass(frozen=True)
-class Weights:
-    """A checkpoint that the child wrote into the job's output folder."""
-
-    sha256: str
-    accuracy: ModelAccuracy
-    hits: bytes
-
-
-@dataclass(frozen=True)
-class PrepareModel:
-    model: ModelSpec
-    checkpoint: Path | None
-    seed: int
-
-
-@dataclass(frozen=True)
-class ModelPrepared:
-    weights: Weights
-    warnings: list[str]
-    training_seconds: float | None
+from unlearnd_worker.orders.models import ModelSpec, Weights
 
 
 @dataclass(frozen=True)

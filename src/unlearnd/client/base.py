@@ -1,0 +1,132 @@
+"""The connection, uploads and waiting: what every part of the client needs."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+from unlearnd.client.transport import ApiError, Json, Transport, Unreachable
+from unlearnd.contracts.datasets import Dataset
+from unlearnd.contracts.errors import UnlearndError
+from unlearnd.contracts.resources import (
+    UNSETTLED,
+    File,
+    Job,
+    Model,
+)
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+CHUNK_BYTES = 2**20
+_PATIENCE_SECONDS = 120  # how long a wait outlasts a service that is restarting
+
+FileSource = str | os.PathLike[str] | File
+"""A path to upload, or a file that is already uploaded."""
+OnProgress = Callable[[str, float], None]
+"""Told what is going on, and the share of it that is done."""
+
+
+class Rejected(UnlearndError):
+    """A dataset or model was uploaded, but cannot be used."""
+
+
+class BaseClient:
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+    ) -> None:
+        api_key = (api_key or os.environ.get("UNLEARND_API_KEY", "")).strip()
+        if not api_key:
+            raise UnlearndError(
+                "No API key. Set UNLEARND_API_KEY; `unlearnd serve` keeps the first one in the "
+                "file api-key of its data folder."
+            )
+        self._on_progress = on_progress or (lambda what, fraction: None)
+        self._http = Transport(url or os.environ.get("UNLEARND_URL") or DEFAULT_URL, api_key)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def upload(self, path: str | os.PathLike[str]) -> File:
+        path, digest = Path(path), hashlib.sha256()
+        size = path.stat().st_size
+
+        def chunks() -> Iterator[bytes]:
+            with path.open("rb") as file:
+                while chunk := file.read(CHUNK_BYTES):
+                    digest.update(chunk)
+                    yield chunk
+                    self._on_progress(f"uploading {path.name}", file.tell() / max(size, 1))
+
+        stored = self._http.call(
+            File, "POST", "/files", params={"name": path.name}, content=chunks()
+        )
+        if stored.sha256 != digest.hexdigest():
+            raise UnlearndError(f"{path} was damaged on its way. Upload it again.")
+        return stored
+
+    def wait(self, job: Job | str, *, timeout: float | None = None) -> Job:
+        """The job once it has ended, however it ended. Rides out a restart of the service."""
+        began = answered = time.monotonic()
+        while True:
+            try:
+                seen = self._http.call(Job, "GET", f"/jobs/{id_of(job)}", params={"wait": 0.5})
+            except (Unreachable, ApiError) as error:
+                passing = isinstance(error, Unreachable) or error.status in (502, 503, 504)
+                if not passing or time.monotonic() - answered > _PATIENCE_SECONDS:
+                    raise
+                time.sleep(0.5)
+            else:
+                if seen.status not in UNSETTLED:
+                    return seen
+                answered = time.monotonic()
+                self._on_progress(seen.progress.stage, seen.progress.fraction)
+            if timeout is not None and time.monotonic() - began > timeout:
+                raise TimeoutError(f"The job {id_of(job)} has not ended after {timeout:g} seconds.")
+
+    def cancel(self, job: Job | str) -> Job:
+        return self._http.call(Job, "POST", f"/jobs/{id_of(job)}/cancel")
+
+    def job(self, job: Job | str) -> Job:
+        return self._http.call(Job, "GET", f"/jobs/{id_of(job)}")
+
+    def jobs(self, model: Model | str | None = None) -> Iterator[Job]:
+        return self._http.pages(Job, "/jobs", {"model": model and id_of(model)})
+
+    def _uploaded(self, source: FileSource) -> File:
+        return source if isinstance(source, File) else self.upload(source)
+
+    def _await_preparation(self, thing: Dataset | Model) -> None:
+        job = self.wait(thing.job)
+        if job.status != "succeeded":
+            raise Rejected(job.error or "Its job was cancelled.")
+
+
+def id_of(thing: Dataset | Model | Job | str) -> str:
+    return quote(thing, safe="") if isinstance(thing, str) else thing.id
+
+
+def named(choice: str | Json | None) -> Json | None:
+    return {"name": choice} if isinstance(choice, str) else choice
+
+
+def rule_body(
+    model: Model | str, forget: Json | None, ignore_unmatched: bool, include_twins: bool
+) -> dict[str, Any]:
+    return {
+        "model": id_of(model),
+        "forget": forget,
+        "ignore_unmatched": ignore_unmatched,
+        "include_twins": include_twins,
+    }

@@ -1,0 +1,95 @@
+"""The client's calls that ask for deletions and their evidence."""
+
+from collections.abc import Iterator
+
+from unlearnd.client.base import BaseClient, FileSource, id_of, named, rule_body
+from unlearnd.client.transport import Json
+from unlearnd.contracts.base import Policy
+from unlearnd.contracts.report import Report
+from unlearnd.contracts.resources import AlgorithmInfo, Baseline, Job, Model, Preview
+
+
+class DeletionCalls(BaseClient):
+    def unlearn(
+        self,
+        model: Model | str,
+        forget: Json,
+        *,
+        algorithm: str | Json | None = None,
+        policy: Policy | None = None,
+        seed: int | None = None,
+        reference: str | None = None,
+        promote: bool = True,
+        ignore_unmatched: bool = False,
+        include_twins: bool = False,
+    ) -> Job:
+        """Sends a deletion request, such as `forget={"classes": [6]}`. Follow it with `wait`."""
+        body = rule_body(model, forget, ignore_unmatched, include_twins) | {
+            "algorithm": named(algorithm),
+            "policy": policy,
+            "seed": seed,
+            "reference": reference,
+            "promote": promote,
+        }
+        return self._http.send(Job, "POST", "/unlearn", body)
+
+    def audit(
+        self,
+        model: Model | str,
+        forget: Json,
+        checkpoint: FileSource,
+        *,
+        policy: Policy | None = None,
+        reference: str | None = None,
+        promote: bool = False,
+        ignore_unmatched: bool = False,
+        include_twins: bool = False,
+    ) -> Job:
+        """Has a checkpoint that was unlearned elsewhere judged. Follow it with `wait`."""
+        body = rule_body(model, forget, ignore_unmatched, include_twins) | {
+            "checkpoint": self._uploaded(checkpoint).id,
+            "policy": policy,
+            "reference": reference,
+            "promote": promote,
+        }
+        return self._http.send(Job, "POST", "/audits", body)
+
+    def preview(
+        self,
+        model: Model | str,
+        forget: Json,
+        *,
+        ignore_unmatched: bool = False,
+        include_twins: bool = False,
+    ) -> Preview:
+        body = rule_body(model, forget, ignore_unmatched, include_twins)
+        return self._http.send(Preview, "POST", "/unlearn/preview", body)
+
+    def add_baselines(
+        self,
+        model: Model | str,
+        forget: Json | None = None,
+        *,
+        count: int | None = None,
+        checkpoint: FileSource | None = None,
+        ignore_unmatched: bool = False,
+        include_twins: bool = False,
+    ) -> Job:
+        """Has `count` models retrained without the rule's rows, or registers your own.
+
+        Without a rule, the `count` models are a reference pool that serves every later request.
+        """
+        body = rule_body(model, forget, ignore_unmatched, include_twins) | {
+            "count": count,
+            "checkpoint": checkpoint and self._uploaded(checkpoint).id,
+        }
+        return self._http.send(Job, "POST", "/baselines", body)
+
+    def report(self, job: Job | str) -> Report:
+        return self._http.call(Report, "GET", f"/jobs/{id_of(job)}/report")
+
+    def baselines(self, model: Model | str) -> Iterator[Baseline]:
+        return self._http.pages(Baseline, f"/models/{id_of(model)}/baselines")
+
+    def algorithms(self) -> Iterator[AlgorithmInfo]:
+        return self._http.pages(AlgorithmInfo, "/algorithms")

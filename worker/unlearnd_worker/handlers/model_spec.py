@@ -1,0 +1,36 @@
+"""Describes a stored model to the job's child process."""
+
+from pathlib import Path
+
+from pydantic import TypeAdapter
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.architectures import Architecture, Preprocessing
+from unlearnd.contracts.recipe import Recipe
+from unlearnd.store import catalog
+from unlearnd.store.tables import File, Model
+from unlearnd_worker.attempt import Attempt
+from unlearnd_worker.orders.models import ModelSpec
+
+_ARCHITECTURE: TypeAdapter[Architecture] = TypeAdapter(Architecture)
+
+
+def model_spec(session: Session, model: Model, attempt: Attempt) -> ModelSpec:
+    artifacts = attempt.store.artifacts
+    recipe = Recipe.model_validate(model.training) if model.training else None
+    pretrained: Path | None = None
+    versions: list[Path] = []
+    if recipe and recipe.pretrained_file:
+        file = catalog.get(session, File, model.project_id, recipe.pretrained_file)
+        pretrained = catalog.upload_path(artifacts, file)
+        versions = [artifacts.file(v.artifact, "model.safetensors") for v in model.versions]
+    return ModelSpec(
+        dataset=catalog.open_dataset(artifacts, model.dataset).folder,
+        architecture=_ARCHITECTURE.validate_python(model.architecture),
+        preprocessing=Preprocessing.model_validate(model.input),
+        recipe=recipe,
+        pretrained=pretrained,
+        versions=versions,
+        max_parameters=attempt.settings.max_parameters,
+        max_unpacked_bytes=attempt.settings.max_unpacked_bytes,
+    )
