@@ -1,0 +1,146 @@
+"""The report of an experiment. It outlives the data, so it holds no names, raw ids or pictures."""
+
+from typing import Any, Literal
+
+from unlearnd.contracts.base import Reply
+
+
+class Spread(Reply):
+    mean: float
+    sd: float | None
+    """The sample deviation over runs; `null` for a single run."""
+
+
+class Measures(Reply):
+    """Each is `null` where it could not be measured, or every run diverged."""
+
+    metric: Spread | None = None
+    """`utility` times `forgetting`, a mean over the baselines (Jutglar Puig, 2025)."""
+    forgetting: Spread | None = None
+    utility: Spread | None = None
+    validation_metric: Spread | None = None
+    """The metric with `utility` on the validation rows. Settings are chosen by this alone."""
+    retain: Spread | None = None
+    forget: Spread | None = None
+    retain_test: Spread | None = None
+    forget_test: Spread | None = None
+    member_rate: Spread | None = None
+    """The share of forget rows that the entropy attack calls training rows."""
+    attack_auc: Spread | None = None
+    tpr_at_1_percent_fpr: Spread | None = None
+    average_gap: Spread | None = None
+    """From the baselines, in percentage points: a mean over `forget`, `retain`, `retain_test`
+    and `member_rate`."""
+    weight_distance: Spread | None = None
+    """L2 between the weights and the baselines'."""
+    weight_change: Spread | None = None
+    """L2 between the weights and the original's."""
+    forget_kl: Spread | None = None
+    """KL(baseline || model) of the outputs on the forget rows."""
+    test_kl: Spread | None = None
+    seconds: Spread | None = None
+    """Of the method alone. A stacked run counts as its share of the stack's time."""
+
+
+class Run(Reply):
+    """One run's score on the test rows; `null` if it diverged."""
+
+    seed: int | None
+    metric: float | None
+    forgetting: float | None
+    utility: float | None
+
+
+class Curve(Reply):
+    """The metric on validation rows during the runs, from epoch 0, the original."""
+
+    epochs: list[float]
+    mean: list[float]
+    sd: list[float | None]
+
+
+class Epsilon(Reply):
+    """How well single forget rows tell these runs from retrained models (NeurIPS 2023)."""
+
+    score: float
+    """From 0 to 1; higher is better. Read it against `ceiling`."""
+    ceiling: float
+    """The same score for retrained models against other retrained models."""
+    median: float | None
+    """Of the rows' epsilon; `null` where that is infinite."""
+    runs: int
+    """On each side."""
+
+
+class Result(Measures):
+    method: str
+    """A method's name, `original`, or `retrained` for the held-out retrained models."""
+    settings: dict[str, Any]
+    """The grid's values for this row."""
+    algorithm: dict[str, Any] | None
+    """Every parameter, as POST /unlearn takes them."""
+    chosen: bool = False
+    """Whether this is the method's best setting. Where it had rivals, it was then run again with
+    new seeds, and all but `validation_metric` comes from those runs."""
+    stacked: bool = False
+    diverged: int = 0
+    """Runs that did. The measures leave them out; in choosing, each counts as a metric of 0."""
+    error: str | None = None
+    epsilon: Epsilon | None = None
+    per_epoch: Curve | None = None
+    runs: list[Run]
+
+
+class TracedRun(Run):
+    per_epoch: dict[str, list[float]] | None
+    """`epochs`, and at each the `metric`, `forgetting` and `utility` on validation rows."""
+
+
+class Best(Reply):
+    """A method's chosen setting."""
+
+    method: str
+    algorithm: dict[str, Any]
+    """Paste it into POST /unlearn."""
+    metric: Spread
+    best_run: TracedRun
+    worst_run: TracedRun
+
+
+class Comparison(Reply):
+    """What the engine concludes."""
+
+    results: list[Result]
+    """`original`, `retrained`, then each method's settings in the order of the request."""
+    best: list[Best]
+    """The highest `validation_metric` first. A method whose every run diverged is left out."""
+
+
+class ExperimentProtocol(Reply):
+    repeats: int
+    baselines: int
+    retrained: int
+    epochs: int | None
+    """The budget, for settings that name no `epochs`."""
+    seed: int
+    forget_rows: int
+    retain_rows: int
+    validation_rows: int
+    test_rows: int
+
+
+class ExperimentProvenance(Reply):
+    input_version: int
+    input_sha256: str
+    dataset_sha256: str
+    device: str
+    versions: dict[str, str]
+
+
+class ExperimentReport(Comparison):
+    format: int = 1
+    kind: Literal["experiment"] = "experiment"
+    job: str
+    model: str
+    protocol: ExperimentProtocol
+    provenance: ExperimentProvenance

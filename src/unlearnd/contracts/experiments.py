@@ -1,0 +1,127 @@
+"""An experiment compares methods and settings over repeats."""
+
+import itertools
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, StrictInt, TypeAdapter, ValidationError, model_validator
+
+from unlearnd.contracts.base import (
+    FIRST_RESERVED_SEED,
+    Contract,
+    Count,
+    Name,
+    ResourceId,
+    Seed,
+)
+from unlearnd.contracts.methods import ALGORITHMS, Algorithm, Auto, ConcreteMethod
+from unlearnd.contracts.requests import ForgetRule
+
+MOST_SETTINGS = 500
+MOST_RUNS = 20_000
+MOST_RETRAINED = 800
+FEWEST_RUNS_FOR_EPSILON = 8
+
+_ALGORITHM: TypeAdapter[Auto | ConcreteMethod] = TypeAdapter(Algorithm)
+
+
+class Setting(Contract):
+    """One point of a method's grid."""
+
+    values: dict[str, Any] = {}
+    """What the grid gave."""
+    algorithm: Algorithm
+
+
+class MethodGrid(Contract):
+    name: Name = Field(json_schema_extra={"enum": list(ALGORITHMS)})
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default={}, max_length=50)
+    """For each parameter, the values to try. Every combination is one setting."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.grid.values()))
+
+    def settings(self, epochs: int | None = None) -> list[Setting]:
+        """`epochs` is the budget: it stands wherever the grid names none, but not in `retrain`."""
+        has_epochs = "epochs" in ALGORITHMS[self.name].model_fields and self.name != "retrain"
+        fixed = {"name": self.name, **({"epochs": epochs} if epochs and has_epochs else {})}
+        points = (
+            dict(zip(self.grid, p, strict=True)) for p in itertools.product(*self.grid.values())
+        )
+        return [Setting(values=p, algorithm=_ALGORITHM.validate_python(fixed | p)) for p in points]
+
+    @model_validator(mode="after")
+    def _every_setting_is_valid(self) -> Self:
+        if self.name not in ALGORITHMS:
+            raise ValueError(f"unknown method; use one of {', '.join(ALGORITHMS)}")
+        known = [name for name in ALGORITHMS[self.name].model_fields if name != "name"]
+        if unknown := [name[:80] for name in self.grid if name not in known]:
+            raise ValueError(f"{self.name} does not take {unknown}; it takes {', '.join(known)}")
+        if self.size > MOST_SETTINGS:
+            raise ValueError(f"the grid has over {MOST_SETTINGS} settings; list fewer values")
+        try:
+            self.settings()
+        except ValidationError as error:
+            fault = error.errors()[0]
+            place = ".".join(str(part)[:80] for part in fault["loc"][1:]) or "a setting"
+            cause = fault["msg"].removeprefix("Value error, ")
+            raise ValueError(f"in the grid of {self.name}, {place}: {cause}") from None
+        return self
+
+
+class ExperimentRequest(Contract):
+    model: ResourceId
+    forget: ForgetRule
+    methods: list[MethodGrid] = Field(min_length=1, max_length=50)
+    version: Annotated[StrictInt, Field(ge=0, le=1_000_000_000)] | None = None
+    """The version that every run starts from. By default, the head."""
+    repeats: Annotated[StrictInt, Field(ge=1, le=1000)] = 5
+    """Runs of each setting, with the seeds from `seed` on."""
+    baselines: Annotated[StrictInt, Field(ge=1, le=100)] = 3
+    """Retrained models that every run is scored against. Those already stored count."""
+    retrained: Annotated[Count, Field(le=MOST_RETRAINED)] | None = None
+    """Further retrained models, held out and scored like runs. By default `repeats` up to 3 or,
+    from 8 repeats, twice `repeats`: per-row epsilon and its ceiling need that many."""
+    epoch_fraction: Annotated[float, Field(gt=0, le=100)] | None = 0.2
+    """Of the recipe's epochs, for grids that name no `epochs`. `null` keeps each method's own."""
+    seed: Seed = 0
+    policy: Literal["outputs", "weights"] = "weights"
+    """The checks that `auto` searches by."""
+    stacked: bool = True
+    """Whether the runs of a small model may train as one batched model."""
+    ignore_unmatched: bool = False
+    include_twins: bool = False
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        settings = sum(method.size for method in self.methods)
+        if settings > MOST_SETTINGS or settings * self.repeats > MOST_RUNS:
+            raise ValueError(
+                f"{settings} settings of {self.repeats} repeats are too many: an experiment has at "
+                f"most {MOST_SETTINGS} settings and {MOST_RUNS} runs; split it, or lower `repeats`"
+            )
+        if self.seed + 2 * self.repeats > FIRST_RESERVED_SEED:
+            raise ValueError(f"the runs' seeds would pass {FIRST_RESERVED_SEED - 1}; lower `seed`")
+        return self
+
+    @property
+    def retrained_count(self) -> int:
+        if self.retrained is not None:
+            return self.retrained
+        if self.repeats < FEWEST_RUNS_FOR_EPSILON:
+            return min(self.repeats, 3)
+        return min(2 * self.repeats, MOST_RETRAINED)
+
+    def epochs(self, recipe_epochs: int | None) -> int | None:
+        if self.epoch_fraction is None or recipe_epochs is None:
+            return None
+        return max(1, round(self.epoch_fraction * recipe_epochs))
+
+    def settings(self, recipe_epochs: int | None) -> list[Setting]:
+        """In the order of the request. One that is given twice counts once."""
+        distinct: dict[str, Setting] = {}
+        for method in self.methods:
+            for setting in method.settings(self.epochs(recipe_epochs)):
+                distinct.setdefault(setting.algorithm.model_dump_json(), setting)
+        return list(distinct.values())
