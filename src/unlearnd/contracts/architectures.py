@@ -111,8 +111,18 @@ class CifarResnet(_Sized):
         return depth
 
 
+class Resnet(_Sized):
+    """He et al.'s ResNet for ImageNet, with the keys of torchvision and timm."""
+
+    name: Literal["resnet"] = "resnet"
+    depth: Literal[18, 34, 50, 101, 152] = 18
+    in_channels: Count = 3
+    stem: Literal["imagenet", "cifar"] = "imagenet"
+    """`cifar` begins with a 3x3 convolution and no pooling, as is usual for small pictures."""
+
+
 Architecture = Annotated[
-    Sequential | Mlp | MnistCnn | AllCnn | CifarResnet, Field(discriminator="name")
+    Sequential | Mlp | MnistCnn | AllCnn | CifarResnet | Resnet, Field(discriminator="name")
 ]
 
 

@@ -81,6 +81,8 @@ class Blueprint:
 
     def _check_preprocessing(self) -> None:
         channels = self.input_shape[0]
+        if len(self.input_shape) == 3 and channels == 1 and len(self.preprocessing.mean or []) == 3:
+            channels = 3
         for name, values in (("mean", self.preprocessing.mean), ("std", self.preprocessing.std)):
             if values and len(values) not in (1, channels):
                 raise InvalidInput(

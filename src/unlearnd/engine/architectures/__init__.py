@@ -4,8 +4,9 @@ from torch import nn
 
 from unlearnd.contracts import architectures as specs
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.engine.architectures.cifar_resnet import CifarResnet
 from unlearnd.engine.architectures.convnets import all_cnn, mnist_cnn
-from unlearnd.engine.architectures.resnet import CifarResnet
+from unlearnd.engine.architectures.imagenet_resnet import ImagenetResnet
 from unlearnd.engine.architectures.sequential import mlp, sequential
 
 
@@ -29,3 +30,5 @@ def build_network(
             return all_cnn(input_shape[0], outputs)
         case specs.CifarResnet():
             return CifarResnet(spec.depth, input_shape[0], outputs)
+        case specs.Resnet():
+            return ImagenetResnet(spec, outputs)
