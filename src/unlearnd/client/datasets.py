@@ -1,9 +1,15 @@
 """The client's calls on datasets."""
 
-from collections.abc import Iterator, Sequence
+import os
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
 
 from unlearnd.client.base import BaseClient, FileSource, id_of
-from unlearnd.contracts.datasets import Dataset
+from unlearnd.contracts.datasets import ColumnType, Dataset
+from unlearnd.contracts.resources import File
 
 
 class DatasetCalls(BaseClient):
@@ -14,16 +20,56 @@ class DatasetCalls(BaseClient):
         name: str | None = None,
         test_file: FileSource | None = None,
         classes: Sequence[str] | None = None,
-        holdout: bool = False,
+        holdout: bool | Literal["auto"] = False,
+        follows: Dataset | str | None = None,
+        label: str | None = None,
+        id: str | None = None,
+        subject: str | None = None,
+        text: str | None = None,
+        split: str | None = None,
+        columns: Sequence[str] | None = None,
+        ignore: Sequence[str] | None = None,
+        types: Mapping[str, ColumnType] | None = None,
+        missing: Sequence[str] | None = None,
+        label_map: Mapping[str, str] | None = None,
+        separator: str | None = None,
+        decimal: str | None = None,
+        quotes: bool | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        picture_size: int | Sequence[int] | None = None,
+        channels: int | None = None,
     ) -> Dataset:
-        """Uploads the data and waits until it is ready. Raises `Rejected` if it cannot be."""
-        uploaded = self._uploaded(file)
+        """Uploads the data and waits until it is ready. Raises `Rejected` if it cannot be.
+
+        `file` and `test_file` may be folders of pictures. The options are the fields of
+        `contracts.datasets.DatasetRequest`.
+        """
+        uploaded = self._uploaded_data(file)
         body = {
             "name": name or uploaded.name,
             "file": uploaded.id,
-            "test_file": test_file and self._uploaded(test_file).id,
+            "test_file": test_file and self._uploaded_data(test_file).id,
             "classes": classes,
             "holdout": "auto" if holdout else None,
+            "follows": follows.id if isinstance(follows, Dataset) else follows,
+            "label": label,
+            "id": id,
+            "subject": subject,
+            "text": text,
+            "split": split,
+            "columns": columns,
+            "ignore": ignore,
+            "types": types,
+            "missing": missing,
+            "label_map": label_map,
+            "separator": separator,
+            "decimal": decimal,
+            "quotes": quotes,
+            "encoding": encoding,
+            "sheet": sheet,
+            "picture_size": picture_size,
+            "channels": channels,
         }
         dataset = self._http.send(Dataset, "POST", "/datasets", body)
         self._await_preparation(dataset)
@@ -34,3 +80,30 @@ class DatasetCalls(BaseClient):
 
     def datasets(self) -> Iterator[Dataset]:
         return self._http.pages(Dataset, "/datasets")
+
+    def _uploaded_data(self, source: FileSource) -> File:
+        if isinstance(source, File) or not Path(source).is_dir():
+            return self._uploaded(source)
+        folder = Path(source).resolve()
+        paths = list(_visible_files(folder))
+        with tempfile.TemporaryDirectory() as scratch:
+            packed = Path(scratch, f"{folder.name}.zip")
+            # Not compressed: pictures already are.
+            with zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:
+                for done, path in enumerate(paths):
+                    archive.write(path, path.relative_to(folder))
+                    self._on_progress(f"packing {folder.name}", done / len(paths))
+            return self.upload(packed)
+
+
+def _visible_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Follows links, of which splits are often made, but not in circles."""
+    if (real := folder.resolve()) in above:
+        return
+    with os.scandir(folder) as entries:
+        paths = sorted(Path(entry) for entry in entries if not entry.name.startswith("."))
+    for path in paths:
+        if path.is_dir():
+            yield from _visible_files(path, (*above, real))
+        else:
+            yield path

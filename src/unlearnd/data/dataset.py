@@ -1,6 +1,7 @@
 """A prepared dataset: a row table, a memory-mapped input array and a summary, in one folder."""
 
 import hashlib
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,33 +11,61 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
-from unlearnd.contracts.datasets import RowCounts
+from unlearnd.contracts.datasets import ColumnInfo, Kind, RowCounts
 from unlearnd.data.arrays import Index, Mask
 
 SPLITS = ("train", "val", "test")
 ROWS_FILE, INPUTS_FILE, SUMMARY_FILE = "rows.parquet", "inputs.npy", "summary.json"
+TEXTS_FILE = "texts.bin"
 
 
 class Summary(BaseModel):
     format: int = 1
+    kind: Kind
+    read_as: dict[str, str] = {}
     rows: RowCounts
     classes: list[str]
     """A name for each output position."""
     labels: list[str]
     """How the user's file writes the label of each output position."""
+    class_rows: dict[str, RowCounts] = {}
+    columns: list[ColumnInfo] = []
+    """Of a table, or of a picture folder's metadata."""
+    missing_marks: list[str] = []
+    """The texts that were read as a missing category."""
     input_shape: list[int]
     pictures: bool
     """Pictures are stored as uint8 NHWC, and reach a model as NCHW floats from 0 to 1."""
     warnings: list[str]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _kind_of_arrays(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Summaries that were stored without a kind are of `.npz` files."""
+        return {"kind": "pictures" if fields.get("pictures") else "arrays"} | fields
+
+    @property
+    def features(self) -> list[ColumnInfo]:
+        return [column for column in self.columns if column.role == "feature"]
+
+
+def stored_name(column: ColumnInfo) -> str:
+    """The row table's name for a user's column, which cannot clash with those of its own."""
+    own = column.role in ("id", "subject", "split", "label")
+    return column.role if own else f"column:{column.name}"
 
 
 class PreparedDataset:
     """Rows are addressed by their position in the row table. Columns are read when first used.
 
     The table's columns: `id`, `subject`, `split`, `label` (as the user wrote it), `target`
-    (its output position) and `fingerprint` (a hash of the input, to find exact copies).
+    (its output position), `fingerprint` (a hash of the input, to find exact copies), and the
+    user's other columns, each under its `stored_name`.
+
+    A table's `inputs` hold a float64 cell for each feature (see `cells`), and reach a model
+    through `encoding.encoded`. Those of texts hold where each text starts and ends in its file.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -55,6 +84,15 @@ class PreparedDataset:
     def inputs(self) -> NDArray[Any]:
         mapped: NDArray[Any] = np.load(self.folder / INPUTS_FILE, mmap_mode="r")
         return mapped
+
+    def texts(self, index: Index) -> list[str]:
+        """The texts of these rows, for the kind `text`."""
+        content, spans = self._text_bytes, self.inputs[index].tolist()
+        return [str(content[start:end], "utf-8") for start, end in spans]
+
+    @cached_property
+    def _text_bytes(self) -> memoryview:
+        return np.memmap(self.folder / TEXTS_FILE, mode="r").data
 
     @cached_property
     def targets(self) -> Index:
@@ -83,11 +121,22 @@ class PreparedDataset:
 
     def sha256(self) -> str:
         """Of the content alone, so that the same rows in another upload have the same digest."""
-        with (self.folder / INPUTS_FILE).open("rb") as inputs:
+        content = TEXTS_FILE if self.summary.kind == "text" else INPUTS_FILE
+        with (self.folder / content).open("rb") as inputs:
             digest = hashlib.file_digest(inputs, "sha256")
+        if self.summary.kind == "text":
+            digest.update(self.inputs.data)
         for name in ("id", "subject", "split", "target"):
-            digest.update(repr(self.column(name).to_pylist()).encode())
+            for piece in self._as_written_list(name):
+                digest.update(piece.encode())
         return digest.hexdigest()
+
+    def _as_written_list(self, name: str) -> Iterator[str]:
+        """The `repr` of a column's values, in pieces."""
+        with pq.ParquetFile(self.folder / ROWS_FILE) as table:
+            for number, batch in enumerate(table.iter_batches(columns=[name])):
+                yield (", " if number else "[") + repr(batch.column(0).to_pylist())[1:-1]
+        yield "]"
 
 
 def positions_in(column: pa.Array, values: list[str]) -> Index:

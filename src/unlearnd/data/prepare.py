@@ -60,6 +60,7 @@ def prepare_dataset(
     }
     pq.write_table(pa.table(table), folder / stored.ROWS_FILE)
     summary = Summary(
+        kind="pictures" if inputs.pictures else "arrays",
         rows=RowCounts(**{name: int((splits == n).sum()) for n, name in enumerate(SPLITS)}),
         classes=labelling.classes,
         labels=labelling.labels,

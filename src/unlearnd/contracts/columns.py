@@ -1,0 +1,82 @@
+"""How a model turns the columns of a table into its input: the items of `input.columns`."""
+
+from typing import Annotated, Literal
+
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    StrictInt,
+    Tag,
+    WithJsonSchema,
+    field_validator,
+)
+
+from unlearnd.contracts.base import Contract, Name
+
+
+class NumberColumn(Contract):
+    """One input: (value - mean) / std."""
+
+    name: Name
+    mean: float = 0.0
+    std: float = Field(default=1.0, gt=0)
+    fill: float | None = None
+    """What a missing value counts as, before scaling. By default the mean."""
+
+    @property
+    def width(self) -> int:
+        return 1
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+_Category = Annotated[
+    str | None,
+    BeforeValidator(_as_text),
+    WithJsonSchema({"type": ["string", "number", "boolean", "null"]}),
+]
+
+
+class CategoryColumn(Contract):
+    """One input for each category, of which the row's own is 1; or one input, its position."""
+
+    name: Name
+    categories: list[_Category] = Field(min_length=1)
+    """`""` matches a missing value. `null` holds a position that matches nothing."""
+    encoding: Literal["one_hot", "index"] = "one_hot"
+    unknown: Annotated[StrictInt, Field(ge=-1, le=2**24)] | None = None
+    """The position of values that are not listed. Without it, `one_hot` gives them all zeros."""
+
+    @field_validator("categories")
+    @classmethod
+    def _each_once(cls, categories: list[str | None]) -> list[str | None]:
+        named = [category for category in categories if category is not None]
+        if len(set(named)) < len(named):
+            raise ValueError("repeats a category; list each once")
+        return categories
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) if self.encoding == "one_hot" else 1
+
+
+def _kind(item: object) -> str:
+    listed = "categories" in item if isinstance(item, dict) else isinstance(item, CategoryColumn)
+    return "category" if listed else "number"
+
+
+def _bare_name(item: object) -> object:
+    return {"name": item} if isinstance(item, str) else item
+
+
+Column = Annotated[
+    Annotated[NumberColumn, Tag("number")] | Annotated[CategoryColumn, Tag("category")],
+    Discriminator(_kind),
+    BeforeValidator(_bare_name, json_schema_input_type=Name | NumberColumn | CategoryColumn),
+]
+"""A bare name stands for the column's number as it is."""
