@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from unlearnd.contracts.errors import (
     Conflict,
     Forbidden,
+    Gone,
     InvalidInput,
     NotFound,
     QueueFull,
@@ -37,6 +38,7 @@ _STATUSES: dict[type[Exception], int] = {
     Forbidden: 403,
     NotFound: 404,
     Conflict: 409,
+    Gone: 410,
     InvalidInput: 422,
     QueueFull: 429,
     Unavailable: 503,

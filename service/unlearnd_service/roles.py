@@ -2,14 +2,15 @@
 
 from unlearnd.contracts.keys import Role
 
-_PUBLIC_PATHS = {"/livez", "/readyz", "/docs", "/redoc", "/openapi.json"}
-_ADMIN_RESOURCES = {"keys", "projects"}
-_POSTS_THAT_READ = {"/unlearn/preview"}
+_PUBLIC_PATHS = {"/", "/livez", "/readyz", "/public-key", "/docs", "/redoc", "/openapi.json"}
+_DASHBOARD_FILES = "/dashboard/"
+_ADMIN_RESOURCES = {"keys", "projects", "signing-keys"}
+_POSTS_THAT_READ = {"/unlearn/preview", "/lookup"}
 
 
 def role_needed(method: str, path: str) -> Role | None:
     """None where no key is needed."""
-    if path in _PUBLIC_PATHS:
+    if path in _PUBLIC_PATHS or path.startswith(_DASHBOARD_FILES):
         return None
     if path.lstrip("/").partition("/")[0] in _ADMIN_RESOURCES:
         return "admin"

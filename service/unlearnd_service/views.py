@@ -88,7 +88,8 @@ def job(session: Session, row: tables.Job) -> resources.Job:
         if starts := [part.started_at for part in parts if part.started_at]:
             done = sum(1 if p.stage == "evaluating" else p.fraction for p in map(_progress, parts))
             status, started_at = "running", min(starts)
-            progress = Progress(stage="training", fraction=done / len(parts))
+            stage = "comparing" if row.kind == "experiment" else "training"
+            progress = Progress(stage=stage, fraction=done / len(parts))
     return resources.Job(
         id=row.id,
         kind=row.kind,

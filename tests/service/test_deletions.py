@@ -96,7 +96,9 @@ def test_a_preview_counts_each_kind_of_rule_and_changes_nothing(client, model):
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_the_same_request_and_seed_give_the_same_bytes(client, model, name):
-    algorithm = {"name": name} | ({"fallback": "none"} if name == "auto" else {"epochs": 1})
+    short = {"fallback": "none", "epochs": 1, "threshold": 1, "max_retain_rows": 100}
+    fields = ALGORITHMS[name].model_fields
+    algorithm = {"name": name} | {k: v for k, v in short.items() if k in fields}
     trials = [
         client.unlearn(model, {"classes": [1]}, algorithm=algorithm, seed=3, promote=False)
         for _ in range(2)

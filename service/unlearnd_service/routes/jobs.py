@@ -7,12 +7,14 @@ from sqlalchemy import select
 from unlearnd.contracts import resources
 from unlearnd.contracts.base import ResourceId
 from unlearnd.contracts.errors import Conflict, NotFound
+from unlearnd.contracts.experiment_report import ExperimentReport
 from unlearnd.contracts.report import Report
 from unlearnd.store import jobs
 from unlearnd.store.tables import Job
 from unlearnd_service import downloads, views
-from unlearnd_service.access import Access, Id, Transaction, Wait
+from unlearnd_service.access import Access, Id, Wait
 from unlearnd_service.paging import Paging
+from unlearnd_service.results import succeeded
 
 router = APIRouter(tags=["jobs"])
 
@@ -45,21 +47,10 @@ def cancel_job(access: Access, id: Id) -> resources.Job:
         return views.job(transaction.session, job)
 
 
-def _succeeded(transaction: Transaction, id: str) -> Job:
-    job = transaction.get(Job, id)
-    if job.status in jobs.OPEN:
-        raise Conflict(f"The job is {job.status}. Wait with GET /jobs/{id}?wait=60.")
-    if job.status != "succeeded":
-        raise Conflict(
-            f"The job has no result: its status is {job.status}. {job.error or ''}".strip()
-        )
-    return job
-
-
-@router.get("/jobs/{id}/report", response_model=Report)
+@router.get("/jobs/{id}/report", response_model=Report | ExperimentReport)
 def get_report(access: Access, id: Id) -> Response:
     with access.read() as transaction:
-        job = _succeeded(transaction, id)
+        job = succeeded(transaction, id)
         if job.report is None:
             raise NotFound(f"A job of the kind {job.kind} has no report.")
         return JSONResponse(job.report)  # as it was stored, whatever later releases add
@@ -70,7 +61,7 @@ def download_checkpoint(
     access: Access, id: Id, format: resources.CheckpointFormat = "safetensors", force: bool = False
 ) -> Response:
     with access.write() as transaction:
-        job = _succeeded(transaction, id)
+        job = succeeded(transaction, id)
         if job.checkpoint is None:
             raise NotFound(f"A job of the kind {job.kind} has no checkpoint.")
         if job.verdict == "failed" and job.deletion is not None and not force:

@@ -22,6 +22,7 @@ class DeletionCalls(BaseClient):
         promote: bool = True,
         ignore_unmatched: bool = False,
         include_twins: bool = False,
+        attention_maps: bool = False,
     ) -> Job:
         """Sends a deletion request, such as `forget={"classes": [6]}`. Follow it with `wait`."""
         body = rule_body(model, forget, ignore_unmatched, include_twins) | {
@@ -30,6 +31,7 @@ class DeletionCalls(BaseClient):
             "seed": seed,
             "reference": reference,
             "promote": promote,
+            "attention_maps": attention_maps,
         }
         return self._http.send(Job, "POST", "/unlearn", body)
 
@@ -44,6 +46,7 @@ class DeletionCalls(BaseClient):
         promote: bool = False,
         ignore_unmatched: bool = False,
         include_twins: bool = False,
+        attention_maps: bool = False,
     ) -> Job:
         """Has a checkpoint that was unlearned elsewhere judged. Follow it with `wait`."""
         body = rule_body(model, forget, ignore_unmatched, include_twins) | {
@@ -51,6 +54,7 @@ class DeletionCalls(BaseClient):
             "policy": policy,
             "reference": reference,
             "promote": promote,
+            "attention_maps": attention_maps,
         }
         return self._http.send(Job, "POST", "/audits", body)
 

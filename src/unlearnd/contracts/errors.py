@@ -15,6 +15,10 @@ class NotFound(UnlearndError):
     """No such thing in the caller's project."""
 
 
+class Gone(UnlearndError):
+    """The thing was destroyed on purpose, by a purge or with its model."""
+
+
 class Conflict(UnlearndError):
     """The thing exists, but its state does not allow this."""
 

@@ -70,6 +70,8 @@ class DeletionRequest(_RuleOptions):
     """Your own name for the request, such as a ticket number."""
     promote: bool = True
     """`false` is a trial: it records no deletion and leaves the model's head alone."""
+    attention_maps: bool = False
+    """For pictures: `report.html` also shows where the model looks, before and after."""
 
 
 class UnlearnRequest(DeletionRequest):

@@ -9,7 +9,7 @@ from unlearnd.contracts.report import Accuracies, Verdict
 Readiness = Literal["preparing", "ready", "rejected"]
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 DeletionState = Literal["pending", "applied", "withdrawn"]
-CheckpointFormat = Literal["safetensors", "pt"]
+CheckpointFormat = Literal["safetensors", "pt", "zip"]
 
 UNSETTLED = ("preparing", "queued", "running")
 

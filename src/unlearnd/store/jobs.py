@@ -74,13 +74,17 @@ def refuse_overflow(session: Session, project_id: str, most: int) -> None:
 
 
 def runnable() -> ColumnElement[bool]:
-    """Queued, and behind no open job of the same model but its fellow parts."""
+    """Queued, and behind no open job of the same model but its fellow parts of the same kind."""
     ahead = aliased(Job)
     return (Job.status == "queued") & ~exists().where(
         ahead.model_id == Job.model_id,
         ahead.status.in_(OPEN),
         ahead.seq < Job.seq,
-        or_(Job.part_of.is_(None), ahead.part_of.is_distinct_from(Job.part_of)),
+        or_(
+            Job.part_of.is_(None),
+            ahead.part_of.is_distinct_from(Job.part_of),
+            ahead.kind != Job.kind,
+        ),
     )
 
 

@@ -46,6 +46,7 @@ def run(attempt: Attempt) -> Publish:
             pool=[attempt.store.artifacts.local(fold.artifact) for fold in pool_of(session, model)],
             retrain_seconds=fmean(measured) if measured else (recipe.seconds if recipe else None),
             worked_before=lineage.settings_that_passed(session, model.id),
+            attention_maps=request.attention_maps,
         )
         summary = _summarise(context, request, attempt.settings.max_rule_depth)
     result = attempt.compute(order, Unlearned)

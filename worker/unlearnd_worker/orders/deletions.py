@@ -33,6 +33,7 @@ class Unlearn:
     pool: list[Path]
     retrain_seconds: float | None
     worked_before: list[Distill | ShrinkPerturb]
+    attention_maps: bool = False
 
 
 @dataclass(frozen=True)

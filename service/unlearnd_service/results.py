@@ -1,0 +1,17 @@
+"""What a job has left behind."""
+
+from unlearnd.contracts.errors import Conflict
+from unlearnd.store import jobs
+from unlearnd.store.tables import Job
+from unlearnd_service.access import Transaction
+
+
+def succeeded(transaction: Transaction, id: str) -> Job:
+    job = transaction.get(Job, id)
+    if job.status in jobs.OPEN:
+        raise Conflict(f"The job is {job.status}. Wait with GET /jobs/{id}?wait=60.")
+    if job.status != "succeeded":
+        raise Conflict(
+            f"The job has no result: its status is {job.status}. {job.error or ''}".strip()
+        )
+    return job
