@@ -50,7 +50,7 @@ class Comparison:
 
         member_share = np.bincount(self._strata[self.is_member]) / max(1, len(members))
         stranger_weight = member_share / np.bincount(self._strata[~self.is_member])
-        self._weights = np.where(
+        self.weights = np.where(
             self.is_member, 1 / max(1, len(members)), stranger_weight[self._strata]
         )
 
@@ -60,24 +60,24 @@ class Comparison:
     @property
     def one_row(self) -> float:
         """How far one row on each side moves a gap: few rows are not normally distributed."""
-        return float(self._weights[self.is_member].max() + self._weights[~self.is_member].max())
+        return float(self.weights[self.is_member].max() + self.weights[~self.is_member].max())
 
     def gap(self, values: Floats) -> Gap:
         counts = np.bincount(self._strata)
         residuals = values - (np.bincount(self._strata, values) / counts)[self._strata]
         variances = np.bincount(self._strata, residuals**2) / (counts - 1)
-        if_independent = (self._weights**2 * variances[self._strata]).sum()
+        if_independent = (self.weights**2 * variances[self._strata]).sum()
         # A subject's rows vary together, so they count as one draw where that is the larger error.
-        signed = np.where(self.is_member, self._weights, -self._weights)
+        signed = np.where(self.is_member, self.weights, -self.weights)
         by_subject = (np.bincount(self._subjects, signed * residuals) ** 2).sum()
-        weighted = self._weights * values
+        weighted = self.weights * values
         return Gap(
             members=float(np.clip(weighted[self.is_member].sum(), values.min(), values.max())),
             strangers=float(weighted[~self.is_member].sum()),
             error=math.sqrt(max(if_independent, by_subject)),
         )
 
-    def _ranks(self, scores: Floats) -> Floats:
+    def ranks(self, scores: Floats) -> Floats:
         ranks = np.empty(len(scores))
         order = np.argsort(self._strata, kind="stable")
         for rows in np.split(order, np.cumsum(np.bincount(self._strata))[:-1]):
@@ -86,14 +86,14 @@ class Comparison:
 
     def auc(self, scores: Floats) -> Gap:
         """The chance that a member outscores a stranger of its stratum, against one half."""
-        ranks = self.gap(self._ranks(scores))
+        ranks = self.gap(self.ranks(scores))
         return Gap(min(1.0, max(0.0, 0.5 + ranks.size)), 0.5, ranks.error)
 
     def caught(self, scores: Floats, false_positive_rate: float) -> Gap:
         """The share of members above the score that at most this share of strangers exceeds."""
         strangers = np.flatnonzero(~self.is_member)
         descending = strangers[np.argsort(-scores[strangers])]
-        share = np.cumsum(self._weights[descending])
+        share = np.cumsum(self.weights[descending])
         threshold = scores[descending[np.searchsorted(share, false_positive_rate + 1e-9)]]
         return self.gap((scores > threshold).astype(np.float64))
 
