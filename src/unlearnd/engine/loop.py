@@ -1,7 +1,7 @@
 """The one training loop that every method shares."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from typing import Protocol
@@ -67,8 +67,11 @@ class Descent:
         schedule: Schedule = "constant",
         momentum: float = SGD_MOMENTUM,
         weight_decay: float = 0.0,
+        lr_factors: Mapping[Tensor, Tensor] | None = None,
     ) -> None:
+        """`lr_factors` scales the rate of each single value of the weights that it names."""
         self.steps, self.done = steps, 0
+        self._lr_factors = lr_factors or {}
         self._lr, self._schedule = lr, schedule
         self._optimizer: optim.Optimizer
         match optimizer:
@@ -93,7 +96,11 @@ class Descent:
             group["lr"] = self._lr * rate_factor(self._schedule, self.done, self.steps)
         self._optimizer.zero_grad()
         loss.backward()
+        # The step is scaled, not the gradient: Adam would undo that.
+        starts = {weight: weight.detach().clone() for weight in self._lr_factors}
         self._optimizer.step()
+        for weight, factors in self._lr_factors.items():
+            weight.data.copy_(starts[weight].lerp_(weight.data, factors))
         self.done += 1
 
     def run(
@@ -129,10 +136,11 @@ def fit(
     loss: Callable[[Batch], Tensor],
     on_step: OnStep,
     extra_parameters: Iterable[Tensor] = (),
+    lr_factors: Mapping[Tensor, Tensor] | None = None,
 ) -> None:
     """Minimises one loss over one set of rows, at a constant rate."""
     steps = steps_for(rows, settings.batch_size, settings.epochs)
     parameters = [*model.parameters(), *extra_parameters]
     model.start_training(settings.batch_norm)
-    descent = Descent(parameters, settings.optimizer, settings.lr, steps)
+    descent = Descent(parameters, settings.optimizer, settings.lr, steps, lr_factors=lr_factors)
     descent.run(rows.endless(settings.batch_size), loss, on_step)

@@ -1,0 +1,99 @@
+"""Each method's parameters. Their defaults stand here and nowhere else.
+
+A default of `None` depends on the model or the data; the report gives the value that was used.
+"""
+
+from typing import Annotated, get_args
+
+from pydantic import Field
+
+from unlearnd.contracts.methods.auto import (
+    ASSUMED_RECIPE,
+    BUDGET_WITHOUT_RECIPE,
+    CLASS_BUDGET,
+    ROWS_BUDGET,
+    Auto,
+    Budget,
+    Distill,
+    Retrain,
+    ShrinkPerturb,
+)
+from unlearnd.contracts.methods.base import BatchNormMode, Method, Share
+from unlearnd.contracts.methods.boundary import (
+    Amnesiac,
+    BoundaryExpand,
+    BoundaryExpandShrink,
+    BoundaryShrink,
+    Fisher,
+    NegativeGradient,
+    RandomLabels,
+)
+from unlearnd.contracts.methods.leading import NegGradPlus, SalUn, Scrub, Ssd
+from unlearnd.contracts.methods.thesis import Fanchuan, Finetune, Kookmin, Regret, Seif
+
+__all__ = [
+    "ALGORITHMS",
+    "ASSUMED_RECIPE",
+    "BUDGET_WITHOUT_RECIPE",
+    "CLASS_BUDGET",
+    "ROWS_BUDGET",
+    "Algorithm",
+    "Amnesiac",
+    "Auto",
+    "BatchNormMode",
+    "BoundaryExpand",
+    "BoundaryExpandShrink",
+    "BoundaryShrink",
+    "Budget",
+    "ConcreteMethod",
+    "Distill",
+    "Fanchuan",
+    "Finetune",
+    "Fisher",
+    "Kookmin",
+    "Method",
+    "NegGradPlus",
+    "NegativeGradient",
+    "RandomLabels",
+    "Regret",
+    "Retrain",
+    "SalUn",
+    "Scrub",
+    "Seif",
+    "Share",
+    "ShrinkPerturb",
+    "Ssd",
+    "may_retrain",
+]
+
+ConcreteMethod = (
+    Retrain
+    | Finetune
+    | Regret
+    | Fanchuan
+    | Kookmin
+    | Seif
+    | BoundaryShrink
+    | BoundaryExpand
+    | BoundaryExpandShrink
+    | NegativeGradient
+    | RandomLabels
+    | Amnesiac
+    | Fisher
+    | NegGradPlus
+    | Scrub
+    | SalUn
+    | Ssd
+    | Distill
+    | ShrinkPerturb
+)
+Algorithm = Annotated[Auto | ConcreteMethod, Field(discriminator="name")]
+ALGORITHMS: dict[str, type[Method]] = {
+    method.model_fields["name"].default: method for method in (Auto, *get_args(ConcreteMethod))
+}
+
+
+def may_retrain(algorithm: Auto | ConcreteMethod) -> bool:
+    if isinstance(algorithm, Auto):
+        return algorithm.fallback == "retrain"
+    return isinstance(algorithm, Retrain)

@@ -1,0 +1,94 @@
+"""`auto`, its budget, and the methods that it chooses among."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from unlearnd.contracts.base import Contract, Count
+from unlearnd.contracts.methods.base import Method, Passes, Share
+from unlearnd.contracts.recipe import Optimizer, Rate, Recipe
+
+
+class Budget(Contract):
+    """How much `auto` may spend on candidates and their checks. Exactly one key."""
+
+    fraction: float | None = Field(default=None, gt=0, le=100)
+    """Of the work of one retraining."""
+    seconds: float | None = Field(default=None, gt=0, le=1e7)
+
+    @model_validator(mode="after")
+    def _exactly_one_key(self) -> Self:
+        if (self.fraction is None) == (self.seconds is None):
+            raise ValueError("give either fraction or seconds")
+        return self
+
+
+CLASS_BUDGET, ROWS_BUDGET = Budget(fraction=0.2), Budget(fraction=0.35)
+BUDGET_WITHOUT_RECIPE = Budget(seconds=600)
+
+
+class Auto(Method):
+    """Tries the cheapest promising method first, and adapts it until the checks pass."""
+
+    needs = ("forget_rows", "retain_rows")
+    name: Literal["auto"] = "auto"
+    budget: Budget | None = None
+    """By default 0.2 of a retraining for classes, else 0.35; without a recipe, 600 seconds."""
+    fallback: Literal["retrain", "none"] = "retrain"
+    """Whether a model with a recipe is retrained where that is quick, or nothing else passes."""
+
+
+class Retrain(Method):
+    """The model's recipe on the retained rows, from a fresh start. Unset values are its own."""
+
+    needs = ("retain_rows", "recipe")
+    name: Literal["retrain"] = "retrain"
+    optimizer: Optimizer | None = None
+    lr: Rate | None = None
+    epochs: Count | None = None
+    batch_size: Count | None = None
+
+
+class Distill(Method):
+    """Learns the original's outputs with the forgotten classes masked."""
+
+    needs = ("forget_rows", "retain_rows", "whole_class")
+    name: Literal["distill"] = "distill"
+    optimizer: Optimizer = "adam"
+    lr: Rate = 5e-4
+    epochs: Passes | None = None
+    """By default one, or as many as `min_steps` takes."""
+    min_steps: Count = 120
+    batch_size: Count = 64
+    temperature: float = Field(default=2.0, gt=0)
+    sharpness: float = Field(default=1.0, gt=0, le=100)
+    """Scales the original's logits on the forget rows. Memorised rows have no clear runner-up,
+    so at 1 they can end up less certain than rows that were never seen."""
+    feature_weight: Rate = 0.0
+    """How hard forget rows are also drawn, in the last hidden layer, into the nearest class."""
+    forget_fraction: Share | None = None
+    """By default all forget rows, up to `max_forget_rows`."""
+    min_forget_share: float = Field(default=0.0, ge=0, le=0.9)
+    """Forget rows are repeated until they are about this share of each pass."""
+    max_forget_rows: Count = 1500
+    max_retain_rows: Count = 6000
+
+
+class ShrinkPerturb(Method):
+    """Mixes the weights with a fresh start, then trains briefly on the retained rows."""
+
+    needs = ("retain_rows",)
+    name: Literal["shrink_perturb"] = "shrink_perturb"
+    keep: float = Field(default=0.2, ge=0, le=1)
+    """The share of the old weights in the mix."""
+    optimizer: Optimizer | None = None
+    """By default the recipe's, as are `lr` and `batch_size`."""
+    lr: Rate | None = None
+    epochs: Passes | None = None
+    """By default a fifth of the recipe's, or as many as `min_steps` takes."""
+    min_steps: Count = 300
+    batch_size: Count | None = None
+
+
+# What `shrink_perturb` takes a model's recipe to be where none was given.
+ASSUMED_RECIPE = Recipe(optimizer="adam", lr=2e-3, epochs=25)

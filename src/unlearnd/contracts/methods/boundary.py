@@ -1,0 +1,78 @@
+"""The methods that Chen et al. (2023) propose or compare with."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from unlearnd.contracts.base import Count
+from unlearnd.contracts.methods.base import BatchNormMode, ForgetTraining, Method, ReadsForgetRows
+from unlearnd.contracts.recipe import Optimizer, Rate
+
+
+class _Shrinking(ForgetTraining):
+    needs = ("forget_rows", "other_class", "input_gradients")
+    epsilon: Rate = 0.25
+    """The adversarial step, in input units: pixels run from 0 to 1."""
+    unflipped: Literal["runner_up", "keep"] = "runner_up"
+    """The label of a row that the step did not move. The authors `keep` it, so it stays known."""
+
+
+class BoundaryShrink(_Shrinking):
+    """Teaches each forget row the class across its nearest boundary (Chen et al., 2023)."""
+
+    name: Literal["boundary_shrink"] = "boundary_shrink"
+
+
+class BoundaryExpand(ForgetTraining):
+    """Sends the forget rows to an extra output, then removes it (Chen et al., 2023)."""
+
+    name: Literal["boundary_expand"] = "boundary_expand"
+
+
+class BoundaryExpandShrink(_Shrinking):
+    """Both boundary methods, one after the other (Chen et al., 2023)."""
+
+    name: Literal["boundary_expand_shrink"] = "boundary_expand_shrink"
+    order: Literal["expand_first", "shrink_first"] = "expand_first"
+
+
+class NegativeGradient(ForgetTraining):
+    """Ascends the cross-entropy of the forget rows."""
+
+    name: Literal["negative_gradient"] = "negative_gradient"
+    lr: Rate = 1e-4
+    epochs: Count = 5
+
+
+class RandomLabels(ForgetTraining):
+    """Trains on the forget rows with random other labels, drawn anew in each pass."""
+
+    needs = ("forget_rows", "other_class")
+    name: Literal["random_labels"] = "random_labels"
+    lr: Rate = 1e-4
+
+
+class Amnesiac(ReadsForgetRows):
+    """Gives the forget rows random other labels, then trains on all rows (Graves et al., 2021)."""
+
+    needs = ("forget_rows", "retain_rows", "other_class")
+    name: Literal["amnesiac"] = "amnesiac"
+    optimizer: Optimizer = "adam"
+    lr: Rate = 1e-4
+    epochs: Count = 3
+    batch_size: Count = 64
+    batch_norm: BatchNormMode = "train"
+
+
+class Fisher(Method):
+    """Adds most noise to the weights that the retained rows need least (Golatkar et al., 2020)."""
+
+    needs = ("retain_rows",)
+    name: Literal["fisher"] = "fisher"
+    alpha: float = Field(default=1e-6, ge=0, le=1)
+    """The noise has the variance `alpha` * min(1 / F, `cap`)."""
+    cap: float = Field(default=1000.0, ge=0, le=1e9)
+    max_retain_rows: Count = 500
+    """F is taken on a sample of this size. Each row costs a backward pass for each class."""
+    max_classes: Count = 10
+    """A row's F is summed over this many of its likeliest classes."""

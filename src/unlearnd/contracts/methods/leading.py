@@ -1,0 +1,62 @@
+"""The methods that later papers measure themselves against."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from unlearnd.contracts.base import Count
+from unlearnd.contracts.methods.base import BatchNormMode, ReadsForgetRows, RetainTraining, Share
+from unlearnd.contracts.recipe import Rate
+
+
+class NegGradPlus(ReadsForgetRows, RetainTraining):
+    """Descends on the retained rows while it ascends on the forget rows (Kurmanji et al., 2023)."""
+
+    needs = ("forget_rows", "retain_rows")
+    name: Literal["neggrad_plus"] = "neggrad_plus"
+    beta: float = Field(default=0.999, ge=0, le=1)
+    """The weight of the retained rows; the forget rows get the rest. Usually 0.95 to 0.9999."""
+    batch_norm: BatchNormMode = "frozen"
+
+
+class Scrub(ReadsForgetRows, RetainTraining):
+    """Leaves the original on the forget rows and follows it on the rest (Kurmanji et al., 2023)."""
+
+    needs = ("forget_rows", "retain_rows")
+    name: Literal["scrub"] = "scrub"
+    lr: Rate = 5e-4
+    epochs: Count = 3
+    ascent_epochs: Count = 2
+    """How many of the epochs begin with a pass of ascent on the forget rows."""
+    temperature: float = Field(default=4.0, gt=0, le=1000)
+    label_weight: Rate = 0.99
+    """Of cross-entropy, on the retained rows."""
+    distill_weight: Rate = 0.001
+    """Of the divergence from the original, on the retained rows."""
+
+
+class SalUn(ReadsForgetRows, RetainTraining):
+    """Random labels, for the weights that the forget rows pull hardest (Fan et al., 2024)."""
+
+    needs = ("forget_rows", "retain_rows", "other_class")
+    name: Literal["salun"] = "salun"
+    lr: Rate = 0.013
+    epochs: Count = 10
+    salient: Share = 0.5
+    """The share of the weights that is trained."""
+
+
+class Ssd(ReadsForgetRows):
+    """Dampens weights that matter far more to the forget rows than to all (Foster et al., 2024)."""
+
+    needs = ("forget_rows", "retain_rows")
+    name: Literal["ssd"] = "ssd"
+    threshold: Rate = 10.0
+    """A weight is dampened if its importance to the forget rows is over this many times that to
+    all rows."""
+    dampening: Rate = 1.0
+    """Such a weight is scaled by min(`dampening` * I_all / I_forget, 1)."""
+    batch_size: Count = 64
+    """Importance is the mean squared gradient of batches of this size."""
+    max_rows: Count = 50_000
+    """I_all is taken on a sample of this size."""

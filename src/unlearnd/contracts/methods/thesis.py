@@ -1,0 +1,79 @@
+"""The methods that Jutglar Puig (2025) proposes, compares with or names."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from unlearnd.contracts.base import Count, Name
+from unlearnd.contracts.methods.base import BatchNormMode, ReadsForgetRows, RetainTraining, Share
+from unlearnd.contracts.recipe import Optimizer, Rate
+
+
+class Finetune(RetainTraining):
+    """Cross-entropy on the retained rows."""
+
+    name: Literal["finetune"] = "finetune"
+
+
+class Regret(RetainTraining):
+    """Fine-tuning with a penalty for staying near the original weights (Jutglar Puig, 2025)."""
+
+    name: Literal["regret"] = "regret"
+    c: Rate = 1.0
+    """The weight of the penalty."""
+    squared: bool = True
+    """Whether the distance in the exponent is squared."""
+    layers: list[Name] | None = Field(default=None, min_length=1)
+    """Layers that the penalty covers, such as `layer3` or `4`. By default, all."""
+
+
+class Fanchuan(ReadsForgetRows):
+    """Towards uniform outputs, then contrast and repair (first in the NeurIPS 2023 competition)."""
+
+    needs = ("forget_rows", "retain_rows")
+    name: Literal["fanchuan"] = "fanchuan"
+    optimizer: Optimizer = "sgd"
+    lr: Rate = 0.004
+    """The rate of the repair step."""
+    uniform_lr: Rate | None = None
+    """By default 1.25 times `lr`."""
+    contrastive_lr: Rate | None = None
+    """By default 0.075 times `uniform_lr`."""
+    contrastive_schedule: Literal["constant", "cosine"] = "cosine"
+    epochs: Count = 8
+    batch_size: Count = 64
+    retain_batch_size: Count = 256
+    """For the repair step."""
+    weight_decay: Rate = 0.01
+    """For the repair step."""
+    temperature: float = Field(default=1.15, gt=0)
+    contrast: Literal["logits", "probabilities"] = "logits"
+    """The competition contrasts logits, the thesis probabilities."""
+    divergence: Literal["uniform_to_model", "model_to_uniform"] = "uniform_to_model"
+    """KL(uniform || p) as in the competition, or KL(p || uniform) as in the thesis."""
+    detach_retain: bool = True
+    batch_norm: BatchNormMode = "train"
+
+
+class Kookmin(ReadsForgetRows, RetainTraining):
+    """Restarts the weights that both sets pull alike, then repairs (NeurIPS 2023 competition)."""
+
+    needs = ("forget_rows", "retain_rows")
+    name: Literal["kookmin"] = "kookmin"
+    lr: Rate = 1e-3
+    restart: Share = 0.3
+    """The share of each layer's weights that starts afresh."""
+    kept_lr_factor: float = Field(default=0.1, ge=0, le=1)
+    """Scales `lr` for the other weights of those layers."""
+
+
+class Seif(RetainTraining):
+    """Adds noise to the first layer, then repairs (NeurIPS 2023 competition)."""
+
+    name: Literal["seif"] = "seif"
+    lr: Rate = 7e-4
+    epochs: Count = 4
+    noise: float = Field(default=0.6, ge=0, le=1000)
+    """A standard deviation."""
+    last_noise: float = Field(default=0.005, ge=0, le=1000)
+    """Added before the last epoch."""

@@ -1,0 +1,57 @@
+"""Noise of variance alpha * min(1 / F, cap), where F is the retained rows' diagonal Fisher."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unlearnd.contracts.methods import Fisher
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.loop import OnStep
+from unlearnd.engine.methods.gradients import (
+    gradients_of,
+    trainable,
+)
+from unlearnd.engine.rows import Rows
+from unlearnd.engine.task import Task
+
+
+def fisher(model: Classifier, task: Task, params: Fisher, on_step: OnStep) -> Fisher:
+    weights = trainable(model)
+    rows = task.retain.sample(params.max_retain_rows)
+    information = _diagonal_fisher(model, weights, rows, params.max_classes, on_step)
+    embeddings = [layer for layer in model.modules() if isinstance(layer, nn.Embedding)]
+    padding = {layer.weight: layer.padding_idx for layer in embeddings}
+    with torch.no_grad():
+        # Centring a class that an earlier job removed could bring it back.
+        _centre_output_rows(
+            model, np.intersect1d(task.removed_classes, task.forget.labels).tolist()
+        )
+        for weight, f in zip(weights, information, strict=True):
+            deviation = (params.alpha * f.reciprocal().clamp(max=params.cap)).sqrt()
+            if padding.get(weight) is not None:  # its F is 0 by torch's rule, though it is read
+                deviation[padding[weight]] = 0
+            weight += deviation * torch.randn(weight.shape).to(weight.device)
+    return params
+
+
+def _diagonal_fisher(
+    model: Classifier, weights: list[Tensor], rows: Rows, most_classes: int, on_step: OnStep
+) -> list[Tensor]:
+    """The mean over rows of the sum over classes of p * (the gradient of log p) squared."""
+    model.eval()
+    totals = [torch.zeros_like(weight) for weight in weights]
+    for done, row in enumerate(rows.in_order(1), 1):
+        log_p = model(row.x)[0].log_softmax(0)
+        for of_class in log_p.topk(min(most_classes, len(log_p))).values:
+            share = of_class.exp().item() / len(rows)
+            for total, gradient in zip(totals, gradients_of(of_class, weights), strict=True):
+                total.addcmul_(gradient, gradient, value=share)
+        on_step(done / len(rows))
+    return totals
+
+
+def _centre_output_rows(model: Classifier, classes: list[int]) -> None:
+    for tensor in model.output_layer.parameters():
+        # A single logit is the row of class 1; that of class 0 is zero as it is.
+        rows = [0] * (1 in classes) if len(tensor) == 1 else classes
+        tensor[rows] = 0

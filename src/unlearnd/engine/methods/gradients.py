@@ -1,0 +1,49 @@
+"""Gradients that a method reads, rather than follows."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.loop import OnStep
+from unlearnd.engine.rows import Rows
+
+
+def trainable(model: Classifier) -> list[Tensor]:
+    """A weight that several layers share is listed once."""
+    return [weight for weight in model.parameters() if weight.requires_grad]
+
+
+def gradients_of(loss: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """Zero for a weight that the loss does not use. The loss's graph can be used again."""
+    return torch.autograd.grad(loss, weights, retain_graph=True, materialize_grads=True)
+
+
+def batch_gradients(
+    model: Classifier, weights: Sequence[Tensor], rows: Rows, batch_size: int, on_step: OnStep
+) -> Iterator[tuple[int, tuple[Tensor, ...]]]:
+    """Each batch's size and the gradient of its mean cross-entropy. The model does not change."""
+    model.eval()
+    for done, batch in enumerate(rows.shuffled(batch_size), 1):
+        yield len(batch.y), gradients_of(F.cross_entropy(model(batch.x), batch.y), weights)
+        on_step(done / rows.batch_count(batch_size))
+
+
+def summed_gradients(
+    model: Classifier, weights: Sequence[Tensor], rows: Rows, batch_size: int, on_step: OnStep
+) -> list[Tensor]:
+    """Of cross-entropy, over all rows."""
+    totals = [torch.zeros_like(weight) for weight in weights]
+    for size, gradients in batch_gradients(model, weights, rows, batch_size, on_step):
+        for total, gradient in zip(totals, gradients, strict=True):
+            total.add_(gradient, alpha=size)
+    return totals
+
+
+def smallest(values: Tensor, share: float) -> Tensor:
+    """A mask of that share of the values. Of equal values the earlier are taken."""
+    chosen = torch.zeros(values.numel(), dtype=torch.bool, device=values.device)
+    chosen[values.flatten().argsort(stable=True)[: round(share * len(chosen))]] = True
+    return chosen.view(values.shape)

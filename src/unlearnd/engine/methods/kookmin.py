@@ -1,0 +1,42 @@
+"""Restarts the weights on which forget and retained rows pull alike, then repairs the model."""
+
+import copy
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from unlearnd.contracts.methods import Kookmin
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.loop import OnStep, fit, portion
+from unlearnd.engine.methods.gradients import (
+    smallest,
+    summed_gradients,
+)
+from unlearnd.engine.methods.layers import convolutions_or_linears
+from unlearnd.engine.rows import Batch
+from unlearnd.engine.task import Task
+
+
+def kookmin(model: Classifier, task: Task, params: Kookmin, on_step: OnStep) -> Kookmin:
+    forget = task.forget.share(params.forget_fraction)
+    partners = task.retain.sample(len(forget))
+    layers = convolutions_or_linears(model, forget)
+    weights = [layer.weight for layer in layers]
+    size = params.batch_size
+    retained = summed_gradients(model, weights, partners, size, portion(on_step, 0, 0.05))
+    forgotten = summed_gradients(model, weights, forget, size, portion(on_step, 0.05, 0.1))
+
+    lr_factors = {}
+    for layer, of_retained, of_forgotten in zip(layers, retained, forgotten, strict=True):
+        restarted = smallest((of_retained - of_forgotten).abs(), params.restart)
+        fresh = copy.deepcopy(layer)
+        fresh.reset_parameters()
+        layer.weight.data[restarted] = fresh.weight.data[restarted]
+        lr_factors[layer.weight] = torch.where(restarted, 1.0, params.kept_lr_factor)
+
+    def loss(batch: Batch) -> Tensor:
+        return F.cross_entropy(model(batch.x), batch.y)
+
+    fit(model, task.retain, params, loss, portion(on_step, 0.1, 1), lr_factors=lr_factors)
+    return params

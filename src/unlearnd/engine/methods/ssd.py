@@ -1,0 +1,35 @@
+"""Selective synaptic dampening: scales down weights that matter mostly to the forget rows."""
+
+import torch
+from torch import Tensor
+
+from unlearnd.contracts.methods import Ssd
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.loop import OnStep, portion
+from unlearnd.engine.methods.gradients import (
+    batch_gradients,
+    trainable,
+)
+from unlearnd.engine.methods.labels import forget_then_retain
+from unlearnd.engine.rows import Rows
+from unlearnd.engine.task import Task
+
+
+def ssd(model: Classifier, task: Task, params: Ssd, on_step: OnStep) -> Ssd:
+    weights, forget = trainable(model), task.forget.share(params.forget_fraction)
+    everything = forget_then_retain(task.forget, task.retain).sample(params.max_rows)
+
+    def importance(rows: Rows, on_step: OnStep) -> list[Tensor]:
+        means = [torch.zeros_like(weight) for weight in weights]
+        for _, gradients in batch_gradients(model, weights, rows, params.batch_size, on_step):
+            for mean, gradient in zip(means, gradients, strict=True):
+                mean.addcmul_(gradient, gradient, value=1 / rows.batch_count(params.batch_size))
+        return means
+
+    split = len(forget) / (len(forget) + len(everything))
+    to_forget = importance(forget, portion(on_step, 0, split))
+    to_all = importance(everything, portion(on_step, split, 1))
+    for weight, ours, usual in zip(weights, to_forget, to_all, strict=True):
+        factor = (params.dampening * usual / ours).clamp(max=1)
+        weight.data *= factor.where(ours > params.threshold * usual, 1)
+    return params
