@@ -16,12 +16,31 @@ def check_suits(
         require_recipe(model, "A budget that is a fraction of retraining")
     if "recipe" in algorithm.needs:
         require_recipe(model)
-    removes_a_class = np.isin(dataset.targets[partition.forget], partition.removed_classes)
-    if "whole_class" in algorithm.needs and len(partition.forget) and not removes_a_class.any():
+    if not len(partition.forget):  # no method will run
+        return
+    forgotten, name = dataset.targets[partition.forget], algorithm.name
+    in_removed_class = np.isin(forgotten, partition.removed_classes)
+    if "whole_class" in algorithm.needs and not in_removed_class.any():
         raise InvalidInput(
-            f"{algorithm.name} removes whole classes, and this rule leaves rows of each of its "
+            f"{name} removes whole classes, and this rule leaves rows of each of its "
             "classes. Use auto or shrink_perturb."
         )
+    classes_left = len(dataset.summary.classes) - len(partition.removed_classes)
+    if "other_class" in algorithm.needs and classes_left == 1 and not in_removed_class.all():
+        raise InvalidInput(
+            f"{name} gives each forget row another label, and the only class that is left is that "
+            "of some of these rows. Use auto or shrink_perturb."
+        )
+    if "input_gradients" in algorithm.needs and _takes_tokens(model, dataset):
+        raise InvalidInput(
+            f"{name} steps along the gradient of the input, and this model reads tokens, which "
+            "have none. Use auto or boundary_expand."
+        )
+
+
+def _takes_tokens(model: Model, dataset: PreparedDataset) -> bool:
+    layers = model.architecture.get("layers", [])
+    return dataset.summary.kind == "text" or any(layer["type"] == "Embedding" for layer in layers)
 
 
 def require_recipe(model: Model, purpose: str = "Retraining") -> None:

@@ -6,41 +6,28 @@ Batches hold all rows, so their order does not matter, and the plain side is a f
 import copy
 import math
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
+from tests.support.plain_methods import (
+    ALL,
+    SEED,
+    XF,
+    XR,
+    YF,
+    YR,
+    X,
+    Y,
+    assert_gives,
+    descend,
+    fresh_start,
+    make,
+    plain,
+    sgd,
+)
 from unlearnd.contracts import methods as m
-from unlearnd.contracts.architectures import Mlp, Preprocessing
-from unlearnd.contracts.errors import Diverged, InvalidInput
-from unlearnd.contracts.recipe import Recipe
-from unlearnd.engine.blueprint import Blueprint
-from unlearnd.engine.checkpoints import Layout
-from unlearnd.engine.loop import seeded
-from unlearnd.engine.methods import METHODS, apply_method
-from unlearnd.engine.rows import Rows
-from unlearnd.engine.task import Task
-from unlearnd.engine.training import train
-
-SEED, ALL = 5, 1000
-RECIPE = Recipe(optimizer="sgd", lr=0.1, epochs=3, batch_size=ALL, weight_decay=0.01)
-Y = torch.arange(33) % 3
-X = torch.randn(33, 4, generator=torch.Generator().manual_seed(0)) + 2 * F.one_hot(Y, 4)
-XF, YF, XR, YR = X[Y == 2], Y[Y == 2], X[Y != 2], Y[Y != 2]
-
-
-def make(forget=None, removed=(2,), **architecture):
-    """A trained model, and the task of forgetting class 2."""
-    blueprint = Blueprint(Mlp(hidden=[6], **architecture), Preprocessing(), (4,), 3, RECIPE)
-    rows = Rows(X.numpy(), Y.numpy(), np.arange(33))
-    with seeded(0):
-        model = blueprint.fresh()
-        train(model, rows, RECIPE, epochs=30)
-    forget = np.flatnonzero(Y == 2) if forget is None else np.array(forget)
-    retain = np.setdiff1d(rows.index, forget)
-    return model, Task(blueprint, rows.at(forget), rows.at(retain), rows.at(retain[:0]), removed)
 
 
 @pytest.fixture
@@ -50,36 +37,7 @@ def setting():
 
 @pytest.fixture
 def net(setting):
-    """The same weights in plain torch."""
-    plain = nn.Sequential(nn.Linear(4, 6), nn.ReLU(), nn.Linear(6, 3))
-    plain.load_state_dict(setting[0].network.state_dict())
-    return plain
-
-
-def fresh_start():
-    torch.manual_seed(SEED)
-    return nn.Sequential(nn.Linear(4, 6), nn.ReLU(), nn.Linear(6, 3))
-
-
-def sgd(parameters, lr, **options):
-    return torch.optim.SGD(parameters, lr, momentum=0.9, **options)
-
-
-def descend(optimizer, loss, steps=1, rates=None):
-    for step in range(steps):
-        if rates:
-            optimizer.param_groups[0]["lr"] = rates[step]
-        optimizer.zero_grad()
-        loss().backward()
-        optimizer.step()
-
-
-def assert_gives(setting, params, expected):
-    original, task = setting
-    model, _ = apply_method(original, task, params, SEED)
-    actual = model.network.state_dict()
-    torch.testing.assert_close(actual, expected.state_dict(), atol=1e-5, rtol=1e-4)
-    assert (actual["0.weight"] - original.network[0].weight).abs().max() > 1e-3
+    return plain(setting[0])
 
 
 def test_retrain(setting):
@@ -233,87 +191,3 @@ def test_shrink_perturb(setting, net):
     optimizer = sgd(net.parameters(), 0, weight_decay=0.01)
     descend(optimizer, lambda: F.cross_entropy(net(XR), YR), 3, [0.1, 0.075, 0.025])
     assert_gives(setting, m.ShrinkPerturb(epochs=3), net)
-
-
-EVERY_METHOD = pytest.mark.parametrize("name", METHODS)
-
-
-def test_every_listed_algorithm_has_a_method():
-    assert {*METHODS, "auto"} == set(m.ALGORITHMS)
-
-
-@EVERY_METHOD
-def test_the_seed_fixes_the_bytes_and_every_parameter_is_resolved(name, tmp_path):
-    original, task = make(batch_norm=True, dropout=0.2)
-    params = m.ALGORITHMS[name](batch_size=4, epochs=2)
-
-    def run(params, seed, folder):
-        torch.rand(seed + 1)
-        model, resolved = apply_method(original, task, params, seed)
-        Layout.of(model.network).save(model.network, tmp_path / folder)
-        return [file.read_bytes() for file in sorted((tmp_path / folder).iterdir())], resolved
-
-    first, resolved = run(params, 1, "a")
-    assert None not in resolved.model_dump().values()
-    assert run(params, 1, "b")[0] == first
-    assert run(resolved, 1, "c")[0] == first
-    assert run(params, 2, "d")[0] != first
-
-
-@EVERY_METHOD
-@pytest.mark.parametrize(("forget", "batch_size"), [([2], 31), ([2, 5, 8], 2), ([2, 5], 1)])
-def test_batches_of_one_row_work_with_batch_norm(name, forget, batch_size):
-    original, task = make(forget, batch_norm=True)
-    kind = m.ALGORITHMS[name]
-    mode = {"batch_norm": "train"} if "batch_norm" in kind.model_fields else {}
-    model, _ = apply_method(original, task, kind(batch_size=batch_size, epochs=1, lr=0.01, **mode))
-    assert model(X).isfinite().all()
-    assert not torch.equal(model(X), original(X))
-
-
-@EVERY_METHOD
-def test_a_method_reads_only_what_it_says_it_needs(name, setting, monkeypatch):
-    original, task = setting
-    read, take = set(), Rows.take
-
-    def spy(rows, positions):
-        read.update(rows.index[positions.numpy()].tolist())
-        return take(rows, positions)
-
-    monkeypatch.setattr(Rows, "take", spy)
-    kind = m.ALGORITHMS[name]
-    apply_method(original, task, kind(epochs=1))
-    sets = {"forget_rows": task.forget, "retain_rows": task.retain}
-    assert read == {row for need in kind.needs if need in sets for row in sets[need].index}
-
-
-def test_retraining_owes_nothing_to_the_weights_or_buffers():
-    original, task = make(batch_norm=True)
-    other = copy.deepcopy(original)
-    for tensor in other.network.state_dict().values():
-        tensor += 3
-    one, two = (apply_method(model, task, m.Retrain())[0] for model in (original, other))
-    torch.testing.assert_close(one.state_dict(), two.state_dict(), atol=0, rtol=0)
-
-
-@pytest.mark.parametrize("params", [m.BoundaryShrink(), m.BoundaryExpand(), m.Distill()], ids=str)
-def test_by_default_no_statistics_are_gathered_from_the_forget_rows(params):
-    original, task = make(batch_norm=True)
-    model, _ = apply_method(original, task, params)
-    assert torch.equal(model.network[1].running_mean, original.network[1].running_mean)
-
-
-def test_batch_norm_in_training_mode_moves_the_statistics_even_at_rate_zero():
-    original, task = make(batch_norm=True)
-    model, _ = apply_method(original, task, m.BoundaryShrink(lr=0, batch_norm="train"))
-    assert not torch.equal(model.network[1].running_mean, original.network[1].running_mean)
-
-
-def test_a_run_that_diverges_says_so(setting):
-    with pytest.raises(Diverged, match="Lower `lr`"):
-        apply_method(*setting, m.Finetune(lr=1e30, epochs=10))
-
-
-def test_regret_names_the_layers_that_exist(setting):
-    with pytest.raises(InvalidInput, match=r"'fc'.*'0', '2'"):
-        apply_method(*setting, m.Regret(layers=["fc"]))

@@ -92,10 +92,14 @@ class Descent:
                 f"The run diverged: the loss is {value} at step {self.done + 1} of {self.steps}. "
                 f"Lower `lr` (now {self._lr:g})."
             )
-        for group in self._optimizer.param_groups:
-            group["lr"] = self._lr * rate_factor(self._schedule, self.done, self.steps)
         self._optimizer.zero_grad()
         loss.backward()
+        self.update()
+
+    def update(self) -> None:
+        """One step along the gradients that the parameters hold."""
+        for group in self._optimizer.param_groups:
+            group["lr"] = self._lr * rate_factor(self._schedule, self.done, self.steps)
         # The step is scaled, not the gradient: Adam would undo that.
         starts = {weight: weight.detach().clone() for weight in self._lr_factors}
         self._optimizer.step()

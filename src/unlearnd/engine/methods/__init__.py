@@ -64,7 +64,18 @@ def apply_method(
 ) -> tuple[Classifier, ConcreteMethod]:
     """The unlearned model and the resolved parameters. `original` stays as it is."""
     model = copy.deepcopy(original)
+    return model, apply_in_place(model, task, params, seed, on_step)
+
+
+def apply_in_place(
+    model: Classifier,
+    task: Task,
+    params: ConcreteMethod,
+    seed: int = 0,
+    on_step: OnStep = unobserved,
+) -> ConcreteMethod:
+    """For a caller that watches the model while it changes."""
     with seeded(seed):
         resolved = METHODS[params.name](model, task, params, on_step)
-    model.zero_grad()
-    return model.eval(), resolved
+    model.eval().zero_grad()
+    return resolved

@@ -14,7 +14,7 @@ def boundary_expand_shrink(
     model: Classifier, task: Task, params: BoundaryExpandShrink, on_step: OnStep
 ) -> BoundaryExpandShrink:
     forget = task.forget.share(params.forget_fraction)
-    labels = neighbour_labels(model, forget, params, task.removed_classes)
+    labels = neighbour_labels(model, forget, params, task)
     expand = partial(send_to_extra_output, model, forget, params)
     shrink = partial(fit_labels, model, forget, labels, params)
     first, second = (expand, shrink) if params.order == "expand_first" else (shrink, expand)

@@ -8,6 +8,7 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.methods import BoundaryExpandShrink, BoundaryShrink
 from unlearnd.engine.classifier import Classifier
 from unlearnd.engine.loop import LoopSettings, OnStep, fit
+from unlearnd.engine.methods.labels import classes_to_choose_from
 from unlearnd.engine.rows import Batch, Rows
 from unlearnd.engine.task import Task
 
@@ -16,7 +17,7 @@ def boundary_shrink(
     model: Classifier, task: Task, params: BoundaryShrink, on_step: OnStep
 ) -> BoundaryShrink:
     forget = task.forget.share(params.forget_fraction)
-    labels = neighbour_labels(model, forget, params, task.removed_classes)
+    labels = neighbour_labels(model, forget, params, task)
     fit_labels(model, forget, labels, params, on_step)
     return params
 
@@ -25,11 +26,12 @@ def neighbour_labels(
     model: Classifier,
     rows: Rows,
     params: BoundaryShrink | BoundaryExpandShrink,
-    removed_classes: tuple[int, ...],
+    task: Task,
 ) -> Tensor:
     """What the model calls each row after one signed gradient step away from its label."""
     if model.takes_tokens:
         raise InvalidInput("Tokens have no gradient to step along. Use boundary_expand or auto.")
+    allowed = classes_to_choose_from(task).to(model.device)
     model.eval()
     labels = []
     for batch in rows.in_order(params.batch_size):
@@ -39,8 +41,9 @@ def neighbour_labels(
             logits = model(x + params.epsilon * gradient.sign())
         if params.unflipped == "runner_up":
             logits.scatter_(1, batch.y[:, None], -torch.inf)
-            logits[:, list(removed_classes)] = -torch.inf  # or one class would revive another
-        labels.append(logits.argmax(1))
+            labels.append(allowed[logits[:, allowed].argmax(1)])
+        else:
+            labels.append(logits.argmax(1))
     return torch.cat(labels)
 
 

@@ -11,36 +11,27 @@ from unlearnd.engine.task import Task
 
 
 def fanchuan(model: Classifier, task: Task, params: Fanchuan, on_step: OnStep) -> Fanchuan:
-    uniform_lr = 1.25 * params.lr if params.uniform_lr is None else params.uniform_lr
-    contrast_lr = 0.075 * uniform_lr if params.contrastive_lr is None else params.contrastive_lr
+    params = with_rates(params)
+    assert params.uniform_lr is not None
+    assert params.contrastive_lr is not None
     forget = task.forget.share(params.forget_fraction)
     partners = task.retain.endless(params.batch_size)
 
-    def towards_uniform(batch: Batch) -> Tensor:
-        """Either divergence, less its constant."""
-        log_p = F.log_softmax(model(batch.x), dim=1)
-        if params.divergence == "uniform_to_model":
-            return -log_p.mean()
-        return (log_p.exp() * log_p).sum(1).mean()
+    def erasing(batch: Batch) -> Tensor:
+        return towards_uniform(model(batch.x), params)
 
-    def outputs(x: Tensor) -> Tensor:
-        logits: Tensor = model(x)
-        return logits if params.contrast == "logits" else logits.softmax(1)
-
-    def contrastive(batch: Batch) -> Tensor:
-        forgotten, retained = outputs(batch.x), outputs(next(partners).x)
-        similarity = forgotten @ (retained.detach() if params.detach_retain else retained).T
-        return -(similarity / params.temperature).log_softmax(1).mean()
+    def contrasting(batch: Batch) -> Tensor:
+        return contrastive(model(batch.x), model(next(partners).x), params)
 
     def cross_entropy(batch: Batch) -> Tensor:
         return F.cross_entropy(model(batch.x), batch.y)
 
     weights, pass_steps = list(model.parameters()), forget.batch_count(params.batch_size)
-    erase = Descent(weights, params.optimizer, uniform_lr, pass_steps)
+    erase = Descent(weights, params.optimizer, params.uniform_lr, pass_steps)
     contrast = Descent(
         weights,
         params.optimizer,
-        contrast_lr,
+        params.contrastive_lr,
         pass_steps * params.epochs,
         schedule=params.contrastive_schedule,
     )
@@ -57,8 +48,30 @@ def fanchuan(model: Classifier, task: Task, params: Fanchuan, on_step: OnStep) -
         on_step(sum(part.done for part in parts) / sum(part.steps for part in parts))
 
     model.start_training(params.batch_norm)
-    erase.run(forget.shuffled(params.batch_size), towards_uniform, report)
+    erase.run(forget.shuffled(params.batch_size), erasing, report)
     for _ in range(params.epochs):
-        contrast.run(forget.shuffled(params.batch_size), contrastive, report)
+        contrast.run(forget.shuffled(params.batch_size), contrasting, report)
         repair.run(task.retain.shuffled(params.retain_batch_size), cross_entropy, report)
+    return params
+
+
+def with_rates(params: Fanchuan) -> Fanchuan:
+    uniform_lr = 1.25 * params.lr if params.uniform_lr is None else params.uniform_lr
+    contrast_lr = 0.075 * uniform_lr if params.contrastive_lr is None else params.contrastive_lr
     return params.model_copy(update={"uniform_lr": uniform_lr, "contrastive_lr": contrast_lr})
+
+
+def towards_uniform(logits: Tensor, params: Fanchuan) -> Tensor:
+    """Either divergence, less its constant."""
+    log_p = logits.log_softmax(-1)
+    if params.divergence == "uniform_to_model":
+        return -log_p.mean()
+    return (log_p.exp() * log_p).sum(-1).mean()
+
+
+def contrastive(forget_logits: Tensor, retain_logits: Tensor, params: Fanchuan) -> Tensor:
+    forgotten, retained = forget_logits, retain_logits
+    if params.contrast == "probabilities":
+        forgotten, retained = forgotten.softmax(-1), retained.softmax(-1)
+    similarity = forgotten @ (retained.detach() if params.detach_retain else retained).T
+    return -(similarity / params.temperature).log_softmax(-1).mean()

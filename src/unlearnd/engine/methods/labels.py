@@ -1,4 +1,4 @@
-"""Random wrong labels for the forget rows."""
+"""Wrong labels for the forget rows."""
 
 from collections.abc import Callable
 
@@ -11,11 +11,17 @@ from unlearnd.engine.rows import Rows
 from unlearnd.engine.task import Task
 
 
-def other_label_drawer(task: Task) -> Callable[[Tensor], Tensor]:
-    """Draws for each label another one, evenly. Never a removed class, which that would revive."""
-    kept = torch.from_numpy(np.setdiff1d(range(task.blueprint.classes), task.removed_classes))
-    if len(kept) == 1 and kept.item() in task.forget.labels:
+def classes_to_choose_from(task: Task) -> Tensor:
+    """Never a removed class, which would be revived, nor an output that no class has."""
+    kept = np.setdiff1d(range(task.blueprint.classes), task.removed_classes)
+    if len(kept) == 1 and kept[0] in task.forget.labels:
         raise InvalidInput("Only one class is left, so no row can get another label. Use auto.")
+    return torch.from_numpy(kept)
+
+
+def other_label_drawer(task: Task) -> Callable[[Tensor], Tensor]:
+    """Draws for each label another one, evenly."""
+    kept = classes_to_choose_from(task)
 
     def draw(labels: Tensor) -> Tensor:
         own = labels.cpu()

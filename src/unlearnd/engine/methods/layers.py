@@ -12,12 +12,14 @@ from unlearnd.engine.rows import Rows
 def convolutions_or_linears(model: Classifier, rows: Rows) -> list[_ConvNd | nn.Linear]:
     """In the order in which they run, which need not be that in which they were declared.
 
-    Layers that never run are left out, and of layers that share a weight only the first is listed.
+    Layers that never run are left out, as are frozen ones, which could not be repaired. Of layers
+    that share a weight only the first is listed.
     """
     by_weight: dict[int, _ConvNd | nn.Linear] = {}
 
     def note(layer: _ConvNd | nn.Linear, _: object) -> None:
-        by_weight.setdefault(id(layer.weight), layer)
+        if layer.weight.requires_grad:
+            by_weight.setdefault(id(layer.weight), layer)
 
     candidates = [layer for layer in model.modules() if isinstance(layer, _ConvNd | nn.Linear)]
     hooks = [layer.register_forward_pre_hook(note) for layer in candidates]

@@ -13,15 +13,8 @@ from unlearnd.engine.task import Task
 
 
 def regret(model: Classifier, task: Task, params: Regret, on_step: OnStep) -> Regret:
-    named = dict(model.network.named_parameters())
-    known = list(dict.fromkeys(key.partition(".")[0] for key in named))
-    layers = params.layers or known
-    covered = {layer: [k for k in named if f"{k}.".startswith(f"{layer}.")] for layer in layers}
-    if unknown := [layer for layer, keys in covered.items() if not keys]:
-        raise InvalidInput(
-            f"No weights are in the `layers` {some(unknown)}. Use {some(known, 50)}."
-        )
-    weights = [named[key] for key in named if any(key in keys for keys in covered.values())]
+    layers, keys = covered(model, params)
+    weights = [model.network.get_parameter(key) for key in keys]
 
     def flat() -> Tensor:
         return torch.cat([weight.flatten() for weight in weights])
@@ -29,10 +22,27 @@ def regret(model: Classifier, task: Task, params: Regret, on_step: OnStep) -> Re
     start = flat().detach()
 
     def loss(batch: Batch) -> Tensor:
-        moved = flat() - start
-        # At zero the norm's gradient is 0; that of a square root would be NaN.
-        distance = moved.square().sum() if params.squared else torch.linalg.vector_norm(moved)
-        return F.cross_entropy(model(batch.x), batch.y) + params.c * torch.exp(-distance)
+        nearness = penalty(flat() - start, params.squared)
+        return F.cross_entropy(model(batch.x), batch.y) + params.c * nearness
 
     fit(model, task.retain, params, loss, on_step)
     return params.model_copy(update={"layers": layers})
+
+
+def penalty(moved: Tensor, squared: bool) -> Tensor:
+    # At zero the norm's gradient is 0; that of a square root would be NaN.
+    distance = moved.square().sum() if squared else torch.linalg.vector_norm(moved)
+    return torch.exp(-distance)
+
+
+def covered(model: Classifier, params: Regret) -> tuple[list[str], list[str]]:
+    """The layers that the penalty covers, and the keys of their weights."""
+    named = dict(model.network.named_parameters())
+    known = list(dict.fromkeys(key.partition(".")[0] for key in named))
+    layers = params.layers or known
+    keys_of = {layer: [k for k in named if f"{k}.".startswith(f"{layer}.")] for layer in layers}
+    if unknown := [layer for layer, keys in keys_of.items() if not keys]:
+        raise InvalidInput(
+            f"No weights are in the `layers` {some(unknown)}. Use {some(known, 50)}."
+        )
+    return layers, [key for key in named if any(key in keys for keys in keys_of.values())]

@@ -1,0 +1,66 @@
+"""A tiny model and task, and the plain torch that the tests of the methods compare with."""
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from unlearnd.contracts.architectures import Mlp, Preprocessing
+from unlearnd.contracts.recipe import Recipe
+from unlearnd.engine.blueprint import Blueprint
+from unlearnd.engine.loop import seeded
+from unlearnd.engine.methods import apply_method
+from unlearnd.engine.rows import Rows
+from unlearnd.engine.task import Task
+from unlearnd.engine.training import train
+
+SEED, ALL = 5, 1000
+RECIPE = Recipe(optimizer="sgd", lr=0.1, epochs=3, batch_size=ALL, weight_decay=0.01)
+Y = torch.arange(33) % 3
+X = torch.randn(33, 4, generator=torch.Generator().manual_seed(0)) + 2 * F.one_hot(Y, 4)
+XF, YF, XR, YR = X[Y == 2], Y[Y == 2], X[Y != 2], Y[Y != 2]
+
+
+def make(forget=None, removed=(2,), **architecture):
+    """A trained model, and the task of forgetting class 2."""
+    blueprint = Blueprint(Mlp(hidden=[6], **architecture), Preprocessing(), (4,), 3, RECIPE)
+    rows = Rows(X.numpy(), Y.numpy(), np.arange(33))
+    with seeded(0):
+        model = blueprint.fresh()
+        train(model, rows, RECIPE, epochs=30)
+    forget = np.flatnonzero(Y == 2) if forget is None else np.array(forget)
+    retain = np.setdiff1d(rows.index, forget)
+    return model, Task(blueprint, rows.at(forget), rows.at(retain), rows.at(retain[:0]), removed)
+
+
+def plain(model):
+    """The same weights in plain torch."""
+    net = nn.Sequential(nn.Linear(4, 6), nn.ReLU(), nn.Linear(6, 3))
+    net.load_state_dict(model.network.state_dict())
+    return net
+
+
+def fresh_start():
+    torch.manual_seed(SEED)
+    return nn.Sequential(nn.Linear(4, 6), nn.ReLU(), nn.Linear(6, 3))
+
+
+def sgd(parameters, lr, **options):
+    return torch.optim.SGD(parameters, lr, momentum=0.9, **options)
+
+
+def descend(optimizer, loss, steps=1, rates=None):
+    for step in range(steps):
+        if rates:
+            optimizer.param_groups[0]["lr"] = rates[step]
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+
+
+def assert_gives(setting, params, expected):
+    original, task = setting
+    model, _ = apply_method(original, task, params, SEED)
+    actual = model.network.state_dict()
+    torch.testing.assert_close(actual, expected.state_dict(), atol=1e-5, rtol=1e-4)
+    assert (actual["0.weight"] - original.network[0].weight).abs().max() > 1e-3
