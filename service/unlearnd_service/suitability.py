@@ -39,8 +39,8 @@ def check_suits(
 
 
 def _takes_tokens(model: Model, dataset: PreparedDataset) -> bool:
-    layers = model.architecture.get("layers", [])
-    return dataset.summary.kind == "text" or any(layer["type"] == "Embedding" for layer in layers)
+    embeds = any(layer["type"] == "Embedding" for layer in model.architecture.get("layers", []))
+    return dataset.summary.kind == "text" or embeds or model.architecture.get("takes_tokens", False)
 
 
 def require_recipe(model: Model, purpose: str = "Retraining") -> None:

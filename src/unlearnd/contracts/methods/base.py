@@ -20,7 +20,7 @@ class Method(Contract):
 
 
 class RetainTraining(Method):
-    needs = ("retain_rows",)
+    needs: ClassVar[tuple[Need, ...]] = ("retain_rows",)
     optimizer: Optimizer = "sgd"
     lr: Rate = 0.01
     epochs: Count = 5
