@@ -43,6 +43,8 @@ class Setup:
     architecture: Architecture
     preprocessing: Preprocessing
     recipe: Recipe
+    pretrained: Path | None = None
+    device: str = "cpu"
 
     @cached_property
     def dataset(self) -> PreparedDataset:
@@ -56,14 +58,25 @@ class Setup:
     def blueprint(self) -> Blueprint:
         summary = self.dataset.summary
         shape, classes = tuple(summary.input_shape), len(summary.classes)
-        return Blueprint(self.architecture, self.preprocessing, shape, classes, self.recipe)
+        return Blueprint(
+            self.architecture,
+            self.preprocessing,
+            shape,
+            classes,
+            self.recipe,
+            self.pretrained,
+            self.device,
+        )
 
     def trained(self, name: str, rows: Index, seed: int) -> Classifier:
         path = self.folder / name / "model.safetensors"
         if not path.exists():
+            known = Rows.of(self.dataset, rows, self.device)
+            of_known_classes = np.isin(self.dataset.targets, known.labels)
+            validation = known.at(np.flatnonzero(self.dataset.split("val") & of_known_classes))
             with seeded(seed):
                 model = self.blueprint.fresh()
-                train(model, Rows.of(self.dataset, rows), self.recipe)
+                train(model, known, self.recipe, validation=validation)
             Layout.of(model.network).save(model.network, path.parent)
         return self.blueprint.load(path)[0]
 
