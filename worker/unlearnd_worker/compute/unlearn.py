@@ -14,7 +14,7 @@ from unlearnd.engine.deletion import Deletion
 from unlearnd_worker.compute.workspace import Workspace, partition_of
 from unlearnd_worker.orders.deletions import Unlearn, Unlearned
 
-_VERSIONS = {
+VERSIONS = {
     "unlearnd": unlearnd.__version__,
     "torch": str(torch.__version__),
     "numpy": np.__version__,
@@ -57,5 +57,5 @@ def run(order: Unlearn, workspace: Workspace) -> Unlearned:
         weights=workspace.save_version(model, layout, dataset, partition) if changed else None,
         outcome=outcome,
         device=workspace.device,
-        versions=_VERSIONS,
+        versions=VERSIONS,
     )
