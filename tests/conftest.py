@@ -27,8 +27,19 @@ def http(server):
 
 
 @pytest.fixture(scope="session")
-def dataset(server, tmp_path_factory):
-    return server.client.add_dataset(samples.save(tmp_path_factory.mktemp("data"), samples.blobs()))
+def data_file(server, tmp_path_factory):
+    return server.client.upload(samples.save(tmp_path_factory.mktemp("data"), samples.blobs()))
+
+
+@pytest.fixture(scope="session")
+def dataset(server, data_file):
+    """Only for trials: a deletion would bind every other test's model on it."""
+    return server.client.add_dataset(data_file)
+
+
+@pytest.fixture
+def own_dataset(client, data_file):
+    return client.add_dataset(data_file)
 
 
 @pytest.fixture(scope="session")
@@ -40,6 +51,8 @@ def checkpoint(server, dataset, tmp_path_factory):
 
 
 @pytest.fixture
-def model(client, dataset, checkpoint):
+def model(client, own_dataset, checkpoint):
     """A model of the test's own, with a recipe and no history."""
-    return client.add_model(checkpoint, dataset, architecture=samples.MLP, training=samples.RECIPE)
+    return client.add_model(
+        checkpoint, own_dataset, architecture=samples.MLP, training=samples.RECIPE
+    )

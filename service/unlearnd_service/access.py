@@ -11,6 +11,7 @@ from fastapi.security import HTTPBearer
 from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
+from unlearnd.contracts.errors import Unavailable
 from unlearnd.settings import Settings
 from unlearnd.store import Store, audit_log, catalog, jobs
 from unlearnd.store.keys import Caller
@@ -46,12 +47,19 @@ class Transaction:
     lanes_to_ring: set[Lane] = field(default_factory=set)
     recorded: list[Owned] = field(default_factory=list)
     """The last of these is what a repeated request is answered with."""
+    datasets_read: dict[str, str | None] = field(default_factory=dict)
+    """The artifact of each dataset when the request first saw it."""
 
     def get(self, table: type[catalog.Thing], id: str) -> catalog.Thing:
         return catalog.get(self.session, table, self.caller.project_id, id)
 
     def get_ready(self, table: type[catalog.Prepared], id: str) -> catalog.Prepared:
-        return catalog.get_ready(self.session, table, self.caller.project_id, id)
+        found = catalog.get_ready(self.session, table, self.caller.project_id, id)
+        if isinstance(found, Model):
+            artifact = found.dataset.job.artifact
+            if self.datasets_read.setdefault(found.dataset_id, artifact) != artifact:
+                raise Unavailable("A purge has just rewritten the data. Send the request again.")
+        return found
 
     def add(self, thing: Owned, action: str, **details: object) -> None:
         thing.project_id = self.caller.project_id
@@ -64,6 +72,8 @@ class Transaction:
         audit_log.record(self.session, self.caller.key_id, action, target, **details)
 
     def enqueue(self, kind: str, lane: Lane, **values: Any) -> Job:
+        if values.get("selection") is not None:  # its positions must still mean the same rows
+            self.get_ready(Model, values["model_id"])
         self.queued = True
         self.lanes_to_ring.add(lane)
         return jobs.enqueue(self.session, self.caller.project_id, kind, lane, **values)
@@ -74,19 +84,21 @@ class _Access:
     service: Service
     caller: Caller
     once: Once | None
+    datasets_read: dict[str, str | None] = field(default_factory=dict)
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
         with self.service.store.database.read() as session:
-            yield Transaction(session, self.caller)
+            yield Transaction(session, self.caller, datasets_read=self.datasets_read)
 
     @contextmanager
-    def write(self) -> Iterator[Transaction]:
+    def write(self, *, destroys: bool = False) -> Iterator[Transaction]:
         """The one commit point. Workers are rung only once the job's row is safe."""
         with self.service.store.database.write() as session:
+            catalog.hold(session, self.caller.project_id, alone=destroys)
             if self.once:
                 self.once.begin(session)
-            transaction = Transaction(session, self.caller)
+            transaction = Transaction(session, self.caller, datasets_read=self.datasets_read)
             yield transaction
             if self.once:
                 self.once.end(session, transaction.recorded[-1])

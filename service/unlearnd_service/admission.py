@@ -1,6 +1,6 @@
 """Refuses at once a request that could only fail later."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from unlearnd.contracts.requests import (
     AuditRequest,
     BaselinesRequest,
     DeletionRequest,
+    ForgetRule,
     UnlearnRequest,
 )
 from unlearnd.contracts.resources import Preview
@@ -18,8 +19,9 @@ from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.holdout import folds
 from unlearnd.data.partition import Partition, partition_rows
 from unlearnd.data.rules import Selection, select, twins
-from unlearnd.store import catalog
+from unlearnd.store import catalog, purged
 from unlearnd.store.lineage import lineage_of
+from unlearnd.store.marks import Marker
 from unlearnd.store.tables import File, Model
 from unlearnd_service.access import Access
 from unlearnd_service.suitability import check_suits, require_recipe
@@ -32,6 +34,9 @@ class Admitted:
     selection: Selection
     partition: Partition
     """As it would be if the request ran now."""
+    marker: Marker
+    purged_rows: int
+    """Training rows that the rule would select, had a purge not taken them."""
 
     def preview(self) -> Preview:
         dataset, selected = self.dataset, self.selection.rows
@@ -39,7 +44,7 @@ class Admitted:
         by_class = zip(*np.unique(dataset.targets[own], return_counts=True), strict=True)
         return Preview(
             rows=len(own),
-            already_forgotten=int(selected[self.partition.earlier].sum()),
+            already_forgotten=int(selected[self.partition.earlier].sum()) + self.purged_rows,
             unmatched=self.selection.unmatched,
             by_class={dataset.summary.classes[target]: int(rows) for target, rows in by_class},
             retained_twins=int((twins(dataset, selected) & ~self.partition.excluded).sum()),
@@ -59,17 +64,25 @@ def admit_rule(access: Access, request: DeletionRequest | BaselinesRequest) -> A
     with access.read() as transaction:
         model = transaction.get_ready(Model, request.model)
         lineage = lineage_of(transaction.session, model.id)
+        marker = Marker.of(transaction.session, model.project_id)
+        gone = purged.named_by(marker, model.dataset.purged_marks, request.forget)
     dataset = catalog.open_row_table(access.service.store.artifacts, model.dataset)
     selection = select(
         dataset,
         request.forget,
-        ignore_unmatched=request.ignore_unmatched,
+        ignore_unmatched=request.ignore_unmatched or bool(gone),
         include_twins=request.include_twins,
         max_depth=settings.max_rule_depth,
     )
+    if gone:
+        unknown = [name for name in selection.unmatched if name not in gone]
+        if unknown and not request.ignore_unmatched:
+            (key,) = request.forget.model_dump(exclude_none=True)
+            select(dataset, ForgetRule.model_validate({key: unknown}))  # refuses them
+        selection = replace(selection, unmatched=unknown)
     requested = selection.rows | lineage.carried(len(dataset))
     partition = partition_rows(dataset, requested, lineage.forgotten(len(dataset)))
-    return Admitted(model, dataset, selection, partition)
+    return Admitted(model, dataset, selection, partition, marker, sum(gone.values()))
 
 
 def admit_deletion(access: Access, request: UnlearnRequest) -> Admitted:

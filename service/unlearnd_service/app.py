@@ -17,7 +17,17 @@ from unlearnd_service.gate import Gate
 from unlearnd_service.metrics import Traffic
 from unlearnd_service.observer import Observer
 from unlearnd_service.reconciler import Reconciler
-from unlearnd_service.routes import baselines, datasets, files, health, jobs, keys, models, unlearn
+from unlearnd_service.routes import (
+    baselines,
+    datasets,
+    files,
+    health,
+    jobs,
+    keys,
+    models,
+    proof,
+    unlearn,
+)
 from unlearnd_service.startup import Startup
 from unlearnd_service.waiting import Watcher
 
@@ -33,7 +43,7 @@ class _Api(FastAPI):
 def create_app(
     settings: Settings, store: Store, ring: Ring, first_key: str | None = None
 ) -> FastAPI:
-    startup = Startup(store.database, first_key)
+    startup = Startup(store, first_key)
     service = Service(settings, store, ring, Watcher(store.database), startup, Traffic())
 
     @asynccontextmanager
@@ -58,6 +68,6 @@ def create_app(
     app.add_middleware(Observer, traffic=service.traffic)
     problems.install(app)
     app.add_exception_handler(repeats.Repeated, repeats.answer)
-    for resource in (files, datasets, models, unlearn, jobs, baselines, keys, health):
+    for resource in (files, datasets, models, unlearn, jobs, baselines, proof, keys, health):
         app.include_router(resource.router)
     return app

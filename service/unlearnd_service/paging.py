@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.resources import Page
 from unlearnd.store.catalog import Thing
-from unlearnd.store.tables import Record
+from unlearnd.store.tables import Erasable, Record
 from unlearnd_service.access import Transaction
 
 Row = TypeVar("Row", bound=Record)
@@ -30,6 +30,8 @@ class _Paging:
         view: Callable[[Session, Thing], View],
     ) -> Page[View]:
         own = query.where(table.project_id == transaction.caller.project_id)
+        if issubclass(table, Erasable):
+            own = own.where(table.erased.is_(None))
         return self.across_projects(transaction, table, own, view)
 
     def across_projects(

@@ -7,7 +7,7 @@ from starlette.concurrency import run_in_threadpool
 
 from unlearnd import logs
 from unlearnd.contracts.errors import Unavailable
-from unlearnd.store import idempotency, jobs
+from unlearnd.store import discards, idempotency, jobs
 from unlearnd_service.access import Service
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ class Reconciler:
     async def run(self) -> None:
         pause = min(self._service.settings.lease_seconds / 2, _LONGEST_PAUSE_SECONDS)
         while True:
-            for chore in (self.reconcile, self._service.store.artifacts.tidy):
+            for chore in (self.reconcile, self._service.store.artifacts.tidy, self._discard):
                 try:
                     await run_in_threadpool(chore)
                 except Unavailable as error:
@@ -33,6 +33,12 @@ class Reconciler:
                 except Exception:
                     log.exception("the reconciler failed, and will try again")
             await asyncio.sleep(pause)
+
+    def _discard(self) -> None:
+        """Finishes what a purge or a DELETE began, should its process have died."""
+        self._service.startup.complete()
+        discards.drop_copies(self._service.store)
+        discards.carry_out(self._service.store)
 
     def reconcile(self) -> None:
         service = self._service

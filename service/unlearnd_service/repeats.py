@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.base import Reply
 from unlearnd.contracts.errors import Conflict, InvalidInput
 from unlearnd.store import idempotency
-from unlearnd.store.tables import ApiKey, Dataset, File, Job, Model, Owned
+from unlearnd.store.tables import ApiKey, Dataset, Erasable, File, Job, Model, Owned
 from unlearnd_service import key_views, views
 
 HEADER = "Idempotency-Key"
@@ -67,7 +67,7 @@ class Once:
             return
         table, path, view = _CREATABLE[first.target_table]
         created = session.scalar(select(table).filter_by(id=first.target))
-        if created is None:
+        if created is None or (isinstance(created, Erasable) and created.erased):
             raise Conflict(f"What this request created has been deleted. Send a new {HEADER}.")
         headers = {"Idempotent-Replayed": "true"}
         if created.project_id == self.project_id:  # a new project's first key is not ours to get

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts import datasets, resources
 from unlearnd.contracts.report import Accuracies
 from unlearnd.contracts.resources import JobStatus, Progress, Readiness
-from unlearnd.store import tables
+from unlearnd.store import lineage, tables
 from unlearnd.store.baselines import POOL_PREFIX
 
 _READINESS: dict[JobStatus, Readiness] = {
@@ -38,19 +38,21 @@ def dataset(_: Session, row: tables.Dataset) -> datasets.Dataset:
         status=_READINESS[row.job.status],
         error=_rejection(row.job),
         job=row.job_id,
+        follows=row.follows,
         sha256=row.sha256,
         created_at=row.created_at,
         **{field: (row.summary or {})[field] for field in shown},
     )
 
 
-def model(_: Session, row: tables.Model) -> resources.Model:
+def model(session: Session, row: tables.Model) -> resources.Model:
     versions = [
         resources.Version(
             version=version.number,
             job=version.job_id,
             sha256=version.sha256,
             accuracy=resources.ModelAccuracy(**version.accuracy),
+            purged=version.erased is not None,
             created_at=version.created_at,
         )
         for version in row.versions
@@ -68,6 +70,7 @@ def model(_: Session, row: tables.Model) -> resources.Model:
         accuracy=versions[-1].accuracy if versions else None,
         head=versions[-1].version if versions else None,
         versions=versions,
+        pending_rows=lineage.pending_rows(session, row),
         warnings=row.warnings,
         created_at=row.created_at,
     )

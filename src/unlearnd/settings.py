@@ -11,6 +11,8 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.where import DEFAULT_MAX_DEPTH
 
 MIB, GIB = 2**20, 2**30
+MOST_RULE_DEPTH = 250
+LEAST_KEEP_SECONDS = 60
 
 
 class Settings(BaseSettings):
@@ -21,10 +23,11 @@ class Settings(BaseSettings):
     broker_url: str | None = Field(default=None, repr=False, pattern=r"^rediss?://")
     store_url: str | None = None
     api_key: SecretStr | None = None
+    signing_key_file: Path | None = None
     lease_seconds: float = Field(default=30, gt=0)
     poll_seconds: float = Field(default=5, gt=0)
     idempotency_seconds: float = Field(default=7 * 24 * 3600, gt=0, le=1e9)
-    keep_temporary_seconds: float = Field(default=900, ge=60)
+    keep_temporary_seconds: float = Field(default=900, ge=LEAST_KEEP_SECONDS)
     log_format: Literal["json", "text"] | None = None
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda:[0-9]+)$")
 
@@ -33,7 +36,7 @@ class Settings(BaseSettings):
     max_unpacked_bytes: int = Field(default=256 * GIB, gt=0)
     max_parameters: int = Field(default=2_000_000_000, gt=0)
     max_rule_length: int = Field(default=100_000, gt=0)
-    max_rule_depth: int = Field(default=DEFAULT_MAX_DEPTH, gt=0, le=250)
+    max_rule_depth: int = Field(default=DEFAULT_MAX_DEPTH, gt=0, le=MOST_RULE_DEPTH)
     max_queued_jobs: int = Field(default=10_000, gt=0)
     max_job_seconds: float = Field(default=48 * 3600, gt=0)
     max_job_memory_bytes: int | None = Field(default=None, gt=0)

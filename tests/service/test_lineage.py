@@ -120,7 +120,7 @@ class InProcess:
                 pass
 
         def here(attempt, order, _):
-            return compute.carry_out(order, attempt._output, "cpu", Stages(Unheard()))
+            return compute.carry_out(order, attempt.output, "cpu", Stages(Unheard()))
 
         monkeypatch.setattr(Attempt, "compute", here)
 

@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Unavailable, UnlearndError
 from unlearnd.contracts.resources import Progress
+from unlearnd.proof.statement import Statement
 from unlearnd.settings import Settings
 from unlearnd.store import Store, jobs
 from unlearnd.store.tables import Job
@@ -22,8 +23,9 @@ from unlearnd_worker.child import Child, Died, Done, Refused
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
-Publish = Callable[[Session, Job], None]
-"""Stores a job's results, inside the transaction that marks it as succeeded."""
+Publish = Callable[[Session, Job], Statement | None]
+"""Stores a job's results, inside the transaction that marks it as succeeded. What it returns is
+signed."""
 
 _WATCH_SECONDS = 0.1
 _LONGEST_HEARTBEAT_SECONDS = 0.5  # it also carries progress out and cancellation in
@@ -48,8 +50,9 @@ class Attempt:
         stopping: threading.Event,
     ) -> None:
         self.store, self.settings, self.claim = store, settings, claim
-        self._output, self._device, self._stopping = output, device, stopping
+        self.output, self._device, self._stopping = output, device, stopping
         self._progress = Progress(stage="starting", fraction=0)
+        self._output_is_stored = False
         self._lease_lost = threading.Event()
         self._deadline = time.monotonic() + settings.max_job_seconds
 
@@ -72,7 +75,7 @@ class Attempt:
     def compute(self, order: object, result_type: type[Result]) -> Result:
         """Has a child process carry out the order. What it writes becomes the job's artifact."""
         try:
-            child = Child(order, self._output, self._device)
+            child = Child(order, self.output, self._device)
         except (EOFError, ConnectionError) as error:
             raise self._death("its process could not be started") from error
         try:
@@ -83,7 +86,7 @@ class Attempt:
                     case Done(result):
                         assert isinstance(result, result_type)
                         return result
-                    case Refused(_, str()) | Died() if machine.disk_is_full(self._output):
+                    case Refused(_, str()) | Died() if machine.disk_is_full(self.output):
                         # Writing to a mapped file then ends in SIGBUS, or in any kind of error.
                         raise UnlearndError(machine.DISK_FULL)
                     case Refused(reason, trace):
@@ -96,11 +99,21 @@ class Attempt:
         finally:
             child.stop()
 
+    def store_output(self) -> None:
+        if not self._output_is_stored:
+            self.store.artifacts.put(self.claim.artifact, self.output)
+            self._output_is_stored = True
+
+    def begin(self, stage: str) -> None:
+        """For work that the handler does itself. It may stop here, as it may in `compute`."""
+        self._progress = Progress(stage=stage, fraction=0)
+        self._stop_if_due()
+
     def _death(self, cause: str) -> Exception:
         """A signal that stops the worker may reach its whole process group."""
         return Interrupted() if self._stopping.is_set() else ChildDied(cause)
 
-    def _enforce_limits(self, child: Child) -> None:
+    def _stop_if_due(self) -> None:
         if self._lease_lost.is_set() or self._stopping.is_set():
             raise Interrupted
         if time.monotonic() > self._deadline:
@@ -108,6 +121,9 @@ class Attempt:
                 f"The job ran past its limit of {self.settings.max_job_seconds:g} seconds. "
                 "Ask for less work, or raise UNLEARND_MAX_JOB_SECONDS."
             )
+
+    def _enforce_limits(self, child: Child) -> None:
+        self._stop_if_due()
         most = self.settings.max_job_memory_bytes or machine.default_job_memory()
         if child.private_memory() > most:
             raise UnlearndError(

@@ -10,8 +10,9 @@ from sqlalchemy.exc import IntegrityError
 
 from unlearnd import logs
 from unlearnd.contracts.errors import Unavailable
+from unlearnd.proof import canonical
 from unlearnd.settings import Settings
-from unlearnd.store import Store, audit_log, jobs
+from unlearnd.store import Store, audit_log, certificates, jobs, signing
 from unlearnd.store.tables import Lane
 from unlearnd_worker.attempt import Attempt, ChildDied, Interrupted, Publish
 from unlearnd_worker.child import refusal
@@ -60,7 +61,7 @@ class Supervisor:
             attempt = Attempt(self._store, self._settings, claim, output, device, self.stopping)
             with attempt.leased():
                 publish = HANDLERS[claim.kind](attempt)
-                self._patiently(self._store.artifacts.put, claim.artifact, output)
+                self._patiently(attempt.store_output)
                 try:
                     self._patiently(self._publish, claim, publish)
                 except IntegrityError:  # another job stored the same baseline at the same moment
@@ -78,11 +79,25 @@ class Supervisor:
                     raise
 
     def _publish(self, claim: jobs.Claim, publish: Publish) -> None:
+        certified = claim.kind in certificates.KINDS
+        key = signing.signer(self._store, self._settings.signing_key_file) if certified else None
         with self._store.database.write() as session:
-            if job := jobs.succeed(session, claim):
-                publish(session, job)
-                details = {"verdict": job.verdict, "version": job.version}
-                audit_log.record(session, audit_log.SERVICE, "job.succeeded", job, **details)
+            if (job := jobs.succeed(session, claim)) is None:
+                return
+            statement = publish(session, job)
+            head = audit_log.record(
+                session,
+                audit_log.SERVICE,
+                "job.succeeded",
+                job,
+                kind=job.kind,
+                model=job.model_id,
+                verdict=job.verdict,
+                version=job.version,
+                report_sha256=job.report and canonical.digest(job.report),
+            )
+            if statement and key:
+                certificates.issue(job, statement, head, key)
 
     def _record_ending(self, claim: jobs.Claim, error: Exception) -> None:
         with self._store.database.write() as session:

@@ -5,6 +5,7 @@ from unlearnd.contracts.requests import BaselinesRequest
 from unlearnd.data.arrays import pack
 from unlearnd.store import jobs
 from unlearnd.store.baselines import baselines_of
+from unlearnd.store.intake import without_rule
 from unlearnd.store.tables import Baseline, Model, new_id
 from unlearnd_service import views
 from unlearnd_service.access import Access, Id
@@ -31,7 +32,7 @@ def add_baselines(access: Access, request: BaselinesRequest, response: Response)
                 request={"part": part, "checkpoint": request.checkpoint, "pool_size": pool_size},
                 selection=pack(rows),
             )
-        body = request.model_dump(mode="json")
+        body = without_rule(request.model_dump(mode="json"))
         job = transaction.enqueue(
             "baselines", "compute", id=job_id, model_id=request.model, request=body
         )

@@ -14,15 +14,18 @@ router = APIRouter(tags=["datasets"])
 @router.post("/datasets", status_code=202)
 def add_dataset(access: Access, request: DatasetRequest, response: Response) -> datasets.Dataset:
     with access.write() as transaction:
+        followed = transaction.get_ready(Dataset, request.follows) if request.follows else None
         dataset = Dataset(
             id=new_id("dataset"),
             name=request.name,
             file_id=transaction.get(File, request.file).id,
             test_file_id=request.test_file and transaction.get(File, request.test_file).id,
             holdout=request.holdout is not None,
+            follows=request.follows,
+            root=followed.family if followed else None,
             job=transaction.enqueue("dataset", "prepare", request=request.model_dump(mode="json")),
         )
-        transaction.add(dataset, "dataset.added")
+        transaction.add(dataset, "dataset.added", follows=request.follows)
         response.headers["Location"] = f"/datasets/{dataset.id}"
         return views.dataset(transaction.session, dataset)
 

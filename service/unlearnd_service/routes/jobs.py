@@ -1,18 +1,20 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
-from fastapi.responses import JSONResponse
 from sqlalchemy import select
 
 from unlearnd.contracts import resources
 from unlearnd.contracts.base import ResourceId
-from unlearnd.contracts.errors import Conflict, NotFound
+from unlearnd.contracts.errors import Conflict, Gone, NotFound
 from unlearnd.contracts.experiment_report import ExperimentReport
+from unlearnd.contracts.proof import Certificate
+from unlearnd.contracts.purge import PurgeReport
 from unlearnd.contracts.report import Report
+from unlearnd.proof import canonical
 from unlearnd.store import jobs
-from unlearnd.store.tables import Job
+from unlearnd.store.tables import Job, Model, Version
 from unlearnd_service import downloads, views
-from unlearnd_service.access import Access, Id, Wait
+from unlearnd_service.access import Access, Id, Transaction, Wait
 from unlearnd_service.paging import Paging
 from unlearnd_service.results import succeeded
 
@@ -47,13 +49,29 @@ def cancel_job(access: Access, id: Id) -> resources.Job:
         return views.job(transaction.session, job)
 
 
-@router.get("/jobs/{id}/report", response_model=Report | ExperimentReport)
+@router.get("/jobs/{id}/report", response_model=Report | ExperimentReport | PurgeReport)
 def get_report(access: Access, id: Id) -> Response:
     with access.read() as transaction:
         job = succeeded(transaction, id)
         if job.report is None:
             raise NotFound(f"A job of the kind {job.kind} has no report.")
-        return JSONResponse(job.report)  # as it was stored, whatever later releases add
+        # As it was stored, whatever later releases add: a certificate names these very bytes.
+        return Response(canonical.encode(job.report), media_type="application/json")
+
+
+@router.get("/jobs/{id}/certificate")
+def get_certificate(access: Access, id: Id) -> Certificate:
+    """An in-toto statement in a DSSE envelope. `unlearnd verify` checks it offline."""
+    with access.read() as transaction:
+        job = succeeded(transaction, id)
+        if job.certificate is not None:
+            return Certificate.model_validate(job.certificate)
+        if job.verdict is not None:
+            raise NotFound(
+                "The job finished before this service issued certificates. Send the request "
+                "again: that changes no weights, and is certified."
+            )
+        raise NotFound("Only deletions, audits and purges that are no dry run have a certificate.")
 
 
 @router.get("/jobs/{id}/checkpoint", response_class=Response, responses=downloads.DOCUMENTED)
@@ -64,10 +82,25 @@ def download_checkpoint(
         job = succeeded(transaction, id)
         if job.checkpoint is None:
             raise NotFound(f"A job of the kind {job.kind} has no checkpoint.")
+        _refuse_if_destroyed(transaction, job)
+        downloads.check_format(transaction.get(Model, str(job.model_id)), format)
         if job.verdict == "failed" and job.deletion is not None and not force:
             raise Conflict(
                 f"The verdict is `failed`, so this model should not be used. GET /jobs/{id}/report "
                 "says why. To download it all the same, add ?force=true."
             )
-        transaction.record("checkpoint.downloaded", job, verdict=job.verdict)
+        transaction.record("checkpoint.downloaded", job, verdict=job.verdict, format=format)
     return downloads.checkpoint(access.service.store.artifacts, job.checkpoint, format, job.id)
+
+
+def _refuse_if_destroyed(transaction: Transaction, job: Job) -> None:
+    spared = select(Version.seq).filter_by(
+        model_id=job.model_id, artifact=job.checkpoint, erased=None
+    )
+    if job.erased == "deleted":
+        raise Gone("The checkpoint was deleted with its model. The report and certificate stay.")
+    if job.erased and transaction.session.scalar(spared) is None:
+        raise Gone(
+            "A purge has destroyed this checkpoint. The model's head is at "
+            f"GET /models/{job.model_id}/checkpoint."
+        )

@@ -1,7 +1,6 @@
 from fastapi import APIRouter, Response
 from sqlalchemy import select
 
-from unlearnd.contracts.errors import Forbidden
 from unlearnd.contracts.keys import ApiKey, KeyRequest, Project, ProjectRequest
 from unlearnd.contracts.resources import Page
 from unlearnd.store import keys, tables
@@ -44,15 +43,10 @@ def revoke_key(access: Access, id: Id) -> ApiKey:
         return key_views.key(transaction.session, key)
 
 
-def _require_operator(caller: keys.Caller) -> None:
-    if not caller.is_operator:
-        raise Forbidden(f"Only an admin key of the project `{keys.DEFAULT_PROJECT}` may do this.")
-
-
 @router.post("/projects", status_code=201)
 def create_project(access: Access, request: ProjectRequest) -> ApiKey:
     """Answers with the new project's first admin key. The caller's own key cannot see into it."""
-    _require_operator(access.caller)
+    access.caller.require_operator()
     secret = keys.new_secret()
     with access.write() as transaction:
         project = keys.create_project(transaction.session, request.name)
@@ -63,7 +57,7 @@ def create_project(access: Access, request: ProjectRequest) -> ApiKey:
 
 @router.get("/projects")
 def list_projects(access: Access, paging: Paging) -> Page[Project]:
-    _require_operator(access.caller)
+    access.caller.require_operator()
     with access.read() as transaction:
         query = select(tables.Project)
         return paging.across_projects(transaction, tables.Project, query, key_views.project)

@@ -50,7 +50,8 @@ def _set_recipe(transaction: Transaction, model: Model, recipe: Recipe | None) -
     if recipe.pretrained_file:
         own = {version.sha256 for version in model.versions}
         if model.checkpoint_id:
-            own.add(transaction.get(File, model.checkpoint_id).sha256)
+            upload = select(File.sha256).filter_by(id=model.checkpoint_id)  # perhaps purged
+            own.update(transaction.session.scalars(upload))
         if transaction.get(File, recipe.pretrained_file).sha256 in own:
             raise InvalidInput(OWN_WEIGHTS_AS_START)
     model.training = recipe.model_dump(mode="json")
@@ -83,7 +84,8 @@ def download_head(
 ) -> Response:
     with access.write() as transaction:
         model = transaction.get_ready(Model, id)
+        downloads.check_format(model, format)
         head = head_of(transaction.session, model.id)
-        transaction.record("checkpoint.downloaded", model, version=head.number)
+        transaction.record("checkpoint.downloaded", model, version=head.number, format=format)
     name = f"{model.id}-v{head.number}"
     return downloads.checkpoint(access.service.store.artifacts, head.artifact, format, name)

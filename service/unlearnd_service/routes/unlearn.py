@@ -7,6 +7,7 @@ from unlearnd.contracts.methods import ALGORITHMS
 from unlearnd.contracts.requests import AuditRequest, DeletionRequest, UnlearnRequest
 from unlearnd.data.arrays import pack
 from unlearnd.store import jobs
+from unlearnd.store.intake import Intake, without_rule
 from unlearnd.store.tables import Deletion
 from unlearnd_service import views
 from unlearnd_service.access import Access
@@ -30,18 +31,31 @@ def audit(access: Access, request: AuditRequest, response: Response) -> resource
 def _enqueue(
     access: Access, kind: str, request: DeletionRequest, admitted: Admitted, response: Response
 ) -> resources.Job:
+    marker, reference = admitted.marker, request.reference
+    intake = Intake.of(
+        marker, admitted.dataset, request.forget, admitted.selection, admitted.purged_rows
+    )
+    deletion = Deletion(policy=request.policy, marks=intake.marks, people=intake.people)
     with access.write() as transaction:
         jobs.lock_queue(transaction.session, request.model)
         job = transaction.enqueue(
             kind,
             "compute",
             model_id=request.model,
-            request=request.model_dump(mode="json"),
+            request=without_rule(request.model_dump(mode="json")),
             selection=pack(admitted.selection.rows),
-            reference=request.reference,
-            deletion=Deletion(policy=request.policy) if request.promote else None,
+            matches=intake.matches,
+            reference=reference,
+            deletion=deletion if request.promote else None,
         )
-        transaction.record(f"{kind}.requested", job, model=request.model, trial=not request.promote)
+        transaction.record(
+            f"{kind}.requested",
+            job,
+            model=request.model,
+            trial=not request.promote,
+            forget_digest=intake.matches["digest"],
+            reference_digest=reference and marker.text("reference", reference),
+        )
         response.headers["Location"] = f"/jobs/{job.id}"
         return views.job(transaction.session, job)
 

@@ -13,7 +13,7 @@ from unlearnd import logs
 from unlearnd.cli import listening
 from unlearnd.contracts.errors import UnlearndError
 from unlearnd.settings import Settings, load_settings
-from unlearnd.store import Store, data_folder, jobs, keys
+from unlearnd.store import Store, data_folder, intake, jobs, keys, signing
 from unlearnd_service import observer
 from unlearnd_service.app import create_app
 from unlearnd_worker.poller import Poller
@@ -29,6 +29,9 @@ def serve_locally(host: str, port: int, data_dir: Path | None) -> None:
     store, folder = Store.open(settings), data_folder(settings)
     with _sole_use(folder), listening.listen(host, port) as listener:
         store.database.migrate()
+        intake.catch_up(store)
+        if settings.signing_key_file:
+            signing.signer(store, settings.signing_key_file)
         if settings.store_url is None:
             store.artifacts.clear_scratch()
         name = f"serve:{socket.gethostname()}:{folder}"

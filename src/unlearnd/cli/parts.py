@@ -7,11 +7,13 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from sqlalchemy.exc import SQLAlchemyError
+
 from unlearnd import logs
 from unlearnd.cli import listening
 from unlearnd.contracts.errors import InvalidInput, Unavailable
 from unlearnd.settings import Settings
-from unlearnd.store import Store, data_folder
+from unlearnd.store import Store, data_folder, discards, intake, signing
 from unlearnd.store.tables import Lane
 from unlearnd_service.app import create_app
 from unlearnd_worker import broker
@@ -47,7 +49,7 @@ def run_worker(settings: Settings, lanes: Sequence[Lane]) -> None:
     from unlearnd_worker.poller import Poller  # needs more than the extra [api] has
 
     store, broker_url = _open(settings)
-    _wait_until_ready(store)
+    _wait_until_ready(store, settings)
     name, alive = f"{socket.gethostname()}:{os.getpid()}", data_folder(settings) / _ALIVE_FILE
     poller = Poller(store, settings, name, lanes, broker.Bell(broker_url).ring)
     with poller.running():
@@ -57,14 +59,20 @@ def run_worker(settings: Settings, lanes: Sequence[Lane]) -> None:
             with suppress(OSError):  # a full disk is for the jobs to report
                 store.artifacts.tidy()
                 alive.touch()
+            with suppress(OSError, Unavailable, SQLAlchemyError):  # the lanes report an outage
+                discards.drop_copies(store)
             time.sleep(_CHORE_SECONDS)
 
 
-def _wait_until_ready(store: Store) -> None:
+def _wait_until_ready(store: Store, settings: Settings) -> None:
     while True:
         try:
             store.database.check_schema()
-            return store.artifacts.check()
+            store.artifacts.check()
+            discards.drop_copies(store)
+            intake.catch_up(store)
+            signing.signer(store, settings.signing_key_file)
+            return
         except Unavailable as error:
             log.warning("%s", logs.outage(error))
             time.sleep(_CHORE_SECONDS)

@@ -6,6 +6,7 @@ from urllib.parse import quote
 from unlearnd.client import Client
 from unlearnd.contracts.errors import UnlearndError
 from unlearnd.contracts.keys import ApiKey, Project, Role
+from unlearnd.contracts.proof import SigningKey
 
 
 class AdminClient(Client):
@@ -27,6 +28,13 @@ class AdminClient(Client):
         """Gives the new project's first admin key."""
         key = self._http.send(ApiKey, "POST", "/projects", {"name": name})
         return _with_secret(key, "Get the project another with `unlearnd key recover`.")
+
+    def signing_keys(self) -> Iterator[SigningKey]:
+        return self._http.pages(SigningKey, "/signing-keys")
+
+    def rotate_signing_key(self) -> SigningKey:
+        """Earlier certificates stay valid, under their own key."""
+        return self._http.call(SigningKey, "POST", "/signing-keys/rotate")
 
     def projects(self) -> Iterator[Project]:
         return self._http.pages(Project, "/projects")

@@ -58,6 +58,8 @@ class Version(Reply):
     job: str
     sha256: str
     accuracy: ModelAccuracy
+    purged: bool = False
+    """Whether a purge has destroyed its weights."""
     created_at: datetime
 
 
@@ -76,6 +78,9 @@ class Model(Reply):
     """Of the head."""
     head: int | None
     versions: list[Version]
+    pending_rows: int = 0
+    """Training rows that the head has yet to forget, by its own requests or by those of other
+    models on the same data. Its next request takes them along."""
     warnings: list[str]
     created_at: datetime
 

@@ -10,9 +10,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from unlearnd.contracts.errors import Unavailable
+from unlearnd.settings import LEAST_KEEP_SECONDS
+
+CHECKPOINT_PREFIX = "model."
+"""Begins the name of each format of an artifact's weights."""
 
 
 class Artifacts(ABC):
+    cache_name: str | None = None
+    """Set where this process keeps copies of what it reads."""
+
     def __init__(self, scratch: Path, keep_seconds: float) -> None:
         self._scratch, self._keep_seconds = scratch, keep_seconds
         self._scratch.mkdir(parents=True, exist_ok=True)
@@ -31,7 +38,22 @@ class Artifacts(ABC):
         """One file of `local(key)`, without fetching the others."""
 
     @abstractmethod
+    def names(self, key: str) -> list[str]:
+        """The files of an artifact; none if it is gone."""
+
+    @abstractmethod
     def delete(self, key: str) -> None: ...
+
+    @abstractmethod
+    def destroy(self, key: str) -> None:
+        """Like `delete`, but it also takes one file's path, and raises if anything stays."""
+
+    def copied(self) -> list[str]:
+        """Every key whose destruction would concern one of this machine's copies."""
+        return []
+
+    def drop_copy(self, key: str) -> None:  # noqa: B027
+        """Leaves the store itself alone."""
 
     @abstractmethod
     def check(self) -> None:
@@ -57,14 +79,18 @@ class Artifacts(ABC):
         """Removes what killed processes left. To be called every few seconds, by every process."""
         self._sweep(self._scratch, in_use=list(self._open_since))
 
-    def _sweep(self, parent: Path, in_use: list[Path]) -> None:
+    def clear_abandoned(self) -> None:
+        """Like `tidy`, but it keeps scratch folders no longer than a living process needs."""
+        self._sweep(self._scratch, list(self._open_since), LEAST_KEEP_SECONDS)
+
+    def _sweep(self, parent: Path, in_use: list[Path], seconds: float | None = None) -> None:
         """A folder's time says when a process last needed it: locks fail on some shared disks."""
         for folder in in_use:
             with suppress(FileNotFoundError):
                 os.utime(folder)
         for folder in parent.iterdir():
             with suppress(FileNotFoundError):
-                if time.time() - folder.stat().st_mtime > self._keep_seconds:
+                if time.time() - folder.stat().st_mtime > (seconds or self._keep_seconds):
                     shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -91,8 +117,18 @@ class FolderArtifacts(Artifacts):
     def file(self, key: str, name: str) -> Path:
         return self._root / key / name
 
+    def names(self, key: str) -> list[str]:
+        folder = self._root / key
+        return [p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file()]
+
     def delete(self, key: str) -> None:
         shutil.rmtree(self._root / key, ignore_errors=True)
+
+    def destroy(self, key: str) -> None:
+        self.check()  # on a disk that is not mounted, everything would seem gone
+        remove(self._root / key)
+        with suppress(FileNotFoundError):
+            _sync((self._root / key).parent)
 
     def check(self) -> None:
         if not os.access(self._scratch, os.W_OK):
@@ -100,6 +136,13 @@ class FolderArtifacts(Artifacts):
                 "The store's folder is missing or read-only. Check its mount and "
                 "UNLEARND_STORE_URL."
             )
+
+
+def remove(path: Path) -> None:
+    """A file or a folder. Another process may be removing it too."""
+    while path.exists():
+        with suppress(FileNotFoundError):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def _sync(path: Path) -> None:

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.errors import Conflict, NotFound
+from unlearnd.contracts.errors import Conflict, Gone, NotFound
 from unlearnd.data.dataset import INPUTS_FILE, ROWS_FILE, SUMMARY_FILE, PreparedDataset
 from unlearnd.store.artifacts import Artifacts
-from unlearnd.store.tables import UPLOAD_NAME, Dataset, File, Model, Owned
+from unlearnd.store.database import lock
+from unlearnd.store.tables import UPLOAD_NAME, Dataset, Erasable, File, Job, Model, Owned
 
 Thing = TypeVar("Thing", bound=Owned)
 Prepared = TypeVar("Prepared", Dataset, Model)
@@ -19,7 +20,10 @@ Prepared = TypeVar("Prepared", Dataset, Model)
 
 def get(session: Session, table: type[Thing], project_id: str, id: str) -> Thing:
     found = session.scalar(select(table).filter_by(id=id, project_id=project_id))
-    if found is None:
+    erased = found.erased if isinstance(found, Erasable) else None
+    if erased == "purged":
+        raise Gone(f"The {table.__name__.lower()} {id} held forgotten rows. A purge destroyed it.")
+    if found is None or erased:
         raise NotFound(
             f"There is no {table.__name__.lower()} with the id {id}. Use the `id` that the "
             "service answered when it was created."
@@ -37,8 +41,20 @@ def get_ready(session: Session, table: type[Prepared], project_id: str, id: str)
     return found
 
 
+def hold(session: Session, project_id: str, *, alone: bool = False) -> None:
+    """Until the commit. What destroys holds it alone, so that nothing gains a use meanwhile."""
+    lock(session, f"catalog {project_id}", shared=not alone)
+
+
 def upload_path(artifacts: Artifacts, file: File) -> Path:
     return artifacts.file(file.artifact, UPLOAD_NAME)
+
+
+def extra_file(artifacts: Artifacts, job: Job, name: str) -> Path | None:
+    """A file of a job's output beside its weights, unless it wrote none or that was destroyed."""
+    if job.erased or job.artifact is None or name not in artifacts.names(job.artifact):
+        return None
+    return artifacts.file(job.artifact, name)
 
 
 def open_dataset(artifacts: Artifacts, dataset: Dataset) -> PreparedDataset:

@@ -7,17 +7,37 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, make_url, select
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Double,
+    Engine,
+    cast,
+    create_engine,
+    event,
+    exc,
+    func,
+    make_url,
+    select,
+)
 from sqlalchemy.orm import Session, sessionmaker
 
 from unlearnd.contracts.errors import InvalidInput, Unavailable
 
-_SQLITE_PRAGMAS = ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON")
+_SQLITE_PRAGMAS = (
+    "busy_timeout=30000",
+    "journal_mode=WAL",
+    "synchronous=FULL",
+    "foreign_keys=ON",
+    "secure_delete=ON",
+)
 # A connection whose other end vanished must fail, not hang.
 _POSTGRESQL_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
 # A lost connection, a deadlock, too many connections, a server that stops or starts.
@@ -69,6 +89,28 @@ class Database:
                 f"{needed}. Run `unlearnd migrate`."
             )
 
+    def wipe_free_space(self) -> bool:
+        """Rids the files of deleted values. False if a reader stands in the way for now.
+
+        PostgreSQL can only be told to reuse their space.
+        """
+        with self.engine.connect() as connection:
+            driver: Any = connection.connection.driver_connection
+            connection.detach()  # these cannot run in a transaction, and change its settings
+            if self.engine.dialect.name == "postgresql":
+                driver.autocommit = True
+                driver.execute("VACUUM (ANALYZE) jobs, files, datasets, models")
+                return True
+            try:
+                driver.execute("VACUUM")
+                driver.execute("PRAGMA busy_timeout=1000")  # all writers wait while this does
+                busy, _, _ = driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            except sqlite3.OperationalError as error:
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                    raise
+                return False
+            return not busy
+
     def _begin_postgresql(self, connection: Connection) -> None:
         # A process that freezes while it writes must not keep its locks past its lease.
         if connection.get_execution_options().get("writes"):
@@ -77,11 +119,19 @@ class Database:
             )
 
 
-def lock(session: Session, name: str) -> None:
+def clock(session: Session) -> ColumnElement[float]:
+    """Seconds since 1970 by the database, the one clock that all machines share."""
+    if session.get_bind().dialect.name == "sqlite":
+        return (func.julianday("now", type_=Double) - 2440587.5) * 86400.0
+    return cast(func.extract("epoch", func.clock_timestamp()), Double)
+
+
+def lock(session: Session, name: str, *, shared: bool = False) -> None:
     """Held until the commit. SQLite needs none: it has one writer at a time."""
     if session.get_bind().dialect.name == "postgresql":
         number = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
-        session.execute(select(func.pg_advisory_xact_lock(number)))
+        take = func.pg_advisory_xact_lock_shared if shared else func.pg_advisory_xact_lock
+        session.execute(select(take(number)))
 
 
 def _engine(location: str | Path) -> Engine:

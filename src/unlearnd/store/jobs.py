@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Double, cast, exists, func, or_, select, update
+from sqlalchemy import ColumnElement, exists, func, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
 from unlearnd.contracts.errors import Conflict, QueueFull
 from unlearnd.store import audit_log
-from unlearnd.store.database import lock
+from unlearnd.store.database import clock, lock
 from unlearnd.store.tables import LANES, Deletion, Job, Json, Lane, Model, new_id, utc_now
 
 MOST_CRASHES = 3
@@ -31,13 +31,6 @@ class Claim:
     def artifact(self) -> str:
         """Each attempt writes apart, so that a late one cannot touch what was published."""
         return f"jobs/{self.job_id}/{self.attempt}"
-
-
-def _clock(session: Session) -> ColumnElement[float]:
-    """Seconds since 1970 by the database, the one clock that all machines share."""
-    if session.get_bind().dialect.name == "sqlite":
-        return (func.julianday("now", type_=Double) - 2440587.5) * 86400.0
-    return cast(func.extract("epoch", func.clock_timestamp()), Double)
 
 
 def _change(session: Session, *conditions: ColumnElement[bool], **values: Any) -> Job | None:
@@ -97,7 +90,7 @@ def claim_next(session: Session, lane: Lane, worker: str, lease_seconds: float) 
         status="running",
         attempts=Job.attempts + 1,
         worker=worker,
-        lease_until=_clock(session) + lease_seconds,
+        lease_until=clock(session) + lease_seconds,
         started_at=func.coalesce(Job.started_at, utc_now()),
     )
     return Claim(job.id, job.attempts, job.kind) if job else None
@@ -109,14 +102,15 @@ def of(session: Session, claim: Claim) -> Job:
 
 def renew(session: Session, claim: Claim, lease_seconds: float, progress: Json) -> bool:
     """False once the job was cancelled or given to another attempt."""
-    lease_until = _clock(session) + lease_seconds
+    lease_until = clock(session) + lease_seconds
     return _change(session, _held(claim), lease_until=lease_until, progress=progress) is not None
 
 
 def succeed(session: Session, claim: Claim) -> Job | None:
     """The fence. Results go into the same transaction, and only if this returns the job."""
+    artifact = func.coalesce(Job.artifact, claim.artifact)  # a purge stores its own earlier
     return _change(
-        session, _held(claim), status="succeeded", artifact=claim.artifact, finished_at=utc_now()
+        session, _held(claim), status="succeeded", artifact=artifact, finished_at=utc_now()
     )
 
 
@@ -153,7 +147,7 @@ def _requeue(session: Session, abandoned: ColumnElement[bool], cause: str) -> No
 
 
 def requeue_expired(session: Session) -> None:
-    _requeue(session, Job.lease_until < _clock(session), "its worker stopped answering")
+    _requeue(session, Job.lease_until < clock(session), "its worker stopped answering")
 
 
 def requeue_left_by(session: Session, worker: str) -> None:
@@ -176,6 +170,8 @@ def cancel(session: Session, job: Job, actor: str) -> None:
         raise Conflict(f"This job is a part of another. Cancel {job.part_of}.")
     if job.model_id is not None:
         lock_queue(session, job.model_id)
+    if job.kind == "purge" and job.status in OPEN and job.artifact is not None:
+        raise Conflict("The purge has begun to destroy, and must finish.")
     stopped = session.execute(
         update(Job)
         .where((Job.id == job.id) | (Job.part_of == job.id), Job.status.in_(OPEN))

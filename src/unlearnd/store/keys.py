@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.errors import Conflict
+from unlearnd.contracts.errors import Conflict, Forbidden
 from unlearnd.contracts.keys import Role
 from unlearnd.store import audit_log
 from unlearnd.store.database import lock
@@ -24,6 +24,10 @@ class Caller:
     role: Role
     is_operator: bool
     """Keys of the default project belong to whoever runs the service."""
+
+    def require_operator(self) -> None:
+        if not self.is_operator:
+            raise Forbidden(f"Only an admin key of the project `{DEFAULT_PROJECT}` may do this.")
 
 
 def new_secret() -> str:

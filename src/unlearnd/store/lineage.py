@@ -1,18 +1,15 @@
 """What a model has been asked to forget, and what it has forgotten."""
 
-import hmac
-import json
 from dataclasses import dataclass
 
-import numpy as np
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.base import POLICIES_BY_STRICTNESS, Policy
 from unlearnd.contracts.methods import Distill, ShrinkPerturb
-from unlearnd.data.arrays import Mask, union
-from unlearnd.data.dataset import PreparedDataset
-from unlearnd.store.tables import Deletion, Job, Project, Version
+from unlearnd.data.arrays import Mask, pack, union
+from unlearnd.store import family
+from unlearnd.store.tables import Deletion, Inheritance, Job, Model, Version
 
 
 @dataclass(frozen=True)
@@ -20,6 +17,8 @@ class Request:
     job_id: str
     policy: Policy
     selection: bytes
+    inherited: bool = False
+    """Whether it was sent to another model on the same data."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +34,12 @@ class Lineage:
         return union((request.selection for request in self.pending), rows)
 
     def strictest(self, policy: Policy) -> Policy:
-        policies = [policy, *(request.policy for request in self.pending)]
+        policies = [policy, *(request.policy for request in self.pending if not request.inherited)]
         return max(policies, key=POLICIES_BY_STRICTNESS.index)
 
 
 def lineage_of(session: Session, model_id: str, before: Job | None = None) -> Lineage:
-    """The requests ahead of a job in the model's queue, or all of them."""
+    """The requests ahead of a job in the model's queue, or all of them; and those it inherits."""
     query = (
         select(Deletion.state, Job.id, Deletion.policy, Job.selection)
         .join(Deletion.job)
@@ -54,11 +53,50 @@ def lineage_of(session: Session, model_id: str, before: Job | None = None) -> Li
         assert selection is not None
         requests = lineage.applied if state == "applied" else lineage.pending
         requests.append(Request(job_id, policy, selection))
+    _add_inherited(session, model_id, lineage)
     return lineage
 
 
+def _add_inherited(session: Session, model_id: str, lineage: Lineage) -> None:
+    met = (
+        select(Inheritance.request_id, Deletion.policy, Inheritance.selection)
+        .join(Deletion, Deletion.job_id == Inheritance.request_id)
+        .where(Inheritance.model_id == model_id)
+        .order_by(Inheritance.request_id)
+    )
+    lineage.applied.extend(Request(*row, inherited=True) for row in session.execute(met))
+    dataset = session.scalars(select(Model).filter_by(id=model_id)).one().dataset
+    unmet = family.requests_of(dataset).where(
+        Job.model_id != model_id,
+        Job.id.not_in(select(Inheritance.request_id).filter_by(model_id=model_id)),
+    )
+    rows = family.Rows(dataset)
+    for request, made_on in session.execute(unmet).all():
+        if (bound := rows.inherited_from(request, made_on)).any():
+            lineage.pending.append(Request(request.job_id, request.policy, pack(bound), True))
+
+
+def pending_rows(session: Session, model: Model) -> int:
+    """Training rows that the head has yet to forget."""
+    if not model.is_ready or not (lineage := lineage_of(session, model.id)).pending:
+        return 0
+    rows = family.Rows(model.dataset)
+    return int((lineage.carried(rows.count) & ~lineage.forgotten(rows.count) & rows.train).sum())
+
+
 def mark_applied(session: Session, job: Job, carried: list[Request]) -> None:
-    job_ids = [job.id, *(request.job_id for request in carried)]
+    """Also for a first training, which left the rows out."""
+    session.add_all(
+        Inheritance(
+            model_id=job.model_id,
+            request_id=request.job_id,
+            job_id=job.id,
+            selection=request.selection,
+        )
+        for request in carried
+        if request.inherited
+    )
+    job_ids = [job.id, *(request.job_id for request in carried if not request.inherited)]
     session.execute(
         update(Deletion)
         .where(Deletion.job_id.in_(job_ids))
@@ -77,19 +115,14 @@ def anchor_of(session: Session, model_id: str) -> Version:
     return session.scalars(anchors.order_by(Version.number.desc()).limit(1)).one()
 
 
-def forget_digest(session: Session, project_id: str, dataset: PreparedDataset, rows: Mask) -> str:
-    secret = session.scalars(select(Project.secret).filter_by(id=project_id)).one()
-    ids = sorted(dataset.column("id").take(np.flatnonzero(rows)).to_pylist())
-    return hmac.new(secret, json.dumps(ids).encode(), "sha256").hexdigest()
-
-
 def removed_up_to(session: Session, version: Version) -> list[bytes]:
     """The selections of the requests that a version and those before it removed."""
     makers = select(Version.job_id).where(
         Version.model_id == version.model_id, Version.number <= version.number
     )
     query = select(Job.selection).join(Job.deletion).where(Deletion.applied_by.in_(makers))
-    return [selection for selection in session.scalars(query) if selection is not None]
+    inherited = select(Inheritance.selection).where(Inheritance.job_id.in_(makers))
+    return [*filter(None, session.scalars(query)), *session.scalars(inherited)]
 
 
 def settings_that_passed(session: Session, model_id: str) -> list[Distill | ShrinkPerturb]:

@@ -2,13 +2,14 @@
 
 import math
 import os
+import secrets
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import boto3
 from boto3.exceptions import Boto3Error
@@ -18,7 +19,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from filelock import FileLock
 
 from unlearnd.contracts.errors import Unavailable, UnlearndError
-from unlearnd.store.artifacts import Artifacts
+from unlearnd.store.artifacts import Artifacts, remove
 
 _PATIENT = Config(connect_timeout=5, retries={"mode": "standard", "total_max_attempts": 3})
 _HASTY = Config(connect_timeout=2, read_timeout=2, retries={"total_max_attempts": 1})
@@ -44,6 +45,7 @@ class S3Artifacts(Artifacts):
         self._copies.mkdir(exist_ok=True)
         self._sweeping = FileLock(work_dir / "copies.lock")
         self._last_used: dict[Path, float] = {}
+        self.cache_name = secrets.token_hex(8)
 
     def put(self, key: str, folder: Path) -> None:
         # Not atomic, and need not be: no row names the key until this has returned.
@@ -53,7 +55,7 @@ class S3Artifacts(Artifacts):
                 self._s3.upload_file(str(path), self._bucket, name, Config=_TRANSFER)
 
     def local(self, key: str) -> Path:
-        if not (names := self._names(key)):
+        if not (names := self.names(key)):
             raise UnlearndError(f"The store has lost {key}. Restore it from a backup.")
         for name in names:
             self.file(key, name)
@@ -73,9 +75,50 @@ class S3Artifacts(Artifacts):
 
     def delete(self, key: str) -> None:
         with _clear_errors():
-            for name in self._names(key):
+            for name in self.names(key):
                 self._s3.delete_object(Bucket=self._bucket, Key=self._under(key) + name)
         shutil.rmtree(self._copy_of(key), ignore_errors=True)
+
+    def destroy(self, key: str) -> None:
+        """In a bucket with versioning, a plain deletion would only hide the objects."""
+        path = self._under(key).removesuffix("/")
+        with _clear_errors():
+            for found in self._versions(path):
+                if found["Key"] == path or found["Key"].startswith(f"{path}/"):
+                    self._s3.delete_object(Bucket=self._bucket, **found)
+        self.drop_copy(key)
+
+    def _versions(self, prefix: str) -> list[dict[str, str]]:
+        def listed(call: str, *lists: str) -> list[dict[str, Any]]:
+            pages = self._s3.get_paginator(call).paginate(Bucket=self._bucket, Prefix=prefix)
+            return [found for page in pages for name in lists for found in page.get(name, [])]
+
+        try:
+            versions = listed("list_object_versions", "Versions", "DeleteMarkers")
+        except ClientError as error:
+            if error.response["Error"].get("Code") != "NotImplemented":
+                raise
+            return [{"Key": found["Key"]} for found in listed("list_objects_v2", "Contents")]
+        return [{"Key": found["Key"], "VersionId": found["VersionId"]} for found in versions]
+
+    def copied(self) -> list[str]:
+        keys = set()
+        for copy in self._copies.iterdir():
+            key = PurePosixPath(unquote(copy.name))
+            for folder, _, names in os.walk(copy):
+                for name in names:
+                    path = key / Path(folder, name).relative_to(copy)
+                    keys |= {path, *path.parents}
+        return sorted(map(str, keys))
+
+    def drop_copy(self, key: str) -> None:
+        gone = PurePosixPath(key)
+        for copy in self._copies.iterdir():
+            held = PurePosixPath(unquote(copy.name))
+            if held.is_relative_to(gone):
+                remove(copy)
+            elif gone.is_relative_to(held):
+                remove(copy / gone.relative_to(held))
 
     def check(self) -> None:
         try:
@@ -106,7 +149,7 @@ class S3Artifacts(Artifacts):
     def _under(self, key: str) -> str:
         return "".join(f"{part}/" for part in (self._prefix, key) if part)
 
-    def _names(self, key: str) -> list[str]:
+    def names(self, key: str) -> list[str]:
         under = self._under(key)
         with _clear_errors():
             listing = self._s3.get_paginator("list_objects_v2")

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 from sqlalchemy import (
     JSON,
     BigInteger,
+    ColumnElement,
     DateTime,
     Dialect,
     Double,
@@ -17,18 +18,22 @@ from sqlalchemy import (
     String,
     TypeDecorator,
     UniqueConstraint,
+    func,
 )
+from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.keys import Role
 from unlearnd.contracts.report import Verdict
 from unlearnd.contracts.resources import DeletionState, JobStatus
+from unlearnd.proof import chain
 
 Json = dict[str, Any]
 Lane = Literal["prepare", "compute"]
 """Jobs that only read uploads have a lane of their own, so that no training holds them up."""
 LANES: tuple[Lane, ...] = get_args(Lane)
+Erasure = Literal["deleted", "purged"]
 
 UPLOAD_NAME = "content"
 
@@ -88,6 +93,9 @@ class Project(Record):
     name: Mapped[str] = mapped_column(unique=True)
     secret: Mapped[bytes] = mapped_column(default=lambda: secrets.token_bytes(32))
     """Keys the digests of ids, which would otherwise be easy to guess."""
+    log_length: Mapped[int] = mapped_column(BigInteger, server_default="0")
+    """Raising it takes the row's lock, which puts the writers of the audit log in order."""
+    log_head: Mapped[str] = mapped_column(server_default=chain.START)
 
 
 class Owned(Record):
@@ -99,6 +107,14 @@ class Owned(Record):
     project_id: Mapped[str] = mapped_column(ForeignKey("projects.id"), sort_order=-1)
 
 
+class Erasable(Owned):
+    """Its row stays, emptied: jobs refer to it, and a later purge must find what it came from."""
+
+    __abstract__ = True
+
+    erased: Mapped[Erasure | None]
+
+
 class ApiKey(Owned):
     __tablename__ = "api_keys"
 
@@ -108,7 +124,7 @@ class ApiKey(Owned):
     revoked_at: Mapped[datetime | None]
 
 
-class File(Owned):
+class File(Erasable):
     __tablename__ = "files"
 
     name: Mapped[str]
@@ -126,6 +142,7 @@ class Job(Owned):
         Index(None, "status", "seq"),
         Index(None, "project_id", "seq"),
         Index(None, "model_id", "status", "seq"),
+        Index(None, "project_id", "reference"),
     )
 
     kind: Mapped[str]
@@ -137,6 +154,8 @@ class Job(Owned):
     request: Mapped[Json] = mapped_column(deferred=True)
     selection: Mapped[bytes | None] = mapped_column(deferred=True)
     """The rows that the request's rule selected, packed."""
+    matches: Mapped[Json | None] = mapped_column(deferred=True)
+    """What the report says about the rule, which is not stored."""
     reference: Mapped[str | None]
 
     status: Mapped[JobStatus] = mapped_column(default="queued")
@@ -155,10 +174,13 @@ class Job(Owned):
     verdict: Mapped[Verdict | None]
     version: Mapped[int | None]
     report: Mapped[Json | None] = mapped_column(deferred=True)
+    certificate: Mapped[Json | None] = mapped_column(deferred=True)
     artifact: Mapped[str | None]
     """What the published attempt wrote."""
     checkpoint: Mapped[str | None]
     """The artifact to download: the job's own, or the head's where nothing changed."""
+    erased: Mapped[Erasure | None]
+    """Set once its output was destroyed. The weights of a head are all that is ever spared."""
 
     deletion: Mapped["Deletion | None"] = relationship(back_populates="job", lazy="joined")
 
@@ -173,11 +195,29 @@ class Deletion(Base):
     state: Mapped[DeletionState] = mapped_column(default="pending", index=True)
     applied_by: Mapped[str | None]
     """The job that removed the rows: this one, or a later one that took them along."""
+    purged_by: Mapped[str | None]
+    marks: Mapped[bytes | None] = mapped_column(deferred=True)
+    """Keyed digests of its ids and subjects, for lookups and for other cuts of the data."""
+    people: Mapped[bytes | None] = mapped_column(deferred=True)
+    """The rows that bind the dataset's other models, packed."""
 
     job: Mapped[Job] = relationship(back_populates="deletion")
 
 
-class Dataset(Owned):
+class Inheritance(Base):
+    """A model is rid of the rows of another model's request."""
+
+    __tablename__ = "inheritances"
+
+    model_id: Mapped[str] = mapped_column(ForeignKey("models.id"), primary_key=True)
+    request_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True, index=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
+    """The model's job that removed them, or trained it without them."""
+    selection: Mapped[bytes]
+    """In the model's own dataset, packed."""
+
+
+class Dataset(Erasable):
     """Its status and its artifact are those of the job that prepares it."""
 
     __tablename__ = "datasets"
@@ -189,11 +229,34 @@ class Dataset(Owned):
     holdout: Mapped[bool]
     summary: Mapped[Json | None]
     sha256: Mapped[str | None]
+    follows: Mapped[str | None]
+    root: Mapped[str | None]
+    """The dataset at which its chain of `follows` begins."""
+    train: Mapped[bytes | None] = mapped_column(deferred=True)
+    """Which rows are training rows, packed."""
+    row_marks: Mapped[bytes | None] = mapped_column(deferred=True)
+    """Keyed digests of each row's id and subject, once it follows or is followed."""
+    purged_rows: Mapped[int] = mapped_column(BigInteger, server_default="0")
+    """Training rows that purges took."""
+    purged_marks: Mapped[bytes | None] = mapped_column(deferred=True)
 
     job: Mapped[Job] = relationship(lazy="joined")
 
+    @hybrid_property
+    def family(self) -> str:
+        return self.root or self.id
 
-class Model(Owned):
+    @family.inplace.expression
+    @classmethod
+    def _family_in_sql(cls) -> ColumnElement[str]:
+        return func.coalesce(cls.root, cls.id)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.erased is None and self.job.status == "succeeded"
+
+
+class Model(Erasable):
     """Its status is that of the job that prepares it. Its head is its latest version."""
 
     __tablename__ = "models"
@@ -211,6 +274,14 @@ class Model(Owned):
     dataset: Mapped[Dataset] = relationship(lazy="joined")
     versions: Mapped[list["Version"]] = relationship(order_by="Version.number")
 
+    @property
+    def kept_versions(self) -> list["Version"]:
+        return [version for version in self.versions if version.erased is None]
+
+    @property
+    def is_ready(self) -> bool:
+        return self.erased is None and self.job.status == "succeeded"
+
 
 class Version(Record):
     __tablename__ = "versions"
@@ -225,6 +296,7 @@ class Version(Record):
     hits: Mapped[bytes | None] = mapped_column(deferred=True)
     """Which rows it classifies correctly, packed. Kept for the upload and for each retraining,
     which later versions' utility is held against."""
+    erased: Mapped[Erasure | None]
 
 
 class Baseline(Owned):
@@ -266,10 +338,45 @@ class AuditEntry(Record):
     """Written in the transaction of the event. Holds no raw row or subject ids."""
 
     __tablename__ = "audit_log"
+    __table_args__ = (Index(None, "project_id", "seq"), Index(None, "target"))
 
     project_id: Mapped[str] = mapped_column(ForeignKey("projects.id"))
+    number: Mapped[int] = mapped_column(BigInteger)
     actor: Mapped[str]
     """An API key's id, or `service`."""
     action: Mapped[str]
     target: Mapped[str]
     details: Mapped[Json]
+    previous: Mapped[str]
+    hash: Mapped[str]
+
+
+class SigningKey(Record):
+    """The public half. It stays when the key is retired, for the certificates that it signed."""
+
+    __tablename__ = "signing_keys"
+
+    id: Mapped[str] = mapped_column(unique=True)
+    public_key: Mapped[str]
+    artifact: Mapped[str | None]
+    """Where the private half lies, unless the operator keeps it."""
+    retired_at: Mapped[datetime | None]
+
+
+class Discard(Record):
+    """An artifact to destroy. The row stays, for a process that comes back with a copy of it."""
+
+    __tablename__ = "discards"
+
+    key: Mapped[str] = mapped_column(index=True)
+    done: Mapped[bool] = mapped_column(default=False, index=True)
+
+
+class Cache(Base):
+    """A process that keeps copies from S3."""
+
+    __tablename__ = "caches"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    checked_at: Mapped[float]
+    """When it last held its copies against the discards, on the database's clock."""

@@ -7,11 +7,11 @@ the result. It changes nothing itself, so an attempt may die at any point.
 from collections.abc import Callable
 
 from unlearnd_worker.attempt import Attempt, Publish
-from unlearnd_worker.handlers import baselines, dataset, model, unlearn
+from unlearnd_worker.handlers import baselines, family, unlearn
 
 HANDLERS: dict[str, Callable[[Attempt], Publish]] = {
-    "dataset": dataset.prepare,
-    "model": model.prepare,
+    "dataset": family.prepare_dataset,
+    "model": family.prepare_model,
     "unlearn": unlearn.run,
     "audit": unlearn.run,
     "baseline": baselines.make_one,

@@ -6,13 +6,13 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.base import FIRST_POOL_SEED, FIRST_RESERVED_SEED
 from unlearnd.contracts.errors import InvalidInput, UnlearndError
 from unlearnd.store import baselines
-from unlearnd.store.tables import Baseline, Job, new_id
+from unlearnd.store.tables import Baseline, Job, Model, new_id
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext
 from unlearnd_worker.orders.deletions import BaselineMade, MakeBaseline
 
 
-def _nothing(session: Session, job: Job) -> None:
+def nothing(session: Session, job: Job) -> None:
     """For a job whose only result is that it ended."""
 
 
@@ -27,7 +27,7 @@ def make_one(attempt: Attempt) -> Publish:
         )
         stored = baselines.baselines_of(model).filter_by(forget_key=key, seed=seed)
         if not checkpoint and session.scalar(stored):
-            return _nothing
+            return nothing
         source = context.upload(checkpoint) if checkpoint else seed
         fold = job.selection if pool_size else None
         order = MakeBaseline(context.spec, context.requests, source, fold)
@@ -41,29 +41,45 @@ def make_one(attempt: Attempt) -> Publish:
         )
 
     def publish(session: Session, job: Job) -> None:
-        recipe_key = None if checkpoint else baselines.recipe_key(model)
-        identity = {
-            "project_id": job.project_id,
-            "model_key": baselines.model_key(model),
-            "forget_key": key,
-            "origin": made.sha256 if checkpoint else f"{recipe_key}:{seed}",
-        }
-        if session.scalar(select(Baseline).filter_by(**identity)) is None:
-            session.add(
-                Baseline(
-                    **identity,
-                    id=new_id("baseline"),
-                    recipe_key=recipe_key,
-                    seed=None if checkpoint else seed,
-                    cumulative_rows=cumulative_rows,
-                    artifact=job.artifact,
-                    sha256=made.sha256,
-                    accuracy=made.accuracy.model_dump(),
-                    seconds=made.seconds,
-                )
-            )
+        assert job.artifact is not None
+        keep_baseline(
+            session, model, made, job.artifact, key, cumulative_rows, None if checkpoint else seed
+        )
 
     return publish
+
+
+def keep_baseline(
+    session: Session,
+    model: Model,
+    made: BaselineMade,
+    artifact: str,
+    forget_key: str,
+    cumulative_rows: int,
+    seed: int | None,
+) -> None:
+    """Unless it is stored already. One that a user registered has no seed."""
+    recipe_key = None if seed is None else baselines.recipe_key(model)
+    identity = {
+        "project_id": model.project_id,
+        "model_key": baselines.model_key(model),
+        "forget_key": forget_key,
+        "origin": made.sha256 if seed is None else f"{recipe_key}:{seed}",
+    }
+    if session.scalar(select(Baseline).filter_by(**identity)) is None:
+        session.add(
+            Baseline(
+                **identity,
+                id=new_id("baseline"),
+                recipe_key=recipe_key,
+                seed=seed,
+                cumulative_rows=cumulative_rows,
+                artifact=artifact,
+                sha256=made.sha256,
+                accuracy=made.accuracy.model_dump(),
+                seconds=made.seconds,
+            )
+        )
 
 
 def collect(attempt: Attempt) -> Publish:
@@ -72,4 +88,4 @@ def collect(attempt: Attempt) -> Publish:
         error = session.scalar(select(Job.error).filter_by(part_of=job.id, status="failed"))
     if error:
         raise UnlearndError(error)
-    return _nothing
+    return nothing

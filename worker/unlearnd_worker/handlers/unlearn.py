@@ -8,11 +8,12 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.methods import Auto, ConcreteMethod, Retrain
-from unlearnd.contracts.report import ForgetSummary, Provenance, Report
-from unlearnd.contracts.requests import AuditRequest, DeletionRequest, UnlearnRequest
-from unlearnd.data.rules import select
+from unlearnd.contracts.report import Check, ForgetSummary, Provenance, Report
+from unlearnd.contracts.requests import AuditRequest, UnlearnRequest
+from unlearnd.proof.statement import Statement
 from unlearnd.store import lineage
 from unlearnd.store.baselines import baselines_for, pool_of
+from unlearnd.store.certificates import checkpoints_in
 from unlearnd.store.tables import Job
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext
@@ -48,7 +49,7 @@ def run(attempt: Attempt) -> Publish:
             worked_before=lineage.settings_that_passed(session, model.id),
             attention_maps=request.attention_maps,
         )
-        summary = _summarise(context, request, attempt.settings.max_rule_depth)
+        summary = _summarise(context)
     result = attempt.compute(order, Unlearned)
 
     retrained = result.weights is not None and result.outcome.algorithm["name"] == "retrain"
@@ -69,15 +70,21 @@ def run(attempt: Attempt) -> Publish:
             versions=result.versions,
         ),
     )
+    if model.dataset.purged_rows and report.checks:
+        report.checks.append(_unmeasured(model.dataset.purged_rows))
+    checkpoints = checkpoints_in(attempt.output if result.weights else order.head.parent)
 
-    def publish(session: Session, job: Job) -> None:
+    def publish(session: Session, job: Job) -> Statement:
         job.verdict, job.report = report.verdict, report.model_dump(mode="json")
         job.checkpoint = job.artifact if result.weights else head.artifact
-        if job.deletion is None or report.verdict == "failed":
-            return
-        lineage.mark_applied(session, job, context.lineage.pending)
-        if result.weights:
-            add_version(session, job, head.number + 1, result.weights, anchor=retrained)
+        carried = context.lineage.pending
+        if job.deletion is not None and report.verdict != "failed":
+            lineage.mark_applied(session, job, carried)
+            if result.weights:
+                add_version(session, job, head.number + 1, result.weights, anchor=retrained)
+        predicate = _certified(job, report, model.dataset_id)
+        predicate["carried_requests"] = [request.job_id for request in carried]
+        return Statement("deletion", checkpoints, predicate)
 
     return publish
 
@@ -96,21 +103,40 @@ def _source(
     return context.upload(request.checkpoint)
 
 
-def _summarise(context: ModelContext, request: DeletionRequest, max_depth: int) -> ForgetSummary:
-    dataset = context.dataset
+def _summarise(context: ModelContext) -> ForgetSummary:
+    dataset, matches = context.dataset, context.job.matches
+    assert matches is not None
     own = context.selected & dataset.train
     already_forgotten = int((own & context.lineage.forgotten(len(dataset))).sum())
     rows = int(own.sum()) - already_forgotten
-    named = select(dataset, request.forget, ignore_unmatched=True, max_depth=max_depth)
     return ForgetSummary(
         rows=rows,
         carried_rows=len(context.partition.forget) - rows,
-        cumulative_rows=int(context.cumulative.sum()),
-        held_out_only=named.held_out_only,
-        already_forgotten=already_forgotten,
-        not_found=len(named.unmatched),
+        cumulative_rows=int(context.cumulative.sum()) + context.model.dataset.purged_rows,
+        held_out_only=matches["held_out_only"],
+        already_forgotten=already_forgotten + matches["purged_rows"],
+        not_found=matches["not_found"],
         removed_classes=list(context.partition.removed_classes),
-        digest=lineage.forget_digest(
-            context.session, context.job.project_id, dataset, context.selected
-        ),
+        digest=matches["digest"],
     )
+
+
+def _unmeasured(purged_rows: int) -> Check:
+    reason = f"{purged_rows} training rows of earlier requests were purged, and cannot be checked."
+    return Check(name="earlier_purged_rows", outcome="not_measured", reason=reason)
+
+
+def _certified(job: Job, report: Report, dataset_id: str) -> dict[str, object]:
+    provenance = report.provenance
+    return {
+        "reference": job.reference,
+        "trial": job.deletion is None,
+        "dataset": {"id": dataset_id, "sha256": provenance.dataset_sha256},
+        "input": {"version": provenance.input_version, "sha256": provenance.input_sha256},
+        "output": {"version": job.version, "sha256": provenance.output_sha256},
+        "forget": report.forget.model_dump(mode="json"),
+        "method": report.algorithm,
+        "policy": report.policy,
+        "guarantee": report.guarantee,
+        "verdict": report.verdict,
+    }

@@ -1,0 +1,102 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import PlainTextResponse
+from sqlalchemy import select
+
+from unlearnd.contracts import proof
+from unlearnd.contracts.base import Name
+from unlearnd.contracts.errors import InvalidInput, NotFound
+from unlearnd.contracts.resources import Page
+from unlearnd.store import audit_log, certificates, lookup, signing
+from unlearnd.store.marks import Marker
+from unlearnd.store.tables import AuditEntry, Project, SigningKey
+from unlearnd_service import key_views
+from unlearnd_service.access import Access, Service
+from unlearnd_service.paging import Paging
+
+router = APIRouter(tags=["proof"])
+
+Digest = Annotated[str | None, Query(pattern=r"^[0-9a-f]{64}$")]
+
+
+@router.get("/audit-log")
+def list_entries(
+    access: Access,
+    paging: Paging,
+    target: Annotated[Name | None, Query()] = None,
+    action: Annotated[Name | None, Query()] = None,
+    actor: Annotated[Name | None, Query()] = None,
+) -> Page[proof.LogEntry]:
+    filters = {"target": target, "action": action, "actor": actor}
+    query = select(AuditEntry).filter_by(
+        project_id=access.caller.project_id, **{k: v for k, v in filters.items() if v}
+    )
+    with access.read() as transaction:
+        return paging.across_projects(
+            transaction, AuditEntry, query, lambda _, row: audit_log.entry_of(row)
+        )
+
+
+@router.get("/audit-log/verify")
+def verify_log(
+    access: Access, entry: Annotated[int | None, Query(ge=1)] = None, hash: Digest = None
+) -> proof.LogIntegrity:
+    """Checks the whole chain, and holds it against every stored certificate.
+
+    `entry` and `hash` add the `audit_log` of a certificate that you have kept.
+    """
+    if (entry is None) != (hash is None):
+        raise InvalidInput("Give both `entry` and `hash`, from a certificate's `audit_log`.")
+    kept = [proof.LogHead(entry=entry, hash=hash)] if entry and hash else []
+    with access.read() as transaction:
+        return certificates.verify_log(transaction.session, access.caller.project_id, kept)
+
+
+@router.post("/lookup")
+def look_up(access: Access, request: proof.LookupRequest) -> Page[proof.FoundRequest]:
+    """Every deletion request that concerned a subject or has a reference, newest first."""
+    project_id = access.caller.project_id
+    with access.read() as transaction:
+        session = transaction.session
+        marker = Marker.of(session, project_id)
+        if request.subject is not None:
+            found = lookup.by_subject(session, project_id, request.subject)
+            asked = {"subject_digest": marker.text("concerned", request.subject)}
+        else:
+            found = lookup.by_reference(session, project_id, str(request.reference))
+            asked = {"reference_digest": marker.text("reference", str(request.reference))}
+        project = session.scalars(select(Project).filter_by(id=project_id)).one()
+    with access.write() as transaction:
+        audit_log.record(transaction.session, access.caller.key_id, "lookup.made", project, **asked)
+    return Page(items=found, next_cursor=None)
+
+
+@router.get("/public-key", response_class=PlainTextResponse)
+def get_public_key(request: Request, keyid: Annotated[Name | None, Query()] = None) -> Response:
+    """PEM. By default the key that signs now; a certificate's `keyid` gives the one that it had."""
+    service: Service = request.app.state.service
+    service.startup.complete()
+    if keyid is None:
+        return PlainTextResponse(signing.current(service.store).public_key)
+    with service.store.database.read() as session:
+        pem = session.scalar(select(SigningKey.public_key).filter_by(id=keyid))
+    if pem is None:
+        raise NotFound("This service never had a key with this id. Use a certificate's `keyid`.")
+    return PlainTextResponse(pem)
+
+
+@router.get("/signing-keys")
+def list_signing_keys(access: Access, paging: Paging) -> Page[proof.SigningKey]:
+    with access.read() as transaction:
+        query = select(SigningKey)
+        return paging.across_projects(
+            transaction, SigningKey, query, lambda _, row: key_views.signing_key(row)
+        )
+
+
+@router.post("/signing-keys/rotate")
+def rotate_signing_key(access: Access) -> proof.SigningKey:
+    """Destroys the private key, and makes another. Earlier certificates stay valid."""
+    access.caller.require_operator()
+    return key_views.signing_key(signing.rotate(access.service.store, access.caller.key_id))

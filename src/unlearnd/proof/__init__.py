@@ -1,0 +1,1 @@
+"""What an auditor can check without the service: signatures, digests and the log's chain."""

@@ -1,0 +1,82 @@
+"""The audit log's hash chain. The service and `unlearnd verify` check it by the same code."""
+
+from collections.abc import Iterable, Sequence
+
+from unlearnd.contracts.proof import LogEntry, LogHead, LogIntegrity
+from unlearnd.proof import canonical
+
+START = "0" * 64
+
+
+def hash_of(entry: LogEntry) -> str:
+    return canonical.digest(entry.model_dump(exclude={"hash"}))
+
+
+def check(
+    entries: Iterable[LogEntry | None], certified: Sequence[LogHead], last: LogHead | None = None
+) -> LogIntegrity:
+    """Walks the entries from the first; None stands for one that cannot be read.
+
+    A chain alone cannot show that its end was cut off, or that it was hashed anew. The heads that
+    certificates name can. `last` is where the service noted the end to be.
+    """
+    head, fault = None, None
+    hashes: dict[int, str | None] = {mark.entry: None for mark in certified}
+    for number, entry in enumerate(entries, start=1):
+        if reason := _fault(entry, number, head.hash if head else START):
+            fault = number, reason
+            break
+        assert entry is not None
+        head = LogHead(entry=number, hash=entry.hash)
+        if number in hashes:
+            hashes[number] = entry.hash
+    length = head.entry if head else 0
+    fault = fault or _against_certificates(certified, hashes, length) or _against_end(head, last)
+    return LogIntegrity(
+        intact=fault is None,
+        entries=length,
+        head=head,
+        broken_at=fault[0] if fault else None,
+        reason=fault[1] if fault else None,
+        certificates=len(certified),
+    )
+
+
+def _fault(entry: LogEntry | None, number: int, previous: str) -> str | None:
+    if entry is None or hash_of(entry) != entry.hash:
+        return f"Entry {number} was changed: its content does not give its hash."
+    if entry.number != number:
+        return f"Entry {number} was removed or moved: entry {entry.number} stands in its place."
+    if entry.previous != previous:
+        return f"Entry {number} does not follow from the one before: one of the two was replaced."
+    return None
+
+
+def _against_certificates(
+    certified: Sequence[LogHead], hashes: dict[int, str | None], length: int
+) -> tuple[int, str] | None:
+    for mark in sorted(certified, key=lambda mark: mark.entry):
+        if mark.entry > length:
+            return length + 1, (
+                f"The log's end was cut off: it has {length} entries, and a certificate names "
+                f"entry {mark.entry}."
+            )
+        if hashes[mark.entry] != mark.hash:
+            return mark.entry, (
+                f"Entry {mark.entry} is not the one that a certificate names: the log was "
+                "rewritten at or before it."
+            )
+    return None
+
+
+def _against_end(head: LogHead | None, last: LogHead | None) -> tuple[int, str] | None:
+    head = head or LogHead(entry=0, hash=START)
+    if last is None or last == head:
+        return None
+    if head.entry == last.entry:
+        return head.entry, f"The log was rewritten at or before its last entry, {head.entry}."
+    change = "The log's end was cut off" if head.entry < last.entry else "Entries were added"
+    return (
+        min(head.entry, last.entry) + 1,
+        f"{change}: it has {head.entry} entries, and the service wrote {last.entry}.",
+    )

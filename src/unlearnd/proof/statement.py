@@ -1,0 +1,86 @@
+"""The in-toto statement inside a certificate, and the files that can be held against it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from pydantic import TypeAdapter
+
+from unlearnd.contracts.proof import Certificate, LogEntry, LogHead
+from unlearnd.proof import canonical, chain, envelope
+from unlearnd.proof.envelope import NotVerified
+
+Kind = Literal["deletion", "purge"]
+
+_TYPE = "https://in-toto.io/Statement/v1"
+_PREDICATE_TYPES: dict[Kind, str] = {
+    "deletion": "urn:unlearnd:deletion:v1",
+    "purge": "urn:unlearnd:purge:v1",
+}
+
+
+@dataclass(frozen=True)
+class Statement:
+    kind: Kind
+    checkpoints: dict[str, str]
+    """The SHA-256 of each format of the resulting model, by its file's name."""
+    predicate: dict[str, Any]
+
+    def to_json(self) -> dict[str, Any]:
+        files = sorted(self.checkpoints.items())
+        return {
+            "_type": _TYPE,
+            "subject": [{"name": name, "digest": {"sha256": sha256}} for name, sha256 in files],
+            "predicateType": _PREDICATE_TYPES[self.kind],
+            "predicate": self.predicate,
+        }
+
+    @classmethod
+    def verified(cls, certificate: Certificate, keys: Iterable[Ed25519PublicKey]) -> Self:
+        signed = envelope.unseal(certificate, keys)
+        kinds = {name: kind for kind, name in _PREDICATE_TYPES.items()}
+        if signed.get("_type") != _TYPE or signed.get("predicateType") not in kinds:
+            raise NotVerified("The signature fits, but this release does not know the statement.")
+        checkpoints = {file["name"]: file["digest"]["sha256"] for file in signed["subject"]}
+        return cls(kinds[signed["predicateType"]], checkpoints, signed["predicate"])
+
+    @property
+    def log_head(self) -> LogHead:
+        return LogHead.model_validate(self.predicate["audit_log"])
+
+    def check_checkpoint(self, path: Path) -> str:
+        """Gives the name under which the certificate lists it."""
+        found = canonical.file_digest(path)
+        for name, sha256 in self.checkpoints.items():
+            if sha256 == found:
+                return name
+        if found == self.predicate.get("input", {}).get("sha256"):
+            raise NotVerified(f"{path} is the model from before the deletion, not its result.")
+        raise NotVerified(
+            f"{path} is not the certified checkpoint. It must be the file as it was downloaded."
+        )
+
+    def check_report(self, path: Path) -> None:
+        if canonical.digest(_read(path, dict[str, Any])) != self.predicate["report"]["sha256"]:
+            raise NotVerified(f"{path} is not the certified report.")
+
+    def check_log(self, path: Path) -> None:
+        entries = sorted(_read(path, list[LogEntry]), key=lambda entry: entry.number)
+        if reason := chain.check(entries, [self.log_head]).reason:
+            raise NotVerified(reason)
+
+
+def read_certificate(path: Path) -> Certificate:
+    certificate: Certificate = _read(path, Certificate)
+    return certificate
+
+
+def _read(path: Path, shape: Any) -> Any:
+    try:
+        value = canonical.decode(path.read_bytes())
+        canonical.encode(value)  # JSON can spell characters that do not exist
+        return TypeAdapter(shape).validate_python(value)
+    except (ValueError, RecursionError):
+        raise NotVerified(f"{path} is not the JSON that the service gives for it.") from None

@@ -1,0 +1,57 @@
+"""Signs what a job has done, and holds the audit log against all that was signed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.proof import Certificate, LogHead, LogIntegrity
+from unlearnd.proof import canonical, envelope
+from unlearnd.proof.statement import Statement
+from unlearnd.store import audit_log
+from unlearnd.store.artifacts import CHECKPOINT_PREFIX
+from unlearnd.store.tables import Job, SigningKey
+
+KINDS = ("unlearn", "audit", "purge")
+"""The kinds of job that may end in a certificate."""
+
+
+def checkpoints_in(folder: Path) -> dict[str, str]:
+    return {p.name: canonical.file_digest(p) for p in folder.glob(f"{CHECKPOINT_PREFIX}*")}
+
+
+def issue(job: Job, statement: Statement, head: LogHead, key: Ed25519PrivateKey) -> None:
+    """`head` is the log's entry for the job's result."""
+    assert job.finished_at is not None
+    predicate = statement.predicate | {
+        "job": job.id,
+        "project": job.project_id,
+        "model": job.model_id,
+        "requested_at": job.created_at.isoformat(),
+        "finished_at": job.finished_at.isoformat(),
+        "report": {"sha256": canonical.digest(job.report)},
+        "audit_log": head.model_dump(),
+    }
+    signed = replace(statement, predicate=predicate).to_json()
+    job.certificate = envelope.seal(signed, key).model_dump()
+
+
+def verify_log(session: Session, project_id: str, also: Sequence[LogHead] = ()) -> LogIntegrity:
+    """`also` comes from certificates kept elsewhere, out of the database's reach."""
+    pems = session.scalars(select(SigningKey.public_key)).all()
+    keys = [key for pem in pems for key in envelope.keys_in(pem.encode())]
+    stored = select(Job.id, Job.certificate).filter_by(project_id=project_id)
+    heads, forged = list(also), []
+    for job_id, certificate in session.execute(stored.where(Job.certificate.is_not(None))):
+        try:
+            heads.append(Statement.verified(Certificate.model_validate(certificate), keys).log_head)
+        except (envelope.NotVerified, ValueError):
+            forged.append(job_id)
+    found = audit_log.verify(session, project_id, heads)
+    if forged and found.intact:
+        reason = f"The certificate of {forged[0]} was changed, so it cannot vouch for the log."
+        return found.model_copy(update={"intact": False, "reason": reason})
+    return found

@@ -1,0 +1,92 @@
+"""What is kept of a forget rule: rows, counts and keyed digests, but never the rule's own words."""
+
+import hmac
+import json
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.requests import ForgetRule
+from unlearnd.data import rules
+from unlearnd.data.arrays import Mask, pack, unpack
+from unlearnd.data.dataset import PreparedDataset
+from unlearnd.settings import MOST_RULE_DEPTH
+from unlearnd.store import Store, catalog
+from unlearnd.store.marks import Marker, people_in
+from unlearnd.store.tables import Dataset, Job, Json, Model
+
+_WITHHELD = {"ids": ["withheld"]}
+
+
+def without_rule(request: Json) -> Json:
+    """Still a valid request, so that a worker can read its other fields."""
+    return request | {"forget": _WITHHELD} if request.get("forget") else request
+
+
+@dataclass(frozen=True)
+class Intake:
+    matches: Json
+    """The fields of the report's `forget` that need the rule."""
+    marks: bytes
+    people: bytes
+
+    @classmethod
+    def of(
+        cls,
+        marker: Marker,
+        dataset: PreparedDataset,
+        rule: ForgetRule,
+        selection: rules.Selection,
+        purged_rows: int = 0,
+    ) -> Self:
+        rows = selection.rows
+        matches = {
+            "held_out_only": selection.held_out_only,
+            "not_found": len(selection.unmatched),
+            "purged_rows": purged_rows,
+            "digest": _digest(marker, dataset, rows),
+        }
+        people = pack(people_in(dataset, rule, rows))
+        return cls(matches, marker.of_request(dataset, rule, rows), people)
+
+
+def _digest(marker: Marker, dataset: PreparedDataset, rows: Mask) -> str:
+    ids = sorted(dataset.column("id").take(np.flatnonzero(rows)).to_pylist())
+    return hmac.new(marker.secret, json.dumps(ids).encode(), "sha256").hexdigest()
+
+
+def catch_up(store: Store) -> None:
+    """Takes in what the first schema stored. Its migration cannot: it does not see the store."""
+    unindexed = select(Dataset).where(Dataset.sha256.is_not(None), Dataset.train.is_(None))
+    unmarked = select(Job).where(Job.kind.in_(("unlearn", "audit")), Job.matches.is_(None))
+    with store.database.read() as session:
+        datasets = session.scalars(unindexed.filter_by(erased=None)).all()
+        requests = session.scalars(unmarked).all()
+    for dataset in datasets:
+        train = pack(catalog.open_row_table(store.artifacts, dataset).train)
+        with store.database.write() as session:
+            session.get_one(Dataset, dataset.seq).train = train
+    for request in requests:
+        with store.database.read() as session:
+            intake = _of_stored(session, store, request.seq)
+        with store.database.write() as session:
+            job = session.get_one(Job, request.seq, with_for_update={"of": Job})
+            if intake and job.matches is None:
+                job.matches, job.request = intake.matches, without_rule(job.request)
+                if job.deletion:
+                    job.deletion.marks, job.deletion.people = intake.marks, intake.people
+
+
+def _of_stored(session: Session, store: Store, seq: int) -> Intake | None:
+    job = session.get_one(Job, seq)
+    if job.matches is not None or job.selection is None:  # another process was quicker
+        return None
+    model = session.scalars(select(Model).filter_by(id=job.model_id)).one()
+    dataset = catalog.open_row_table(store.artifacts, model.dataset)
+    rule = ForgetRule.model_validate(job.request["forget"])
+    named = rules.select(dataset, rule, ignore_unmatched=True, max_depth=MOST_RULE_DEPTH)
+    selection = replace(named, rows=unpack(job.selection, len(dataset)))
+    return Intake.of(Marker.of(session, job.project_id), dataset, rule, selection)

@@ -1,0 +1,85 @@
+"""Finds the deletion requests that concerned a person or a reference, and what became of them."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.proof import FoundRequest, Removal
+from unlearnd.data.arrays import Mask
+from unlearnd.store import family, marks
+from unlearnd.store.lineage import lineage_of
+from unlearnd.store.tables import Dataset, Deletion, Inheritance, Job, Model
+
+
+def by_reference(session: Session, project_id: str, reference: str) -> list[FoundRequest]:
+    query = select(Job).filter_by(project_id=project_id, reference=reference)
+    return list(_described(session, session.scalars(query.where(Job.deletion.has())).all()))
+
+
+def by_subject(session: Session, project_id: str, subject: str) -> list[FoundRequest]:
+    (mark,) = marks.Marker.of(session, project_id).marks("concerned", [subject])
+    query = select(Job.seq, Deletion.marks).join(Job.deletion).where(Job.project_id == project_id)
+    found = [
+        seq
+        for seq, stored in session.execute(query.execution_options(yield_per=100))
+        if marks.contains(marks.load(stored), mark)
+    ]
+    return list(_described(session, [session.get_one(Job, seq) for seq in found]))
+
+
+def _described(session: Session, requests: Sequence[Job]) -> Iterator[FoundRequest]:
+    rows_of = cache(family.Rows)
+
+    def job(id: str | None) -> Job | None:
+        return session.scalar(select(Job).filter_by(id=id)) if id else None
+
+    @cache
+    def forgotten(model: Model) -> Mask:
+        return lineage_of(session, model.id).forgotten(rows_of(model.dataset).count)
+
+    def others(deletion: Deletion, own: Model) -> Iterator[Removal]:
+        query = select(Inheritance.model_id, Inheritance.job_id)
+        removers = dict(session.execute(query.filter_by(request_id=deletion.job_id)).all())
+        for model in family.models_of(session, own.dataset):
+            if model.id in removers:
+                yield Removal(model=model.id, **_removal(job(removers[model.id])))
+            elif model is not own and model.is_ready and deletion.state != "withdrawn":
+                rows = rows_of(model.dataset)
+                bound = rows.inherited_from(deletion, own.dataset_id) & rows.train
+                if (bound & ~forgotten(model)).any():
+                    yield Removal(model=model.id, **_removal(None))
+
+    def holds(dataset: Dataset, deletion: Deletion, made_on: str) -> bool:
+        return dataset.is_ready and bool(rows_of(dataset).selected_by(deletion, made_on).any())
+
+    for request in sorted(requests, key=lambda request: -request.seq):
+        model = session.scalars(select(Model).filter_by(id=request.model_id)).one()
+        deletion = request.deletion
+        assert deletion is not None
+        purge, datasets = job(deletion.purged_by), family.datasets_of(session, model.dataset)
+        yield FoundRequest(
+            job=request.id,
+            model=model.id,
+            reference=request.reference,
+            requested_at=request.created_at,
+            status=request.status,
+            verdict=request.verdict,
+            deletion=deletion.state,
+            **_removal(job(deletion.applied_by)),
+            other_models=list(others(deletion, model)),
+            purged_by=deletion.purged_by,
+            purged_at=purge.finished_at if purge else None,
+            held_in=[d.id for d in datasets if holds(d, deletion, model.dataset_id)],
+        )
+
+
+def _removal(by: Job | None) -> dict[str, Any]:
+    return {
+        "removed_by": by and by.id,
+        "removed_at": by and by.finished_at,
+        "removal_verdict": by and by.verdict,
+        "version": by and by.version,
+    }
