@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from unlearnd.contracts.base import Reply
 
+CsvTable = Literal["results", "runs", "epochs"]
+
 
 class Spread(Reply):
     mean: float

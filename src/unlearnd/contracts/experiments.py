@@ -74,7 +74,7 @@ class ExperimentRequest(Contract):
     model: ResourceId
     forget: ForgetRule
     methods: list[MethodGrid] = Field(min_length=1, max_length=50)
-    version: Annotated[StrictInt, Field(ge=0, le=1_000_000_000)] | None = None
+    version: Count | None = None
     """The version that every run starts from. By default, the head."""
     repeats: Annotated[StrictInt, Field(ge=1, le=1000)] = 5
     """Runs of each setting, with the seeds from `seed` on."""
@@ -125,3 +125,18 @@ class ExperimentRequest(Contract):
             for setting in method.settings(self.epochs(recipe_epochs)):
                 distinct.setdefault(setting.algorithm.model_dump_json(), setting)
         return list(distinct.values())
+
+
+class Part(Contract):
+    """A share of an experiment's work: the request of a job that is a part of it."""
+
+    work: Literal["baselines", "retrained", "runs", "runs_again"]
+    items: tuple[int, int]
+    """A half-open range of the models, the settings, or the chosen settings that had rivals."""
+    repeats: tuple[int, int] = (0, 0)
+
+    @property
+    def kind(self) -> str:
+        """Of its job. Parts of one kind run side by side, and wait for the kinds before them."""
+        waves = {"baselines": "experiment_baselines", "runs_again": "experiment_reruns"}
+        return waves.get(self.work, "experiment_runs")

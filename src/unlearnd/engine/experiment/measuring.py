@@ -1,0 +1,110 @@
+"""Every measure of one model, against the baselines."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from unlearnd.data.arrays import Index
+from unlearnd.engine.audit import figures
+from unlearnd.engine.audit.observed import Observed
+from unlearnd.engine.audit.scene import Scene, sample
+from unlearnd.engine.auto import search_and_verdict_rows
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.experiment.scoring import SCORES, Scorer
+from unlearnd.engine.stacked.stack import flat_weights
+
+_EPSILON_ROWS = 256
+_ROWS_EACH_EPOCH = 1000
+_IN_AVERAGE_GAP = ("forget", "retain", "retain_test", "member_rate")
+
+
+class Measured(BaseModel):
+    """One run. It keeps as JSON, so runs can be made apart and summed up later."""
+
+    seed: int | None = None
+    algorithm: dict[str, Any] | None = None
+    stacked: bool = False
+    measures: dict[str, float] = {}
+    """Those of `Measures` that could be taken."""
+    confidence: list[float] = []
+    """On a fixed sample of the forget rows, for per-row epsilon."""
+    per_epoch: dict[str, list[float]] | None = None
+    diverged: bool = False
+    error: str | None = None
+    """Why the run gave no model."""
+
+
+class Yardstick:
+    """Holds the rows that choose settings apart from the rows that score them."""
+
+    def __init__(self, scene: Scene, models: Sequence[Classifier]) -> None:
+        """`models` are the baselines."""
+        partition = scene.partition
+        not_gone = ~partition.excluded | partition.requested
+        validation, test = (rows & not_gone for rows in search_and_verdict_rows(scene.dataset))
+        self.validation, self.test = np.flatnonzero(validation), np.flatnonzero(test)
+        self._partition = replace(
+            partition,
+            forget_test=np.intersect1d(partition.forget_test, self.test),
+            retain_test=np.intersect1d(partition.retain_test, self.test),
+        )
+        baselines = [Observed(model, scene.original.rows) for model in models]
+        self._scene = replace(scene, partition=self._partition, held_out=test, baselines=baselines)
+        self._rows = np.concatenate(
+            [partition.retain, partition.forget, self.validation, self.test]
+        )
+
+        forget = partition.forget
+        self._on_test = Scorer(baselines, forget, self.test)
+        self._on_validation = Scorer(baselines, forget, self.validation)
+        self.each_epoch = Scorer(
+            baselines, sample(forget, _ROWS_EACH_EPOCH), sample(self.validation, _ROWS_EACH_EPOCH)
+        )
+        self._of_baselines = self._figures(baselines)
+
+    def measure(self, model: Classifier, seconds: float | None = None) -> Measured:
+        scene, forget = self._scene, self._partition.forget
+        observed = Observed(model, scene.original.rows)
+        observed.compute(self._rows)
+        found = self._figures([observed])
+        pairs = [(found[name], self._of_baselines[name]) for name in _IN_AVERAGE_GAP]
+        gaps = [abs(a - b) for a, b in pairs if a is not None and b is not None]
+        weights = flat_weights(model)
+
+        def distance_to(other: Observed) -> float:
+            return float((weights - flat_weights(other.model)).double().norm())
+
+        found |= dict(zip(SCORES, self._on_test(observed.logits).tolist(), strict=True)) | {
+            "validation_metric": self._on_validation(observed.logits)[0].item(),
+            "average_gap": 100 * fmean(gaps) if len(gaps) == len(pairs) else None,
+            "weight_distance": fmean(map(distance_to, scene.baselines)),
+            "weight_change": distance_to(scene.original),
+            "forget_kl": self._divergence(observed, forget),
+            "test_kl": self._divergence(observed, self.test),
+            "seconds": seconds,
+        }
+        return Measured(
+            measures={k: v for k, v in found.items() if v is not None and math.isfinite(v)},
+            confidence=observed.scores(sample(forget, _EPSILON_ROWS)).confidence.round(4).tolist(),
+        )
+
+    def _figures(self, models: list[Observed]) -> dict[str, float | None]:
+        """As a deletion's report gives them."""
+        attack = figures.entropy_attack(self._scene, models)
+        return dict(figures.accuracies(models, self._partition)) | {
+            "member_rate": attack.member_rate,
+            "attack_auc": attack.auc,
+            "tpr_at_1_percent_fpr": attack.tpr_at_1_percent_fpr,
+        }
+
+    def _divergence(self, model: Observed, rows: Index) -> float:
+        ours, *baselines = (
+            m.logits(rows).T.double().contiguous().log_softmax(0)
+            for m in (model, *self._scene.baselines)
+        )
+        return fmean((theirs.exp() * (theirs - ours)).sum(0).mean().item() for theirs in baselines)

@@ -1,0 +1,59 @@
+"""Trains baselines and held-out retrained models, stacked where the model allows it."""
+
+import copy
+import math
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from unlearnd.contracts.errors import Diverged
+from unlearnd.contracts.methods import Retrain
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.loop import OnStep, portion, seeded, unobserved
+from unlearnd.engine.stacked import FEWEST_RUNS, most_runs, stack_key, train_stack_from_start
+from unlearnd.engine.task import Task
+from unlearnd.engine.training import train_from_start
+
+Item = TypeVar("Item")
+
+
+class Retrained(NamedTuple):
+    seed: int
+    model: Classifier | None
+    """None if the training diverged."""
+    seconds: float
+    stacked: bool
+
+
+def in_stacks(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
+    """As few and as even as can be. Too few for a stack go one by one."""
+    count = math.ceil(len(items) / most)
+    if count == 0 or len(items) // count < FEWEST_RUNS:
+        count = len(items)
+    return [items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count)]
+
+
+def retrain_each(
+    task: Task, seeds: Sequence[int], on_step: OnStep = unobserved, *, stacked: bool = True
+) -> Iterator[Retrained]:
+    """The models of `train_from_start`, in the order of the seeds."""
+    most, done = 1, 0
+    if stacked and len(seeds) >= FEWEST_RUNS and stack_key(Retrain(), task):
+        assert task.blueprint.recipe is not None
+        with seeded(0):
+            most = most_runs(task.blueprint.fresh(), task.retain, task.blueprint.recipe.batch_size)
+    for group in in_stacks(seeds, most):
+        report = portion(on_step, done / len(seeds), (done + len(group)) / len(seeds))
+        done, began = done + len(group), time.perf_counter()
+        if len(group) == 1:
+            try:
+                model = train_from_start(task, group[0], report)
+            except Diverged:
+                model = None
+            yield Retrained(group[0], model, time.perf_counter() - began, stacked=False)
+            continue
+        stack = train_stack_from_start(task, group, report)
+        seconds = (time.perf_counter() - began) / len(group)
+        for run, seed in enumerate(group):
+            model = None if stack.diverged[run] else copy.deepcopy(stack.member(run))
+            yield Retrained(seed, model, seconds, stacked=True)

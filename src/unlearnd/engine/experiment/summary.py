@@ -1,0 +1,128 @@
+"""From runs to the report: each setting's figures, and each method's best setting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from unlearnd.contracts.experiment_report import (
+    Best,
+    Comparison,
+    Curve,
+    Measures,
+    Result,
+    Run,
+    Spread,
+    TracedRun,
+)
+from unlearnd.contracts.experiments import Setting
+from unlearnd.engine.experiment.epsilon import epsilon_of
+from unlearnd.engine.experiment.measuring import Measured
+from unlearnd.engine.experiment.scoring import SCORES
+
+
+@dataclass
+class Record:
+    """A setting, and the runs that were made of it."""
+
+    setting: Setting
+    runs: list[Measured] = field(default_factory=list)
+    """Those that choose."""
+    again: list[Measured] = field(default_factory=list)
+    """For a setting that won against rivals, runs with new seeds. The forget rows are the same in
+    choosing and in scoring, so the runs that won would flatter it."""
+
+
+def summarise(method: str, runs: Sequence[Measured], **fields: Any) -> Result:
+    finished = [run for run in runs if run.error is None]
+    described = {
+        "settings": {},
+        "algorithm": next((run.algorithm for run in finished), None),
+        **{name: _spread(finished, name) for name in Measures.model_fields},
+    }
+    return Result(
+        method=method,
+        stacked=any(run.stacked for run in runs),
+        diverged=sum(run.diverged for run in runs),
+        error=next((run.error for run in runs if run.error), None),
+        per_epoch=_curve(finished),
+        runs=[Run(**_scores(run)) for run in runs],
+        **described | fields,
+    )
+
+
+def choose(records: Sequence[Record]) -> list[int]:
+    """The position of each method's best setting, the best first. A failed run counts as 0."""
+
+    def merit(position: int) -> float:
+        runs = records[position].runs
+        return sum(run.measures.get("validation_metric", 0) for run in runs) / len(runs)
+
+    usable = [n for n, record in enumerate(records) if any(not run.error for run in record.runs)]
+    winners: dict[str, int] = {}
+    for position in sorted(usable, key=merit, reverse=True):
+        winners.setdefault(records[position].setting.algorithm.name, position)
+    return list(winners.values())
+
+
+def to_run_again(records: Sequence[Record]) -> list[int]:
+    """The chosen settings that had rivals."""
+    methods = [record.setting.algorithm.name for record in records]
+    return [position for position in choose(records) if methods.count(methods[position]) > 1]
+
+
+def conclude(
+    original: Measured, retrained: Sequence[Measured], records: Sequence[Record]
+) -> Comparison:
+    never_saw = [run.confidence for run in retrained if run.error is None]
+    chosen, results, best = choose(records), [], {}
+    for position, record in enumerate(records):
+        runs, algorithm = record.again or record.runs, record.setting.algorithm
+        finished = [run for run in runs if run.error is None]
+        result = summarise(
+            algorithm.name,
+            runs,
+            settings=record.setting.values,
+            algorithm=finished[0].algorithm if finished else algorithm.model_dump(),
+            chosen=position in chosen,
+            validation_metric=_spread(record.runs, "validation_metric"),
+            epsilon=epsilon_of([run.confidence for run in finished], never_saw),
+        )
+        results.append(result)
+        if result.chosen and result.metric and result.algorithm:
+            ranked = sorted(finished, key=lambda run: run.measures.get("metric", 0))
+            best[position] = Best(
+                method=result.method,
+                algorithm=result.algorithm,
+                metric=result.metric,
+                best_run=TracedRun(**_scores(ranked[-1]), per_epoch=ranked[-1].per_epoch),
+                worst_run=TracedRun(**_scores(ranked[0]), per_epoch=ranked[0].per_epoch),
+            )
+    references = [
+        summarise("original", [original]),
+        summarise("retrained", retrained, epsilon=epsilon_of(None, never_saw)),
+    ]
+    return Comparison(results=references + results, best=[best[n] for n in chosen if n in best])
+
+
+def _scores(run: Measured) -> dict[str, Any]:
+    return {"seed": run.seed} | {name: run.measures.get(name) for name in SCORES}
+
+
+def _spread(runs: Sequence[Measured], name: str) -> Spread | None:
+    values = np.array([run.measures[name] for run in runs if name in run.measures])
+    if not len(values):
+        return None
+    return Spread(mean=values.mean(), sd=values.std(ddof=1) if len(values) > 1 else None)
+
+
+def _curve(runs: Sequence[Measured]) -> Curve | None:
+    curves = [run.per_epoch for run in runs if run.per_epoch]
+    if not curves:
+        return None
+    metric = np.array([curve["metric"] for curve in curves])
+    deviations = metric.std(0, ddof=1).round(5) if len(curves) > 1 else [None] * metric.shape[1]
+    return Curve(
+        epochs=curves[0]["epochs"], mean=metric.mean(0).round(5).tolist(), sd=list(deviations)
+    )

@@ -1,0 +1,199 @@
+"""Makes an experiment's runs, stacked where the model and the method allow it."""
+
+import copy
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from torch import Tensor
+
+from unlearnd.contracts.errors import Diverged, InvalidInput
+from unlearnd.contracts.methods import Auto, ConcreteMethod, Retrain
+from unlearnd.data.arrays import Index, Mask
+from unlearnd.data.dataset import PreparedDataset
+from unlearnd.data.partition import Partition
+from unlearnd.engine.audit import Auditor
+from unlearnd.engine.blueprint import Blueprint
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.deletion import Deletion
+from unlearnd.engine.experiment.measuring import Measured, Yardstick
+from unlearnd.engine.experiment.retraining import in_stacks, retrain_each
+from unlearnd.engine.experiment.scoring import Logits, Trace
+from unlearnd.engine.inference import predict
+from unlearnd.engine.loop import OnStep, portion, unobserved
+from unlearnd.engine.methods import apply_in_place
+from unlearnd.engine.stacked import Stack, apply_stacked, most_runs, stack_key
+from unlearnd.engine.stacked.stack import evaluating
+
+_DIVERGED = "The run diverged: its loss or its outputs are not finite. Lower `lr`."
+
+
+class Trials:
+    """Runs methods on one model and one forget set, and measures each against the baselines."""
+
+    def __init__(
+        self,
+        dataset: PreparedDataset,
+        partition: Partition,
+        blueprint: Blueprint,
+        original: Classifier,
+        baselines: Sequence[Classifier],
+        *,
+        requests: Iterable[Mask] | None = None,
+        policy: Literal["outputs", "weights"] = "weights",
+        stacked: bool = True,
+        per_epoch: bool = True,
+    ) -> None:
+        # `auto` searches with this auditor, so it must not hold the baselines that score it.
+        self._auditor = Auditor(
+            dataset, partition, blueprint, original, policy=policy, requests=requests
+        )
+        self.task, self.original = self._auditor.task, original
+        self._stacked, self._per_epoch = stacked, per_epoch
+        self.yardstick = Yardstick(self._auditor.scene, baselines)
+
+    def measure(self, model: Classifier, seconds: float | None = None) -> Measured:
+        """For a model that was made elsewhere, such as the original."""
+        try:
+            return self.yardstick.measure(model, seconds)
+        except Diverged:
+            return _failure(Diverged())
+
+    def retrain(self, seeds: Sequence[int], on_step: OnStep = unobserved) -> list[Measured]:
+        """Trains held-out retrained models. Their seeds must not be the baselines'."""
+        runs = []
+        for made in retrain_each(self.task, seeds, on_step, stacked=self._stacked):
+            run = self.measure(made.model, made.seconds) if made.model else _failure(Diverged())
+            runs.append(run.model_copy(update={"seed": made.seed, "stacked": made.stacked}))
+        return runs
+
+    def run(
+        self,
+        algorithms: Sequence[Auto | ConcreteMethod],
+        seeds: Sequence[int],
+        on_step: OnStep = unobserved,
+    ) -> list[list[Measured]]:
+        """For each algorithm, a run for each seed. One that fails says so, and stops no other."""
+        runs: list[list[Measured]] = [[] for _ in algorithms]
+        done, total = 0, len(algorithms) * len(seeds)
+        for group in self._groups(algorithms, seeds):
+            report = portion(on_step, done / total, (done + len(group)) / total)
+            settings = [algorithms[position] for position, _ in group]
+            try:
+                made = self._make(settings, [seed for _, seed in group], report)
+            except (Diverged, InvalidInput) as error:
+                made = [_failure(error)] * len(group)
+            for (position, seed), run in zip(group, made, strict=True):
+                runs[position].append(
+                    run.model_copy(update={"seed": seed, "stacked": len(group) > 1})
+                )
+            done += len(group)
+            report(1)
+        return runs
+
+    def _groups(
+        self, algorithms: Sequence[Auto | ConcreteMethod], seeds: Sequence[int]
+    ) -> Iterable[Sequence[tuple[int, int]]]:
+        """Each holds the algorithm's position and the seed of the runs that are made together."""
+        alike: dict[str | None, list[int]] = defaultdict(list)
+        for position, algorithm in enumerate(algorithms):
+            alike[stack_key(algorithm, self.task) if self._stacked else None].append(position)
+        for key, positions in alike.items():
+            most = self._most_runs(algorithms[positions[0]]) if key else 1
+            yield from in_stacks(
+                [(position, seed) for position in positions for seed in seeds], most
+            )
+
+    def _most_runs(self, algorithm: Auto | ConcreteMethod) -> int:
+        sizes = (
+            getattr(source, name, None) or 1
+            for source in (algorithm, self.task.blueprint.recipe)
+            for name in ("batch_size", "retain_batch_size")
+        )
+        return most_runs(self.original, self.task.retain, max(sizes))
+
+    def _make(
+        self, settings: Sequence[Auto | ConcreteMethod], seeds: Sequence[int], on_step: OnStep
+    ) -> list[Measured]:
+        if isinstance(settings[0], Auto):
+            return [self._auto(settings[0], seeds[0])]
+        methods = [setting for setting in settings if not isinstance(setting, Auto)]
+        if len(methods) == 1:
+            return [self._alone(methods[0], seeds[0], on_step)]
+        return self._together(methods, seeds, on_step)
+
+    def _auto(self, auto: Auto, seed: int) -> Measured:
+        recipe = self.task.blueprint.recipe
+        deletion = Deletion(self._auditor, retrain_seconds=recipe.seconds if recipe else None)
+        observed, outcome = deletion.unlearn(auto, seed)
+        run = self.measure(observed.model, outcome.seconds.unlearn)
+        return run.model_copy(update={"algorithm": auto.model_dump()})
+
+    def _alone(self, params: ConcreteMethod, seed: int, on_step: OnStep) -> Measured:
+        model = copy.deepcopy(self.original)
+
+        def logits(rows: Index) -> Tensor:
+            with evaluating(model):
+                return predict(model, self.task.retain.at(rows))
+
+        watch = _Watch(self._trace(params, logits), on_step)
+        resolved = apply_in_place(model, self.task, params, seed, watch)
+        watch.end()
+        return watch.described(self.measure(model, watch.seconds), resolved)
+
+    def _together(
+        self, settings: Sequence[ConcreteMethod], seeds: Sequence[int], on_step: OnStep
+    ) -> list[Measured]:
+        stack, rows = Stack(self.original, seeds), self.task.retain
+        trace = self._trace(settings[0], lambda index: stack.predict(rows.at(index)))
+        watch = _Watch(trace, portion(on_step, 0, 0.7))
+        resolved = apply_stacked(stack, self.task, settings, watch)
+        watch.end()
+        runs = []
+        for run, params in enumerate(resolved):
+            if stack.diverged[run]:
+                runs.append(_failure(Diverged()))
+            else:
+                measured = self.measure(stack.member(run), watch.seconds / len(stack))
+                runs.append(watch.described(measured, params, run))
+            on_step(0.7 + 0.3 * len(runs) / len(stack))
+        return runs
+
+    def _trace(self, params: ConcreteMethod, logits: Logits) -> Trace | None:
+        if not self._per_epoch or not hasattr(params, "epochs"):
+            return None
+        epochs, recipe = params.epochs, self.task.blueprint.recipe
+        if isinstance(params, Retrain) and recipe:
+            epochs = epochs or recipe.epochs
+        return Trace(self.yardstick.each_epoch, logits, epochs)
+
+
+class _Watch:
+    """An `OnStep` that passes progress on, feeds the trace, and times the method without it."""
+
+    def __init__(self, trace: Trace | None, on_step: OnStep) -> None:
+        self._trace, self._on_step = trace, on_step
+        self._began, self.seconds = time.perf_counter(), 0.0
+
+    def __call__(self, fraction: float) -> None:
+        self._on_step(fraction)
+        if self._trace:
+            began = time.perf_counter()
+            self._trace(fraction)
+            self._began += time.perf_counter() - began
+
+    def end(self) -> None:
+        self.seconds = time.perf_counter() - self._began
+        if self._trace:
+            self._trace.end()
+
+    def described(self, run: Measured, resolved: ConcreteMethod, at: int | None = None) -> Measured:
+        epochs = getattr(resolved, "epochs", None)
+        curves = self._trace.curves(epochs, at) if self._trace and epochs else None
+        return run.model_copy(update={"algorithm": resolved.model_dump(), "per_epoch": curves})
+
+
+def _failure(error: Diverged | InvalidInput) -> Measured:
+    diverged = isinstance(error, Diverged)
+    return Measured(diverged=diverged, error=_DIVERGED if diverged else str(error))
