@@ -1,0 +1,1 @@
+"""The tables of Jutglar Puig, Regularization-Based Machine Unlearning (2025)."""

@@ -1,0 +1,171 @@
+"""The thesis's protocol on moons, circles and spirals. Every step is cached."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from benchmarks.thesis import generators
+from benchmarks.verdicts.cases import Case, Setup
+from benchmarks.verdicts.datasets import Arrays
+from unlearnd.contracts.architectures import Mlp, Preprocessing
+from unlearnd.contracts.base import FIRST_RESERVED_SEED
+from unlearnd.contracts.experiments import MethodGrid, Setting
+from unlearnd.contracts.recipe import Recipe
+from unlearnd.contracts.requests import ForgetRule
+from unlearnd.data.partition import partition_rows
+from unlearnd.engine.checkpoints import Layout
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.experiment import Measured, Record, Trials
+from unlearnd.engine.task import Task
+from unlearnd.engine.training import train_from_start
+
+
+@dataclass(frozen=True)
+class Plane:
+    arrays: Callable[[], Arrays]
+    where: str
+    lr: float
+    epochs: int
+    published: dict[str, tuple[float, float, float]]
+    """For each method: its rate, and the mean and the deviation of its metric."""
+
+
+PLANES = {
+    "moons": Plane(
+        generators.moons,
+        "label == 0 and x0 > 0.5",
+        0.005,
+        100,
+        {
+            "finetune": (0.1, 0.72, 0.24),
+            "regret": (1e-3, 0.83, 0.12),
+            "fanchuan": (0.05, 0.87, 0.02),
+        },
+    ),
+    "circles": Plane(
+        generators.circles,
+        "label == 1 and x0 > 0",
+        0.002,
+        300,
+        {
+            "finetune": (0.01, 0.84, 0.06),
+            "regret": (1e-4, 0.91, 0.02),
+            "fanchuan": (0.01, 0.86, 0.04),
+        },
+    ),
+    "spirals": Plane(
+        generators.spirals,
+        "label == 0 and x0**2 + x1**2 > 2.75**2",
+        0.002,
+        300,
+        {
+            "finetune": (0.02, 0.84, 0.15),
+            "regret": (0.02, 0.84, 0.13),
+            "fanchuan": (5e-3, 0.95, 0.01),
+        },
+    ),
+}
+
+NETWORK = Mlp(hidden=[5, 10, 15])
+BATCH_SIZE = 32
+FORMS = {
+    "finetune": {"optimizer": "adam", "batch_size": BATCH_SIZE},
+    "regret": {"optimizer": "adam", "batch_size": BATCH_SIZE},
+    "fanchuan": {  # the thesis's Algorithm 1
+        "batch_size": BATCH_SIZE,
+        "retain_batch_size": BATCH_SIZE,
+        "contrast": "probabilities",
+        "divergence": "model_to_uniform",
+        "detach_retain": False,
+        "contrastive_schedule": "constant",
+        "weight_decay": 0,
+    },
+}
+RATES = [1e-5, 5e-5, 1e-4, 5e-4, 1e-3, 5e-3, 0.01, 0.02, 0.05, 0.1, 0.5]
+REGRET_C = [0, 0.01, 1, 50, 100, 500, 1e3, 1e4, 1e6]
+_RUNS = {"small": (10, 3), "full": (100, 10)}
+"""For each setting of a table or of the rates' sweep, and of C's sweep."""
+_ORIGINAL_SEED = 1000
+_EPOCH_FRACTION = 0.2
+_CACHED = TypeAdapter(list[list[Measured]])
+
+
+class Study:
+    def __init__(self, name: str, size: str, cache: Path) -> None:
+        self.name, self.plane = name, PLANES[name]
+        self.runs, self.runs_for_c = _RUNS[size]
+        self._folder = cache / name
+        recipe = Recipe(
+            lr=self.plane.lr,
+            epochs=self.plane.epochs,
+            batch_size=BATCH_SIZE,
+            patience=50,
+            init="orthogonal",
+        )
+        setup = Setup(self._folder, self.plane.arrays, NETWORK, Preprocessing(), recipe)
+        self.case = Case(name, setup, lambda _: ForgetRule(where=self.plane.where), 0)
+
+    @cached_property
+    def _original(self) -> tuple[Classifier, int]:
+        setup = self.case.setup
+        everything = Task.of(setup.blueprint, setup.dataset, partition_rows(setup.dataset))
+        return self._trained("original", everything, _ORIGINAL_SEED)
+
+    @property
+    def original(self) -> Classifier:
+        return self._original[0]
+
+    @property
+    def original_epochs(self) -> int:
+        return self._original[1]
+
+    @property
+    def epochs(self) -> int:
+        return round(_EPOCH_FRACTION * self.original_epochs)
+
+    @cached_property
+    def trials(self) -> Trials:
+        """With one baseline, as in the thesis."""
+        baseline, _ = self._trained("baseline", self.case.task, FIRST_RESERVED_SEED)
+        return self.trials_against([baseline])
+
+    def trials_against(self, baselines: Sequence[Classifier]) -> Trials:
+        setup, partition = self.case.setup, self.case.partition
+        return Trials(
+            setup.dataset, partition, setup.blueprint, self.original, baselines, per_epoch=False
+        )
+
+    def settings(self, method: str, **grid: list[object]) -> list[Setting]:
+        form = {name: [value] for name, value in FORMS.get(method, {}).items()}
+        return MethodGrid(name=method, grid=form | grid).settings(self.epochs)
+
+    def sweep(self, step: str, settings: list[Setting], seeds: range) -> list[Record]:
+        algorithms = [setting.algorithm for setting in settings]
+        made = self._cached(f"{step}-{len(seeds)}", lambda: self.trials.run(algorithms, seeds))
+        return [Record(setting, runs) for setting, runs in zip(settings, made, strict=True)]
+
+    def retrained(self) -> list[Measured]:
+        seeds = range(FIRST_RESERVED_SEED + 1, FIRST_RESERVED_SEED + 1 + self.runs)
+        return self._cached(f"retrained-{self.runs}", lambda: [self.trials.retrain(seeds)])[0]
+
+    def _cached(self, step: str, make: Callable[[], list[list[Measured]]]) -> list[list[Measured]]:
+        path = self._folder / f"{step}.json"
+        if not path.exists():
+            path.with_suffix(".part").write_bytes(_CACHED.dump_json(make()))
+            path.with_suffix(".part").rename(path)
+        return _CACHED.validate_json(path.read_bytes())
+
+    def _trained(self, name: str, task: Task, seed: int) -> tuple[Classifier, int]:
+        """The model, and the epochs after which its training ended."""
+        folder = self._folder / name
+        if not (folder / "epochs.json").exists():
+            progress: list[float] = []
+            model = train_from_start(task, seed, progress.append)
+            Layout.of(model.network).save(model.network, folder)
+            (folder / "epochs.json").write_text(str(round(progress[-1] * self.plane.epochs)))
+        epochs = json.loads((folder / "epochs.json").read_text())
+        return task.blueprint.load(folder / "model.safetensors")[0], epochs
