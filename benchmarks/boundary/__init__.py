@@ -1,0 +1,1 @@
+"""The tables of Chen et al., Boundary Unlearning (2023)."""

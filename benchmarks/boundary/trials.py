@@ -1,0 +1,137 @@
+"""Runs settings on one case: chosen on validation rows, then scored on test rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from benchmarks.boundary.passes import counted
+from benchmarks.pictures import cached
+from benchmarks.verdicts.cases import Case
+from unlearnd.contracts.errors import Diverged
+from unlearnd.contracts.methods import Auto, ConcreteMethod
+from unlearnd.contracts.report import Accuracies, Findings
+from unlearnd.engine.audit import Auditor
+from unlearnd.engine.audit.figures import thesis_score
+from unlearnd.engine.audit.observed import Observed
+from unlearnd.engine.deletion import Deletion
+from unlearnd.engine.methods import apply_method
+
+AUTO = Auto(fallback="none")
+
+
+class Margin(BaseModel):
+    value: float | None
+    """Accuracy on the retained validation rows, less that on Df and its validation rows."""
+
+
+class Column(BaseModel):
+    """One model of the main table."""
+
+    findings: Findings
+    algorithm: dict[str, Any] = {}
+    work: float | None = None
+
+
+class Trials:
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self._folder = case.setup.folder / f"{case.name}-results"
+        self._best_run: tuple[ConcreteMethod, Observed, float] | None = None
+
+    @cached_property
+    def auditor(self) -> Auditor:
+        """Has no baseline, so its verdicts are those that a plain request would get."""
+        return self.case.auditor()
+
+    @property
+    def retraining_work(self) -> int:
+        return self.case.setup.recipe.epochs * len(self.case.partition.retain)
+
+    def choose(self, grid: Sequence[ConcreteMethod]) -> ConcreteMethod:
+        """The first of the settings with the widest margin. Reads no test row and no baseline."""
+        best, widest = grid[0], -np.inf
+        for params in grid:
+            margin = self._cached(params, Margin, lambda p=params, w=widest: self._try(p, w)).value
+            if margin is not None and margin > widest:
+                best, widest = params, margin
+        return best
+
+    def original(self) -> Column:
+        return self._cached("original", Column, lambda: self._column(self.auditor.original))
+
+    def retrained(self) -> Column:
+        def compute() -> Column:
+            model = self.auditor.observe(self.case.retrained(1))
+            return self._column(model, work=self.retraining_work)
+
+        return self._cached("retrained", Column, compute)
+
+    def method(self, params: ConcreteMethod) -> Column:
+        def compute() -> Column:
+            model, work = self._run(params)
+            return self._column(model, algorithm=params.model_dump(), work=work)
+
+        return self._cached(params, Column, compute)
+
+    def auto(self) -> Column:
+        def compute() -> Column:
+            with counted() as passes:
+                model, outcome = Deletion(self.case.auditor(), stages=passes).unlearn(AUTO)
+            findings = self._scored(model, outcome)
+            return Column(findings=findings, algorithm=outcome.algorithm, work=passes.work)
+
+        return self._cached(AUTO, Column, compute)
+
+    def accuracies(self, params: ConcreteMethod) -> Accuracies:
+        """For the sweeps. Leaves out the retained training rows, which are most of the cost."""
+
+        def compute() -> Accuracies:
+            measured = dict.fromkeys(Accuracies.model_fields)
+            try:
+                model, _ = self._run(params)
+                for rows in ("forget", "retain_test", "forget_test"):
+                    measured[rows] = model.accuracy(getattr(self.case.partition, rows))
+            except Diverged:
+                pass
+            return Accuracies(**measured)
+
+        return self._cached(params, Accuracies, compute)
+
+    def _try(self, params: ConcreteMethod, to_beat: float) -> Margin:
+        dataset, partition = self.case.setup.dataset, self.case.partition
+        forgotten = np.flatnonzero(partition.requested & ~dataset.test)
+        try:
+            model, work = self._run(params)
+            margin = model.accuracy(partition.retain_val) - model.accuracy(forgotten)
+        except Diverged:
+            return Margin(value=None)
+        if margin > to_beat:
+            self._best_run = params, model, work
+        return Margin(value=margin)
+
+    def _run(self, params: ConcreteMethod) -> tuple[Observed, float]:
+        if self._best_run and self._best_run[0] == params:
+            return self._best_run[1:]
+        original = self.auditor.original.model
+        with counted() as passes:
+            model, _ = apply_method(original, self.case.task, params)
+        return self.auditor.observe(model), passes.work
+
+    @cached_property
+    def _baseline(self) -> Observed:
+        return self.auditor.observe(self.case.retrained(0))
+
+    def _scored(self, model: Observed, findings: Findings) -> Findings:
+        score = thesis_score(replace(self.auditor.scene, baselines=[self._baseline]), model)
+        return findings.model_copy(update={"score": score})
+
+    def _column(self, model: Observed, **fields: Any) -> Column:
+        return Column(findings=self._scored(model, self.auditor.findings(model)), **fields)
+
+    def _cached(self, what: BaseModel | str, kind: type[Any], compute: Callable[[], Any]) -> Any:
+        key = what if isinstance(what, str) else what.model_dump_json()
+        return cached(self._folder, f"{kind.__name__} {key}", kind, compute)

@@ -1,0 +1,43 @@
+"""What the papers' picture tables share: the split, cached results and Markdown."""
+
+import hashlib
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from pydantic import BaseModel
+
+from benchmarks.verdicts.datasets import Arrays
+
+Kept = TypeVar("Kept", bound=BaseModel)
+
+
+def split(path: Path, train: int, validation: int, test: int) -> Arrays:
+    """The first training pictures, and two random parts of the test pictures."""
+    with np.load(path) as stored:
+        x, y = stored["x_test"], stored["y_test"]
+        order = np.random.default_rng(0).permutation(len(y))
+        arrays = {key: stored[key][:train] for key in ("x_train", "y_train")}
+        for name, rows in (("val", order[:validation]), ("test", order[validation:][-test:])):
+            arrays |= {f"x_{name}": x[rows], f"y_{name}": y[rows]}
+        return arrays | {"classes": stored["classes"]}
+
+
+def cached(folder: Path, key: str, kind: type[Kept], compute: Callable[[], Kept]) -> Kept:
+    """Computed once for each key, so that a run that was stopped goes on where it was."""
+    path = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
+    if not path.exists():
+        print("running", key, file=sys.stderr, flush=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_suffix(".part")
+        unfinished.write_text(compute().model_dump_json(), encoding="utf-8")
+        unfinished.replace(path)
+    return kind.model_validate_json(path.read_bytes())
+
+
+def print_table(title: str, header: list[str], rows: Iterable[Iterable[object]]) -> None:
+    lines = [header, ["---"] * len(header), *rows]
+    body = "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
+    print(f"\n{title}\n\n{body}", flush=True)
