@@ -9,6 +9,7 @@ from benchmarks.boundary.studies import Study
 from benchmarks.boundary.timing import timing
 from benchmarks.boundary.trials import Trials
 from benchmarks.pictures import split
+from benchmarks.thesis import mnist
 from benchmarks.verdicts.cases import Case, Setup
 from tests.support import samples
 from unlearnd.contracts import methods as m
@@ -69,3 +70,15 @@ def test_a_second_run_prints_the_same_tables_and_computes_nothing(case, capsys):
     assert float(rows["| retrained"][4]) == 0
     timing(study)
     assert "| 1.0 | 1 of 10 epochs |" in capsys.readouterr().out
+
+
+def test_the_mnist_table_scores_the_rate_that_won_on_validation(tmp_path, capsys):
+    arrays = samples.blobs(400, 600, classes=8) | {"classes": list("01234567")}
+    file, recipe = samples.save(tmp_path, arrays), Recipe(lr=0.01, epochs=10)
+    size = mnist.Size((400, 200, 400), recipe, 2, rates=[0, 0.1], choosing_runs=1, runs=2)
+    setup = Setup(tmp_path, lambda: split(file, *size.rows), Mlp(), Preprocessing(), recipe)
+    mnist.show(mnist.Study(setup, size))
+    first = capsys.readouterr().out
+    assert all(f"| {name} | 0.1 |" in first for name in ("finetune", "regret", "fanchuan"))
+    mnist.show(mnist.Study(setup, size))
+    assert tuple(capsys.readouterr()) == (first, "")
