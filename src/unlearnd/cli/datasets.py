@@ -1,12 +1,17 @@
 """`unlearnd dataset`."""
 
+import csv
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from rich import box
+from rich.table import Table
 
 from unlearnd.cli import render
-from unlearnd.cli.terminal import AsJson, connect, show, show_all
+from unlearnd.cli.terminal import AsJson, connect, json_option, out, show, show_all
+from unlearnd.contracts.datasets import Dataset
 
 app = typer.Typer()
 datasets = typer.Typer(help="Add and list datasets.", no_args_is_help=True)
@@ -15,20 +20,120 @@ app.add_typer(datasets, name="dataset")
 NameOption = Annotated[str | None, typer.Option(help="By default, the file's name.")]
 
 
+_MOST_CLASSES_SHOWN = 20
+
+
+def _role(help: str) -> Any:
+    return typer.Option(help=help, metavar="COLUMN", rich_help_panel="Columns")
+
+
+def _doubt(help: str) -> Any:
+    return typer.Option(help=help, rich_help_panel="Where the file leaves a doubt")
+
+
+def _names(text: str | None) -> list[str] | None:
+    return [name.strip() for name in next(csv.reader([text]))] if text else None
+
+
 @datasets.command("add")
 def add_dataset(
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="An .npz file.")],
+    file: Annotated[
+        Path, typer.Argument(exists=True, help="A table, a folder of pictures, or an .npz file.")
+    ],
     name: NameOption = None,
-    test_file: Annotated[Path | None, typer.Option(exists=True, dir_okay=False)] = None,
+    test_file: Annotated[Path | None, typer.Option(exists=True, help="Held-out rows.")] = None,
     holdout: Annotated[
         bool, typer.Option("--holdout", help="Split off validation and test rows.")
     ] = False,
+    classes: Annotated[
+        str | None, typer.Option(help="Class names in the order of the outputs, with commas.")
+    ] = None,
+    follows: Annotated[
+        str | None, typer.Option(help="An older dataset, whose deletions this one inherits.")
+    ] = None,
+    label: Annotated[str | None, _role("What to predict. A table needs it.")] = None,
+    id: Annotated[str | None, _role("What names each row.")] = None,
+    subject: Annotated[str | None, _role("Whose row it is.")] = None,
+    text: Annotated[str | None, _role("What a text classifier reads.")] = None,
+    split: Annotated[str | None, _role("Holds train, val or test.")] = None,
+    columns: Annotated[str | None, _role("All names, with commas, if there is no header.")] = None,
+    ignore: Annotated[str | None, _role("Those that no model sees, with commas.")] = None,
+    types: Annotated[str | None, _doubt('JSON or @FILE, such as {"zip": "category"}.')] = None,
+    missing: Annotated[list[str] | None, _doubt("A mark for missing values; repeat it.")] = None,
+    label_map: Annotated[str | None, _doubt('JSON or @FILE, such as {"Y": "yes"}.')] = None,
+    separator: Annotated[str | None, _doubt("One character, or tab.")] = None,
+    decimal: Annotated[str | None, _doubt("The decimal mark: . or ,")] = None,
+    quotes: Annotated[bool | None, _doubt("Whether quotes enclose cells.")] = None,
+    encoding: Annotated[str | None, _doubt("Such as cp1252.")] = None,
+    sheet: Annotated[str | None, _doubt("Of a workbook.")] = None,
+    picture_size: Annotated[str | None, _doubt("Such as 224, or HEIGHTxWIDTH.")] = None,
+    channels: Annotated[int | None, _doubt("1 for grey pictures, 3 for RGB.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Upload a dataset, and wait until it is ready."""
+    """Upload a dataset, wait until it is ready, and show what was read."""
     with connect() as client:
-        dataset = client.add_dataset(file, name=name, test_file=test_file, holdout=holdout)
-    show(dataset, as_json, render.dataset)
+        dataset = client.add_dataset(
+            file,
+            name=name,
+            test_file=test_file,
+            holdout=holdout,
+            classes=_names(classes),
+            follows=follows,
+            label=label,
+            id=id,
+            subject=subject,
+            text=text,
+            split=split,
+            columns=_names(columns),
+            ignore=_names(ignore),
+            types=json_option(types, "--types"),
+            missing=missing,
+            label_map=json_option(label_map, "--label-map"),
+            separator="\t" if separator in ("tab", r"\t") else separator,
+            decimal=decimal,
+            quotes=quotes,
+            encoding=encoding,
+            sheet=sheet,
+            picture_size=_size(picture_size),
+            channels=channels,
+        )
+    show(dataset, as_json, _in_full)
+
+
+def _size(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (sides := re.fullmatch(r"(\d+)(?:[x,](\d+))?", text)):
+        raise typer.BadParameter("write it like 224 or 112x92", param_hint="--picture-size")
+    return int(sides[1]), int(sides[2] or sides[1])
+
+
+def _in_full(dataset: Dataset) -> None:
+    render.dataset(dataset)
+    columns = Table("Column", "role", "type", "missing", box=box.SIMPLE_HEAD)
+    for column in dataset.columns:
+        columns.add_row(_printable(column.name), column.role, column.type, str(column.missing))
+    classes = Table("Class", "train", "val", "test", box=box.SIMPLE_HEAD)
+    for name, rows in list(dataset.class_rows.items())[:_MOST_CLASSES_SHOWN]:
+        classes.add_row(_printable(name), str(rows.train), str(rows.val), str(rows.test))
+    if (more := len(dataset.class_rows) - _MOST_CLASSES_SHOWN) > 0:
+        classes.add_row(f"and {more} more")
+    for table in (columns, classes):
+        if table.rows:
+            out.print(table)
+
+
+def _printable(text: str) -> str:
+    """A cell could hold a terminal's control codes."""
+    return text if text.isprintable() else repr(text)
+
+
+@datasets.command("show")
+def show_dataset(dataset: str, as_json: AsJson = False) -> None:
+    """Show what was read: columns, rows of each class, and warnings."""
+    with connect() as client:
+        found = client.dataset(dataset)
+    show(found, as_json, _in_full)
 
 
 @datasets.command("list")

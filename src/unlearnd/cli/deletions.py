@@ -70,6 +70,8 @@ def forget(
     classes: rules.Classes = None,
     ids: rules.Ids = None,
     subjects: rules.Subjects = None,
+    ids_file: rules.IdsFile = None,
+    subjects_file: rules.SubjectsFile = None,
     where: rules.Where = None,
     ignore_unmatched: rules.IgnoreUnmatched = False,
     include_twins: rules.IncludeTwins = False,
@@ -89,6 +91,8 @@ def forget(
     Exit code: 0 passed or nothing to forget, 1 refused or the job failed, 3 the verdict is
     failed, 4 the verdict is inconclusive.
     """
+    ids = rules.with_file(ids, ids_file, "id", model)
+    subjects = rules.with_file(subjects, subjects_file, "subject", model)
     rule = rules.forget_rule(classes, ids, subjects, where)
     _check_folder(output)
     if preview:
@@ -120,6 +124,8 @@ def audit(
     classes: rules.Classes = None,
     ids: rules.Ids = None,
     subjects: rules.Subjects = None,
+    ids_file: rules.IdsFile = None,
+    subjects_file: rules.SubjectsFile = None,
     where: rules.Where = None,
     ignore_unmatched: rules.IgnoreUnmatched = False,
     include_twins: rules.IncludeTwins = False,
@@ -130,6 +136,8 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Judge a checkpoint that was unlearned elsewhere. Exit codes are those of `forget`."""
+    ids = rules.with_file(ids, ids_file, "id", model)
+    subjects = rules.with_file(subjects, subjects_file, "subject", model)
     with connect() as client:
         job = client.audit(
             model,
@@ -150,6 +158,8 @@ def baselines(
     classes: rules.Classes = None,
     ids: rules.Ids = None,
     subjects: rules.Subjects = None,
+    ids_file: rules.IdsFile = None,
+    subjects_file: rules.SubjectsFile = None,
     where: rules.Where = None,
     ignore_unmatched: rules.IgnoreUnmatched = False,
     include_twins: rules.IncludeTwins = False,
@@ -164,6 +174,8 @@ def baselines(
 
     Without a rule, --count trains a reference pool that serves every later request.
     """
+    ids = rules.with_file(ids, ids_file, "id", model)
+    subjects = rules.with_file(subjects, subjects_file, "subject", model)
     has_rule = classes or ids or subjects or where
     with connect() as client:
         job = client.add_baselines(

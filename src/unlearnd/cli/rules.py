@@ -1,8 +1,11 @@
 """The options that spell a forget rule."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
+
+from unlearnd.cli.lists import read_list
+from unlearnd.cli.terminal import connect
 
 _PANEL = "Forget rule (give one kind; repeat an option for several values)"
 
@@ -13,6 +16,13 @@ Ids = Annotated[list[str] | None, typer.Option("--id", help="A row id.", rich_he
 Subjects = Annotated[
     list[str] | None, typer.Option("--subject", help="A person.", rich_help_panel=_PANEL)
 ]
+IdsFile = Annotated[
+    typer.FileBinaryRead | None,
+    typer.Option(help="Row ids: one a line, a CSV or JSON. - is stdin.", rich_help_panel=_PANEL),
+]
+SubjectsFile = Annotated[
+    typer.FileBinaryRead | None, typer.Option(help="People, likewise.", rich_help_panel=_PANEL)
+]
 Where = Annotated[
     str | None, typer.Option(help="Such as 'x0 > 1 and label == 1'.", rich_help_panel=_PANEL)
 ]
@@ -22,6 +32,21 @@ IgnoreUnmatched = Annotated[
 IncludeTwins = Annotated[
     bool, typer.Option("--include-twins", help="Also forget exact copies of the rows.")
 ]
+
+
+def with_file(
+    given: list[str] | None,
+    file: typer.FileBinaryRead | None,
+    role: Literal["id", "subject"],
+    model: str,
+) -> list[str] | None:
+    """The file may be headed like the column of the model's dataset."""
+    if file is None:
+        return given
+    with connect() as client:
+        columns = client.dataset(client.model(model).dataset).columns
+    headers = [*(column.name for column in columns if column.role == role), role, f"{role}s"]
+    return [*(given or []), *read_list(file.read(), headers, f"--{role}s-file")]
 
 
 def forget_rule(

@@ -1,6 +1,6 @@
 """How a model turns the columns of a table into its input: the items of `input.columns`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -9,7 +9,7 @@ from pydantic import (
     StrictInt,
     Tag,
     WithJsonSchema,
-    field_validator,
+    model_validator,
 )
 
 from unlearnd.contracts.base import Contract, Name
@@ -52,13 +52,14 @@ class CategoryColumn(Contract):
     unknown: Annotated[StrictInt, Field(ge=-1, le=2**24)] | None = None
     """The position of values that are not listed. Without it, `one_hot` gives them all zeros."""
 
-    @field_validator("categories")
-    @classmethod
-    def _each_once(cls, categories: list[str | None]) -> list[str | None]:
-        named = [category for category in categories if category is not None]
+    @model_validator(mode="after")
+    def _positions_are_clear(self) -> Self:
+        named = [category for category in self.categories if category is not None]
         if len(set(named)) < len(named):
-            raise ValueError("repeats a category; list each once")
-        return categories
+            raise ValueError("categories repeats a value; list each once")
+        if self.encoding == "one_hot" and not 0 <= (self.unknown or 0) < len(self.categories):
+            raise ValueError("unknown must be a position in categories; add a null to hold it")
+        return self
 
     @property
     def width(self) -> int:

@@ -92,7 +92,8 @@ class PreparedDataset:
 
     @cached_property
     def _text_bytes(self) -> memoryview:
-        return np.memmap(self.folder / TEXTS_FILE, mode="r").data
+        path = self.folder / TEXTS_FILE
+        return np.memmap(path, mode="r").data if path.stat().st_size else memoryview(b"")
 
     @cached_property
     def targets(self) -> Index:

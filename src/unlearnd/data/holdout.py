@@ -15,7 +15,7 @@ def split_rows(targets: Index, subjects: Index, shares: Sequence[float] = TRAIN_
     Classes keep their shares. A subject's rows stay together, or the held-out rows would show
     people whom the model knows. Where subjects are the classes, that would hold out whole classes.
     """
-    pairs = len(np.unique(np.stack([subjects, targets]), axis=1).T)
+    pairs = len(np.unique(subjects * (targets.max() + 1) + targets))
     subjects_are_classes = pairs == len(np.unique(subjects)) == len(np.unique(targets))
     groups = np.arange(len(targets)) if subjects_are_classes else subjects
     _, first_row, group_of_row, sizes = np.unique(

@@ -1,16 +1,16 @@
 """Checks input arrays and copies them, a chunk at a time, into the dataset's one input file."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from unlearnd.contracts.errors import InvalidInput, some
+from unlearnd.data.cells import Hashes, hashes
 from unlearnd.data.npz import StoredArray
+from unlearnd.data.writing import inputs_file
 
 _MOST_CHANNELS = 4
 
@@ -19,7 +19,7 @@ _MOST_CHANNELS = 4
 class WrittenInputs:
     shape_for_model: list[int]
     pictures: bool
-    fingerprints: NDArray[np.uint64]
+    fingerprints: Hashes
 
 
 def _check_alike(arrays: list[StoredArray]) -> None:
@@ -68,7 +68,7 @@ def _check_finite(chunk: NDArray[Any], name: str, first_row: int) -> None:
         )
 
 
-def write_inputs(arrays: list[StoredArray], path: Path) -> WrittenInputs:
+def write_inputs(arrays: list[StoredArray], folder: Path) -> WrittenInputs:
     _check_alike(arrays)
     first = arrays[0]
     pictures = bool(first.dtype == np.uint8)
@@ -82,10 +82,8 @@ def write_inputs(arrays: list[StoredArray], path: Path) -> WrittenInputs:
         dtype = np.dtype(np.float64)
     rows = sum(array.shape[0] for array in arrays)
 
-    fingerprints = bytearray()
-    with path.open("wb") as file:
-        header = {"descr": dtype.str, "fortran_order": False, "shape": (rows, *row_shape)}
-        npy.write_array_header_1_0(file, header)
+    fingerprints = []
+    with inputs_file(folder, dtype, (rows, *row_shape)) as file:
         for array in arrays:
             done = 0
             for chunk in array.chunks():
@@ -94,8 +92,7 @@ def write_inputs(arrays: list[StoredArray], path: Path) -> WrittenInputs:
                 stored = _as_nhwc(chunk, array.name) if pictures else chunk
                 stored = np.ascontiguousarray(stored, dtype=dtype)
                 file.write(stored.data)
-                for row in stored:
-                    fingerprints += hashlib.blake2b(row.data, digest_size=8).digest()
+                fingerprints.append(hashes(row.data for row in stored))
                 done += len(chunk)
     shape = [row_shape[2], *row_shape[:2]] if pictures else list(row_shape)
-    return WrittenInputs(shape, pictures, np.frombuffer(fingerprints, dtype=np.uint64))
+    return WrittenInputs(shape, pictures, np.concatenate(fingerprints))

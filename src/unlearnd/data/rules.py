@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.requests import ForgetRule
 from unlearnd.data.arrays import Index, Mask
-from unlearnd.data.dataset import PreparedDataset, positions_in
+from unlearnd.data.comparisons import Texts
+from unlearnd.data.dataset import PreparedDataset, positions_in, stored_name
+from unlearnd.data.names import Names, tidy
 from unlearnd.data.where import DEFAULT_MAX_DEPTH, evaluate_where
 
 
@@ -54,20 +56,25 @@ def _select_where(dataset: PreparedDataset, expression: str, max_depth: int) -> 
     return Selection(rows, [], 0 if (rows & dataset.train).any() else int(rows.sum()))
 
 
-def _column(dataset: PreparedDataset, name: str) -> NDArray[Any]:
-    if name in ("label", "id", "subject"):
-        column = dataset.column(name)
-        if pa.types.is_string(column.type):
-            return np.array(column.fill_null("").to_pylist(), dtype=str)
-        return np.asarray(column)
-    shape = dataset.summary.input_shape
-    width = shape[0] if len(shape) == 1 else 0
+def _column(dataset: PreparedDataset, name: str) -> NDArray[Any] | Texts:
+    """A table's columns are in the row table, so that the API needs no inputs to read them."""
+    summary = dataset.summary
+    stored = {own: own for own in ("label", "id", "subject", "split")}
+    stored |= {column.name: stored_name(column) for column in summary.columns}
+    names = Names(stored)
+    if (found := names.find(name)) is not None:
+        column = dataset.column(stored[found])
+        if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+            return Texts(column, summary.missing_marks or [""])
+        return np.asarray(column.cast(pa.float64()) if column.type == pa.bool_() else column)
+    shape = summary.input_shape
+    width = shape[0] if summary.kind == "arrays" and len(shape) == 1 else 0
     if re.fullmatch(r"x(0|[1-9][0-9]{0,9})", name) and int(name[1:]) < width:
         return np.array(dataset.inputs[:, int(name[1:])])
-    features = f", and x0 to x{width - 1}" if width else ""
+    features = f" The inputs are x0 to x{width - 1}." if width else ""
     raise InvalidInput(
-        f"`where` names the unknown column {name!r}. This dataset has label, id, subject"
-        f"{features}. If you meant text, put it in quotes."
+        f"`where` names the unknown column {name!r}. {names.hint(name)}{features} Put text in "
+        "quotes, and a name with blanks or dashes in backticks."
     )
 
 
@@ -82,9 +89,9 @@ def _select_named(dataset: PreparedDataset, rule: ForgetRule, ignore_unmatched: 
         if column.null_count == len(column):
             raise InvalidInput(
                 "This dataset names no subjects. Select rows by `ids`, or add the dataset again "
-                "with subject_train."
+                "with `subject` (in an .npz file, subject_train)."
             )
-        name_keys, row_keys = np.arange(len(names)), positions_in(column, names)
+        name_keys, row_keys = _spellings(column, names)
 
     found = np.isin(name_keys, row_keys)
     unmatched = [name for name, is_found in zip(names, found, strict=True) if not is_found]
@@ -97,6 +104,15 @@ def _select_named(dataset: PreparedDataset, rule: ForgetRule, ignore_unmatched: 
     return Selection(np.isin(row_keys, name_keys), unmatched, int(held_out_only.sum()))
 
 
+def _spellings(column: pa.Array, names: list[str]) -> tuple[Index, Index]:
+    """A key for each name and for each row. Cells are stored tidied, and arrays as they came."""
+    tidied = list(map(tidy, names))
+    if tidied != names:
+        exact = np.isin(np.arange(len(names)), positions_in(column, names))
+        names = [a if found else b for a, b, found in zip(names, tidied, exact, strict=True)]
+    return positions_in(pa.array(names, pa.string()), names), positions_in(column, names)
+
+
 def _class_positions(dataset: PreparedDataset, names: list[str]) -> Index:
     by_name = {name: position for position, name in enumerate(dataset.summary.classes)}
     by_label = {label: position for position, label in enumerate(dataset.summary.labels)}
@@ -107,4 +123,7 @@ def _class_positions(dataset: PreparedDataset, names: list[str]) -> Index:
                 f"`where`: label == {name} for the first, "
                 f"label == {dataset.summary.labels[by_name[name]]} for the second."
             )
-    return np.array([by_label.get(name, by_name.get(name, -1)) for name in names])
+    known = by_name | by_label
+    # A file's True and TRUE are stored as true.
+    spelt = [n.lower() if n.lower() in ("true", "false") else tidy(n) for n in names]
+    return np.array([known.get(a, known.get(b, -1)) for a, b in zip(names, spelt, strict=True)])

@@ -1,7 +1,6 @@
 """The `where` language: Python's expression syntax, interpreted node by node. Nothing is run."""
 
 import ast
-import operator
 import re
 import warnings
 from collections.abc import Callable
@@ -13,11 +12,19 @@ from numpy.typing import NDArray
 
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.arrays import Mask
+from unlearnd.data.comparisons import (
+    COMPARISONS,
+    Texts,
+    compare,
+    is_column,
+    is_in,
+    is_missing,
+    kind,
+)
 
 DEFAULT_MAX_DEPTH = 100
 
-_Value = NDArray[Any] | float | int | str | bool
-ColumnReader = Callable[[str], NDArray[Any]]
+ColumnReader = Callable[[str], NDArray[Any] | Texts]
 
 _ARITHMETIC: dict[type[ast.AST], np.ufunc] = {
     ast.Add: np.add,
@@ -28,26 +35,18 @@ _ARITHMETIC: dict[type[ast.AST], np.ufunc] = {
     ast.Mod: np.mod,
     ast.Pow: np.power,
 }
-_COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-}
 _FUNCTIONS: dict[str, np.ufunc] = {"abs": np.abs, "sqrt": np.sqrt, "exp": np.exp, "log": np.log}
 _TEXT_OR_QUOTED_NAME = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`([^`]+)`|[\r\n#]""")
 _GRAMMAR = (
     "A rule may hold columns, numbers, quoted text, + - * / // % **, comparisons, `in [...]`, "
-    f"`and`, `or`, `not` and the functions {', '.join(_FUNCTIONS)}."
+    f"`and`, `or`, `not` and the functions missing, {', '.join(_FUNCTIONS)}."
 )
 
 
 def evaluate_where(
     expression: str, read_column: ColumnReader, rows: int, *, max_depth: int = DEFAULT_MAX_DEPTH
 ) -> Mask:
-    """`read_column` gives numbers, or text as a `str` array, and refuses unknown names."""
+    """`read_column` gives numbers, dates or texts, and refuses unknown names."""
     quoted_names: dict[str, str] = {}
 
     def plain(match: re.Match[str]) -> str:
@@ -62,7 +61,7 @@ def evaluate_where(
     tree = _parse(_TEXT_OR_QUOTED_NAME.sub(plain, expression).strip(), max_depth)
 
     @cache
-    def column(name: str) -> NDArray[Any]:
+    def column(name: str) -> NDArray[Any] | Texts:
         return read_column(quoted_names.get(name, name))
 
     interpreter = _Interpreter(column)
@@ -84,7 +83,7 @@ def _parse(source: str, max_depth: int) -> ast.expr:
         cause = error.msg if isinstance(error, SyntaxError) else "it holds an invalid character"
         raise InvalidInput(
             f"`where` cannot be read: {cause}. Compare with ==, and put a column name that holds "
-            "blanks or dashes in backticks."
+            "blanks or dashes, or is a word of Python's such as class, in backticks."
         ) from error
     level: list[ast.AST] = [tree]
     for _ in range(max_depth):
@@ -94,27 +93,23 @@ def _parse(source: str, max_depth: int) -> ast.expr:
     return tree
 
 
-def _kind(value: _Value) -> str:
-    return {"U": "text", "b": "condition"}.get(np.asarray(value).dtype.kind, "number")
-
-
 class _Interpreter:
     def __init__(self, read_column: ColumnReader) -> None:
         self._read_column = read_column
 
     def condition(self, node: ast.expr) -> Mask:
         value = self._value(node)
-        if _kind(value) != "condition":
+        if kind(value) != "condition":
             raise InvalidInput(
-                f"`where` needs a condition but has a {_kind(value)} value. "
+                f"`where` needs a condition but has a {kind(value)} value. "
                 "Compare it with something, as in `label == 1 or label == 2`."
             )
         return np.asarray(value)
 
     def _number(self, node: ast.expr) -> Any:
         value = self._value(node)
-        if _kind(value) != "number":
-            raise InvalidInput(f"`where` calculates with a {_kind(value)} value. Use numbers.")
+        if kind(value) != "number":
+            raise InvalidInput(f"`where` calculates with a {kind(value)} value. Use numbers.")
         # Floats cannot wrap around, and a huge power is infinity instead of endless work.
         if isinstance(value, np.ndarray | np.generic):
             return value if value.dtype.kind == "f" else value.astype(np.float64)
@@ -124,7 +119,9 @@ class _Interpreter:
         match node:
             case ast.Constant(value=int() as whole) if whole >= 2**63:
                 raise InvalidInput("`where` holds a number beyond 64 bits. Quote it if it is text.")
-            case ast.Constant(value=int() | float() | str() as constant):
+            case ast.Constant(value=str() as text) if re.search("[\ud800-\udfff]", text):
+                raise InvalidInput("`where` holds half of a character. Write it without escapes.")
+            case ast.Constant(value=int() | float() | str() | None as constant):
                 return constant
             case ast.Name(id=name):
                 return self._read_column(name)
@@ -141,6 +138,8 @@ class _Interpreter:
                 return _ARITHMETIC[type(op)](self._number(left), self._number(right))
             case ast.Call(func=ast.Name(id=name), args=[only], keywords=[]) if name in _FUNCTIONS:
                 return _FUNCTIONS[name](self._number(only))
+            case ast.Call(func=ast.Name(id="missing"), args=[only], keywords=[]):
+                return is_missing(self._value(only))
             case ast.Compare(left=left, ops=ops, comparators=rights):
                 links = zip([left, *rights], ops, rights, strict=False)
                 return reduce(np.logical_and, (self._compare(*link) for link in links))
@@ -151,25 +150,13 @@ class _Interpreter:
         if isinstance(op, ast.In | ast.NotIn):
             if not isinstance(right, ast.List | ast.Tuple | ast.Set):
                 raise InvalidInput("In `where`, `in` needs a list, as in `label in [1, 2]`.")
-            choices = [_comparable(value, self._value(item), True)[1] for item in right.elts]
-            if any(np.ndim(choice) for choice in choices):
+            choices = [self._value(item) for item in right.elts]
+            if any(map(is_column, choices)):
                 raise InvalidInput("In `where`, a list holds numbers or quoted text, not columns.")
-            dtype = np.asarray(value).dtype
-            listed = np.array(choices, dtype=dtype if dtype.kind == "f" else None)
-            return np.isin(value, listed, invert=isinstance(op, ast.NotIn))
-        if type(op) not in _COMPARISONS:
-            raise InvalidInput(f"`where` does not allow `is`. {_GRAMMAR}")
-        equality = isinstance(op, ast.Eq | ast.NotEq)
-        return _COMPARISONS[type(op)](*_comparable(value, self._value(right), equality))
-
-
-def _comparable(left: _Value, right: _Value, equality: bool) -> tuple[_Value, _Value]:
-    """Ids are text, but `id == 7` plainly means "7". Any other mix would silently match nothing."""
-    if _kind(left) == _kind(right):
-        return left, right
-    if equality and isinstance(left, np.ndarray) and _kind(left) == "text" and type(right) is int:
-        return left, str(right)
-    raise InvalidInput(
-        f"`where` compares a {_kind(left)} value with a {_kind(right)} value. "
-        "Quote text and leave numbers bare; to select a class by name, use `classes`."
-    )
+            return is_in(value, choices) ^ isinstance(op, ast.NotIn)
+        other = self._value(right)
+        if type(op) in COMPARISONS:
+            return compare(value, type(op), other)
+        if other is not None:
+            raise InvalidInput(f"`where` does not allow `is`, other than `is None`. {_GRAMMAR}")
+        return is_missing(value) ^ isinstance(op, ast.IsNot)

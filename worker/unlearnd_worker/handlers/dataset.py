@@ -23,8 +23,7 @@ def prepare(attempt: Attempt) -> Publish:
         order = PrepareDataset(
             file=path(request.file),
             test_file=path(request.test_file) if request.test_file else None,
-            classes=request.classes,
-            holdout=request.holdout is not None,
+            request=request,
             max_unpacked_bytes=attempt.settings.max_unpacked_bytes,
         )
     prepared = attempt.compute(order, DatasetPrepared)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from unlearnd.contracts.datasets import DatasetRequest
 from unlearnd.data.dataset import Summary
 
 
@@ -10,8 +11,7 @@ from unlearnd.data.dataset import Summary
 class PrepareDataset:
     file: Path
     test_file: Path | None
-    classes: list[str] | None
-    holdout: bool
+    request: DatasetRequest
     max_unpacked_bytes: int
 
 

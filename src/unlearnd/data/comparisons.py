@@ -1,0 +1,132 @@
+"""The values of the `where` language, and how they compare.
+
+As in pandas, a missing value is unequal to everything, and neither less nor greater.
+"""
+
+import ast
+import operator
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.data.arrays import Mask
+from unlearnd.data.cells import MILLISECONDS_A_DAY
+from unlearnd.data.names import tidy
+from unlearnd.data.notations import YEAR_FIRST
+
+COMPARISONS: dict[type[ast.AST], tuple[Callable[[Any, Any], Any], str]] = {
+    ast.Eq: (operator.eq, "equal"),
+    ast.NotEq: (operator.ne, "not_equal"),
+    ast.Lt: (operator.lt, "less"),
+    ast.LtE: (operator.le, "less_equal"),
+    ast.Gt: (operator.gt, "greater"),
+    ast.GtE: (operator.ge, "greater_equal"),
+}
+
+
+@dataclass(frozen=True)
+class Texts:
+    """A column of text. It stays in Arrow: numpy would pad every value to the longest."""
+
+    values: pa.Array
+    marks: Collection[str] = ("",)
+    """How its file wrote missing values, and so how a rule may."""
+
+
+def kind(value: object) -> str:
+    if value is None:
+        return "missing"
+    if isinstance(value, Texts | str):
+        return "text"
+    return {"b": "condition", "M": "date"}.get(np.asarray(value).dtype.kind, "number")
+
+
+def is_column(value: object) -> bool:
+    return isinstance(value, Texts) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def is_missing(value: Any) -> Mask:
+    if isinstance(value, Texts):
+        return np.asarray(value.values.is_null())
+    return np.asarray(value is None or value != value)
+
+
+def is_in(value: Any, choices: list[Any]) -> Mask:
+    listed = [_like(value, choice) for choice in choices if choice is not None]
+    if isinstance(value, Texts):
+        # A text is stored as it was written, and a category tidied.
+        listed += [tidy(text) for text in listed]
+        found = np.asarray(pc.is_in(value.values, pa.array(listed, value.values.type)))
+        wants_missing = None in choices or any(text in value.marks for text in listed)
+    else:
+        dtype = np.asarray(value).dtype
+        found = np.isin(value, np.array(listed, dtype=dtype if dtype.kind in "fM" else None))
+        wants_missing = None in choices
+    return found | is_missing(value) if wants_missing else found
+
+
+def compare(left: Any, op: type[ast.AST], right: Any) -> Any:
+    in_numpy, in_arrow = COMPARISONS[op]
+    if op in (ast.Eq, ast.NotEq):
+        for value, other in ((left, right), (right, left)):
+            if other is None or (isinstance(value, Texts) and not is_column(other)):
+                return is_in(value, [other]) ^ (op is ast.NotEq)
+    if not is_column(left) and kind(right) in ("date", "number") and is_column(right):
+        left = _like(right, left)
+    elif not isinstance(left, Texts):
+        right = _like(left, right)
+    if kind(left) != kind(right) or left is None:
+        raise _mismatch(left, right)
+    if not isinstance(left, Texts) and not isinstance(right, Texts):
+        return in_numpy(left, right)
+    sides = [side.values if isinstance(side, Texts) else side for side in (left, right)]
+    _refuse_dates_as_text(*sides)
+    _refuse_dates_as_text(*reversed(sides))
+    return np.asarray(pc.call_function(in_arrow, sides).fill_null(op is ast.NotEq))
+
+
+def _like(value: Any, given: Any) -> Any:
+    """`given` as a value of the same kind. Ids are text, but `id == 7` plainly means "7"."""
+    match kind(value), given:
+        case wanted, _ if wanted == kind(given):
+            return given
+        case "text", bool() if is_column(value):
+            return str(given).lower()
+        case "text", int() | float() if is_column(value):
+            return str(given).removesuffix(".0")
+        case "number", bool():
+            return float(given)
+        case "number", str() if given.lower() in ("true", "false"):
+            return float(given.lower() == "true")
+        case "date", str():
+            days = YEAR_FIRST.read(pa.array([given.strip()]))[0]
+            if np.isnan(days):
+                raise InvalidInput("In `where`, write a date like '2024-01-31 13:45'.")
+            return np.datetime64(round(days * MILLISECONDS_A_DAY), "ms")
+    raise _mismatch(value, given)
+
+
+def _mismatch(left: Any, right: Any) -> InvalidInput:
+    """Such a comparison would silently match nothing."""
+    return InvalidInput(
+        f"`where` compares a {kind(left)} value with a {kind(right)} value. Quote text and dates, "
+        "leave numbers bare, and find empty cells with missing(column). The dataset's `columns` "
+        "show each type; to select a class by name, use `classes`."
+    )
+
+
+def _refuse_dates_as_text(column: Any, given: Any) -> None:
+    """As text, 02/01/2025 is less than 2024-12-31."""
+    if not isinstance(given, str) or isinstance(column, str):
+        return
+    sortable = pc.all(pc.match_substring_regex(column, r"^\d{4}-\d\d-\d\d"), min_count=0).as_py()
+    if YEAR_FIRST.fits(pa.array([given]))[0].as_py() and not sortable:
+        raise InvalidInput(
+            "`where` orders a column by date, but it was read as categories. "
+            "Add the dataset again, with all its dates written like 2024-01-31."
+        )

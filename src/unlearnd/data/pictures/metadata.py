@@ -1,0 +1,146 @@
+"""Joins a picture folder's metadata tables to its pictures."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+
+from unlearnd.contracts.datasets import ColumnInfo, ReadOptions, Role
+from unlearnd.contracts.errors import InvalidInput, some
+from unlearnd.data.archives import Member, Room, chunks_of
+from unlearnd.data.formats import identify
+from unlearnd.data.names import Names, tidy
+from unlearnd.data.pictures.layout import Picture
+from unlearnd.data.tables.columns import Columns
+from unlearnd.data.tables.spool import Spool, spool_table
+
+PATH_COLUMNS = ["path", "file_name", "file", "file_path", "image", "image_path", "picture", "id"]
+_KEY_ROLES: tuple[Role, ...] = ("label", "id", "subject", "split")
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """Each array has a value for each picture."""
+
+    keys: dict[Role, pa.Array] = field(default_factory=dict)
+    stored: dict[str, pa.Array] = field(default_factory=dict)
+    columns: list[ColumnInfo] = field(default_factory=list)
+    marks: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_metadata(
+    tables: list[Member], pictures: list[Picture], options: ReadOptions, room: Room
+) -> Metadata:
+    named = [name for role in _KEY_ROLES if (name := getattr(options, role))]
+    header_marks = [*PATH_COLUMNS, "subject", *named]
+    spools, used, warnings = [], [], []
+    for table in tables:
+        try:
+            spools.append(_spool(table, header_marks, options, room))
+            used.append(table)
+        except InvalidInput as error:
+            if named or table.path.name.lower().startswith("metadata."):
+                raise
+            warnings.append(f"{str(table.path)!r} was not used as metadata. {error}")
+    if not spools:
+        if named:
+            raise InvalidInput(
+                f"The options name the columns {some(named)}, but the folder has no metadata "
+                "table. Add a metadata.csv with the columns `path` and these. If each class is a "
+                'person, send "subject": "label".'
+            )
+        return Metadata(warnings=warnings)
+
+    names = Names(spools[0].profiles)
+    if options.subject is None and names.find("subject"):
+        options = options.model_copy(update={"subject": "subject"})
+    columns = Columns(spools, options, "other")
+    folders = [t.path.parent for t, s in zip(used, spools, strict=True) for _ in range(len(s))]
+    path_column, rows = _join(columns, folders, pictures, warnings)
+    keys = {
+        role: texts.take(rows) for role in _KEY_ROLES if (texts := columns.key(role)) is not None
+    }
+    if options.id is not None and names.find(options.id) == path_column:
+        del keys["id"]  # the same paths, but those of the pictures are spelt one way
+    batches = list(columns.batches())
+    stored = {name: pa.concat_arrays([b[name] for b in batches]).take(rows) for name in batches[0]}
+    return Metadata(
+        keys, stored, columns.infos, columns.marks.anywhere, warnings + columns.warnings
+    )
+
+
+def _spool(table: Member, header_marks: list[str], options: ReadOptions, room: Room) -> Spool:
+    title = f"the table {str(table.path)!r}"
+    source = identify(room.unpack(chunks_of(table.open, title), title), title, room)
+    if source.content != "a table":
+        raise InvalidInput(f"{str(table.path)!r} is not a table. Save it as CSV.")
+    return spool_table(source, header_marks, options, room)
+
+
+def _join(
+    columns: Columns, folders: list[PurePosixPath], pictures: list[Picture], warnings: list[str]
+) -> tuple[str, pa.Array]:
+    """The column that names the most pictures, and for each picture its row or null."""
+    finder = _Finder(pictures)
+    best: list[int | None] = []
+    path_column, most = "", 0
+    usual = Names(PATH_COLUMNS)
+    for info in sorted(columns.infos, key=lambda info: usual.find(info.name) is None):
+        texts = columns.texts(info.name, []).to_pylist()
+        if len(texts) < len(columns) or (most and usual.find(info.name) is None):
+            continue
+        found = [finder.find(text, folder) for text, folder in zip(texts, folders, strict=True)]
+        if (count := len(set(found) - {None})) > most:
+            best, path_column, most = found, info.name, count
+    if not most:
+        raise InvalidInput(
+            f"No column of {columns.spools[0].title} says which picture a row is about. Add a "
+            f"column `path` with values such as {pictures[0].id!r}."
+        )
+    rows: list[int | None] = [None] * len(pictures)
+    for row, picture in enumerate(best):
+        if picture is not None and (earlier := rows[picture]) is not None:
+            raise InvalidInput(
+                f"Both {columns.place(earlier)} and {columns.place(row)} are about "
+                f"{pictures[picture].id!r}. Give each picture one row, with its whole path."
+            )
+        if picture is not None:
+            rows[picture] = row
+    if None in best:
+        warnings.append(
+            f"{best.count(None)} rows of metadata name no single picture, first "
+            f"{columns.place(best.index(None))}."
+        )
+    if lacking := [p.id for p, row in zip(pictures, rows, strict=True) if row is None]:
+        warnings.append(
+            f"{len(lacking)} pictures have no row of metadata, so no rule on subjects or columns "
+            f"can select them: {some(lacking, 3)}."
+        )
+    return path_column, pa.array(rows, pa.int64())
+
+
+class _Finder:
+    """Finds a picture by its path from the table, or by any end of its path that is its alone."""
+
+    def __init__(self, pictures: list[Picture]) -> None:
+        self._whole = {(p.member.path): number for number, p in enumerate(pictures)}
+        repeats = Counter(picture.member.path for picture in pictures)  # with a test file
+        self._whole = {path: n for path, n in self._whole.items() if repeats[path] == 1}
+        self._ends: dict[tuple[str, ...], int | None] = {}
+        self._ids = {tuple(p.id.split("/")): number for number, p in enumerate(pictures)}
+        for parts, number in self._ids.items():
+            for whole in {parts, (*parts[:-1], PurePosixPath(parts[-1]).stem)}:
+                for start in range(len(whole)):
+                    end = whole[start:]
+                    self._ends[end] = None if end in self._ends else number
+
+    def find(self, text: str, folder: PurePosixPath) -> int | None:
+        path = PurePosixPath(tidy(text).replace("\\", "/"))
+        found = self._whole.get(folder / path, self._ends.get(path.parts))
+        if found is not None:
+            return found
+        # A path from the machine that it was made on ends in the picture's id.
+        ends = (path.parts[start:] for start in range(len(path.parts)))
+        return next((self._ids[end] for end in ends if end in self._ids), None)

@@ -1,0 +1,80 @@
+"""Collects, batch by batch, what a column's values say about its type."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unlearnd.data.arrays import Index, Mask
+from unlearnd.data.notations import COMMA, NOTATIONS, POINT, Notation
+
+_SIGNS = {
+    "code": r"^(0\d+|\d{16,})$",  # as a number it would lose a zero, or its last digits
+    "point": r"\.",
+    "comma": ",",
+}
+_WITH_UNIT = r"^-?[$€£¥] ?-?[\d.,]+$|^-?[\d.,]+ ?[%$€£¥]$"
+_LIKE_A_DATE = r"^(\d{1,4}|[A-Za-z]{3,9})[-/. ](\d\d?|[A-Za-z]{3,9}),?[-/. ]\d{2,4}([ T]\d.*)?$"
+
+
+class Cell(NamedTuple):
+    line: int
+    text: str
+
+
+@dataclass
+class Profile:
+    """Of the values that no mark calls missing."""
+
+    values: int = 0
+    misfits: dict[Notation, Cell] = field(default_factory=dict)
+    """For each notation, the first cell that rules it out."""
+    signs: dict[str, Cell] = field(default_factory=dict)
+    """The first cell that shows each of `_SIGNS`, or is `no number`."""
+    numbers: int = 0
+    dates: int = 0
+    """How many values look like numbers, and like dates, in any notation."""
+    marks: set[str] = field(default_factory=set)
+    """Those that were seen."""
+
+    def add(self, column: pa.DictionaryArray, lines: Index, marks: pa.Array) -> None:
+        """Looks at each different text once."""
+        texts, codes = column.dictionary, np.asarray(column.indices)
+        marked = pc.is_in(texts, marks)
+        self.marks.update(texts.filter(marked).to_pylist())
+        real = ~np.asarray(marked)
+        counts = np.bincount(codes, minlength=len(texts)) * real
+        self.values += int(counts.sum())
+        if not real.any():
+            return
+
+        def first(found: Mask) -> Cell | None:
+            code = int((found & real).argmax())  # a dictionary is in order of appearance
+            if not (found[code] and real[code]):
+                return None
+            return Cell(int(lines[(codes == code).argmax()]), texts[code].as_py()[:80])
+
+        def matching(pattern: str) -> Mask:
+            return np.asarray(pc.match_substring_regex(texts, pattern))
+
+        def note(sign: str, found: Mask) -> None:
+            if sign not in self.signs and (cell := first(found)):
+                self.signs[sign] = cell
+
+        for notation in NOTATIONS:
+            if notation not in self.misfits and (cell := first(~matching(notation.pattern))):
+                self.misfits[notation] = cell
+        if POINT not in self.misfits or COMMA not in self.misfits:
+            self.numbers += int(counts.sum())
+            for sign in _SIGNS.keys() - self.signs.keys():
+                note(sign, matching(_SIGNS[sign]))
+            return
+        numbers, with_unit = matching(f"{POINT.pattern}|{COMMA.pattern}"), matching(_WITH_UNIT)
+        note("no number", ~numbers)
+        self.numbers += int(counts[numbers | with_unit].sum())
+        self.dates += int(counts[matching(_LIKE_A_DATE)].sum())
+
+    def notations(self, type: str) -> list[Notation]:
+        return [n for n in NOTATIONS if n.type == type and n not in self.misfits]

@@ -1,0 +1,54 @@
+"""What every format is turned into first: named columns of text."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from unlearnd.data.arrays import Index
+
+_CELLS_A_BATCH = 2**20
+_MOST_ROWS_A_BATCH = 2**14
+_CHARACTERS_A_BATCH = 2**25
+
+Row = tuple[int, list[str]]
+"""Its line in the file, and its cells."""
+
+
+class RawBatch(NamedTuple):
+    lines: Index
+    columns: list[pa.Array]
+
+
+@dataclass(frozen=True)
+class RawTable:
+    names: list[str]
+    batches: Iterator[RawBatch]
+    read_as: dict[str, str]
+    unit: str
+    """What the numbers in `lines` count: `line`, `row` or `record`."""
+    warnings: list[str] = field(default_factory=list)
+    """Complete once all batches were read."""
+
+
+def rows_a_batch(width: int) -> int:
+    return max(1, min(_MOST_ROWS_A_BATCH, _CELLS_A_BATCH // max(width, 1)))
+
+
+def in_batches(rows: Iterator[Row], width: int) -> Iterator[RawBatch]:
+    """Every row must have `width` cells."""
+    while True:
+        lines, cells, characters = [], [], 0
+        for line, row in islice(rows, rows_a_batch(width)):
+            lines.append(line)
+            cells += row
+            characters += len("".join(row))
+            if characters > _CHARACTERS_A_BATCH:
+                break
+        if not lines:
+            return
+        flat, starts = pa.array(cells, pa.string()), np.arange(0, len(cells), width)
+        yield RawBatch(np.array(lines), [flat.take(starts + column) for column in range(width)])

@@ -1,0 +1,97 @@
+"""For a purge: copies of a dataset, and of a model's columns, with no trace of some rows."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from unlearnd.contracts.columns import CategoryColumn, Column
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.data.arrays import Mask
+from unlearnd.data.dataset import ROWS_FILE, TEXTS_FILE, PreparedDataset
+from unlearnd.data.encoder import category_cells, feature_positions, slices
+from unlearnd.data.writing import append_texts, finish, inputs_file, write_rows
+
+_TEXTS_A_BATCH = 1024
+
+
+def write_without(dataset: PreparedDataset, drop: Mask, folder: Path) -> PreparedDataset:
+    """The other rows keep their order, ids, splits and targets, and each class its position."""
+    keep = ~drop
+    if not keep.any():
+        raise InvalidInput("No row would be left. Delete the dataset instead.")
+    folder.mkdir(parents=True, exist_ok=True)
+    write_rows(folder, _kept_rows(dataset, keep))
+    shape = (int(keep.sum()), *dataset.inputs.shape[1:])
+    with inputs_file(folder, dataset.inputs.dtype, shape) as inputs:
+        if dataset.summary.kind == "text":
+            kept = np.flatnonzero(keep)
+            with (folder / TEXTS_FILE).open("wb") as content:
+                for index in np.split(kept, range(_TEXTS_A_BATCH, len(kept), _TEXTS_A_BATCH)):
+                    append_texts([text.encode() for text in dataset.texts(index)], content, inputs)
+        else:
+            for rows in slices(dataset):
+                inputs.write(dataset.inputs[rows][keep[rows]].tobytes())
+
+    emptied = set(np.setdiff1d(dataset.targets[drop], dataset.targets[keep]).tolist())
+    summary = dataset.summary
+    cleaned = {
+        "classes": _without_names(summary.classes, emptied),
+        "labels": _without_names(summary.labels, emptied),
+        "warnings": [],  # those from reading may quote any cell
+    }
+    return finish(folder, summary.model_copy(update=cleaned))
+
+
+def _kept_rows(dataset: PreparedDataset, keep: Mask) -> Iterator[dict[str, Any]]:
+    """Parquet's dictionaries and statistics are built anew, from these values alone."""
+    done = 0
+    with pq.ParquetFile(dataset.folder / ROWS_FILE) as table:
+        for group in range(table.num_row_groups):
+            rows = table.read_row_group(group)
+            if (kept := keep[done : done + len(rows)]).any():
+                yield dict(zip(rows.column_names, rows.filter(kept).columns, strict=True))
+            done += len(rows)
+
+
+def _without_names(names: list[str], emptied: set[int]) -> list[str]:
+    """A class may be a person. A name that is only the output's position says nothing."""
+    names = list(names)
+    for position in emptied:
+        if names[position] != str(position):
+            placeholder, taken = f"purged-{position}", set(names)
+            while placeholder in taken:
+                placeholder += "_"
+            names[position] = placeholder
+    return names
+
+
+def without_categories(columns: list[Column], dataset: PreparedDataset, drop: Mask) -> list[Column]:
+    """Puts null for each category that only dropped rows hold. `dataset` still has those rows.
+
+    No other row's encoding changes.
+    """
+    features, positions = dataset.summary.features, feature_positions(dataset, columns)
+    listed = {
+        number: category_cells(dataset, features[positions[number]], column)
+        for number, column in enumerate(columns)
+        if isinstance(column, CategoryColumn)
+    }
+    dropped = {number: np.zeros(len(bits), dtype=bool) for number, (bits, _) in listed.items()}
+    kept = {number: held.copy() for number, held in dropped.items()}
+    for rows in slices(dataset) if listed else ():
+        cells = np.asarray(dataset.inputs[rows]).view(np.uint64)
+        for number, (bits, _) in listed.items():
+            column_bits = cells[:, positions[number]]
+            dropped[number] |= np.isin(bits, column_bits[drop[rows]])
+            kept[number] |= np.isin(bits, column_bits[~drop[rows]])
+
+    cleaned = list(columns)
+    for number, column in enumerate(columns):
+        if isinstance(column, CategoryColumn):
+            gone = set(listed[number][1][dropped[number] & ~kept[number]].tolist())
+            categories = [None if n in gone else c for n, c in enumerate(column.categories)]
+            cleaned[number] = column.model_copy(update={"categories": categories})
+    return cleaned

@@ -1,0 +1,108 @@
+"""Writes the files of a prepared dataset, a run of rows at a time."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.lib import format as npy
+from numpy.typing import DTypeLike
+
+from unlearnd.contracts.datasets import RowCounts
+from unlearnd.data.arrays import Index
+from unlearnd.data.cells import Hashes, hashes
+from unlearnd.data.dataset import (
+    INPUTS_FILE,
+    ROWS_FILE,
+    SPLITS,
+    SUMMARY_FILE,
+    PreparedDataset,
+    Summary,
+    stored_name,
+)
+
+UNCOUNTED = RowCounts(train=0, val=0, test=0)
+
+
+@contextmanager
+def inputs_file(folder: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> Iterator[IO[bytes]]:
+    """To be filled with the rows' bytes, in C order."""
+    with (folder / INPUTS_FILE).open("wb") as file:
+        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+        npy.write_array_header_1_0(file, header)
+        yield file
+
+
+def append_texts(texts: list[bytes], content: IO[bytes], inputs: IO[bytes]) -> Hashes:
+    ends = content.tell() + np.cumsum([0, *map(len, texts)], dtype=np.int64)
+    inputs.write(np.stack([ends[:-1], ends[1:]], axis=1).tobytes())
+    content.writelines(texts)
+    return hashes(texts)
+
+
+def write_rows(folder: Path, batches: Iterator[Mapping[str, Any]]) -> None:
+    tables = (pa.table(dict(batch)) for batch in batches)
+    first = next(tables)
+    with pq.ParquetWriter(folder / ROWS_FILE, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def finish(folder: Path, draft: Summary) -> PreparedDataset:
+    """Completes the summary with all that can be counted in the row table."""
+    path = folder / SUMMARY_FILE
+    path.write_text(draft.model_dump_json(), encoding="utf-8")
+    dataset = PreparedDataset(folder)
+    counts = {
+        split: np.bincount(dataset.targets[dataset.split(split)], minlength=len(draft.classes))
+        for split in SPLITS
+    }
+    nulls = _null_counts(folder / ROWS_FILE)
+    counted = {
+        "rows": RowCounts(**{split: int(counts[split].sum()) for split in SPLITS}),
+        "class_rows": {
+            name: RowCounts(**{split: int(counts[split][target]) for split in SPLITS})
+            for target, name in enumerate(draft.classes)
+        },
+        "columns": [
+            column.model_copy(update={"missing": nulls[stored_name(column)]})
+            for column in draft.columns
+        ],
+        "warnings": draft.warnings + _leaks(dataset),
+    }
+    path.write_text(draft.model_copy(update=counted).model_dump_json(), encoding="utf-8")
+    return PreparedDataset(folder)
+
+
+def split_names(splits: Index) -> pa.Array:
+    return pa.array(SPLITS).take(splits)
+
+
+def _null_counts(path: Path) -> dict[str, int]:
+    metadata = pq.read_metadata(path)
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+    return {
+        name: sum(group.column(position).statistics.null_count for group in groups)
+        for position, name in enumerate(metadata.schema.names)
+    }
+
+
+def _leaks(dataset: PreparedDataset) -> list[str]:
+    """Warnings about held-out rows that cannot stand for rows which the model never saw."""
+    train = dataset.train
+    if train.all():
+        return [
+            "There are no held-out rows, so few checks can be made. Add test rows or, for a "
+            'model that the service trains, send "holdout": "auto".'
+        ]
+    warnings = []
+    fingerprints, ids = np.asarray(dataset.column("fingerprint")), dataset.column("id")
+    if copies := int(np.isin(fingerprints[~train], fingerprints[train]).sum()):
+        warnings.append(f"{copies} held-out rows are exact copies of training rows.")
+    if shared := len(ids) - len(ids.unique()):
+        warnings.append(f"{shared} ids stand in more than one split; a rule selects them in each.")
+    return warnings
