@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from unlearnd.contracts.base import Policy, Reply
+from unlearnd.contracts.plots import Plots
 
 Verdict = Literal["passed", "failed", "inconclusive", "nothing_to_forget"]
 CandidateOutcome = Literal["accepted", "narrow", "failed", "diverged"]
@@ -126,6 +127,7 @@ class Outcome(Findings):
     """Only for `auto`."""
     candidates: list[Candidate] = []
     seconds: Seconds
+    plots: Plots | None = None
 
 
 class Provenance(Reply):

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 
 import unlearnd
+from unlearnd.contracts.plots import ROW_PLOTS_FILE
 from unlearnd.data.arrays import union, unpack
 from unlearnd.engine.audit import Anchor, Auditor
 from unlearnd.engine.audit.pool import load_pool
 from unlearnd.engine.deletion import Deletion
+from unlearnd.engine.plots import make_plots
 from unlearnd_worker.compute.workspace import Workspace, partition_of
 from unlearnd_worker.orders.deletions import Unlearn, Unlearned
 
@@ -53,6 +55,11 @@ def run(order: Unlearn, workspace: Workspace) -> Unlearned:
     else:
         model, outcome = deletion.unlearn(order.source, order.seed, order.worked_before)
     changed = model is not auditor.original
+    if changed:
+        outcome.plots, of_rows = make_plots(
+            auditor.scene, model, attention_maps=order.attention_maps
+        )
+        (workspace.output / ROW_PLOTS_FILE).write_text(of_rows.model_dump_json(), encoding="utf-8")
     return Unlearned(
         weights=workspace.save_version(model, layout, dataset, partition) if changed else None,
         outcome=outcome,

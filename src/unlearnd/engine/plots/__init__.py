@@ -1,0 +1,53 @@
+"""Plot data for a report. It reuses the outputs that the audit computed, and samples the rest."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from unlearnd.contracts.errors import Diverged
+from unlearnd.contracts.plots import PlotName, Plots, RowPlots
+from unlearnd.engine.audit.observed import Observed
+from unlearnd.engine.audit.scene import Scene
+from unlearnd.engine.plots.attention import attention_plot
+from unlearnd.engine.plots.classes import class_plot
+from unlearnd.engine.plots.membership import entropy_plot, roc_plot
+from unlearnd.engine.plots.sides import NoPlot, Sides, sides_of
+from unlearnd.engine.plots.space import space_plot
+
+__all__ = ["make_plots"]
+
+Plot = TypeVar("Plot")
+
+_NOT_ASKED_FOR = 'They are made on request: send `"attention_maps": true` with the deletion.'
+
+
+def make_plots(
+    scene: Scene, model: Observed, *, attention_maps: bool = False
+) -> tuple[Plots, RowPlots]:
+    """The aggregates, and the plots of single rows. There must be rows to forget."""
+    sides = sides_of(scene, model)
+    missing: dict[PlotName, str] = {}
+
+    def tried(name: PlotName, plot: Callable[[Scene, Sides], Plot]) -> Plot | None:
+        try:
+            return plot(scene, sides)
+        except NoPlot as reason:
+            missing[name] = str(reason)
+        except (RuntimeError, ValueError, IndexError, Diverged) as error:
+            # A deletion is not lost for a picture's sake. The message might quote a row.
+            missing[name] = f"This model does not allow it ({type(error).__name__})."
+        return None
+
+    if not attention_maps and len(scene.dataset.summary.input_shape) == 3:
+        missing["attention"] = _NOT_ASKED_FOR
+    rows = RowPlots(
+        space=tried("space", space_plot),
+        attention=tried("attention", attention_plot) if attention_maps else None,
+    )
+    plots = Plots(
+        classes=tried("classes", class_plot),
+        entropy=tried("entropy", entropy_plot),
+        roc=tried("roc", roc_plot),
+        attention_maps=attention_maps,
+        missing=missing,
+    )
+    return plots, rows

@@ -1,0 +1,116 @@
+"""Where a model looks for a forgotten picture's class: Grad-CAM (Selvaraju et al., 2017)."""
+
+import base64
+import struct
+import zlib
+from contextlib import ExitStack
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unlearnd.contracts.plots import Attention, AttentionPlot, AttentionRow, Side
+from unlearnd.engine.audit.scene import Scene, sample
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.plots.sides import NoPlot, Sides
+
+MOST_PICTURES = 6
+_LONGEST_SIDE = 96
+_SMALLEST_MAP = 3
+_HEAT = torch.tensor([[0, 0, 40], [90, 20, 130], [210, 60, 80], [250, 150, 20], [255, 250, 170]])
+
+
+def attention_plot(scene: Scene, sides: Sides) -> AttentionPlot:
+    if len(scene.dataset.summary.input_shape) != 3:
+        raise NoPlot("They are for pictures, and this dataset has none.")
+    rows = scene.original.rows.at(sample(scene.partition.forget, MOST_PICTURES))
+    x, labels, _ = rows.take(torch.arange(len(rows)))
+    pictures = _for_display(x.cpu().float(), from_zero_to_one=scene.dataset.summary.pictures)
+    maps: list[dict[Side, Attention]] = [{} for _ in pictures]
+    for side, (model, *_) in sides.items():
+        heats, by_convolution = attention_maps(model.model, x, labels)
+        heats = F.interpolate(heats[:, None].cpu(), pictures.shape[2:], mode="bilinear")[:, 0]
+        for n, probabilities in enumerate(model.logits(rows.index).softmax(1)):
+            maps[n][side] = Attention(
+                png=_png(_overlaid(pictures[n], heats[n])),
+                predicted=int(probabilities.argmax()),
+                probability=float(probabilities[int(labels[n])]),
+            )
+    return AttentionPlot(
+        method="grad_cam" if by_convolution else "gradient",
+        rows=[
+            AttentionRow(png=_png(picture), label=int(label), maps=own)
+            for picture, label, own in zip(pictures, labels, maps, strict=True)
+        ],
+    )
+
+
+@torch.enable_grad()
+def attention_maps(model: Classifier, x: Tensor, labels: Tensor) -> tuple[Tensor, bool]:
+    """A map for each picture, and whether it is Grad-CAM or, failing that, the input's gradient."""
+    x = x.detach().float().requires_grad_()
+    logits, features = _with_last_feature_map(model.eval(), x)
+    own = logits.gather(1, labels[:, None]).sum()
+    if logits.shape[1] == 2:  # the first of two may be a constant zero: see `Classifier.forward`
+        own = 2 * own - logits.sum()
+    if features is None:
+        return torch.autograd.grad(own, x)[0].abs().amax(1), False
+    weights = torch.autograd.grad(own, features)[0].mean((2, 3), keepdim=True)
+    return (weights * features.detach()).sum(1).relu(), True
+
+
+def _with_last_feature_map(model: Classifier, x: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The last convolution's output that is still a map, after its norm, activation and shortcut.
+
+    A convolution that only cuts a picture into patches, as a transformer's does, is not one.
+    """
+    found: list[Tensor] = []
+
+    def note(layer: nn.Module, _: object, output: object) -> None:
+        if not isinstance(output, Tensor) or output.ndim != 4:
+            return
+        if isinstance(layer, nn.Conv2d):
+            cuts_patches = layer.stride == layer.kernel_size != (1, 1)
+            if min(output.shape[2:]) >= _SMALLEST_MAP and not cuts_patches:
+                found[:] = [output]
+        elif found and output.shape == found[0].shape:
+            found[:] = [output]
+
+    with ExitStack() as hooks:
+        for layer in model.network.modules():
+            hooks.enter_context(layer.register_forward_hook(note))
+        logits = model(x)
+    return logits, found[0] if found else None
+
+
+def _for_display(x: Tensor, *, from_zero_to_one: bool) -> Tensor:
+    """Three channels from 0 to 1, at a size that keeps the page small."""
+    if not from_zero_to_one:
+        x = x - x.amin((1, 2, 3), keepdim=True)
+        x = x / x.amax((1, 2, 3), keepdim=True).clamp_min(1e-12)
+    x = x[:, :3] if x.shape[1] in (3, 4) else x.mean(1, keepdim=True).expand(-1, 3, -1, -1)
+    scale = _LONGEST_SIDE / max(x.shape[2:])
+    size = [max(1, round(side * scale)) for side in x.shape[2:]]
+    return F.interpolate(x, size, mode="area" if scale < 1 else "nearest-exact")
+
+
+def _overlaid(picture: Tensor, heat: Tensor) -> Tensor:
+    heat = heat.nan_to_num(0, 0, 0)
+    steps = (255 * heat / heat.max().clamp_min(1e-30)).long()
+    palette = F.interpolate(_HEAT.T[None] / 255, 256, mode="linear", align_corners=True)[0]
+    return 0.4 * picture.mean(0) + 0.6 * palette[:, steps]
+
+
+def _png(picture: Tensor) -> str:
+    """Written here because the engine does not depend on an imaging library."""
+    pixels = (255 * picture).round().clamp(0, 255).byte().permute(1, 2, 0).numpy()
+    chunks = {
+        b"IHDR": struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 8, 2, 0, 0, 0),
+        b"IDAT": zlib.compress(b"".join(b"\0" + line.tobytes() for line in pixels)),
+        b"IEND": b"",
+    }
+    content = b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        for kind, data in chunks.items()
+    )
+    return base64.b64encode(content).decode()

@@ -1,0 +1,67 @@
+"""Accuracy per class, and which classes are taken for which."""
+
+import numpy as np
+
+from unlearnd.contracts.plots import ClassPlot
+from unlearnd.data.arrays import Floats, Index
+from unlearnd.engine.audit.scene import Scene, sample
+from unlearnd.engine.plots.sides import Sides, first_distinct, rounded, touched_classes
+
+MOST_CLASSES = 16
+_MOST_ROWS = 50_000
+
+
+def class_plot(scene: Scene, sides: Sides) -> ClassPlot:
+    held_out = np.flatnonzero(scene.held_out)
+    training = np.union1d(scene.partition.retain, scene.partition.forget)
+    rows = sample(held_out if len(held_out) else training, _MOST_ROWS)
+    labels = scene.dataset.targets[rows]
+    predicted = {
+        side: [model.logits(rows).argmax(1).numpy() for model in models]
+        for side, models in sides.items()
+    }
+    shown = _worth_showing(scene, labels, predicted["original"][0], predicted["unlearned"][0])
+    size = len(shown) + 1
+
+    def slots(classes: Index) -> Index:
+        return np.where(np.isin(classes, shown), np.searchsorted(shown, classes), len(shown))
+
+    true = slots(labels)
+    counts = np.bincount(true, minlength=size)
+
+    def accuracy(given: Index) -> Floats:
+        return np.asarray(np.bincount(true, given == labels, size) / np.maximum(1, counts))
+
+    def confusion(given: Index) -> Floats:
+        cells = np.bincount(true * size + slots(given), minlength=size**2).reshape(size, size)
+        return np.asarray(cells / np.maximum(1, counts)[:, None])
+
+    def where_measured(values: list[float]) -> list[float | None]:
+        return [value if count else None for value, count in zip(values, counts, strict=True)]
+
+    return ClassPlot(
+        classes=shown.tolist(),
+        other_classes=len(scene.dataset.summary.classes) - len(shown),
+        held_out=len(held_out) > 0,
+        rows=counts.tolist(),
+        accuracy={
+            side: where_measured(rounded(np.mean([accuracy(given) for given in each], axis=0)))
+            for side, each in predicted.items()
+        },
+        confusion={
+            side: rounded(np.mean([confusion(given) for given in each], axis=0))
+            for side, each in predicted.items()
+        },
+    )
+
+
+def _worth_showing(scene: Scene, labels: Index, before: Index, after: Index) -> Index:
+    """The classes that lose rows, those that inherit them, and those whose accuracy moved most."""
+    classes = len(scene.dataset.summary.classes)
+    touched = touched_classes(scene)[: MOST_CLASSES // 2]
+    inherited = np.bincount(after[np.isin(labels, touched) & (after != before)], minlength=classes)
+    heirs = np.argsort(-inherited[:classes], kind="stable")[: MOST_CLASSES // 4]
+    gained = np.bincount(labels, (after == labels).astype(float) - (before == labels), classes)
+    counts = np.bincount(labels, minlength=classes)
+    moved = np.lexsort((-counts, -np.abs(gained) / np.maximum(1, counts)))
+    return first_distinct(touched, heirs[inherited[heirs] > 0], moved, most=MOST_CLASSES)

@@ -1,0 +1,79 @@
+"""What the entropy attack sees: the forget rows against like rows that no model saw."""
+
+import numpy as np
+
+from unlearnd.contracts.plots import EntropyPlot, Side
+from unlearnd.data.arrays import Floats, Index, Mask
+from unlearnd.engine.audit.comparison import Comparison
+from unlearnd.engine.audit.forgetting import MOST_ROWS, NO_STRANGERS
+from unlearnd.engine.audit.scene import Scene, sample
+from unlearnd.engine.plots.sides import NoPlot, Sides, rounded
+
+_BINS = 20
+_LEAST_ENTROPY = 1e-12
+_FALSE_POSITIVE_RATES = np.linspace(0, 1, 101)
+
+
+def _comparison(scene: Scene) -> Comparison:
+    among = ~scene.held_out
+    among[sample(np.flatnonzero(scene.held_out), 5 * MOST_ROWS)] = True
+    if not (comparison := scene.compare(sample(scene.partition.forget, MOST_ROWS), among)):
+        raise NoPlot(NO_STRANGERS)
+    return comparison
+
+
+def entropy_plot(scene: Scene, sides: Sides) -> EntropyPlot:
+    comparison = _comparison(scene)
+    entropies = {
+        side: np.array([-model.scores(comparison.index).certainty for model in models])
+        for side, models in sides.items()
+    }
+    low = max(_LEAST_ENTROPY, min(np.quantile(values, 0.05) for values in entropies.values()))
+    high = max(100 * _LEAST_ENTROPY, *(values.max() for values in entropies.values()))
+    # A confident model's entropies span many powers of ten, and would all share one even bin.
+    logarithmic = bool(high > 50 * low)
+    edges = np.geomspace(low, high, _BINS + 1) if logarithmic else np.linspace(0, high, _BINS + 1)
+
+    def histograms(rows: Mask) -> dict[Side, list[float]]:
+        def of(values: Floats) -> Floats:
+            bins = np.searchsorted(edges[1:-1], values[rows], "right")
+            return np.asarray(np.bincount(bins, comparison.weights[rows], _BINS), dtype=np.float64)
+
+        return {
+            side: rounded(np.mean([of(values) for values in each], axis=0))
+            for side, each in entropies.items()
+        }
+
+    return EntropyPlot(
+        edges=[float(f"{edge:.4g}") for edge in edges],
+        logarithmic=logarithmic,
+        forget_rows=int(comparison.is_member.sum()),
+        held_out_rows=int((~comparison.is_member).sum()),
+        forget=histograms(comparison.is_member),
+        held_out=histograms(~comparison.is_member),
+    )
+
+
+def roc_plot(scene: Scene, sides: Sides) -> dict[Side, list[float]]:
+    comparison = _comparison(scene)
+    strata = scene.strata[comparison.index]
+    curves: dict[Side, list[float]] = {}
+    for side, models in sides.items():
+        scores = (model.scores(comparison.index).certainty for model in models)
+        each = [_roc(values, comparison.is_member, strata) for values in scores]
+        curves[side] = rounded(np.mean(each, axis=0))
+    return curves
+
+
+def _roc(scores: Floats, is_member: Mask, strata: Index) -> Floats:
+    """Each stratum has a threshold of its own, so that the area is the report's AUC."""
+    above, tied = [], []
+    order = np.argsort(strata, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+        members, strangers = scores[rows[is_member[rows]]], np.sort(scores[rows[~is_member[rows]]])
+        at_most = np.searchsorted(strangers, members, "right")
+        above.append(1 - at_most / len(strangers))
+        tied.append((at_most - np.searchsorted(strangers, members, "left")) / len(strangers))
+    # A member is caught once the strangers above it are accused, and in step with those it ties.
+    spare = _FALSE_POSITIVE_RATES[:, None] - np.concatenate(above) + 1e-9
+    return np.asarray(np.clip(spare / np.maximum(np.concatenate(tied), 1e-12), 0, 1).mean(axis=1))

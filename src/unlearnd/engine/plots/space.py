@@ -1,0 +1,100 @@
+"""The decision space: true regions for 2-D data, else a projection of the last hidden layer."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from unlearnd.contracts.columns import NumberColumn
+from unlearnd.contracts.plots import Axis, Points, Side, SpacePlot
+from unlearnd.data.arrays import Floats, Index
+from unlearnd.engine.audit.observed import Observed
+from unlearnd.engine.audit.scene import Scene, sample
+from unlearnd.engine.inference import extract_features, predict
+from unlearnd.engine.plots.projection import project
+from unlearnd.engine.plots.sides import Sides, first_distinct, rounded, touched_classes
+
+MOST_COLOURS = 10
+GRID = 100
+_RETAINED_ROWS, _FORGET_ROWS = 220, 60
+
+
+def space_plot(scene: Scene, sides: Sides) -> SpacePlot:
+    models = {side: each[0] for side, each in sides.items()}
+    targets, partition = scene.dataset.targets, scene.partition
+    classes = _coloured_classes(scene, models["unlearned"])
+    retained, forget = (
+        sample(rows[np.isin(targets[rows], classes)], most)
+        for rows, most in ((partition.retain, _RETAINED_ROWS), (partition.forget, _FORGET_ROWS))
+    )
+    rows = np.concatenate([retained, forget])
+    places: dict[Side, Floats] = {}
+    regions = plane = None
+    if axes := _axes(scene.original):
+        inputs = scene.original.rows.inputs[rows].astype(np.float64)
+        low, high = _bounds(inputs)
+        places = dict.fromkeys(models, (inputs - low) / (high - low))
+        regions = {side: _regions(model, low, high) for side, model in models.items()}
+        x, y = (
+            Axis(name=axis.name, low=a * axis.std + axis.mean, high=b * axis.std + axis.mean)
+            for axis, a, b in zip(axes, low, high, strict=True)
+        )
+        plane = x, y
+    else:
+        start = None
+        for side, model in models.items():
+            projected = project(extract_features(model.model, model.rows.at(rows)), start)
+            places[side] = projected.double().numpy()
+            start = projected if start is None else start
+    return SpacePlot(
+        classes=classes.tolist(),
+        labels=targets[rows].tolist(),
+        forgotten=[False] * len(retained) + [True] * len(forget),
+        points={
+            side: Points(
+                x=rounded(places[side][:, 0]),
+                y=rounded(places[side][:, 1]),
+                predicted=model.logits(rows).argmax(1).tolist(),
+            )
+            for side, model in models.items()
+        },
+        regions=regions,
+        axes=plane,
+    )
+
+
+def _axes(model: Observed) -> list[NumberColumn]:
+    """The two numbers that a model's input consists of, if it does."""
+    if tuple(model.rows.inputs.shape[1:]) != (2,) or model.model.takes_tokens:
+        return []
+    columns = [NumberColumn(name=f"x{n}") for n in (0, 1)]
+    numbers = [column for column in columns if isinstance(column, NumberColumn)]
+    return numbers if len(numbers) == 2 else []
+
+
+def _coloured_classes(scene: Scene, unlearned: Observed) -> Index:
+    """The classes that lose rows, those that the rows are now given, then the largest."""
+    targets, partition = scene.dataset.targets, scene.partition
+    touched = touched_classes(scene)[: MOST_COLOURS // 2]
+    rows = sample(partition.forget[np.isin(targets[partition.forget], touched)], 1000)
+    given = unlearned.logits(rows).argmax(1).numpy()
+
+    def by_count(classes: Index) -> Index:
+        distinct, counts = np.unique(classes, return_counts=True)
+        return distinct[np.argsort(-counts, kind="stable")]
+
+    heirs = by_count(given[given < len(scene.dataset.summary.classes)])
+    return first_distinct(touched, heirs, by_count(targets[partition.retain]), most=MOST_COLOURS)
+
+
+def _bounds(inputs: Floats) -> tuple[Floats, Floats]:
+    low, high = inputs.min(0), inputs.max(0)
+    margin = np.where(high > low, 0.06 * (high - low), np.maximum(1, np.abs(low) / 100))
+    return low - margin, high + margin
+
+
+def _regions(model: Observed, low: Floats, high: Floats) -> list[list[int]]:
+    centres = (np.arange(GRID) + 0.5) / GRID
+    grid = low + np.stack(np.meshgrid(centres, centres), axis=-1).reshape(-1, 2) * (high - low)
+    cells = np.arange(len(grid))
+    rows = replace(model.rows, inputs=grid, targets=np.zeros_like(cells), index=cells)
+    return predict(model.model, rows).argmax(1).reshape(GRID, GRID).tolist()
