@@ -25,6 +25,7 @@ from unlearnd_service.routes import (
     jobs,
     keys,
     models,
+    pages,
     proof,
     unlearn,
 )
@@ -68,6 +69,6 @@ def create_app(
     app.add_middleware(Observer, traffic=service.traffic)
     problems.install(app)
     app.add_exception_handler(repeats.Repeated, repeats.answer)
-    for resource in (files, datasets, models, unlearn, jobs, baselines, proof, keys, health):
+    for resource in (files, datasets, models, unlearn, jobs, pages, baselines, proof, keys, health):
         app.include_router(resource.router)
     return app

@@ -1,0 +1,63 @@
+// Values, as a person reads them.
+
+import { badge, h } from "./dom.js";
+
+export const number = (value) => value.toLocaleString("en");
+
+export const count = (value, one, many = `${one}s`) => `${number(value)} ${value === 1 ? one : many}`;
+
+export const percent = (value) => (value == null ? "–" : `${(100 * value).toFixed(1)}%`);
+
+export const sentenceCase = (word) => word[0].toUpperCase() + word.slice(1).replaceAll("_", " ");
+
+export const digest = (hex) => h("code", { title: hex }, hex.slice(0, 12));
+
+export const json = (value) => h("pre", { tabindex: 0 }, JSON.stringify(value, null, 2));
+
+export function duration(seconds) {
+  if (seconds < 90) return `${Math.max(1, Math.round(seconds))} s`;
+  return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
+const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+/** In the reader's time zone. The tooltip has the exact time in UTC. */
+export function moment(iso) {
+  return iso && h("time", { datetime: iso, title: iso }, DATE.format(new Date(iso)));
+}
+
+const TONES = {
+  passed: "good",
+  ready: "good",
+  succeeded: "good",
+  failed: "bad",
+  rejected: "bad",
+  inconclusive: "doubt",
+  preparing: "busy",
+  running: "busy",
+};
+
+export const toneOf = (state) => TONES[state] ?? "plain";
+
+export const state = (word) => badge(toneOf(word), sentenceCase(word));
+
+/** One word for a job. `failed` is a verdict and a status, so the status goes by another. */
+export function outcome(job) {
+  if (job.verdict) return state(job.verdict);
+  if (job.status === "failed") return badge("bad", "Error");
+  return job.status === "succeeded" ? badge("plain", "Done") : state(job.status);
+}
+
+const KINDS = { dataset: "Reading a dataset", model: "Preparing a model" };
+
+export function kindOf(job) {
+  if (job.kind === "unlearn") return job.deletion ? "Deletion" : "Trial";
+  return KINDS[job.kind] ?? sentenceCase(job.kind);
+}
+
+export function stageOf(job) {
+  if (job === null) return "The service does not answer. Trying again";
+  if (job.status === "queued") return "Waiting in the queue";
+  const { stage, eta_seconds: left } = job.progress;
+  return sentenceCase(stage) + (left ? `, about ${duration(left)} left` : "");
+}

@@ -1,0 +1,66 @@
+// A table over one of the API's lists: it pages, and keeps itself up to date.
+
+import { get, isOpen, pause } from "./api.js";
+import { fill, h, table } from "./dom.js";
+import { action, feedbackArea } from "./forms.js";
+
+const PAGE = 50;
+const BUSY_PAUSE = 1000;
+const IDLE_PAUSE = 10_000;
+
+async function newest(url, query, wanted) {
+  const items = [];
+  let cursor = null;
+  do {
+    const page = await get(url, { ...query, cursor, limit: Math.min(1000, wanted - items.length) });
+    items.push(...page.items);
+    cursor = page.next_cursor;
+  } while (cursor && items.length < wanted);
+  return { items, hasMore: cursor !== null };
+}
+
+/** The element's `refresh()` reads the list again, with what `query()` gives by then. */
+export async function list(url, { query = () => ({}), columns, empty, signal }) {
+  const rows = h("div");
+  const feedback = feedbackArea();
+  const showMore = action("Show more", feedback, () => refresh((wanted += PAGE)));
+  const footer = h("div", showMore);
+  let wanted = PAGE;
+  let shown = null;
+  let latest = 0;
+
+  async function refresh() {
+    const turn = ++latest;
+    const { items, hasMore } = await newest(url, query(), wanted);
+    if (turn !== latest) return;
+    footer.hidden = !hasMore;
+    if (JSON.stringify(items) === JSON.stringify(shown)) return;
+    shown = items;
+    keepingFocus(rows, items.length ? table(columns, items) : h("p.empty", empty()));
+  }
+
+  async function watch() {
+    for (;;) {
+      await pause(shown.some(isOpen) ? BUSY_PAUSE : IDLE_PAUSE);
+      if (signal.aborted) return;
+      if (document.hidden) continue;
+      await refresh().then(
+        () => fill(feedback),
+        (error) => fill(feedback, h("small", `This list may be out of date. ${error.message}`)),
+      );
+    }
+  }
+
+  await refresh();
+  watch();
+  return Object.assign(h("div.stack", feedback, rows, footer), { refresh });
+}
+
+function keepingFocus(holder, content) {
+  const identity = (control) => control.getAttribute("href") ?? control.dataset.key;
+  const focused = holder.contains(document.activeElement) && identity(document.activeElement);
+  fill(holder, content);
+  if (!focused) return;
+  const controls = [...holder.querySelectorAll("a, button")];
+  controls.find((control) => identity(control) === focused)?.focus({ preventScroll: true });
+}

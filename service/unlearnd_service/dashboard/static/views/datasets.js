@@ -1,0 +1,25 @@
+import { session } from "../api.js";
+import { buttonLink, card, link, name, page } from "../dom.js";
+import { moment, number, sentenceCase, state } from "../format.js";
+import { list } from "../lists.js";
+
+const COLUMNS = [
+  ["Name", (dataset) => link(`datasets/${dataset.id}`, name(dataset.name))],
+  ["Status", (dataset) => state(dataset.status)],
+  ["Kind", (dataset) => dataset.kind && sentenceCase(dataset.kind)],
+  ["Added", (dataset) => moment(dataset.created_at)],
+  ["Training rows", (dataset) => dataset.rows && number(dataset.rows.train), ".number"],
+  ["Classes", (dataset) => dataset.classes && number(dataset.classes.length), ".number"],
+];
+
+export async function datasets({ signal }) {
+  const empty = () => "No datasets yet. Begin with the data that your model was trained on.";
+  return page(
+    {
+      title: "Datasets",
+      about: "The data that your models were trained on.",
+      actions: session.mayWrite && buttonLink("datasets/new", "Add a dataset", ".primary"),
+    },
+    card(null, await list("datasets", { columns: COLUMNS, empty, signal })),
+  );
+}

@@ -1,0 +1,151 @@
+// A job: its progress while it runs, then its result and all that can be taken away.
+
+import { get, getIfThere, isOpen, path } from "../api.js";
+import { card, facts, h, link, message, more, name, notice, page, reload, table } from "../dom.js";
+import { count, duration, kindOf, moment, outcome, percent, sentenceCase, toneOf } from "../format.js";
+import { action, feedbackArea } from "../forms.js";
+import { download, openInTab } from "../saving.js";
+import { cancelButton } from "./jobs.js";
+import { liveProgress } from "./lifecycle.js";
+import { purgePlan } from "./purge-plan.js";
+
+const REPORTED = ["unlearn", "audit", "experiment", "purge"];
+const SIDES = { original: "Before", unlearned: "After", baseline: "Retrained" };
+const ROW_SETS = {
+  forget: "Rows to forget",
+  forget_test: "Selected rows, held out",
+  retain: "Rows that stay",
+  retain_test: "Rows that stay, held out",
+};
+const REQUEST_STATES = {
+  pending: "Open",
+  applied: "Carried out",
+  withdrawn: "Withdrawn",
+};
+
+function consequence(job) {
+  if (!job.deletion) return "This was a trial: no deletion was recorded, and the model did not change.";
+  if (job.version !== null) return `The result became version ${job.version} of the model.`;
+  const open = job.deletion === "pending" ? " The request stays open, and the next one takes its rows along." : "";
+  return `This job did not change the model.${open}`;
+}
+
+function verdict(job, report) {
+  const title = h("h2", sentenceCase(job.verdict));
+  return notice(toneOf(job.verdict), title, message(report.reason), h("p", consequence(job)));
+}
+
+function accuracy({ accuracy: figures }) {
+  const sides = Object.entries(SIDES).filter(([side]) => figures[side]);
+  const columns = sides.map(([side, title]) => [title, (rows) => percent(figures[side][rows]), ".number"]);
+  const measured = Object.keys(ROW_SETS).filter((rows) => figures.original[rows] !== null);
+  return card("Accuracy", table([["On", (rows) => ROW_SETS[rows]], ...columns], measured));
+}
+
+function ranking(report) {
+  const spread = ({ metric: { mean, sd } }) => mean.toFixed(3) + (sd === null ? "" : ` ± ${sd.toFixed(3)}`);
+  const columns = [
+    ["Method", (best) => best.method],
+    ["Metric at its best setting", spread, ".number"],
+  ];
+  return card("Methods", report.best.length ? table(columns, report.best) : h("p", "No method gave a result."));
+}
+
+/** A line of buttons under a title, with a place for their errors. */
+function offer(title, about, buttons) {
+  const feedback = feedbackArea();
+  const row = buttons.filter(Boolean).map(([label, work, style]) => action(label, feedback, work, style));
+  return h("div.field", h("b", title), about && h("small", about), h("div.row", row), feedback);
+}
+
+function reportOffer({ id, kind }) {
+  const url = path`jobs/${id}/report`;
+  return offer("Report", "One printable page, with every figure and plot.", [
+    ["Open the report", () => openInTab(`${url}.html`), ".primary"],
+    ["Save it", download(`${url}.html`, `${id}-report.html`)],
+    ["JSON", download(url, `${id}-report.json`)],
+    kind === "experiment" && ["CSV", download(`${url}.csv`, `${id}-report.csv`)],
+  ]);
+}
+
+function modelOffer({ id, verdict, deletion }, model) {
+  const force = verdict === "failed" && deletion !== null;
+  const as = (format) => download(path`jobs/${id}/checkpoint`, `${id}.${format}`, { format, force });
+  const about = force ? "Its verdict is failed: take it only to study it." : "The result, with your own key names.";
+  return offer("Model", about, [
+    ["Download safetensors", as("safetensors")],
+    ["Download .pt", as("pt")],
+    model.architecture.name === "huggingface" && ["Download the folder", as("zip")],
+  ]);
+}
+
+function certificateOffer({ id }) {
+  const url = path`jobs/${id}/certificate`;
+  async function publicKey(tell) {
+    const [{ keyid }] = (await get(url)).signatures;
+    await download("public-key", "public-key.pem", { keyid })(tell);
+  }
+  const check = `unlearnd verify ${id}-certificate.json --key public-key.pem`;
+  return [
+    offer("Certificate", "Signed proof of what ran, and of its result.", [
+      ["Download the certificate", download(url, `${id}-certificate.json`)],
+      ["Public key", publicKey],
+    ]),
+    more("Check it offline", h("pre", check)),
+  ];
+}
+
+function result(job, model, report) {
+  const certified = job.kind === "purge" ? !report.dry_run : job.verdict !== null;
+  const checkpoint = job.verdict && model && modelOffer(job, model);
+  const offers = card(null, reportOffer(job), checkpoint, certified && certificateOffer(job));
+  if (job.verdict) return [offers, accuracy(report)];
+  return job.kind === "purge" ? [offers, card(null, purgePlan(report))] : [offers, ranking(report)];
+}
+
+function ending(job) {
+  if (job.status === "failed") return notice("bad", h("h2", "The job could not finish"), message(job.error));
+  return job.status === "cancelled" ? notice("plain", "The job was cancelled.") : notice("good", "The job is done.");
+}
+
+function details(job, model, report) {
+  const seconds = job.started_at && job.finished_at && (new Date(job.finished_at) - new Date(job.started_at)) / 1000;
+  return card(
+    "Details",
+    facts([
+      ["Result", outcome(job)],
+      ["Model", job.model && (model ? link(`models/${model.id}`, name(model.name)) : "Deleted")],
+      ["Request", REQUEST_STATES[job.deletion]],
+      ["Rows", job.verdict && count(report.forget.rows + report.forget.carried_rows, "training row")],
+      ["Method", job.verdict && job.verdict !== "nothing_to_forget" && report.algorithm.name],
+      ["Guarantee", job.verdict && job.verdict !== "nothing_to_forget" && sentenceCase(report.guarantee)],
+      ["Requested", moment(job.created_at)],
+      ["Took", seconds && duration(seconds)],
+      ["Attempts", job.attempts > 1 && job.attempts],
+      ["Id", h("code", job.id)],
+    ]),
+    h("p", link(`audit-log/${job.id}`, "Its entries in the audit log")),
+  );
+}
+
+export async function job({ id, signal }) {
+  const shown = await get(path`jobs/${id}`);
+  const [model, report] = await Promise.all([
+    shown.model && getIfThere(path`models/${shown.model}`),
+    shown.status === "succeeded" && REPORTED.includes(shown.kind) && get(path`jobs/${id}/report`),
+  ]);
+  const feedback = feedbackArea();
+  const heading = {
+    title: [kindOf(shown), shown.reference].filter(Boolean).join(" "),
+    back: model ? { route: `models/${model.id}`, label: model.name } : { route: "jobs", label: "Jobs" },
+    actions: cancelButton(shown, feedback, reload),
+  };
+  const running = () => card("In progress", liveProgress(id, signal), h("small", "It goes on if you leave this page."));
+  const body = isOpen(shown) ? running() : report ? result(shown, model, report) : ending(shown);
+  return page(
+    heading,
+    feedback,
+    shown.verdict && verdict(shown, report),
+    h("div.split", h("div.stack", body), details(shown, model, report)),
+  );
+}

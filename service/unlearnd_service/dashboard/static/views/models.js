@@ -1,0 +1,29 @@
+import { session } from "../api.js";
+import { buttonLink, card, link, name, page } from "../dom.js";
+import { moment, percent, state } from "../format.js";
+import { list } from "../lists.js";
+
+const COLUMNS = [
+  ["Name", (model) => link(`models/${model.id}`, name(model.name))],
+  ["Status", (model) => state(model.status)],
+  ["Architecture", (model) => model.architecture.name],
+  ["Added", (model) => moment(model.created_at)],
+  ["Version", (model) => model.head, ".number"],
+  ["Test accuracy", (model) => model.accuracy && percent(model.accuracy.test), ".number"],
+];
+
+function empty() {
+  if (!session.mayWrite) return "No models yet.";
+  return ["No models yet. First ", link("datasets/new", "add a dataset"), ", then the model that was trained on it."];
+}
+
+export async function models({ signal }) {
+  return page(
+    {
+      title: "Models",
+      about: "Choose one to see its lineage, or to make it forget.",
+      actions: session.mayWrite && buttonLink("models/new", "Add a model", ".primary"),
+    },
+    card(null, await list("models", { columns: COLUMNS, empty, signal })),
+  );
+}

@@ -1,0 +1,40 @@
+// What a purge destroys, or would, and what stands in its way.
+
+import { facts, firstOf, h, link, message, notice } from "../dom.js";
+import { count } from "../format.js";
+
+const ROUTES = { job: "jobs", model: "models", dataset: "datasets" };
+
+/** An id, as a link where its thing has a page. */
+export function mention(id) {
+  const route = ROUTES[id.split("_")[0]];
+  return route ? link(`${route}/${id}`, h("code", id)) : h("code", id);
+}
+
+function reasons(title, entries) {
+  const item = ({ id, reason }) => h("li", mention(id), message(reason));
+  return entries.length > 0 && [h("b", title), firstOf(entries, 10, (some) => h("ul.list", some.map(item)))];
+}
+
+function each(things, draw) {
+  return things.length > 0 && firstOf(things, 5, (some) => h("div", some.map((thing) => h("div", draw(thing)))));
+}
+
+export function purgePlan({ dry_run: dryRun, requests, skipped, blockers, destroyed, kept }) {
+  const goes = facts([
+    ["For the requests", each(requests, mention)],
+    ["Rows", each(destroyed.datasets, ({ id, rows }) => [`${count(rows, "row")} of `, mention(id)])],
+    ["Uploaded files", each(destroyed.files, mention)],
+    ["Versions", each(destroyed.versions, ({ model, version }) => [`Version ${version} of `, mention(model)])],
+    ["Outputs of jobs", each(destroyed.job_outputs, mention)],
+    ["Baselines", each(destroyed.baselines, mention)],
+  ]);
+  return [
+    blockers.length > 0 && notice("bad", reasons("A purge is blocked until these are settled", blockers)),
+    goes.hasChildNodes()
+      ? [h("h2", dryRun ? "A purge would destroy" : "Destroyed"), goes]
+      : notice("plain", "There is nothing to purge."),
+    skipped.length > 0 && notice("doubt", reasons("The rows of these requests stay", skipped)),
+    kept.length > 0 && notice("doubt", reasons("These may hold the rows too, and are left alone", kept)),
+  ];
+}

@@ -1,0 +1,32 @@
+"""The page of a deletion or an audit."""
+
+from unlearnd.contracts.plots import Plots, RowPlots
+from unlearnd.contracts.report import Report
+from unlearnd_service.reports import attack_charts, class_charts, space_charts
+from unlearnd_service.reports.page import Context, render
+from unlearnd_service.reports.words import ClassNames
+
+
+def deletion_page(report: Report, rows: RowPlots | None, context: Context) -> str:
+    """`rows` is None once the plots of single rows are destroyed."""
+    plots = report.plots or Plots()
+    names = ClassNames(context.class_names, report.forget.removed_classes)
+    space = rows.space if rows else None
+    return render(
+        "deletion.html",
+        context,
+        report=report,
+        plots=plots,
+        rows=rows,
+        names=names,
+        retrained=report.algorithm["name"] == "retrain",
+        gauge=attack_charts.gauge,
+        colour_of=space_charts.colour_of,
+        charts={
+            "accuracy": plots.classes and class_charts.accuracy_chart(plots.classes, names),
+            "confusion": plots.classes and class_charts.confusion_charts(plots.classes, names),
+            "entropy": plots.entropy and attack_charts.entropy_charts(plots.entropy),
+            "roc": plots.roc and attack_charts.roc_chart(plots.roc),
+            "space": space and space_charts.space_charts(space),
+        },
+    )

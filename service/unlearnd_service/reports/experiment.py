@@ -1,0 +1,25 @@
+"""The page of an experiment."""
+
+from unlearnd.contracts.experiment_report import ExperimentReport
+from unlearnd_service.reports import experiment_charts as charts
+from unlearnd_service.reports.page import Context, render
+
+_REFERENCES = ("original", "retrained")
+
+
+def experiment_page(report: ExperimentReport, context: Context) -> str:
+    chosen = {result.method: result for result in report.results if result.chosen}
+    ranked = [chosen[best.method] for best in report.best if best.method in chosen]
+    leading = [*(result for result in report.results if result.method in _REFERENCES), *ranked]
+    return render(
+        "experiment.html",
+        context,
+        report=report,
+        leading=leading,
+        distributions={
+            measure: charts.distribution(leading, measure)
+            for measure in ("metric", "forgetting", "utility")
+        },
+        settings_curves=list(charts.settings_curves(report.results)),
+        epoch_curves=list(charts.epoch_curves(report.results, report.best)),
+    )

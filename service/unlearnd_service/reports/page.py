@@ -1,0 +1,87 @@
+"""Fills a template. A page is one file: no script, and nothing that it would have to fetch."""
+
+import base64
+import hashlib
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from unlearnd.contracts.resources import Job
+from unlearnd_service.reports import words
+
+_STYLE = (files(__package__) / "templates/report.css").read_text(encoding="utf-8")
+STYLE_SOURCE = f"'sha256-{base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()}'"
+POLICY = (
+    f"default-src 'none'; style-src {STYLE_SOURCE}; img-src data:; base-uri 'none'; "
+    "form-action 'none'"
+)
+"""Also stands in the page, so that it holds for a saved copy."""
+
+_NOT_MEASURED = "\N{EN DASH}"
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a page says beside the signed report. It is looked up anew each time."""
+
+    job: Job
+    model_name: str | None = None
+    class_names: tuple[str, ...] = ()
+    anonymous: bool = False
+    """Whether the reader asked for a copy without names, points and pictures."""
+
+
+def _percent(value: float | None) -> str:
+    return _NOT_MEASURED if value is None else f"{value:.1%}"
+
+
+def _figure(value: float | None) -> str:
+    return _NOT_MEASURED if value is None else f"{value:.3f}"
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return _NOT_MEASURED
+    if seconds >= 120:
+        return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+    return f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.1f} s"
+
+
+def _moment(time: datetime | None) -> str:
+    return _NOT_MEASURED if time is None else f"{time:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _counted(count: int, one: str, many: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def setting(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+_templates = Environment(
+    loader=PackageLoader(str(__package__)),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals |= {"style": Markup(_STYLE), "policy": POLICY, "words": words}
+_templates.filters |= {
+    "percent": _percent,
+    "figure": _figure,
+    "duration": _duration,
+    "moment": _moment,
+    "counted": _counted,
+    "setting": setting,
+}
+
+
+def render(template: str, context: Context, **values: object) -> str:
+    return _templates.get_template(template).render(context=context, job=context.job, **values)

@@ -1,0 +1,85 @@
+"""What people look at: a job's report as a page, and the dashboard's files."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import HTMLResponse
+
+from unlearnd.contracts.errors import NotFound
+from unlearnd.contracts.experiment_report import ExperimentReport
+from unlearnd.contracts.keys import ApiKey
+from unlearnd.contracts.plots import ROW_PLOTS_FILE, RowPlots
+from unlearnd.contracts.purge import PurgeReport
+from unlearnd.contracts.report import Report
+from unlearnd.store import catalog, tables
+from unlearnd.store.artifacts import Artifacts
+from unlearnd_service import dashboard, key_views, views
+from unlearnd_service.access import Access, Id, Transaction
+from unlearnd_service.reports.deletion import deletion_page
+from unlearnd_service.reports.experiment import experiment_page
+from unlearnd_service.reports.page import POLICY, Context, render
+from unlearnd_service.results import succeeded
+
+router = APIRouter()
+
+Anonymous = Annotated[
+    bool, Query(description="Leave out the reference, all names, and the plots of single rows.")
+]
+_HEADERS = {
+    "Content-Security-Policy": POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",  # no cache may keep what a purge destroys
+}
+
+
+@router.get("/jobs/{id}/report.html", response_class=HTMLResponse, tags=["jobs"])
+def get_report_page(access: Access, id: Id, anonymous: Anonymous = False) -> Response:
+    """The report as one self-contained page, for reading and printing."""
+    with access.read() as transaction:
+        job = succeeded(transaction, id)
+        if (report := job.report) is None:
+            raise NotFound(f"A job of the kind {job.kind} has no report.")
+        context = _context(transaction, job, anonymous)
+    if job.kind == "experiment":
+        page = experiment_page(ExperimentReport.model_validate(report), context)
+    elif job.kind == "purge":
+        page = render("purge.html", context, report=PurgeReport.model_validate(report))
+    else:
+        rows = None if anonymous else _row_plots(access.service.store.artifacts, job)
+        page = deletion_page(Report.model_validate(report), rows, context)
+    disposition = {"Content-Disposition": f'inline; filename="{job.id}-report.html"'}
+    return HTMLResponse(page, headers=_HEADERS | disposition)
+
+
+def _context(transaction: Transaction, job: tables.Job, anonymous: bool) -> Context:
+    view = views.job(transaction.session, job)
+    if anonymous:
+        return Context(view, anonymous=True)
+    try:
+        model = transaction.get(tables.Model, str(job.model_id))
+    except NotFound:  # a report outlives its model
+        return Context(view)
+    return Context(view, model.name, tuple((model.dataset.summary or {}).get("classes", ())))
+
+
+def _row_plots(artifacts: Artifacts, job: tables.Job) -> RowPlots | None:
+    path = catalog.extra_file(artifacts, job, ROW_PLOTS_FILE)
+    return RowPlots.model_validate_json(path.read_bytes()) if path else None
+
+
+@router.get("/whoami", tags=["keys"])
+def whoami(access: Access) -> ApiKey:
+    """The caller's own key, with its role."""
+    with access.read() as transaction:
+        key = transaction.get(tables.ApiKey, access.caller.key_id)
+        return key_views.key(transaction.session, key)
+
+
+@router.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
+async def get_dashboard(request: Request) -> Response:
+    return dashboard.answer("index.html", request.headers)
+
+
+@router.api_route("/dashboard/{path:path}", methods=["GET", "HEAD"], include_in_schema=False)
+async def get_dashboard_file(request: Request, path: str) -> Response:
+    return dashboard.answer(path, request.headers)
