@@ -1,0 +1,62 @@
+"""What a step of a `graph` may do. Each computes on tensors and sizes, and reaches nothing else."""
+
+_ELEMENTWISE = """
+    abs acos add asin atan atan2 ceil clamp clamp_max clamp_min clip cos cosh div erf exp expm1
+    floor floor_divide fmod lerp log log10 log1p log2 logit masked_fill mul nan_to_num neg pow
+    reciprocal relu remainder round rsqrt sigmoid sign sin sinh sqrt square sub tan tanh true_divide
+"""
+_COMPARISONS = """
+    eq ge gt isfinite isinf isnan le logical_and logical_not logical_or lt maximum minimum ne where
+"""
+_REDUCTIONS = """
+    all amax amin any argmax argmin argsort cumprod cumsum log_softmax logsumexp max mean median min
+    norm prod softmax sort std sum topk var
+"""
+_SHAPES = """
+    broadcast_to chunk clone detach diagonal flatten flip gather index_select movedim narrow numel
+    permute repeat_interleave reshape roll scatter scatter_add select split squeeze swapaxes t
+    tensor_split tile transpose tril triu unbind unflatten unsqueeze
+"""
+_SHARED = f"{_ELEMENTWISE} {_COMPARISONS} {_REDUCTIONS} {_SHAPES} addmm baddbmm bmm matmul mm outer"
+
+FACTORIES = "arange empty eye full linspace ones rand randint randn randperm zeros"
+"""These take no tensor, so tracing would otherwise freeze their result."""
+
+_BY_NAMESPACE = {
+    "torch": f"""
+        {_SHARED} {FACTORIES} bernoulli cat cdist concat concatenate dropout einsum empty_like
+        full_like hstack meshgrid ones_like rand_like randn_like stack std_mean tensordot var_mean
+        vstack zeros_like
+    """,
+    "Tensor": f"""
+        {_SHARED} add_ bernoulli_ bool clamp_ contiguous copy_ dim div_ double expand expand_as
+        fill_ float floor_ int long masked_fill_ mul_ new_empty new_full new_ones new_zeros normal_
+        relu_ repeat reshape_as scatter_ sigmoid_ size squeeze_ sub_ tanh_ to transpose_ tril_ triu_
+        type_as unfold uniform_ unsqueeze_ view view_as zero_
+    """,
+    "functional": """
+        adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d
+        adaptive_max_pool2d adaptive_max_pool3d affine_grid alpha_dropout avg_pool1d avg_pool2d
+        avg_pool3d batch_norm bilinear celu conv1d conv2d conv3d conv_transpose1d conv_transpose2d
+        cosine_similarity dropout dropout1d dropout2d dropout3d elu embedding fold gelu glu
+        grid_sample group_norm hardshrink hardsigmoid hardswish hardtanh instance_norm interpolate
+        layer_norm leaky_relu linear local_response_norm log_softmax logsigmoid lp_pool1d lp_pool2d
+        max_pool1d max_pool2d max_pool3d mish normalize one_hot pad pixel_shuffle pixel_unshuffle
+        prelu relu relu6 relu_ rms_norm scaled_dot_product_attention selu sigmoid silu softmax
+        softplus softshrink softsign tanh tanhshrink threshold unfold
+    """,
+    "linalg": "norm vector_norm",
+    "math": "ceil exp floor log log2 prod sqrt",
+    "operator": """
+        abs add and_ eq floordiv ge getitem gt iadd imul invert isub itruediv le lt matmul mod mul
+        ne neg or_ pos pow setitem sub truediv xor
+    """,
+    "attribute": "T data device dtype indices mT ndim shape values",
+    "builtins": "len",
+}
+OPERATIONS = frozenset(
+    f"{namespace}.{name}" for namespace, names in _BY_NAMESPACE.items() for name in names.split()
+)
+
+DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32")
+"""Every floating-point type travels as float32, which is what the engine computes in."""
