@@ -1,5 +1,11 @@
 import argparse
+import collections
+import datetime
 import random
+import sys
+import types
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,11 +13,11 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from unlearnd.contracts.architectures import Mlp, Preprocessing
+from unlearnd.contracts.architectures import CifarResnet, Mlp, Preprocessing
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.blueprint import Blueprint
-from unlearnd.engine.checkpoints import read_checkpoint, same_weights
+from unlearnd.engine.checkpoints import read_checkpoint, same_weights, ties_in
 
 BLUEPRINT = Blueprint(Mlp(hidden=[5], batch_norm=True), Preprocessing(), (4,), 3)
 
@@ -32,17 +38,54 @@ def prefixed(state, prefix):
 
 
 EXTRAS = {"args": argparse.Namespace(lr=0.1), "best": np.float64(0.9), "curve": np.ones(3)}
+EXTRAS |= {
+    "folder": Path("runs"),
+    "saved": datetime.datetime(2025, 1, 1, tzinfo=datetime.UTC),
+    "history": collections.defaultdict(list, loss=[0.5]),
+    "options": types.SimpleNamespace(seed=1),
+    "torch": torch.__version__,
+}
+
+
+def from_a_gpu(state, path):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:1")
+        torch.save({"model_state_dict": state}, path)
+    assert b"cuda:1" in path.read_bytes()
+
+
+def beside_adam(state, path):
+    weight = nn.Parameter(torch.ones(2))
+    weight.grad, adam = torch.ones(2), torch.optim.Adam([weight])
+    adam.step()
+    schedule = torch.optim.lr_scheduler.MultiStepLR(adam, [3])
+    torch.save({"model": state, "adam": adam.state_dict(), "rate": schedule.state_dict()}, path)
+
+
+def as_lightning(state, path):
+    parsing = types.ModuleType("pytorch_lightning.utilities.parsing")
+    parsing.AttributeDict = type("AttributeDict", (dict,), {"__module__": parsing.__name__})
+    saved = {"state_dict": state, "hyper_parameters": parsing.AttributeDict(lr=0.1, layers=[5])}
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("pytorch_lightning", "pytorch_lightning.utilities", parsing.__name__):
+            patch.setitem(sys.modules, name, parsing)
+        torch.save(saved | {"loops": {"fit_loop": {}}, "optimizer_states": [{}]}, path)
+
+
 SAVERS = {
     "plain": torch.save,
     "safetensors": safetensors.torch.save_file,
     "old format": lambda s, p: torch.save(s, p, _use_new_zipfile_serialization=False),
     "wrapped": lambda s, p: torch.save({"state_dict": s, "epoch": 3, **EXTRAS}, p),
+    "from a GPU": from_a_gpu,
+    "beside Adam": beside_adam,
+    "Lightning": as_lightning,
     "own wrapper": lambda s, p: torch.save({"student": s, "optimizer": {"state": {}}}, p),
 }
 
 
 @pytest.mark.parametrize("saver", SAVERS)
-@pytest.mark.parametrize("prefix", ["", "module.", "model._orig_mod."])
+@pytest.mark.parametrize("prefix", ["", "module.", "model._orig_mod.", "net."])
 def test_a_checkpoint_loads_and_comes_back_under_its_own_keys(net, path, tmp_path, saver, prefix):
     uploaded = prefixed(net.state_dict(), prefix)
     SAVERS[saver](uploaded, path)
@@ -152,3 +195,55 @@ def test_the_same_weights_are_known_under_other_keys_and_types(net):
     state = net.state_dict()
     assert same_weights(state, {f"module.{key}": value.half() for key, value in state.items()})
     assert not same_weights(state, state | {"0.weight": state["0.weight"] + 0.1})
+
+
+def test_wrappers_in_the_middle_of_keys_and_a_losss_weights_come_back(net, path):
+    uploaded = {
+        f"net.{k.replace('.', '._orig_mod.module.')}": v for k, v in net.state_dict().items()
+    }
+    uploaded["criterion.weight"] = torch.ones(3)
+    torch.save({"state_dict": uploaded}, path)
+    model, layout = BLUEPRINT.load(path)
+    torch.testing.assert_close(layout.export(model.network), uploaded)
+
+
+def test_an_average_of_the_weights_beside_them_is_refused_not_passed_on(net, path):
+    torch.save(prefixed(net.state_dict(), "net.") | prefixed(net.state_dict(), "ema."), path)
+    with pytest.raises(InvalidInput, match=r"Unexpected keys: ema\.0\.bias"):
+        BLUEPRINT.load(path)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_other_types_come_back_as_they_came(net, path, dtype):
+    torch.save(net.to(dtype).state_dict(), path)
+    model, layout = BLUEPRINT.load(path)
+    torch.testing.assert_close(layout.export(model.network), dict(net.state_dict()))
+
+
+def test_tied_weights_are_found_and_stay_tied(path):
+    net = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 3))
+    net[2].weight = net[0].weight
+    net[0].bias.data.zero_(), net[2].bias.data.zero_()  # equal, but no sign of a tie
+    torch.save(net.state_dict(), path)
+    apart = Blueprint(Mlp(hidden=[4, 4]), Preprocessing(), (4,), 3)
+    tied = ties_in(apart.fresh().network, read_checkpoint(path))
+    assert tied == [["0.weight", "2.weight"]]
+
+    blueprint = replace(apart, architecture=Mlp(hidden=[4, 4], tied=tied))
+    safetensors.torch.save_model(net, path)  # which holds the tensor once
+    model, layout = blueprint.load(path)
+    assert model.network[2].weight is model.network[0].weight
+    assert layout.export(model.network).keys() == safetensors.torch.load_file(path).keys()
+
+    torch.save(net.state_dict() | {"2.weight": torch.zeros(4, 4)}, path)
+    with pytest.raises(InvalidInput, match=r"Tied but not equal: 0\.weight and 2\.weight"):
+        blueprint.load(path)
+
+
+def test_pretrained_weights_of_another_depth_are_refused(path):
+    def resnet(depth):
+        return Blueprint(CifarResnet(depth=depth), Preprocessing(), (3, 8, 8), 10)
+
+    torch.save(resnet(14).fresh().network.state_dict(), path)
+    with pytest.raises(InvalidInput, match=r"`training.init` does not fit.*layer1\.2\.conv1"):
+        replace(resnet(20), pretrained=path).fresh()

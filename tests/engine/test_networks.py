@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from pydantic import ValidationError
 from torch import nn
 
@@ -15,6 +16,7 @@ from unlearnd.engine.augment import augment
 from unlearnd.engine.blueprint import Blueprint
 from unlearnd.engine.inference import predict
 from unlearnd.engine.loop import rate_factor, seeded
+from unlearnd.engine.pictures import reshaped
 from unlearnd.engine.rows import Rows
 from unlearnd.engine.training import train
 
@@ -35,6 +37,9 @@ def linear(inputs, outputs):
         (specs.MnistCnn(), (1, 28, 28), 10, 124_262),
         (specs.AllCnn(), (3, 32, 32), 10, 406_810),
         (specs.CifarResnet(), (3, 32, 32), 10, 269_722),
+        (specs.Resnet(depth=18), (3, 32, 32), 1000, 11_689_512),
+        (specs.Resnet(depth=18, stem="cifar"), (3, 8, 8), 10, 11_173_962),
+        (specs.Resnet(depth=50), (3, 32, 32), 1000, 25_557_032),
     ],
 )
 def test_the_papers_networks_have_their_published_sizes(spec, shape, classes, published):
@@ -140,3 +145,31 @@ def test_augmentation_shifts_by_at_most_an_eighth_and_mirrors():
         _, _, rows, columns = augment(x, ["crop", "flip"]).nonzero().T
     assert set(rows.tolist()) == {6, 7, 8, 9, 10}
     assert set(columns.tolist()) == {1, 2, 3, 4, 5, 10, 11, 12, 13, 14}
+
+
+@pytest.mark.parametrize(
+    ("depth", "published", "keys", "a_key"),
+    [
+        (34, 21_797_672, 218, "layer2.0.downsample.1.running_mean"),
+        (101, 44_549_160, 626, "layer3.22.conv3.weight"),
+        (152, 60_192_808, 932, "layer1.0.downsample.0.weight"),
+    ],
+)
+def test_the_deeper_resnets_have_torchvisions_sizes_and_keys(depth, published, keys, a_key):
+    blueprint = Blueprint(specs.Resnet(depth=depth), Preprocessing(), (3, 32, 32), 1000)
+    assert blueprint.count_parameters() == published
+    with torch.device("meta"):
+        state = blueprint.untrained().network.state_dict()
+    assert len(state) == keys
+    assert {a_key, "conv1.weight", "fc.bias"} <= state.keys()
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+def test_pictures_are_made_grey_resized_and_cropped_as_pillow_does_it(interpolation):
+    picture = np.random.default_rng(0).integers(64, 192, size=(30, 40, 3), dtype=np.uint8)
+    theirs = Image.fromarray(picture).convert("L")
+    theirs = theirs.resize((20, 16), Image.Resampling[interpolation.upper()]).crop((4, 2, 16, 14))
+    steps = Preprocessing(channels=1, resize=(16, 20), crop=12, interpolation=interpolation)
+    ours = reshaped(torch.tensor(picture).permute(2, 0, 1)[None].float(), steps)
+    assert steps.shape_of((3, 30, 40)) == ours.shape[1:]
+    np.testing.assert_allclose(ours[0, 0], np.asarray(theirs), atol=1.5)

@@ -7,6 +7,7 @@ import typer
 
 from unlearnd.cli import render
 from unlearnd.cli.terminal import AsJson, connect, json_option, show, show_all
+from unlearnd.client.transport import Json
 
 app = typer.Typer()
 models = typer.Typer(help="Add, list and download models.", no_args_is_help=True)
@@ -14,19 +15,36 @@ app.add_typer(models, name="model")
 
 NameOption = Annotated[str | None, typer.Option(help="By default, the file's name.")]
 Training = Annotated[str | None, typer.Option(help="The training recipe, as JSON or @FILE.")]
+Init = Annotated[
+    Path | None, typer.Option(exists=True, help="The pretrained weights that training began from.")
+]
+
+
+def _recipe(training: str | None, init: Path | None) -> Json | None:
+    recipe = json_option(training, "--training")
+    if init is not None and recipe is None:
+        raise typer.BadParameter(
+            "it is a part of the recipe; give --training too", param_hint="--init"
+        )
+    return recipe if recipe is None or init is None else {**recipe, "init": init}
 
 
 @models.command("add")
 def add_model(
     dataset: Annotated[str, typer.Option(help="The id of the data that it is trained on.")],
-    architecture: Annotated[str, typer.Option(help="A name such as mlp, JSON, or @FILE.")],
     checkpoint: Annotated[
         Path | None,
-        typer.Argument(exists=True, dir_okay=False, help="Without one, the service trains it."),
+        typer.Argument(
+            exists=True, help="A file or Hugging Face folder. Without one, the service trains it."
+        ),
+    ] = None,
+    architecture: Annotated[
+        str | None, typer.Option(help="A name such as mlp, JSON, or @FILE. A folder needs none.")
     ] = None,
     name: NameOption = None,
-    input: Annotated[str | None, typer.Option(help="mean, std, resize: JSON or @FILE.")] = None,
+    input: Annotated[str | None, typer.Option(help="Preprocessing, as JSON or @FILE.")] = None,
     training: Training = None,
+    init: Init = None,
     seed: Annotated[int | None, typer.Option(help="For the service's own training.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -35,10 +53,10 @@ def add_model(
         model = client.add_model(
             checkpoint,
             dataset,
-            architecture=json_option(architecture, "--architecture") or {},
+            architecture=json_option(architecture, "--architecture"),
             name=name,
             input=json_option(input, "--input"),
-            training=json_option(training, "--training"),
+            training=_recipe(training, init),
             seed=seed,
         )
     show(model, as_json, render.model)
@@ -54,20 +72,24 @@ def list_models(as_json: AsJson = False) -> None:
 
 @models.command("update")
 def update_model(
-    model: str, name: str | None = None, training: Training = None, as_json: AsJson = False
+    model: str,
+    name: str | None = None,
+    training: Training = None,
+    init: Init = None,
+    as_json: AsJson = False,
 ) -> None:
     """Rename a model, or give it its training recipe."""
     with connect() as client:
-        updated = client.update_model(
-            model, name=name, training=json_option(training, "--training")
-        )
+        updated = client.update_model(model, name=name, training=_recipe(training, init))
     show(updated, as_json, render.model)
 
 
 @models.command("download")
 def download_model(
     model: str,
-    output: Annotated[Path, typer.Option("--output", "-o", help=".safetensors or .pt")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help=".safetensors, .pt, or a Hugging Face folder.")
+    ],
 ) -> None:
     """Download a model's head."""
     with connect() as client:

@@ -1,36 +1,68 @@
 """The client's calls on models."""
 
 import os
+import shutil
+import tempfile
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+from pydantic import ValidationError
 
 from unlearnd.client.base import CHUNK_BYTES, BaseClient, FileSource, id_of, named
-from unlearnd.client.transport import Json
+from unlearnd.client.transport import Json, as_json
+from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.datasets import Dataset
-from unlearnd.contracts.resources import Job, Model
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.resources import File, Job, Model
+
+_FORMATS = {".zip": "zip", ".safetensors": "safetensors"} | dict.fromkeys(
+    (".pt", ".pth", ".th", ".ckpt", ".bin"), "pt"
+)
+# What a Trainer leaves beside the model is often larger than it.
+_NOT_OF_THE_MODEL = (".pt", ".pth", ".h5", ".msgpack", ".onnx", ".ot")
+
+
+@runtime_checkable
+class Module(Protocol):
+    """A `torch.nn.Module`."""
+
+    def state_dict(self) -> Any: ...
 
 
 class ModelCalls(BaseClient):
     def add_model(
         self,
-        checkpoint: FileSource | None,
+        checkpoint: FileSource | Module | None,
         dataset: Dataset | str,
         *,
-        architecture: str | Json,
+        architecture: str | Json | Module | None = None,
         name: str | None = None,
         input: Json | None = None,
         training: Json | None = None,
         seed: int | None = None,
     ) -> Model:
-        """Waits until the model is ready. Without a checkpoint, the service trains it."""
-        uploaded = None if checkpoint is None else self._uploaded(checkpoint)
+        """Waits until the model is ready. Without a checkpoint, the service trains it.
+
+        A live `nn.Module` is its own architecture, and so is a Hugging Face folder. A module as
+        `architecture` describes the weights in a file, or a network for the service to train.
+        `training["init"]` may be a `Path` or a `File`.
+        """
+        if architecture is None and isinstance(checkpoint, Module):
+            architecture = checkpoint
+        if isinstance(architecture, Module):
+            architecture = self._traced(architecture, dataset, input)
+        if architecture is None:
+            architecture = _architecture_of_files(checkpoint or (training or {}).get("init"))
+        uploaded = None if checkpoint is None else self._uploaded_weights(checkpoint)
         body = {
             "name": name or (uploaded.name if uploaded else "model"),
             "dataset": id_of(dataset),
             "checkpoint": uploaded and uploaded.id,
             "architecture": named(architecture),
             "input": input,
-            "training": training,
+            "training": self._recipe(training),
             "seed": seed,
         }
         model = self._http.send(Model, "POST", "/models", body)
@@ -40,7 +72,7 @@ class ModelCalls(BaseClient):
     def update_model(
         self, model: Model | str, *, name: str | None = None, training: Json | None = None
     ) -> Model:
-        body = {"name": name, "training": training}
+        body = {"name": name, "training": self._recipe(training)}
         return self._http.send(Model, "PATCH", f"/models/{id_of(model)}", body)
 
     def download(
@@ -48,12 +80,25 @@ class ModelCalls(BaseClient):
     ) -> Path:
         """A job's result or a model's head: for torch's suffixes a state dict, else safetensors.
 
-        The file appears whole or not at all. `force` also takes a result whose verdict is `failed`.
+        A Hugging Face model also comes as a `.zip` or, under any other name, as a folder. The
+        result appears whole or not at all. `force` also takes one whose verdict is `failed`.
         """
         path = Path(path)
+        format = _FORMATS.get(path.suffix.lower())
+        model = self.model(source.model or "") if isinstance(source, Job) and not format else source
+        if format or not (isinstance(model, Model) and model.architecture["name"] == "huggingface"):
+            return self._download(source, path, format or "safetensors", force)
+        if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+            raise InvalidInput(f"{path} exists. Name a new or empty folder.")
+        with tempfile.TemporaryDirectory(dir=path.resolve().parent) as scratch:
+            archive = self._download(source, Path(scratch, "model.zip"), "zip", force)
+            shutil.unpack_archive(archive, Path(scratch, "model"))
+            Path(scratch, "model").replace(path.resolve())
+        return path
+
+    def _download(self, source: Job | Model, path: Path, format: str, force: bool) -> Path:
         url = f"/{'jobs' if isinstance(source, Job) else 'models'}/{source.id}/checkpoint"
-        for_torch = path.suffix.lower() in (".pt", ".pth", ".th", ".ckpt", ".bin")
-        params = {"format": "pt" if for_torch else "safetensors", "force": force}
+        params = {"format": format, "force": force}
         partial = path.with_name(f".{path.name}.part")
         try:
             with (
@@ -73,3 +118,61 @@ class ModelCalls(BaseClient):
 
     def models(self) -> Iterator[Model]:
         return self._http.pages(Model, "/models")
+
+    def _traced(self, module: Any, dataset: Dataset | str, input: Json | None) -> Json:
+        from unlearnd.graph import upload
+
+        data = self._http.call(Dataset, "GET", f"/datasets/{id_of(dataset)}")
+        if not (data.input_shape and data.classes):
+            raise InvalidInput(
+                "A module needs a ready dataset of arrays, pictures or a table. For texts, upload "
+                "your token ids as an .npz file, or use a Hugging Face folder."
+            )
+        try:
+            steps = Preprocessing.model_validate_json(as_json(input or {}))
+        except ValidationError as error:
+            raise InvalidInput(f"Correct `input`: {error}") from error
+        shape = steps.shape_of(tuple(data.input_shape))
+        return upload.architecture_of(module, shape, len(data.classes))
+
+    def _uploaded_weights(self, source: Any) -> File:
+        if not isinstance(source, Module) and (
+            isinstance(source, File) or not Path(source).is_dir()
+        ):
+            return self._uploaded(source)
+        with tempfile.TemporaryDirectory() as scratch:
+            if isinstance(source, Module):
+                from unlearnd.graph import upload
+
+                packed = Path(scratch, f"{type(source).__name__}.pt")
+                upload.save_weights(source, packed)
+            else:
+                packed = _zipped(Path(source).resolve(), Path(scratch))
+            return self.upload(packed)
+
+    def _recipe(self, training: Json | None) -> Json | None:
+        start = (training or {}).get("init")
+        if training is None or start is None or isinstance(start, str):
+            return training
+        return {**training, "init": self._uploaded_weights(start).id}
+
+
+def _architecture_of_files(source: object) -> str:
+    if isinstance(source, str | os.PathLike) and Path(source, "config.json").is_file():
+        return "huggingface"
+    raise InvalidInput(
+        "Give `architecture`: a name such as mlp, its description, or the nn.Module itself."
+    )
+
+
+def _zipped(folder: Path, scratch: Path) -> Path:
+    files = [
+        p for p in sorted(folder.iterdir()) if p.is_file() and p.suffix not in _NOT_OF_THE_MODEL
+    ]
+    if any(path.suffix == ".safetensors" for path in files):
+        files = [path for path in files if path.suffix != ".bin"]
+    packed = scratch / f"{folder.name}.zip"
+    with zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:
+        for path in files:
+            archive.write(path, path.name)
+    return packed

@@ -45,7 +45,7 @@ class Transport:
 
     def send(self, reply: type[_Reply], method: str, url: str, body: Json) -> _Reply:
         """Fields that are None are left out, so that the service's defaults hold."""
-        content = json.dumps(_given(body), default=_plain)
+        content = as_json(body)
         headers = {"Content-Type": "application/json"}
         return self.call(reply, method, url, content=content, headers=headers)
 
@@ -110,6 +110,10 @@ def _refusal(response: httpx.Response) -> ApiError:
     if response.headers.get("content-type") == "application/problem+json":
         return ApiError(response.status_code, response.json()["detail"])
     return ApiError(response.status_code, f"{response.url} answered {response.status_code}.")
+
+
+def as_json(body: Json) -> str:
+    return json.dumps(_given(body), default=_plain)
 
 
 def _given(fields: Json) -> dict[str, Any]:

@@ -1,67 +1,13 @@
 """Networks described as data, so that no uploaded code has to run."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, StrictBool, StrictInt, field_validator, model_validator
+from pydantic import Field, JsonValue, StrictInt, field_validator
 
-from unlearnd.contracts.base import Contract, Count
-
-_CONVOLUTION = (
-    "in_channels out_channels kernel_size stride padding dilation groups bias padding_mode"
-)
-_NORM = "num_features eps momentum affine track_running_stats"
-_MAX_POOL = "kernel_size stride padding dilation ceil_mode"
-_AVERAGE_POOL = "kernel_size stride padding ceil_mode count_include_pad"
-
-# The `torch.nn` classes that `sequential` may build, each with the arguments it may be given.
-LAYER_ARGUMENTS: dict[str, list[str]] = {
-    layer: arguments.split()
-    for layers, arguments in {
-        "Linear": "in_features out_features bias",
-        "Conv1d Conv2d Conv3d": _CONVOLUTION,
-        "Embedding": "num_embeddings embedding_dim padding_idx",
-        "BatchNorm1d BatchNorm2d BatchNorm3d InstanceNorm1d InstanceNorm2d": _NORM,
-        "LayerNorm": "normalized_shape eps elementwise_affine bias",
-        "GroupNorm": "num_groups num_channels eps affine",
-        "MaxPool1d MaxPool2d MaxPool3d": _MAX_POOL,
-        "AvgPool1d AvgPool2d AvgPool3d": _AVERAGE_POOL,
-        "AdaptiveAvgPool1d AdaptiveAvgPool2d AdaptiveAvgPool3d": "output_size",
-        "AdaptiveMaxPool1d AdaptiveMaxPool2d": "output_size",
-        "Dropout Dropout1d Dropout2d AlphaDropout": "p inplace",
-        "ReLU ReLU6 SiLU SELU Mish Hardswish Hardsigmoid": "inplace",
-        "LeakyReLU": "negative_slope inplace",
-        "ELU": "alpha inplace",
-        "GELU": "approximate",
-        "PReLU": "num_parameters init",
-        "Softplus": "beta threshold",
-        "Tanh Sigmoid Identity": "",
-        "Softmax LogSoftmax": "dim",
-        "Flatten": "start_dim end_dim",
-        "Unflatten": "dim unflattened_size",
-        "ZeroPad2d": "padding",
-    }.items()
-    for layer in layers.split()
-}
-
-LayerArgument = StrictBool | StrictInt | float | str | list[StrictInt] | None
-
-
-class Layer(Contract):
-    """A `torch.nn` layer: its class name as `type`, and its arguments under torch's names."""
-
-    model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, LayerArgument] = Field(init=False)
-
-    type: str = Field(json_schema_extra={"enum": list(LAYER_ARGUMENTS)})
-
-    @model_validator(mode="after")
-    def _on_the_allow_list(self) -> Self:
-        if self.type not in LAYER_ARGUMENTS:
-            raise ValueError(f"unknown layer type; use one of {', '.join(LAYER_ARGUMENTS)}")
-        allowed = LAYER_ARGUMENTS[self.type]
-        if unknown := [name for name in self.__pydantic_extra__ if name not in allowed]:
-            raise ValueError(f"{self.type} does not take {unknown}; it takes {allowed}")
-        return self
+from unlearnd.contracts.base import Contract, Count, Name
+from unlearnd.contracts.columns import Column
+from unlearnd.contracts.graph import Graph, Ties
+from unlearnd.contracts.layers import Layer as Layer
 
 
 class Sequential(Contract):
@@ -69,6 +15,8 @@ class Sequential(Contract):
 
     name: Literal["sequential"] = "sequential"
     layers: list[Layer] = Field(min_length=1, max_length=1000)
+    tied: Ties = []
+    """Groups of keys that name one tensor. The service finds them in a checkpoint."""
 
 
 class _Sized(Contract):
@@ -83,6 +31,7 @@ class Mlp(_Sized):
     hidden: list[Count] = Field(default=[128], max_length=100)
     batch_norm: bool = False
     dropout: float = Field(default=0.0, ge=0, lt=1)
+    tied: Ties = []
 
 
 class MnistCnn(_Sized):
@@ -121,8 +70,28 @@ class Resnet(_Sized):
     """`cifar` begins with a 3x3 convolution and no pooling, as is usual for small pictures."""
 
 
+class HuggingFace(Contract):
+    """A text or picture classifier of `transformers`, described by its saved folder."""
+
+    name: Literal["huggingface"] = "huggingface"
+    max_length: Annotated[StrictInt, Field(ge=2, le=65_536)] | None = None
+    """Texts are cut to this many tokens. By default as many as the model takes, up to 512."""
+
+
+class Plugin(Contract):
+    """An architecture that the operator has installed."""
+
+    name: Literal["plugin"] = "plugin"
+    plugin: Name
+    """The name of its entry point."""
+    arguments: dict[Name, JsonValue] = {}
+    takes_tokens: bool = False
+    """Whether rows reach it as whole numbers."""
+
+
 Architecture = Annotated[
-    Sequential | Mlp | MnistCnn | AllCnn | CifarResnet | Resnet, Field(discriminator="name")
+    Sequential | Mlp | MnistCnn | AllCnn | CifarResnet | Resnet | Graph | HuggingFace | Plugin,
+    Field(discriminator="name"),
 ]
 
 
@@ -130,20 +99,37 @@ _Side = Annotated[StrictInt, Field(ge=1, le=4096)]
 
 
 class Preprocessing(Contract):
-    """What is done to a row before the network sees it: resize, then (x - mean) / std."""
+    """What is done to a row before the network sees it, in the order of these fields."""
 
+    columns: list[Column] | None = Field(default=None, min_length=1)
+    """For a table: which columns the network takes, and how each becomes numbers."""
+    channels: Literal[1, 3] | None = None
+    """Turns grey pictures into three equal channels, or coloured ones into grey."""
+    resize: tuple[_Side, _Side] | None = None
+    """Height and width. One number stands for both."""
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    crop: tuple[_Side, _Side] | None = None
+    """The height and width to keep, from the centre."""
     mean: list[float] | None = Field(default=None, min_length=1)
     """One value, or one for each channel of a picture or column of a flat array."""
     std: list[Annotated[float, Field(gt=0)]] | None = Field(default=None, min_length=1)
-    resize: tuple[_Side, _Side] | None = None
-    """Height and width. One number stands for both."""
 
     @field_validator("mean", "std", mode="before")
     @classmethod
     def _number_as_list(cls, value: object) -> object:
         return [value] if isinstance(value, int | float) else value
 
-    @field_validator("resize", mode="before")
+    @field_validator("resize", "crop", mode="before")
     @classmethod
     def _side_as_square(cls, value: object) -> object:
         return [value, value] if isinstance(value, int) else value
+
+    def shape_of(self, row: tuple[int, ...]) -> tuple[int, ...]:
+        """A dataset's row, as it reaches the network."""
+        if self.columns:
+            return (sum(column.width for column in self.columns),)
+        if len(row) != 3:
+            return row
+        values = max(len(self.mean or ()), len(self.std or ()))
+        channels = self.channels or (3 if (row[0], values) == (1, 3) else row[0])
+        return (channels, *(self.crop or self.resize or row[1:]))

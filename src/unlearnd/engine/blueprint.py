@@ -1,17 +1,23 @@
 """All that is needed to build one model's network, with no weights of its own."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from unlearnd.contracts.architectures import Architecture, Preprocessing
+from unlearnd.contracts.architectures import Architecture, Plugin, Preprocessing
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.architectures import build_network
 from unlearnd.engine.checkpoints import Layout, load_pretrained, load_weights, read_checkpoint
 from unlearnd.engine.classifier import WEIGHTED_LAYERS, Classifier
+from unlearnd.engine.huggingface import SavedModel
+from unlearnd.engine.network import Network
+
+_MISFITS = (RuntimeError, ValueError, LookupError, TypeError, AttributeError, AssertionError)
 
 
 @dataclass(frozen=True)
@@ -24,10 +30,23 @@ class Blueprint:
     pretrained: Path | None = None
     """The file that `recipe.init` names."""
     device: str = "cpu"
+    saved: SavedModel | None = None
+    """The folder that describes a `huggingface` model."""
+
+    def untrained(self) -> Classifier:
+        """On the CPU, with torch's default start."""
+        network = self._network()
+        model = Classifier(network, self.preprocessing)
+        if not network.in_order:
+            short_text = self.saved is not None and network.takes_tokens
+            sample = torch.ones(2, *((4,) if short_text else self.input_shape))
+            with self._as_misfit(), torch.random.fork_rng(devices=[]):
+                model.find_output_layer(sample)
+        return model
 
     def fresh(self) -> Classifier:
         """The start of a training. It owes nothing to any version of the model."""
-        model = self._build()
+        model = self.untrained()
         if self.pretrained is not None:
             load_pretrained(model, read_checkpoint(self.pretrained))
         elif self.recipe is not None and self.recipe.init == "orthogonal":
@@ -35,30 +54,24 @@ class Blueprint:
         return self._place(model)
 
     def load(self, checkpoint: Path) -> tuple[Classifier, Layout]:
-        model = self._build()
-        layout = load_weights(model.network, read_checkpoint(checkpoint))
+        model = self.untrained()
+        layout = load_weights(model, read_checkpoint(checkpoint))
         return self._place(model), layout
 
     def count_parameters(self) -> int:
-        """Without allocating them."""
-        with torch.device("meta"):
-            return sum(parameter.numel() for parameter in self._build().parameters())
+        """Without allocating them. A plugin's own code may need real values, and is trusted."""
+        with nullcontext() if isinstance(self.architecture, Plugin) else torch.device("meta"):
+            return sum(parameter.numel() for parameter in self._network().module.parameters())
 
     def check(self, sample: Tensor) -> Classifier:
         """An untrained model that ran on a few rows, or an error that names what does not fit."""
         self._check_pictures_only()
         self._check_preprocessing()
-        model = self._build().eval()
-        if not any(isinstance(layer, WEIGHTED_LAYERS) for layer in model.modules()):
+        model = self.untrained().eval()
+        if not model.weighted_layers():
             raise InvalidInput("The architecture has no Linear or convolution layer. Add one.")
-        try:
-            with torch.no_grad():
-                logits = model(sample)
-        except (RuntimeError, ValueError, IndexError, TypeError) as error:
-            raise InvalidInput(
-                f"The architecture cannot take this dataset's rows, of shape {self.input_shape}: "
-                f"{error}. Check the layers' sizes, a missing Flatten, and `input.resize`."
-            ) from error
+        with self._as_misfit(), torch.no_grad():
+            logits = model(sample)
         if logits.ndim != 2 or len(logits) != len(sample):
             raise InvalidInput(
                 f"For {len(sample)} rows the architecture gives shape {tuple(logits.shape)}. "
@@ -71,18 +84,31 @@ class Blueprint:
             )
         return model
 
-    def _check_pictures_only(self) -> None:
-        augments = self.recipe is not None and self.recipe.augment
-        if (self.preprocessing.resize or augments) and len(self.input_shape) != 3:
+    @contextmanager
+    def _as_misfit(self) -> Iterator[None]:
+        try:
+            yield
+        except _MISFITS as error:
             raise InvalidInput(
-                "`input.resize` and `training.augment` are for pictures, and this dataset has "
-                "none. Leave them out."
+                f"The architecture cannot take this dataset's rows, of shape {self.input_shape}: "
+                f"{error}. Check the layers' sizes, a missing Flatten, and `input`."
+            ) from error
+
+    def _check_pictures_only(self) -> None:
+        steps, augments = self.preprocessing, self.recipe is not None and self.recipe.augment
+        if (steps.resize or steps.crop or steps.channels or augments) and len(
+            self.input_shape
+        ) != 3:
+            raise InvalidInput(
+                "`training.augment` and `resize`, `crop` and `channels` of `input` are for "
+                "pictures, and this dataset has none. Leave them out."
             )
+        size = steps.resize or self.input_shape[1:]
+        if steps.crop and (steps.crop[0] > size[0] or steps.crop[1] > size[1]):
+            raise InvalidInput(f"`input.crop` is larger than the pictures, {size}. Set `resize`.")
 
     def _check_preprocessing(self) -> None:
-        channels = self.input_shape[0]
-        if len(self.input_shape) == 3 and channels == 1 and len(self.preprocessing.mean or []) == 3:
-            channels = 3
+        channels = self.preprocessing.shape_of(self.input_shape)[0]
         for name, values in (("mean", self.preprocessing.mean), ("std", self.preprocessing.std)):
             if values and len(values) not in (1, channels):
                 raise InvalidInput(
@@ -90,15 +116,13 @@ class Blueprint:
                     "or columns. Give one value, or one for each."
                 )
 
-    def _build(self) -> Classifier:
-        shape = self.input_shape
-        if self.preprocessing.resize:
-            shape = (shape[0], *self.preprocessing.resize)
-        return Classifier(build_network(self.architecture, shape, self.classes), self.preprocessing)
+    def _network(self) -> Network:
+        shape = self.preprocessing.shape_of(self.input_shape)
+        return build_network(self.architecture, shape, self.classes, self.saved)
 
     def _place(self, model: Classifier) -> Classifier:
         for layer in model.modules():
-            if isinstance(layer, nn.Conv2d):
+            if isinstance(layer, nn.Conv2d) and model.channels_last:
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
         return model.to(self.device).eval()
 

@@ -1,15 +1,16 @@
 """A user's network with its preprocessing: rows in, logits out."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.methods import BatchNormMode
+from unlearnd.engine.network import Network
+from unlearnd.engine.pictures import reshaped
 
 WEIGHTED_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
@@ -20,13 +21,15 @@ class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
+    def __init__(self, network: Network, preprocessing: Preprocessing) -> None:
         super().__init__()
-        self.network = network
-        self.resize = preprocessing.resize
-        self.takes_tokens = any(isinstance(layer, nn.Embedding) for layer in network.modules())
+        self.network, self._run = network.module, network.run
+        self.takes_tokens, self.channels_last = network.takes_tokens, network.channels_last
+        self.preprocessing, self.saved = preprocessing, network.saved
         self.register_buffer("mean", torch.tensor(preprocessing.mean or [0.0]), persistent=False)
         self.register_buffer("std", torch.tensor(preprocessing.std or [1.0]), persistent=False)
+        self.output_path = next(reversed(self.weighted_layers()), "")
+        self._has_plain_head = True
 
     @property
     def device(self) -> torch.device:
@@ -34,7 +37,34 @@ class Classifier(nn.Module):
 
     @property
     def output_layer(self) -> nn.Module:
-        return [layer for layer in self.network.modules() if isinstance(layer, WEIGHTED_LAYERS)][-1]
+        """The last Linear or convolution layer that runs."""
+        return self.network.get_submodule(self.output_path)
+
+    def weighted_layers(self) -> dict[str, nn.Module]:
+        return {p: m for p, m in self.network.named_modules() if isinstance(m, WEIGHTED_LAYERS)}
+
+    def find_output_layer(self, sample: Tensor) -> None:
+        """For networks that may list their head first, or hold one that they never use."""
+        ran: list[str] = []
+        with ExitStack() as hooks, torch.no_grad():
+            for path, layer in self.weighted_layers().items():
+                hooks.enter_context(layer.register_forward_hook(lambda *_, p=path: ran.append(p)))
+            outputs = self.eval()(sample).shape[-1]
+        if ran:
+            self.output_path = ran[-1]
+            self._has_plain_head = len(self.output_layer.get_parameter("weight")) in (1, outputs)
+
+    def output_parameters(self, outputs: int) -> dict[str, nn.Parameter]:
+        """Those with a row for each output. A cosine head, say, keeps them outside any layer."""
+        if self._has_plain_head:
+            return dict(self.output_layer.named_parameters(self.output_path))
+        return {
+            path: parameter
+            for owner, module in self.network.named_modules()
+            if not isinstance(module, (*WEIGHTED_LAYERS, _BatchNorm, nn.LayerNorm))
+            for path, parameter in module.named_parameters(owner, recurse=False)
+            if parameter.shape[:1] == (outputs,)
+        }
 
     def start_training(self, batch_norm: BatchNormMode = "train") -> None:
         """`frozen` keeps BatchNorm's statistics as they are; its scale and shift still learn."""
@@ -46,9 +76,11 @@ class Classifier(nn.Module):
         x = x.long() if self.takes_tokens else self._preprocess(x.float())
         if len(x) == 1 and self.training:
             with self._stored_statistics():  # one row has no variance of its own
-                logits: Tensor = self.network(x)
+                logits = self._run(self.network, x)
         else:
-            logits = self.network(x)
+            logits = self._run(self.network, x)
+        if logits.ndim == 1 and len(logits) == len(x):
+            logits = logits[:, None]
         if logits.ndim == 2 and logits.shape[1] == 1:  # one logit for two classes
             return torch.cat([torch.zeros_like(logits), logits], dim=1)
         return logits
@@ -56,19 +88,26 @@ class Classifier(nn.Module):
     def logits_and_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Features are the last hidden layer: what the output layer reads."""
         seen: list[Tensor] = []
-        with self.output_layer.register_forward_pre_hook(lambda _, args: seen.append(args[0])):
+
+        def keep(_: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+            seen.append(inputs[0] if self._has_plain_head else output.clone())
+
+        with self.output_layer.register_forward_hook(keep):
             logits = self(x)
         features = seen[-1]
         if features.ndim > 2 and not isinstance(self.output_layer, nn.Linear):
             features = features.flatten(2).mean(dim=2)
-        return logits, features.flatten(1)
+        elif features.ndim == 3 and self.takes_tokens:  # batches differ in length
+            features = features.mean(dim=1)
+        return logits, features[: len(x)].flatten(1)
 
     def _preprocess(self, x: Tensor) -> Tensor:
-        if self.resize:
-            x = F.interpolate(x, self.resize, mode="bilinear", antialias=True)
+        x = reshaped(x, self.preprocessing)
         per_channel = (-1, *[1] * (x.ndim - 2))
         x = (x - self.mean.view(per_channel)) / self.std.view(per_channel)
-        return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
+        if x.ndim == 4 and self.channels_last:
+            return x.contiguous(memory_format=torch.channels_last)
+        return x.contiguous()
 
     def _batch_norms(self) -> list[_BatchNorm]:
         return [layer for layer in self.network.modules() if isinstance(layer, _BatchNorm)]

@@ -1,5 +1,6 @@
 """Runs a model over rows without training it."""
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -12,17 +13,23 @@ from unlearnd.engine.rows import Rows
 
 # Batches of about this many input values keep a convolution's activations in the CPU's cache.
 _VALUES_A_BATCH = 2**18
+_VALUES_A_TOKEN = 16
 
 
-def _batch_size(rows: Rows) -> int:
-    return max(8, min(4096, _VALUES_A_BATCH // rows.inputs[0].size))
+def _batch_size(model: Classifier, rows: Rows) -> int:
+    values = math.prod(rows.inputs.shape[1:])
+    if model.preprocessing.resize:
+        values = max(values, math.prod(model.preprocessing.resize))
+    if model.takes_tokens:
+        values *= _VALUES_A_TOKEN
+    return max(8, min(4096, _VALUES_A_BATCH // values))
 
 
 @torch.no_grad()
 def _outputs(model: Classifier, rows: Rows, on_step: OnStep) -> Iterator[tuple[Tensor, Tensor]]:
     model.eval()
     done = 0
-    for batch in rows.in_order(_batch_size(rows)):
+    for batch in rows.in_order(_batch_size(model, rows)):
         logits, features = model.logits_and_features(batch.x)
         if not logits.isfinite().all():
             raise Diverged("The model diverged: its outputs are not finite. Lower `lr`.")

@@ -30,7 +30,9 @@ class Rows:
 
     @classmethod
     def of(cls, dataset: PreparedDataset, index: Index, device: str = "cpu") -> Self:
-        return cls(np.asarray(dataset.inputs), dataset.targets, index, device)
+        inputs = dataset.inputs  # or what stands in for an array, for tables and texts
+        plain = np.asarray(inputs) if isinstance(inputs, np.memmap) else inputs  # indexes faster
+        return cls(plain, dataset.targets, index, device)
 
     def __len__(self) -> int:
         return len(self.index)

@@ -1,24 +1,40 @@
 """Makes a model's first version."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 
+from unlearnd.contracts.errors import some
+from unlearnd.contracts.graph import Graph
 from unlearnd.contracts.resources import ModelAccuracy
+from unlearnd.data.arrays import union
 from unlearnd.data.dataset import PreparedDataset
+from unlearnd.data.encoding import encoding_warnings
 from unlearnd.data.partition import partition_rows
 from unlearnd.engine.audit.observed import Observed
 from unlearnd.engine.checkpoints import Layout
 from unlearnd.engine.rows import Rows
 from unlearnd.engine.task import Task
 from unlearnd.engine.training import train_from_start
-from unlearnd_worker.compute.workspace import Workspace, refuse_as_pretrained
-from unlearnd_worker.orders.models import ModelPrepared, PrepareModel
+from unlearnd_worker.compute.defaults import with_input_defaults, with_ties
+from unlearnd_worker.compute.opening import refuse_as_pretrained
+from unlearnd_worker.compute.workspace import Workspace, check_sizes
+from unlearnd_worker.orders.models import ModelPrepared, ModelSpec, PrepareModel
 
 
 def prepare(order: PrepareModel, workspace: Workspace) -> ModelPrepared:
-    data, blueprint = workspace.open(order.model, order.checkpoint)
-    partition = partition_rows(data)
+    spec, upload = replace(order.model, saved_folder=order.checkpoint), order.checkpoint
+    check_sizes(spec, upload)
+    stored = PreparedDataset(spec.dataset)
+    partition = partition_rows(stored, forgotten=union(order.left_out, len(stored)))
+    spec = with_input_defaults(spec, upload is not None, stored.train & ~partition.excluded)
+    data, blueprint = workspace.open(spec, upload)
+    if upload is not None:
+        spec = with_ties(spec, blueprint, upload)
+        blueprint = replace(blueprint, architecture=spec.architecture)
+    fitted = upload is None and order.model.preprocessing.columns is None
+    warnings = _about_the_description(spec, stored, fitted)
     seconds = None
     if order.checkpoint is not None:
         classifier, layout = blueprint.load(order.checkpoint)
@@ -36,10 +52,22 @@ def prepare(order: PrepareModel, workspace: Workspace) -> ModelPrepared:
     observed = Observed(classifier, everything)
     observed.compute(everything.index, workspace.stages)
     weights = workspace.save_version(observed, layout, data, partition)
-    return ModelPrepared(weights, _warnings(data, weights.accuracy), seconds)
+    warnings += _about_accuracy(data, weights.accuracy)
+    return ModelPrepared(weights, warnings, seconds, spec.architecture, spec.preprocessing)
 
 
-def _warnings(data: PreparedDataset, accuracy: ModelAccuracy) -> list[str]:
+def _about_the_description(spec: ModelSpec, data: PreparedDataset, fitted: bool) -> list[str]:
+    columns = spec.preprocessing.columns
+    warnings = encoding_warnings(data, columns) if columns and not fitted else []
+    if isinstance(spec.architecture, Graph) and (kept := spec.architecture.kept_buffers):
+        warnings.append(
+            f"No method changes the buffers {some(kept)}, so whatever they hold of the data stays, "
+            "and retraining counts as `empirical`. Register a constant with persistent=False."
+        )
+    return warnings
+
+
+def _about_accuracy(data: PreparedDataset, accuracy: ModelAccuracy) -> list[str]:
     labels = data.targets[data.train]
     guessing = np.bincount(labels).max() / len(labels)
     if accuracy.train is None or accuracy.train > guessing + (1 - guessing) / 10:

@@ -3,6 +3,7 @@
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.requests import ModelRequest
+from unlearnd.store import lineage
 from unlearnd.store.tables import Job, Version
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext, model_of
@@ -14,15 +15,21 @@ def prepare(attempt: Attempt) -> Publish:
         context = ModelContext(session, job, attempt)
         request = ModelRequest.model_validate(job.request)
         checkpoint = context.upload(request.checkpoint) if request.checkpoint else None
-        order = PrepareModel(context.spec, checkpoint, request.seed)
+        left_out = [] if checkpoint else context.lineage.pending
+        order = PrepareModel(
+            context.spec, checkpoint, request.seed, [r.selection for r in left_out]
+        )
     prepared = attempt.compute(order, ModelPrepared)
 
     def publish(session: Session, job: Job) -> None:
         model = model_of(session, job)
         model.warnings = prepared.warnings
+        model.architecture = prepared.architecture.model_dump(mode="json")
+        model.input = prepared.preprocessing.model_dump(mode="json")
         if model.training and prepared.training_seconds:
             model.training = model.training | {"seconds": prepared.training_seconds}
         job.checkpoint = job.artifact
+        lineage.mark_applied(session, job, left_out)
         add_version(session, job, 1, prepared.weights, anchor=True)
 
     return publish

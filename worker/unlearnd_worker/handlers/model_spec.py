@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.architectures import Architecture, Preprocessing
+from unlearnd.contracts.architectures import Architecture, HuggingFace, Preprocessing
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.store import catalog
 from unlearnd.store.tables import File, Model
@@ -23,14 +23,18 @@ def model_spec(session: Session, model: Model, attempt: Attempt) -> ModelSpec:
     if recipe and recipe.pretrained_file:
         file = catalog.get(session, File, model.project_id, recipe.pretrained_file)
         pretrained = catalog.upload_path(artifacts, file)
-        versions = [artifacts.file(v.artifact, "model.safetensors") for v in model.versions]
+        versions = [artifacts.file(v.artifact, "model.safetensors") for v in model.kept_versions]
+    architecture, saved_folder = _ARCHITECTURE.validate_python(model.architecture), None
+    if isinstance(architecture, HuggingFace) and model.versions:
+        saved_folder = artifacts.file(model.versions[-1].artifact, "model.zip")
     return ModelSpec(
         dataset=catalog.open_dataset(artifacts, model.dataset).folder,
-        architecture=_ARCHITECTURE.validate_python(model.architecture),
+        architecture=architecture,
         preprocessing=Preprocessing.model_validate(model.input),
         recipe=recipe,
         pretrained=pretrained,
         versions=versions,
         max_parameters=attempt.settings.max_parameters,
         max_unpacked_bytes=attempt.settings.max_unpacked_bytes,
+        saved_folder=saved_folder,
     )

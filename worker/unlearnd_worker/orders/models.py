@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unlearnd.contracts.architectures import Architecture, Preprocessing
+from unlearnd.contracts.graph import Graph
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.resources import ModelAccuracy
 
@@ -19,6 +20,14 @@ class ModelSpec:
     """The model's own checkpoints, none of which `pretrained` may be."""
     max_parameters: int
     max_unpacked_bytes: int
+    saved_folder: Path | None = None
+    """For `huggingface`: the head's folder or, before there is a head, the upload."""
+
+    @property
+    def starts_clean(self) -> bool:
+        """Whether a retraining begins from nothing that anyone's data could have shaped."""
+        kept = isinstance(self.architecture, Graph) and self.architecture.kept_buffers
+        return not (self.pretrained or kept)
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,8 @@ class PrepareModel:
     model: ModelSpec
     checkpoint: Path | None
     seed: int
+    left_out: list[bytes]
+    """Packed selections that were forgotten on this data before the service trains on it."""
 
 
 @dataclass(frozen=True)
@@ -42,3 +53,6 @@ class ModelPrepared:
     weights: Weights
     warnings: list[str]
     training_seconds: float | None
+    architecture: Architecture
+    preprocessing: Preprocessing
+    """Both with the defaults that the data and the files gave."""

@@ -4,20 +4,48 @@ from torch import nn
 
 from unlearnd.contracts import architectures as specs
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.graph import Graph
 from unlearnd.engine.architectures.cifar_resnet import CifarResnet
 from unlearnd.engine.architectures.convnets import all_cnn, mnist_cnn
+from unlearnd.engine.architectures.graph import graph_network
 from unlearnd.engine.architectures.imagenet_resnet import ImagenetResnet
+from unlearnd.engine.architectures.plugin import plugin_network
 from unlearnd.engine.architectures.sequential import mlp, sequential
+from unlearnd.engine.huggingface import SavedModel
+from unlearnd.engine.network import Network
+from unlearnd.graph.network import tie
 
 
 def build_network(
-    spec: specs.Architecture, input_shape: tuple[int, ...], classes: int
+    spec: specs.Architecture,
+    input_shape: tuple[int, ...],
+    classes: int,
+    saved: SavedModel | None = None,
+) -> Network:
+    match spec:
+        case Graph():
+            return graph_network(spec)
+        case specs.Plugin():
+            return plugin_network(spec)
+        case specs.HuggingFace():
+            assert saved is not None
+            return saved.network()
+        case specs.Sequential():
+            layers = sequential(spec)
+        case specs.Mlp():
+            layers = mlp(spec, input_shape, spec.num_classes or classes)
+        case _:
+            return Network(_for_pictures(spec, input_shape, spec.num_classes or classes))
+    tie(layers, spec.tied)
+    embeds = any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in layers)
+    return Network(layers, takes_tokens=embeds)
+
+
+def _for_pictures(
+    spec: specs.MnistCnn | specs.AllCnn | specs.CifarResnet | specs.Resnet,
+    input_shape: tuple[int, ...],
+    outputs: int,
 ) -> nn.Module:
-    if isinstance(spec, specs.Sequential):
-        return sequential(spec)
-    outputs = spec.num_classes or classes
-    if isinstance(spec, specs.Mlp):
-        return mlp(spec, input_shape, outputs)
     if len(input_shape) != 3:
         raise InvalidInput(
             f"{spec.name} takes pictures, but this dataset's rows have shape {input_shape}. "

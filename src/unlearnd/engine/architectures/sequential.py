@@ -5,26 +5,16 @@ import math
 from torch import Tensor, nn
 
 from unlearnd.contracts import architectures as specs
-from unlearnd.contracts.errors import InvalidInput
+from unlearnd.graph.layers import build_layers
 
 _SQUASHING = (nn.Softmax, nn.LogSoftmax, nn.Sigmoid)
 
 
 def sequential(spec: specs.Sequential) -> nn.Sequential:
-    layers, faults = [], []
-    for position, layer in enumerate(spec.layers):
-        # The contract has checked the type and the argument names against its allow-list.
-        arguments = {
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in (layer.model_extra or {}).items()
-            if name != "inplace"  # it would overwrite features that the audit reads
-        }
-        try:
-            layers.append(getattr(nn, layer.type)(**arguments))
-        except (TypeError, ValueError, RuntimeError, AssertionError, ArithmeticError) as error:
-            faults.append(f"layer {position} ({layer.type}): {error}")
-    if faults:
-        raise InvalidInput(f"Correct these layers of the architecture: {'; '.join(faults)}")
+    layers = build_layers(enumerate(spec.layers))
+    for layer in layers:
+        if "inplace" in vars(layer):  # it would overwrite features that the audit reads
+            vars(layer)["inplace"] = False
     if isinstance(layers[-1], _SQUASHING):
         layers.pop()  # losses need logits, and these layers have no keys
     return nn.Sequential(*layers)

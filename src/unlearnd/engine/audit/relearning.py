@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from unlearnd.data.arrays import Floats, Index
 from unlearnd.engine.audit.observed import Observed
 from unlearnd.engine.audit.scene import sample
-from unlearnd.engine.classifier import WEIGHTED_LAYERS, Classifier
+from unlearnd.engine.classifier import Classifier
 from unlearnd.engine.inference import predict
 from unlearnd.engine.loop import seeded
 from unlearnd.engine.rows import Rows
@@ -27,9 +27,10 @@ def relearn(
     shown = [sample(examples[labels == target], SHOWN_ROWS) for target in classes]
     retained = sample(examples[~np.isin(labels, classes)], BATCH_SIZE - SHOWN_ROWS)
     student = copy.deepcopy(model.model).eval()
-    _reset_outputs(student, classes)
+    outputs = model.logits(probed[:1]).shape[1]
+    _reset_outputs(student, classes, outputs)
     with seeded(0):
-        _adapt(student, model.rows.at(np.concatenate([*shown, retained])))
+        _adapt(student, model.rows.at(np.concatenate([*shown, retained])), outputs)
 
     def evidence(index: Index) -> Tensor:
         log_p = predict(student, model.rows.at(index)).double().log_softmax(1)
@@ -41,9 +42,9 @@ def relearn(
 
 
 @torch.no_grad()
-def _reset_outputs(model: Classifier, classes: list[int]) -> None:
+def _reset_outputs(model: Classifier, classes: list[int], outputs: int) -> None:
     """Otherwise a lowered bias alone would make the class slow to come back."""
-    for parameter in model.output_layer.parameters():
+    for parameter in model.output_parameters(outputs).values():
         if len(parameter) == 1:  # one logit for two classes
             parameter.zero_()
         else:
@@ -51,18 +52,18 @@ def _reset_outputs(model: Classifier, classes: list[int]) -> None:
             parameter[classes] = parameter[others].mean(0)
 
 
-def _adapt(model: Classifier, rows: Rows) -> None:
+def _adapt(model: Classifier, rows: Rows, outputs: int) -> None:
     """Each layer's rate goes by the size of its weights, so that any model moves alike."""
-    head = model.output_layer
 
-    def scale(layer: nn.Module) -> float:
-        return float(next(layer.parameters()).detach().std().nan_to_num(0)) or 0.1
+    def scale(parameters: list[nn.Parameter]) -> float:
+        return float(parameters[0].detach().std().nan_to_num(0)) or 0.1
 
-    groups = [
-        {"params": layer.parameters(), "lr": scale(layer) * (0.1 if layer is head else 0.01)}
-        for layer in model.modules()
-        if isinstance(layer, WEIGHTED_LAYERS)
-    ]
+    head = list(model.output_parameters(outputs).values())
+    groups, taken = [], set[nn.Parameter]()
+    for layer in [head, *(list(layer.parameters()) for layer in model.weighted_layers().values())]:
+        if own := [parameter for parameter in layer if parameter not in taken]:  # some are tied
+            groups.append({"params": own, "lr": scale(layer) * (0.1 if layer is head else 0.01)})
+            taken.update(own)
     optimizer = torch.optim.Adam(groups)
     for batch in islice(rows.endless(BATCH_SIZE), STEPS):
         optimizer.zero_grad()

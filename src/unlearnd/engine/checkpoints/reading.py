@@ -1,6 +1,6 @@
 """Opens a checkpoint by its content. No code in it runs."""
 
-import argparse
+import io
 import pickletools
 import re
 import warnings
@@ -8,107 +8,118 @@ import zipfile
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from unlearnd.contracts.errors import InvalidInput, some
+from unlearnd.engine.checkpoints.extras import harmless_extras
+from unlearnd.engine.checkpoints.folder import is_saved_folder, read_files
 
 Weights = dict[str, Tensor]
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "net", "weights")
 _DEEPEST_WRAPPING = 5
 _HOW_TO_SAVE = "Save it with torch.save(model.state_dict(), file) or as safetensors."
+_OR_A_MODULE = "For a class of your own, pass the module to the Python client's add_model."
+_IN_A_FOLDER = (r"model(-\d+-of-\d+)?\.safetensors", r"pytorch_model(-\d+-of-\d+)?\.bin")
 
 
 def read_checkpoint(path: Path) -> Weights:
-    with path.open("rb") as file:
-        start = file.read(9)
-    if start[8:] == b"{":
-        weights = _read_safetensors(path)
-    elif start.startswith((b"PK", b"\x80")):
-        weights = _unwrap(_read_torch(path))
+    if is_saved_folder(path):
+        weights = _read_folder(path)
     else:
-        raise InvalidInput(
-            "The checkpoint is neither safetensors nor a torch file. (ONNX cannot be used: its "
-            f"export folds BatchNorm away.) {_HOW_TO_SAVE}"
-        )
+        with path.open("rb") as file:
+            weights = _read(file)
     _check_tensors(weights)
     return weights
 
 
-def _read_safetensors(path: Path) -> Weights:
+def _read_folder(path: Path) -> Weights:
+    for pattern in _IN_A_FOLDER:
+        if shards := read_files(path, re.compile(pattern).fullmatch):
+            read = (_read(io.BytesIO(shards.pop(name))) for name in sorted(shards))
+            return {key: tensor for shard in read for key, tensor in shard.items()}
+    raise InvalidInput(
+        "The folder has neither model.safetensors nor pytorch_model.bin. Save the whole model "
+        "with save_pretrained; merge an adapter into it first."
+    )
+
+
+def _read(file: IO[bytes]) -> Weights:
+    start = file.read(9)
+    file.seek(0)
+    if start[8:] == b"{":
+        return _read_safetensors(file)
+    if start.startswith((b"PK", b"\x80")):
+        return _unwrap(_read_torch(file))
+    raise InvalidInput(
+        "The checkpoint is neither safetensors nor a torch file. (ONNX cannot be used: its export "
+        f"folds BatchNorm away.) {_HOW_TO_SAVE} {_OR_A_MODULE}"
+    )
+
+
+def _read_safetensors(file: IO[bytes]) -> Weights:
     try:
-        return safetensors.torch.load_file(path)
-    except safetensors.SafetensorError as error:
+        return safetensors.torch.load(file.read())
+    except (safetensors.SafetensorError, KeyError) as error:
         raise InvalidInput(
             f"The safetensors checkpoint is truncated or damaged ({error}). Upload it again."
         ) from error
 
 
-def _harmless_extras() -> list[Any]:
-    """What training scripts store beside the weights: their arguments, and numpy values."""
-    scalar, array = np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
-    number_types = {type(np.dtype(code)) for code in "?bBhHiIlLqQefdU"}
-    return [
-        *(argparse.Namespace, np.dtype, np.ndarray, scalar, array, *number_types),
-        (scalar, "numpy.core.multiarray.scalar"),  # as numpy 1 names them
-        (array, "numpy.core.multiarray._reconstruct"),
-    ]
-
-
-def _check_archive(path: Path) -> None:
-    if not zipfile.is_zipfile(path):
+def _check_archive(file: IO[bytes]) -> None:
+    if not zipfile.is_zipfile(file):
         return
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(file) as archive:
         names = {name.rpartition("/")[2] for name in archive.namelist()}
         # torch does not verify checksums, and writes 0 where it was told to skip them.
         if all(m.CRC or not m.file_size for m in archive.infolist()) and archive.testzip():
             raise zipfile.BadZipFile
     if names & {"constants.pkl", "archive_format", "serialized_exported_program.json"}:
         raise InvalidInput(
-            f"The checkpoint is TorchScript or .pt2, which run code when loaded. {_HOW_TO_SAVE}"
+            "The checkpoint is TorchScript or .pt2, which run code when loaded. "
+            f"{_HOW_TO_SAVE} {_OR_A_MODULE}"
         )
     if "data.pkl" not in names:
         raise InvalidInput(f"The checkpoint is an archive, but not torch's. {_HOW_TO_SAVE}")
 
 
-def _read_torch(path: Path) -> object:
+def _read_torch(file: IO[bytes]) -> object:
     try:
-        _check_archive(path)
+        _check_archive(file)
+        file.seek(0)
         with (
-            torch.serialization.safe_globals(_harmless_extras()),
+            torch.serialization.safe_globals(harmless_extras()),
             warnings.catch_warnings(action="ignore"),
-            path.open("rb") as file,  # given a path, torch would go by its suffix
         ):
             return torch.load(file, map_location="cpu", weights_only=True)
     except (InvalidInput, MemoryError):
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
         refused = re.search(r"GLOBAL (\S+)", str(error))
-        if refused and _has_whole_pickles(path):
+        if refused and _has_whole_pickles(file):
             raise InvalidInput(
                 f"The checkpoint holds the Python object {refused[1]}, and loading that could "
-                f"run code. {_HOW_TO_SAVE}"
+                f"run code. {_HOW_TO_SAVE} {_OR_A_MODULE}"
             ) from error
         raise InvalidInput(
             f"The checkpoint is truncated, damaged or not a torch file. {_HOW_TO_SAVE}"
         ) from error
 
 
-def _has_whole_pickles(path: Path) -> bool:
+def _has_whole_pickles(file: IO[bytes]) -> bool:
     """An old-format file that was cut off inside a name seems to ask for an unknown object."""
-    if zipfile.is_zipfile(path):
+    if zipfile.is_zipfile(file):
         return True
-    with path.open("rb") as file:
-        try:
-            for _ in range(4):  # three headers, then the object; `genops` only parses
-                deque(pickletools.genops(file), maxlen=0)
-        except ValueError:
-            return False
+    file.seek(0)
+    try:
+        for _ in range(4):  # three headers, then the object; `genops` only parses
+            deque(pickletools.genops(file), maxlen=0)
+    except ValueError:
+        return False
     return True
 
 

@@ -1,0 +1,91 @@
+"""A saved folder's JSON files, without anything that could name code, a file or a download."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from unlearnd.contracts.errors import InvalidInput
+
+PICTURES = "preprocessor_config.json"
+_TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
+_VOCABULARIES = re.compile(r"tokenizer\.json|vocab\.(txt|json)|[\w.]+\.model")
+_OTHERS = ("config.json", "merges.txt", "bpe.codes", "added_tokens.json")
+_TOKENIZER_TEXTS = re.compile(r"\w+_(token|tokens|side)|added_tokens_decoder|never_split|errors")
+_CHOOSES_CODE = re.compile(r"_.*|.*(implementation|kernels|dtype|_class|pipelines|_weights)")
+_REFUSED = {
+    "auto_map": "needs code of its own, and remote code never runs. Use a plugin",
+    "quantization_config": "is quantised. Save it in floating point",
+    "use_timm_backbone": "needs timm. Use a plugin",
+    "use_pretrained_backbone": "downloads its backbone. Use a plugin",
+    "backbone": "downloads its backbone. Use a plugin",
+}
+
+
+def is_setting(name: str) -> bool:
+    return name in (PICTURES, *_TOKENIZER_SETTINGS, *_OTHERS) or bool(_VOCABULARIES.fullmatch(name))
+
+
+def read_json(files: Mapping[str, bytes], name: str) -> dict[str, Any]:
+    try:
+        content = json.loads(files.get(name, b"{}"))
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"The folder's {name} is not JSON. Save the model again.") from error
+    if not isinstance(content, dict):
+        raise InvalidInput(f"The folder's {name} is not a JSON object. Save the model again.")
+    return content
+
+
+def cleaned_config(config: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(config.get("model_type"), str) or config["model_type"].startswith("timm"):
+        raise InvalidInput(
+            "The folder's config.json names no `model_type` of transformers. For a ResNet of timm, "
+            "upload its model.safetensors with the architecture `resnet`."
+        )
+    if config.get("problem_type") == "multi_label_classification":
+        raise InvalidInput("The model gives a row several labels. It must give exactly one.")
+    cleaned: dict[str, Any] = _cleaned(config)
+    return cleaned
+
+
+def _cleaned(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_cleaned(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    for key, cause in _REFUSED.items():
+        if value.get(key):
+            raise InvalidInput(f"By `{key}` in its settings, the model {cause}.")
+    return {
+        key: item if key == "label2id" else _cleaned(item)
+        for key, item in value.items()
+        if not _CHOOSES_CODE.fullmatch(key)
+    }
+
+
+def without_head(config: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in config.items() if k not in ("num_labels", "problem_type")}
+
+
+def tokenizer_files(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    if not any(_VOCABULARIES.fullmatch(name) for name in files):
+        raise InvalidInput(
+            "The folder has no tokenizer. Add it with tokenizer.save_pretrained(folder); if the "
+            "folder is from a cache, pack the files and not their links."
+        )
+    cleaned = {name: content for name, content in files.items() if name != "config.json"}
+    for name in cleaned.keys() & set(_TOKENIZER_SETTINGS):
+        given = read_json(files, name)
+        _cleaned({"auto_map": given.get("auto_map")})
+        kept = {key: value for key, value in given.items() if _is_harmless(key, value)}
+        cleaned[name] = json.dumps(kept).encode()
+    return cleaned
+
+
+def _is_harmless(key: str, value: object) -> bool:
+    """Any other text could be the path of a file on the worker."""
+    if key == "tokenizer_class":
+        return bool(re.fullmatch(r"\w*(Tokenizer|TokenizerFast|Backend)", str(value)))
+    if re.search("file|path|remote|vocab|merges", key):
+        return False
+    return value is None or isinstance(value, int | float) or bool(_TOKENIZER_TEXTS.fullmatch(key))

@@ -1,0 +1,37 @@
+"""A built network, and how it is called."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from torch import Tensor, nn
+
+Run = Callable[[nn.Module, Tensor], Tensor]
+
+
+def _call(module: nn.Module, x: Tensor) -> Tensor:
+    logits: Tensor = module(x)
+    return logits
+
+
+class SavedFolder(Protocol):
+    """What a library keeps beside a model's weights."""
+
+    def match_keys(self, weights: Mapping[str, Tensor]) -> dict[str, str]:
+        """From the module's keys to a checkpoint's, where the library renames them on loading."""
+
+    def write(self, target: Path, weights: Path, removed_classes: Sequence[int]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Network:
+    module: nn.Module
+    """It has the keys of the user's checkpoint, so nothing may wrap it."""
+    run: Run = _call
+    takes_tokens: bool = False
+    channels_last: bool = True
+    """That layout is faster, but breaks code that calls `view` on pictures."""
+    in_order: bool = True
+    """Whether layers run in the order in which the module lists them."""
+    saved: SavedFolder | None = None

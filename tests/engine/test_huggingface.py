@@ -1,0 +1,180 @@
+"""Saved folders open as `from_pretrained` opens them, and nothing in them chooses what runs."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import transformers
+from PIL import Image
+
+from tests.support.saved_models import SMALL, messages, picture_folder, text_folder
+from unlearnd.contracts.architectures import HuggingFace, Preprocessing
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.engine.blueprint import Blueprint
+from unlearnd.engine.huggingface import PADDING, SavedModel
+from unlearnd.engine.huggingface.inputs import picture_preprocessing
+
+TEXTS = [text for _, text in messages(5)]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "saved"
+
+
+def packed(folder, format="zip"):
+    return folder.parent / shutil.make_archive(folder, format, folder.parent, folder.name)
+
+
+def blueprint_of(archive, shape=(33,), preprocessing=None, outputs=None):
+    saved = SavedModel(archive, pictures=len(shape) == 3, outputs=outputs)
+    return Blueprint(HuggingFace(), preprocessing or Preprocessing(), shape, 2, saved=saved)
+
+
+def tokens(tokenizer):
+    ids = tokenizer(TEXTS)["input_ids"]
+    return torch.tensor([row + [PADDING] * (33 - len(row)) for row in ids])
+
+
+def one_by_one(model, tokenizer):
+    return torch.cat([model(torch.tensor([tokenizer(text)["input_ids"]])).logits for text in TEXTS])
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("kind", "format"),
+    [
+        (transformers.BertForSequenceClassification, "zip"),
+        (transformers.RobertaForSequenceClassification, "gztar"),
+        (transformers.GPT2ForSequenceClassification, "tar"),
+    ],
+)
+def test_a_padded_batch_gives_what_the_library_gives_text_by_text(folder, kind, format):
+    source, tokenizer = text_folder(folder, kind, pad_token_id=0 if "Bert" in kind.__name__ else 1)
+    blueprint = blueprint_of(archive := packed(folder, format))
+    model, _ = blueprint.load(archive)
+    logits, features = model.logits_and_features(tokens(blueprint.saved.tokenizer))
+    torch.testing.assert_close(logits, one_by_one(source, tokenizer))
+    assert features.shape == (5, 16)
+    assert blueprint.count_parameters() == source.num_parameters()
+
+
+def test_old_key_names_in_shards_come_back_in_a_folder_that_the_library_opens(folder, tmp_path):
+    source, tokenizer = text_folder(folder, id2label={0: "Ada", 1: "Grace"})
+    (folder / "model.safetensors").unlink()
+    old = {
+        k.replace("LayerNorm.weight", "LayerNorm.gamma"): v for k, v in source.state_dict().items()
+    }
+    for shard in (0, 1):
+        part = dict(list(old.items())[shard::2])
+        torch.save(part, folder / f"pytorch_model-0000{shard + 1}-of-00002.bin")
+    text_folder(folder / "checkpoint-500", num_hidden_layers=2)
+    blueprint = blueprint_of(archive := packed(folder))
+    model, layout = blueprint.load(archive)
+
+    layout.save(model.network, tmp_path)
+    blueprint.saved.write(tmp_path / "model.zip", tmp_path / "model.safetensors", [1])
+    shutil.unpack_archive(tmp_path / "model.zip", result := tmp_path / "result")
+    torch.testing.assert_close(safetensors.torch.load_file(result / "model.safetensors"), old)
+    opened = transformers.AutoModelForSequenceClassification.from_pretrained(result)
+    reopened = transformers.AutoTokenizer.from_pretrained(result)
+    torch.testing.assert_close(one_by_one(opened, reopened), one_by_one(source, tokenizer))
+    assert b"Grace" not in (tmp_path / "model.zip").read_bytes()
+    assert opened.config.id2label == {0: "Ada", 1: "LABEL_1"}
+
+
+def test_a_model_without_a_head_is_a_start_but_no_checkpoint(folder):
+    base, _ = text_folder(folder, transformers.BertModel)
+    blueprint = blueprint_of(archive := packed(folder), outputs=3)
+    start = replace(blueprint, pretrained=archive).fresh()
+    torch.testing.assert_close(start.network.bert.state_dict(), base.state_dict())
+    assert start.output_layer.out_features == 3
+    with pytest.raises(InvalidInput, match=r"Missing keys: classifier\.weight"):
+        blueprint.load(archive)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "processor"),
+    [
+        (
+            transformers.ViTForImageClassification,
+            {**SMALL, "image_size": 16, "patch_size": 4},
+            lambda: transformers.ViTImageProcessorPil(size={"height": 16, "width": 16}),
+        ),
+        (
+            transformers.ResNetForImageClassification,
+            {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]},
+            lambda: transformers.ConvNextImageProcessorPil(size={"shortest_edge": 14}),
+        ),
+    ],
+)
+def test_pictures_are_prepared_as_the_folders_processor_does_it(folder, kind, settings, processor):
+    source, processor = picture_folder(folder, kind, **settings), processor()
+    processor.save_pretrained(folder)
+    pictures = np.random.default_rng(0).integers(64, 192, size=(3, 32, 40, 3), dtype=np.uint8)
+    saved = SavedModel(archive := packed(folder), pictures=True)
+    steps = picture_preprocessing(saved.picture_settings, (3, 32, 40))
+    model, _ = blueprint_of(archive, (3, 32, 40), steps).load(archive)
+
+    seen = []
+    model.network.register_forward_pre_hook(
+        lambda _, args, kwargs: seen.append(kwargs["pixel_values"]), with_kwargs=True
+    )
+    logits = model(torch.tensor(pictures).permute(0, 3, 1, 2) / 255)
+    theirs = processor([Image.fromarray(p) for p in pictures], return_tensors="pt")["pixel_values"]
+    torch.testing.assert_close(seen[0], theirs, atol=0.03, rtol=0)  # Pillow rounds to bytes
+    torch.testing.assert_close(logits, source(seen[0]).logits)
+
+
+@pytest.mark.parametrize(
+    ("file", "changes", "cause"),
+    [
+        ("config.json", {"auto_map": {"AutoConfig": "mine.Config"}}, "remote code never runs"),
+        ("tokenizer_config.json", {"auto_map": {"AutoTokenizer": ["mine.T"]}}, "remote code"),
+        ("config.json", {"model_type": "mine"}, "no model type 'mine'"),
+        ("config.json", {"model_type": "vit"}, "no classifier of texts"),
+        ("config.json", {"quantization_config": {"bits": 4}}, "is quantised"),
+        ("config.json", {"problem_type": "multi_label_classification"}, "several labels"),
+        ("config.json", {"num_attention_heads": 7}, "cannot build"),
+    ],
+)
+def test_a_folder_that_cannot_be_run_says_why(folder, tmp_path, file, changes, cause):
+    text_folder(folder)
+    (folder / "mine.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    edit(folder / file, **changes)
+    blueprint = blueprint_of(packed(folder))
+    with pytest.raises(InvalidInput, match=cause):
+        blueprint.untrained(), blueprint.saved.tokenizer
+    assert not (tmp_path / "ran").exists()
+
+
+def test_settings_that_name_a_kernel_or_a_workers_file_are_left_out(folder, tmp_path):
+    source, tokenizer = text_folder(folder)
+    (tmp_path / "private").write_text("[UNK]\nsecret\n")
+    edit(folder / "config.json", attn_implementation="no-such-kernel")
+    named = dict.fromkeys(("vocab", "vocab_file", "tokenizer_file"), str(tmp_path / "private"))
+    edit(folder / "tokenizer_config.json", **named)
+    blueprint = blueprint_of(archive := packed(folder))
+    assert blueprint.saved.tokenizer.get_vocab() == tokenizer.get_vocab()
+    logits = blueprint.load(archive)[0](tokens(tokenizer))
+    torch.testing.assert_close(logits, one_by_one(source, tokenizer))
+
+
+def test_a_folder_that_lacks_a_part_or_is_cut_off_names_it(folder):
+    text_folder(folder)
+    (folder / "tokenizer.json").unlink(), (folder / "model.safetensors").unlink()
+    blueprint = blueprint_of(archive := packed(folder, "gztar"))
+    with pytest.raises(InvalidInput, match="no tokenizer"):
+        blueprint.saved.tokenizer("good1")
+    with pytest.raises(InvalidInput, match=r"neither model\.safetensors"):
+        blueprint.load(archive)
+    archive.write_bytes(archive.read_bytes()[:-60])
+    with pytest.raises(InvalidInput, match="truncated"):
+        blueprint.load(archive)

@@ -1,0 +1,187 @@
+"""A traced module must be its source; what cannot be is refused by name."""
+
+import copy
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from tests.support import own_models as own
+from tests.support.plain_resnet import ResNet20
+from unlearnd.contracts.architectures import Preprocessing
+from unlearnd.engine.blueprint import Blueprint
+from unlearnd.graph.describe import Untraceable, describe
+from unlearnd.graph.network import build_tree, runner
+
+
+def plain(output):
+    return output
+
+
+def numbers(*shape):
+    return torch.randn(6, *shape)
+
+
+# The class, a batch, its classes, and where its output has the logits.
+MODELS = {
+    "mlp": (own.Mlp, lambda: numbers(2, 4), 4, plain),
+    "resnet": (ResNet20, lambda: numbers(3, 8, 8), 10, plain),
+    "dropout cnn": (own.DropoutCnn, lambda: numbers(1, 14, 14), 4, plain),
+    "encoder": (own.Encoder, lambda: torch.randint(20, (6, 9)), 4, plain),
+    "attention": (own.HandwrittenAttention, lambda: numbers(1, 12, 12), 4, lambda o: o["logits"]),
+    "recurrent": (own.Recurrent, lambda: numbers(4, 3), 2, plain),
+    "aliasing": (own.Aliasing, lambda: numbers(8), 4, lambda output: output[1]),
+    "tied": (own.Tied, lambda: numbers(8), 4, plain),
+    "tabular": (own.Tabular, lambda: 5 * torch.rand(6, 4), 4, plain),
+    "one layer": (lambda: nn.Linear(8, 4), lambda: numbers(8), 4, plain),
+}
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def traced(request):
+    make, batch, classes, logits = MODELS[request.param]
+    torch.manual_seed(0)
+    source = make()
+    return source, describe(source, batch().shape[1:], classes), batch, classes, logits
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_five_training_steps_give_the_sources_outputs_and_weights(traced, training):
+    source, graph, batch, _, logits = traced
+    source, tree = copy.deepcopy(source), build_tree(graph)
+    tree.load_state_dict(source.state_dict(), strict=True)
+
+    def steps(model, run):
+        torch.manual_seed(1)
+        optimizer, outputs = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9), []
+        for _ in range(5):
+            optimizer.zero_grad()
+            outputs.append(run(model.train(training), batch()))
+            (outputs[-1] * torch.randn_like(outputs[-1])).mean().backward()
+            optimizer.step()
+        return outputs, dict(model.state_dict())
+
+    before = copy.deepcopy(source.state_dict())
+    theirs = steps(source, lambda model, x: logits(model(x)))
+    torch.testing.assert_close(steps(tree, runner(graph.eval, graph.train)), theirs)
+    assert any(not torch.equal(before[key], theirs[1][key]) for key in before)
+
+
+def test_the_engine_gives_the_sources_probabilities_and_its_own_keys_back(traced, tmp_path):
+    source, graph, batch, classes, logits = traced
+    x = batch()
+    torch.save(source.state_dict(), tmp_path / "weights")
+    blueprint = Blueprint(graph, Preprocessing(), tuple(x.shape[1:]), classes)
+    blueprint.check(x)
+    model, layout = blueprint.load(tmp_path / "weights")
+
+    output = logits(copy.deepcopy(source).eval()(x.clone())).detach()
+    if isinstance(source, own.Recurrent):
+        expected = torch.stack([1 - output, output], dim=1)
+    else:
+        expected = output if isinstance(source, own.Tabular) else output.softmax(1)
+    torch.testing.assert_close(model(x).softmax(1), expected)
+    alone, features = model.logits_and_features(x[:1])
+    torch.testing.assert_close(alone.softmax(1), expected[:1])
+    assert len(features) == 1
+    assert {len(p) for p in model.output_parameters(classes).values()} in ({classes}, {1})
+    torch.testing.assert_close(layout.export(model.network), dict(source.state_dict()))
+
+
+def test_a_fresh_start_owes_nothing_to_the_modules_weights(traced):
+    source, graph, batch, classes, _ = traced
+    other = copy.deepcopy(source).train()
+    other(batch())
+    with torch.no_grad():
+        for parameter in other.parameters():
+            parameter.add_(1)
+    other = describe(other, batch().shape[1:], classes)
+    assert other == graph
+
+
+def test_tracing_leaves_the_module_and_the_random_numbers_alone():
+    module = nn.DataParallel(own.Mlp().half().requires_grad_(False)).train()
+    state, random_state = copy.deepcopy(module.state_dict()), torch.get_rng_state()
+    with torch.inference_mode():
+        assert "head" in describe(module, (8,), 4).layers
+    torch.testing.assert_close(module.state_dict(), state)
+    assert module.training
+    assert torch.equal(torch.get_rng_state(), random_state)
+    assert "len" not in vars(own)
+
+
+class Doubling(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x * 1
+
+    @staticmethod
+    def backward(context, gradient):
+        return 2 * gradient
+
+
+class Habit(nn.Module):
+    def __init__(self, habit):
+        super().__init__()
+        self.hidden, self.head, self.habit = nn.Linear(8, 8), nn.Linear(8, 4), habit
+        self.register_buffer("seen", torch.zeros(8))
+
+    def forward(self, x):
+        return self.head(self.habit(self, self.hidden(x)))
+
+
+@pytest.mark.parametrize(
+    ("habit", "cause"),
+    [
+        (
+            lambda m, x: x if x.sum() > 0 else -x,
+            r"values; use torch.where.*x\.sum\(\) > 0",
+        ),
+        (lambda m, x: x * x.max().item(), r"Tensor.item takes values out.*test_tracing.py, line"),
+        (lambda m, x: torch.stack([x[n] for n in range(x.size(0))]), "depends on the batch size"),
+        (lambda m, x: torch.fft.fft(x).real, r"fft.* is not an operation.*torch\.fft\.fft\(x\)"),
+        (lambda m, x: x * random.random(), "random numbers from Python's `random`"),
+        (lambda m, x: x * np.random.rand(), "random numbers from `numpy.random`"),
+        (lambda m, x: x + m.seen.add_(x.detach().mean(0)), "`forward` changes seen"),
+        (lambda m, x: x if isinstance(x, torch.Tensor) else -x, "differs from it in the output"),
+        (lambda m, x: Doubling.apply(x), "gradient of hidden.weight.*custom autograd"),
+        (lambda m, x: x[:, :5], r"fails on a batch of rows of shape \(8,\).*set `input`"),
+    ],
+)
+def test_what_cannot_be_traced_is_refused_with_its_line_and_the_way_out(habit, cause):
+    with pytest.raises(Untraceable, match=f"(?s)^Habit cannot be sent.*{cause}.*plugin"):
+        describe(Habit(habit), (8,), 4)
+
+
+def test_a_hook_that_changes_a_layer_is_named():
+    module = own.Mlp()
+    module.head.register_forward_hook(lambda layer, inputs, output: output / 2)
+    with pytest.raises(Untraceable, match="remove the hooks on head"):
+        describe(module, (8,), 4)
+
+
+def test_a_parametrised_layer_is_named():
+    module = own.Mlp()
+    nn.utils.parametrizations.weight_norm(module.head)
+    with pytest.raises(Untraceable, match="the layer head has other tensors"):
+        describe(module, (8,), 4)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [lambda z: z.softmax(1), lambda z: torch.log(F.softmax(z, 1)), nn.LogSoftmax(1), torch.sigmoid],
+)
+def test_a_saturated_ending_still_gives_the_logits(ending, tmp_path):
+    class Squashed(nn.Linear):
+        def forward(self, x):
+            return self.ending(self.inner(x)).view(-1, 4)
+
+    module = Squashed(8, 8)
+    module.inner, module.ending = nn.Linear(8, 4), ending
+    torch.save(module.state_dict(), tmp_path / "weights")
+    blueprint = Blueprint(describe(module, (8,), 4), Preprocessing(), (8,), 4)
+    x = 1e4 * numbers(8)
+    torch.testing.assert_close(blueprint.load(tmp_path / "weights")[0](x), module.inner(x))
