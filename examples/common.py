@@ -1,0 +1,73 @@
+"""What the examples share: their command line, a service to talk to, and printing a result."""
+
+import argparse
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from unlearnd.client import Client
+from unlearnd.contracts.report import Report
+from unlearnd.contracts.resources import Job
+
+
+def folders(description: str | None) -> tuple[Path, Path]:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder with the data; see docs/examples.md")
+    parser.add_argument("--output", type=Path, help="by default, a new temporary folder")
+    given = parser.parse_args()
+    output = given.output or Path(tempfile.mkdtemp(prefix="unlearnd-example-"))
+    output.mkdir(parents=True, exist_ok=True)
+    return given.data, output
+
+
+@contextmanager
+def connect() -> Iterator[Client]:
+    """To your service if UNLEARND_API_KEY is set, else to one that lives as long as the example."""
+    if "UNLEARND_API_KEY" in os.environ:
+        with Client() as client:
+            yield client
+        return
+    key = secrets.token_hex(24)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(
+            [sys.executable, "-m", "unlearnd", "serve", "--port", "0", "--data-dir", folder],
+            env=os.environ | {"UNLEARND_API_KEY": key},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        ) as service,
+    ):
+        try:
+            assert service.stdout is not None
+            if not (greeting := service.stdout.readline()):
+                sys.exit("The service did not start. Run `unlearnd serve` to see why.")
+            with Client(greeting.split()[-1], key) as client:
+                yield client
+        finally:
+            service.terminate()
+
+
+def follow(client: Client, job: Job) -> Report:
+    """Waits for a deletion and prints its result. Exits unless there is a model to download."""
+    job = client.wait(job)
+    if job.status != "succeeded":
+        sys.exit(f"The job {job.status}: {job.error}")
+    report = client.report(job)
+    print(f"{report.verdict}, by {report.algorithm['name']}: {report.reason}")
+    if report.search and report.search.retrained_because:
+        print(f"Retrained because {report.search.retrained_because}.")
+    print(f"{report.forget.rows} training rows removed in {report.seconds.unlearn:.0f} s")
+    for (rows, before), (_, after) in zip(
+        report.accuracy.original, report.accuracy.unlearned, strict=True
+    ):
+        if before is not None:
+            print(f"  accuracy on {rows:<11} {before:.4f} -> {after:.4f}")
+    if report.verdict == "failed":
+        sys.exit(3)
+    return report
