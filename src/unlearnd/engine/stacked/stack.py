@@ -101,7 +101,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             layer.training = training
 
 
-def flat_weights(model: Classifier) -> Tensor:
+def flat_weights(model: nn.Module) -> Tensor:
     return torch.cat([weight.detach().flatten() for weight in model.parameters()])
 
 
