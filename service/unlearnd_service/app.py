@@ -20,6 +20,7 @@ from unlearnd_service.reconciler import Reconciler
 from unlearnd_service.routes import (
     baselines,
     datasets,
+    experiments,
     files,
     health,
     jobs,
@@ -69,6 +70,18 @@ def create_app(
     app.add_middleware(Observer, traffic=service.traffic)
     problems.install(app)
     app.add_exception_handler(repeats.Repeated, repeats.answer)
-    for resource in (files, datasets, models, unlearn, jobs, pages, baselines, proof, keys, health):
+    for resource in (
+        files,
+        datasets,
+        models,
+        unlearn,
+        jobs,
+        pages,
+        baselines,
+        experiments,
+        proof,
+        keys,
+        health,
+    ):
         app.include_router(resource.router)
     return app

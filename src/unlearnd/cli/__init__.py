@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from unlearnd.cli import datasets, deletions, demo, keys, models, servers
+from unlearnd.cli import datasets, deletions, demo, experiments, keys, models, servers
 from unlearnd.cli.terminal import ExitCode, complain
 from unlearnd.contracts.errors import UnlearndError
 
@@ -15,7 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (servers, demo, datasets, models, deletions, keys):
+for commands in (servers, demo, datasets, models, deletions, experiments, keys):
     app.add_typer(commands.app)
 
 

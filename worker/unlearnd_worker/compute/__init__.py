@@ -8,10 +8,11 @@ import torch
 
 from unlearnd.contracts.errors import UnlearndError
 from unlearnd_worker.child import Stages
-from unlearnd_worker.compute import baselines, datasets, models, unlearn
+from unlearnd_worker.compute import baselines, datasets, experiments, models, unlearn
 from unlearnd_worker.compute.workspace import Workspace
 from unlearnd_worker.orders.datasets import PrepareDataset
 from unlearnd_worker.orders.deletions import MakeBaseline, Unlearn
+from unlearnd_worker.orders.experiments import Conclude, MakeRuns, MeasureRetrained, TrainBaselines
 from unlearnd_worker.orders.models import PrepareModel
 
 _BY_ORDER: dict[type, Callable[[Any, Workspace], object]] = {
@@ -19,6 +20,10 @@ _BY_ORDER: dict[type, Callable[[Any, Workspace], object]] = {
     PrepareModel: models.prepare,
     Unlearn: unlearn.run,
     MakeBaseline: baselines.make_one,
+    TrainBaselines: experiments.train_baselines,
+    MeasureRetrained: experiments.measure_retrained,
+    MakeRuns: experiments.make_runs,
+    Conclude: experiments.sum_up,
 }
 
 

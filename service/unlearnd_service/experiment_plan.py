@@ -1,0 +1,86 @@
+"""Checks an experiment, and cuts its work into parts that workers can share."""
+
+import math
+from collections.abc import Iterator
+from functools import reduce
+from itertools import pairwise
+
+import numpy as np
+
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.experiments import ExperimentRequest, Part, Setting
+from unlearnd.contracts.recipe import Recipe
+from unlearnd.contracts.requests import DeletionRequest
+from unlearnd.data.arrays import Mask
+from unlearnd.data.dataset import PreparedDataset
+from unlearnd.data.partition import partition_rows
+from unlearnd.store import experiments
+from unlearnd.store.lineage import lineage_of
+from unlearnd_service.access import Access
+from unlearnd_service.admission import admit_rule
+from unlearnd_service.suitability import check_suits
+
+_SECONDS_A_PART = 120  # one by one. A quick model's part is then large enough to stack well.
+_MOST_PARTS = 32  # of each sort
+_VALUES_A_SECOND = 1e6  # a rough guess at training, where the recipe has no stored time
+_USUAL_SHARE_OF_RETRAINING = 0.2
+_FEWEST_HELD_OUT = 10
+
+
+def admit_experiment(access: Access, request: ExperimentRequest) -> tuple[Mask, list[Part]]:
+    """The rows that the rule selects, and the parts in the order that they must be queued."""
+    rule = request.model_dump(include={"model", "forget", "ignore_unmatched", "include_twins"})
+    admitted = admit_rule(access, DeletionRequest(**rule))
+    model, dataset, selected = admitted.model, admitted.dataset, admitted.selection.rows
+    with access.read() as transaction:
+        session = transaction.session
+        start = experiments.start_of(session, model.id, request.version)
+        history = lineage_of(session, model.id)
+        removed = experiments.removed_rows(session, history, start, selected)
+        forgotten = reduce(np.logical_or, removed, np.zeros_like(selected))
+        partition = partition_rows(dataset, selected | history.carried(len(dataset)), forgotten)
+        if not len(partition.forget):
+            raise InvalidInput(
+                f"The rule selects no row that version {start.number} was trained on and still "
+                "holds, so there is nothing to compare. Change the rule, or name an earlier "
+                "`version`."
+            )
+        experiments.references_of(session, model, partition.excluded & dataset.train, request)
+    if (~dataset.train & ~forgotten).sum() < _FEWEST_HELD_OUT:
+        raise InvalidInput(
+            "An experiment chooses and scores settings on held-out rows, and this dataset has "
+            f"under {_FEWEST_HELD_OUT}. Add it again with test or validation rows."
+        )
+    recipe = Recipe.model_validate(model.training) if model.training else None
+    settings = request.settings(recipe.epochs if recipe else None)
+    for setting in settings:
+        check_suits(setting.algorithm, model, dataset, partition)
+    return selected, list(parts_of(request, settings, _retraining_seconds(recipe, dataset)))
+
+
+def _retraining_seconds(recipe: Recipe | None, dataset: PreparedDataset) -> float:
+    if recipe and recipe.seconds:
+        return recipe.seconds
+    values = dataset.summary.rows.train * math.prod(dataset.summary.input_shape)
+    return values * (recipe.epochs if recipe else 25) / _VALUES_A_SECOND
+
+
+def parts_of(request: ExperimentRequest, settings: list[Setting], seconds: float) -> Iterator[Part]:
+    for models in _spans(request.baselines, request.baselines * seconds):
+        yield Part(work="baselines", items=models)
+    for models in _spans(request.retrained_count, request.retrained_count * seconds):
+        yield Part(work="retrained", items=models)
+
+    methods = [setting.algorithm.name for setting in settings]
+    with_rivals = {method for method in methods if methods.count(method) > 1}
+    a_setting = request.repeats * seconds * (request.epoch_fraction or _USUAL_SHARE_OF_RETRAINING)
+    for work, count in (("runs", len(settings)), ("runs_again", len(with_rivals))):
+        for items in _spans(count, count * a_setting):
+            for repeats in _spans(request.repeats, a_setting, most=_MOST_PARTS // count):
+                yield Part(work=work, items=items, repeats=repeats)
+
+
+def _spans(count: int, seconds: float, most: int = _MOST_PARTS) -> list[tuple[int, int]]:
+    """Even stretches of `range(count)`, for work that takes `seconds` in all."""
+    spans = max(1, min(count, most, round(min(seconds / _SECONDS_A_PART, most))))
+    return list(pairwise(count * n // spans for n in range(spans + 1))) if count else []

@@ -1,0 +1,148 @@
+"""`unlearnd compare`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from rich import box
+from rich.table import Column, Table
+
+from unlearnd.cli import render, rules
+from unlearnd.cli.terminal import AsJson, ExitCode, connect, err, json_option, out, print_json
+from unlearnd.contracts.experiment_report import ExperimentReport, Result, Spread
+
+app = typer.Typer()
+
+_METHOD_HELP = (
+    "A name with its grid, such as 'regret lr=0.001,0.01 c=1,50'; or JSON, or @FILE. Repeat it."
+)
+
+
+def _method(text: str) -> dict[str, Any] | None:
+    if text.lstrip().startswith(("{", "@")):
+        return json_option(text, "--method")
+    name, *assignments = text.split() or [""]
+    grid: dict[str, list[object]] = {}
+    for assignment in assignments:
+        parameter, _, values = assignment.partition("=")
+        if not parameter or not values:
+            raise typer.BadParameter(
+                f"write {assignment!r} as NAME=VALUE,VALUE, without spaces", param_hint="--method"
+            )
+        grid.setdefault(parameter, []).extend(_values(values))
+    return {"name": name, "grid": grid}
+
+
+def _values(text: str) -> list[object]:
+    """JSON where it is JSON, so that lists and objects keep their commas; else words."""
+    try:
+        values: list[object] = json.loads(f"[{text}]")
+    except ValueError:
+        return (
+            [value for word in text.split(",") for value in _values(word)]
+            if "," in text
+            else [text]
+        )
+    return values
+
+
+@app.command()
+def compare(
+    model: str,
+    methods: Annotated[list[str], typer.Option("--method", "-m", help=_METHOD_HELP)],
+    classes: rules.Classes = None,
+    ids: rules.Ids = None,
+    subjects: rules.Subjects = None,
+    where: rules.Where = None,
+    ignore_unmatched: rules.IgnoreUnmatched = False,
+    include_twins: rules.IncludeTwins = False,
+    version: Annotated[int | None, typer.Option(help="By default, the head.")] = None,
+    repeats: Annotated[int | None, typer.Option(help="Runs of each setting.")] = None,
+    baselines: Annotated[int | None, typer.Option(help="Models to score against.")] = None,
+    retrained: Annotated[int | None, typer.Option(help="Held-out retrained models.")] = None,
+    epoch_fraction: Annotated[float | None, typer.Option(help="Of the recipe's epochs.")] = None,
+    seed: int | None = None,
+    policy: Annotated[Literal["outputs", "weights"] | None, typer.Option(help="For auto.")] = None,
+    stacked: Annotated[bool, typer.Option(help="Train a small model's runs as one.")] = True,
+    wait: Annotated[bool, typer.Option(help="Wait, then show the results.")] = True,
+    csv: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the results here.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare methods and settings on a model, over repeats. It changes nothing."""
+    rule, grids = rules.forget_rule(classes, ids, subjects, where), [_method(m) for m in methods]
+    if csv is not None and not csv.parent.is_dir():
+        raise typer.BadParameter(f"the folder {csv.parent} does not exist", param_hint="--csv")
+    report = None
+    with connect() as client:
+        job = client.compare(
+            model,
+            rule,
+            [grid or {} for grid in grids],
+            version=version,
+            repeats=repeats,
+            baselines=baselines,
+            retrained=retrained,
+            epoch_fraction=epoch_fraction,
+            seed=seed,
+            policy=policy,
+            stacked=stacked,
+            ignore_unmatched=ignore_unmatched,
+            include_twins=include_twins,
+        )
+        if wait or csv:
+            err.print(f"Waiting for {job.id}; it goes on if you interrupt.", style="dim")
+            job = client.wait(job)
+        if job.status == "succeeded":
+            report = client.experiment_report(job)
+        if report and csv:
+            csv.write_text(client.experiment_csv(job), encoding="utf-8", newline="")
+    if as_json:
+        print_json(job.model_dump(mode="json") | {"report": report})
+    else:
+        render.job(job)
+        if report:
+            render_report(report)
+    raise typer.Exit(ExitCode.of(job))
+
+
+def render_report(report: ExperimentReport) -> None:
+    titles = ("validation", "test metric", "forget test", "retain test", "gap", "seconds")
+    figures = (Column(title, justify="right", overflow="fold") for title in titles)
+    table = Table(Column("Method", overflow="fold"), *figures, box=box.SIMPLE_HEAD, padding=0)
+    for row in report.results:
+        spread = f" ±{row.metric.sd:.2f}" if row.metric and row.metric.sd is not None else ""
+        table.add_row(
+            _title(row) + " *" * row.chosen,
+            _mean(row.validation_metric),
+            _mean(row.metric) + spread,
+            _mean(row.forget_test),
+            _mean(row.retain_test),
+            _mean(row.average_gap, 1),
+            _mean(row.seconds, 2),
+            style="bold" if row.chosen else None,
+        )
+    out.print(table)
+    for row in report.results:
+        if row.error:
+            failed = sum(run.forgetting is None for run in row.runs)
+            note = f"{_title(row)}, {failed} of {len(row.runs)} runs: {row.error}"
+            out.print(note, style="yellow", soft_wrap=True)
+        if row.chosen and row.epsilon:
+            score, ceiling = row.epsilon.score, row.epsilon.ceiling
+            out.print(
+                f"{row.method}: per-row epsilon scores {score:.3f}, retraining {ceiling:.3f}."
+            )
+    if report.best:
+        out.print("* Chosen on validation rows. For `unlearnd forget --algorithm`, the best first:")
+    for best in report.best:
+        out.print(json.dumps(best.algorithm), soft_wrap=True)
+
+
+def _title(row: Result) -> str:
+    values = (f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in row.settings.items())
+    return " ".join([row.method, *values])
+
+
+def _mean(spread: Spread | None, digits: int = 3) -> str:
+    return "-" if spread is None else f"{spread.mean:.{digits}f}"

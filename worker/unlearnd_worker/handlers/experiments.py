@@ -1,0 +1,178 @@
+"""An experiment, in waves of parts: baselines, then runs, then the winners again, then the report.
+
+Each wave stands behind the one before it in the model's queue.
+"""
+
+import hashlib
+from functools import cached_property
+from pathlib import Path
+from types import NoneType
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.errors import InvalidInput, UnlearndError
+from unlearnd.contracts.experiment_report import (
+    ExperimentProtocol,
+    ExperimentProvenance,
+    ExperimentReport,
+)
+from unlearnd.contracts.experiments import ExperimentRequest, Part
+from unlearnd.data.arrays import pack, union
+from unlearnd.data.partition import partition_rows
+from unlearnd.store import baselines, experiments
+from unlearnd.store.tables import Baseline, Job
+from unlearnd_worker.attempt import Attempt, Publish
+from unlearnd_worker.handlers.baselines import keep_baseline, nothing
+from unlearnd_worker.handlers.context import ModelContext
+from unlearnd_worker.orders import experiments as orders
+from unlearnd_worker.orders.deletions import Requests
+
+
+class _Experiment:
+    """What a part, or the experiment's own job, reads first."""
+
+    def __init__(self, session: Session, job: Job, attempt: Attempt) -> None:
+        whole = session.scalars(select(Job).filter_by(id=job.part_of or job.id)).one()
+        self._parts = select(Job).filter_by(part_of=whole.id).order_by(Job.seq)
+        if failed := session.scalar(self._parts.filter_by(status="failed").limit(1)):
+            raise UnlearndError(failed.error)
+        self.context = context = ModelContext(session, whole, attempt)
+        self.request = request = ExperimentRequest.model_validate(whole.request)
+        self.start = experiments.start_of(session, context.model.id, request.version)
+
+        removed = experiments.removed_rows(session, context.lineage, self.start, context.selected)
+        self.requests = Requests(context.requests.to_remove, [pack(rows) for rows in removed])
+        dataset = context.dataset
+        self._partition = partition_rows(
+            dataset,
+            union(self.requests.to_remove, len(dataset)),
+            union(self.requests.removed, len(dataset)),
+        )
+        if not len(self._partition.forget):
+            raise InvalidInput(
+                "A request ahead of this experiment removed its rows, so there is nothing to "
+                "compare. Name an earlier `version`."
+            )
+        self.cumulative = self._partition.excluded & dataset.train
+        self.references = experiments.references_of(
+            session, context.model, self.cumulative, request
+        )
+
+    @property
+    def recipe_epochs(self) -> int | None:
+        return self.context.spec.recipe.epochs if self.context.spec.recipe else None
+
+    @cached_property
+    def bench(self) -> orders.Bench:
+        context, request = self.context, self.request
+        stored = [model for model in self.references.baselines if isinstance(model, Baseline)]
+        if len(stored) < len(self.references.baselines):
+            raise UnlearndError(orders.CHANGED)
+        identity = (
+            self.start.sha256,
+            self._partition.forget.tobytes(),
+            baselines.recipe_key(context.model),
+            [baseline.id for baseline in stored],
+        )
+        return orders.Bench(
+            model=context.spec,
+            start=context.weights(self.start.artifact),
+            requests=self.requests,
+            baselines=[context.weights(baseline.artifact) for baseline in stored],
+            settings=request.settings(self.recipe_epochs),
+            policy=request.policy,
+            stacked=request.stacked,
+            digest=hashlib.sha256(repr(identity).encode()).hexdigest(),
+        )
+
+    def folders(self, *kinds: str) -> list[Path]:
+        """What the parts of these kinds wrote."""
+        parts = self.context.session.scalars(self._parts.where(Job.kind.in_(kinds))).all()
+        if not all(part.artifact for part in parts):
+            raise UnlearndError(orders.CHANGED)
+        return [self.context.attempt.store.artifacts.local(str(part.artifact)) for part in parts]
+
+
+def train_baselines(attempt: Attempt) -> Publish:
+    """They are stored like those of POST /baselines, and serve later jobs too."""
+    with attempt.reading() as (session, job):
+        experiment = _Experiment(session, job, attempt)
+        own = experiment.references.baselines[slice(*Part.model_validate(job.request).items)]
+        if not (seeds := [model for model in own if isinstance(model, int)]):
+            return nothing
+        model, spec = experiment.context.model, experiment.context.spec
+        order = orders.TrainBaselines(spec, experiment.requests, seeds, experiment.request.stacked)
+    trained = attempt.compute(order, orders.BaselinesTrained)
+
+    def publish(session: Session, job: Job) -> None:
+        key, rows = baselines.forget_key(experiment.cumulative), int(experiment.cumulative.sum())
+        for seed, made in trained.by_seed.items():
+            keep_baseline(session, model, made, f"{job.artifact}/{seed}", key, rows, seed)
+
+    return publish
+
+
+def make_runs(attempt: Attempt) -> Publish:
+    with attempt.reading() as (session, job):
+        order = _order_for(_Experiment(session, job, attempt), Part.model_validate(job.request))
+    attempt.compute(order, NoneType)
+    return nothing
+
+
+def _order_for(experiment: _Experiment, part: Part) -> orders.MeasureRetrained | orders.MakeRuns:
+    request, items = experiment.request, slice(*part.items)
+    if part.work == "retrained":
+        own = experiment.references.held_out[items]
+        stored = [
+            orders.StoredModel(
+                experiment.context.weights(model.artifact), model.seed, model.seconds
+            )
+            for model in own
+            if isinstance(model, Baseline)
+        ]
+        seeds = [model for model in own if isinstance(model, int)]
+        return orders.MeasureRetrained(experiment.bench, stored, seeds)
+    again = part.work == "runs_again"
+    first_seed = request.seed + again * request.repeats
+    return orders.MakeRuns(
+        experiment.bench,
+        items,
+        range(first_seed + part.repeats[0], first_seed + part.repeats[1]),
+        experiment.folders("experiment_runs") if again else None,
+    )
+
+
+def report(attempt: Attempt) -> Publish:
+    with attempt.reading() as (session, job):
+        experiment = _Experiment(session, job, attempt)
+        model, request, start = experiment.context.model, experiment.request, experiment.start
+        parts = experiment.folders("experiment_runs", "experiment_reruns")
+        order = orders.Conclude(experiment.bench, parts)
+    concluded = attempt.compute(order, orders.Concluded)
+
+    whole = ExperimentReport(
+        **dict(concluded.comparison),
+        job=job.id,
+        model=model.id,
+        protocol=ExperimentProtocol(
+            repeats=request.repeats,
+            baselines=len(experiment.references.baselines),
+            retrained=len(experiment.references.held_out),
+            epochs=request.epochs(experiment.recipe_epochs),
+            seed=request.seed,
+            **concluded.rows,
+        ),
+        provenance=ExperimentProvenance(
+            input_version=start.number,
+            input_sha256=start.sha256,
+            dataset_sha256=str(model.dataset.sha256),
+            device=concluded.device,
+            versions=concluded.versions,
+        ),
+    )
+
+    def publish(session: Session, job: Job) -> None:
+        job.report = whole.model_dump(mode="json")
+
+    return publish
