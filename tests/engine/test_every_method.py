@@ -2,28 +2,29 @@
 
 import copy
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from tests.support import own_models
 from tests.support.plain_methods import (
     X,
-    Y,
     make,
 )
 from unlearnd.contracts import methods as m
-from unlearnd.contracts.architectures import Mlp, Preprocessing
+from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.errors import Diverged, InvalidInput
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.blueprint import Blueprint
 from unlearnd.engine.checkpoints import Layout
-from unlearnd.engine.classifier import Classifier
 from unlearnd.engine.loop import seeded
 from unlearnd.engine.methods import METHODS, apply_method
 from unlearnd.engine.rows import Rows
 from unlearnd.engine.task import Task
+from unlearnd.graph.describe import describe
 
 
 @pytest.fixture
@@ -140,57 +141,57 @@ def test_progress_only_rises_and_ends_at_one(name, setting):
     assert told[-1] == pytest.approx(1)
 
 
-class Awkward(nn.Module):
-    """Two layers share a weight, one never runs, one is frozen, and there is a single logit."""
-
+class OneLogit(nn.Module):
     def __init__(self):
         super().__init__()
-        self.unused = nn.Conv1d(1, 1, 1)
-        self.second, self.third, self.first = nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 4)
-        self.third.weight = self.second.weight
-        self.frozen = nn.Linear(4, 4).requires_grad_(False)
-        self.head = nn.Linear(4, 1, bias=False)
+        self.unused, self.head = nn.Conv1d(1, 1, 1), nn.Linear(8, 1, bias=False)
+        self.frozen = nn.Linear(8, 8)
 
     def forward(self, x):
-        return self.head(self.third(self.second(self.first(self.frozen(x)).tanh()).tanh()))
-
-
-def reader():
-    embedding = nn.Embedding(9, 3, padding_idx=0)
-    return nn.Sequential(embedding, nn.LayerNorm(3), nn.Flatten(), nn.Linear(12, 3))
+        with torch.no_grad():
+            x = self.frozen(x).tanh()
+        return self.head(x)
 
 
 def all_convolutions():
-    body = [nn.Conv2d(2, 4, 2, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 3, 1)]
-    network = nn.Sequential(*body, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    return network.to(memory_format=torch.channels_last)
+    body = [nn.Conv2d(2, 4, 2, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 4, 1)]
+    return nn.Sequential(*body, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
 NETWORKS = {
-    "awkward": (Awkward, X, Y % 2),
-    "tokens": (reader, (X + 2).clamp(0, 8).long(), Y),
-    "all convolutions": (all_convolutions, X.view(-1, 2, 2, 1), Y),
+    OneLogit: ((8,), 2),
+    all_convolutions: ((2, 3, 3), 4),
+    own_models.Mlp: ((8,), 4),
+    own_models.Tied: ((8,), 4),
+    own_models.Aliasing: ((8,), 4),
+    own_models.Tabular: ((4,), 4),
+    own_models.Encoder: ((5,), 4),
+    own_models.Recurrent: ((2, 3), 2),
+    own_models.HandwrittenAttention: ((1, 8, 8), 4),
 }
 
 
-def on_network(kind, monkeypatch):
-    """An untrained network, and the task of forgetting class 1 and one more row."""
-    build, x, y = NETWORKS[kind]
-    monkeypatch.setattr(Blueprint, "fresh", lambda _: Classifier(build(), Preprocessing()).eval())
-    blueprint = Blueprint(Mlp(), Preprocessing(), x.shape[1:], int(y.max()) + 1, Recipe(epochs=2))
-    rows, forget = Rows(x.numpy(), y.numpy(), np.arange(len(y))), (y == 1).numpy()
-    forget[0] = blueprint.classes > 2
-    sets = (rows.at(rows.index[mask]) for mask in (forget, ~forget, forget & False))
+@cache
+def on_network(build):
+    """An untrained network, and the task of forgetting class 1 and, where it can, one more row."""
+    shape, classes = NETWORKS[build]
     with seeded(0):
-        return blueprint.fresh(), Task(blueprint, *sets, (1,)), x
+        graph = describe(build(), shape, classes)
+        blueprint = Blueprint(graph, Preprocessing(), shape, classes, Recipe(epochs=2))
+        x, y = 4 * torch.rand(12, *shape), torch.arange(12) % classes
+        model = blueprint.fresh()
+    rows, forget = Rows(x.numpy(), y.numpy(), np.arange(len(y))), (y == 1).numpy()
+    forget[0] = classes > 2
+    sets = (rows.at(rows.index[mask]) for mask in (forget, ~forget, forget & False))
+    return model, Task(blueprint, *sets, (1,)), x
 
 
 @EVERY_METHOD
-@pytest.mark.parametrize("kind", NETWORKS)
-def test_any_classifier(name, kind, monkeypatch):
-    original, task, x = on_network(kind, monkeypatch)
-    params = settings(name, epochs=2, lr=0.01, batch_size=8)
-    if kind == "tokens" and "input_gradients" in params.needs:
+@pytest.mark.parametrize("build", NETWORKS)
+def test_any_classifier(name, build):
+    original, task, x = on_network(build)
+    params = settings(name, epochs=1, lr=0.01, batch_size=8)
+    if original.takes_tokens and "input_gradients" in params.needs:
         with pytest.raises(InvalidInput, match="Tokens have no gradient"):
             apply_method(original, task, params)
         return
@@ -198,27 +199,48 @@ def test_any_classifier(name, kind, monkeypatch):
     assert model(x).isfinite().all()
     assert not torch.equal(model(x), original(x))
     assert model.state_dict().keys() == original.state_dict().keys()
-    assert not any(layer._forward_pre_hooks for layer in model.modules())
-    if kind == "awkward":
-        assert model.network.third.weight is model.network.second.weight
+    assert len([*model.parameters()]) == len([*original.parameters()]), "shared weights stay so"
+    assert not any(layer._forward_hooks for layer in model.modules())
+
+
+def changed_by(params, build):
+    original, task, _ = on_network(build)
+    before = original.network.state_dict()
+    after = apply_method(original, task, params)[0].network.state_dict()
+    return {key: after[key] for key in before if not torch.equal(before[key], after[key])}
 
 
 @pytest.mark.parametrize(
-    ("kind", "changed"),
-    [("awkward", "first.weight"), ("tokens", "3.weight"), ("all convolutions", "0.weight")],
+    ("build", "layer"),
+    [
+        (OneLogit, "head"),
+        (all_convolutions, "0"),
+        (own_models.Mlp, "body.0"),
+        (own_models.Aliasing, "first"),
+    ],
 )
-def test_seif_finds_the_first_layer_that_runs(kind, changed, monkeypatch):
-    original, task, _ = on_network(kind, monkeypatch)
-    model, _ = apply_method(original, task, m.Seif(lr=0, batch_norm="frozen"))
-    before, after = original.network.state_dict(), model.network.state_dict()
-    assert [key for key in before if not torch.equal(before[key], after[key])] == [changed]
+def test_seif_finds_the_first_layer_that_runs_and_can_learn(build, layer):
+    assert changed_by(m.Seif(lr=0, batch_norm="frozen"), build).keys() == {f"{layer}.weight"}
 
 
-def test_fisher_leaves_the_padding_token_alone(monkeypatch):
-    original, task, _ = on_network("tokens", monkeypatch)
-    model, _ = apply_method(original, task, m.Fisher())
-    moved = (model.network[0].weight != original.network[0].weight).any(1)
-    assert moved.tolist() == [False] + [True] * 8
+@pytest.mark.parametrize(
+    ("build", "keys", "row"),
+    [
+        (OneLogit, {"head.weight"}, 0),
+        (own_models.Mlp, {"head.weight", "head.bias"}, 1),
+        (own_models.Tied, {"prototypes"}, 1),
+    ],
+)
+def test_fisher_finds_the_row_of_the_removed_class(build, keys, row):
+    changed = changed_by(m.Fisher(alpha=0), build)
+    assert changed.keys() == keys
+    assert not any(tensor[row].any() for tensor in changed.values())
+
+
+def test_fisher_leaves_the_padding_token_alone():
+    before = on_network(own_models.Encoder)[0].network.embed.weight
+    after = changed_by(m.Fisher(), own_models.Encoder)["embed.weight"]
+    assert (after != before).any(1).tolist() == [False] + [True] * 19
 
 
 @pytest.mark.parametrize("name", [n for n in METHODS if "other_class" in m.ALGORITHMS[n].needs])

@@ -22,10 +22,7 @@ def fisher(model: Classifier, task: Task, params: Fisher, on_step: OnStep) -> Fi
     embeddings = [layer for layer in model.modules() if isinstance(layer, nn.Embedding)]
     padding = {layer.weight: layer.padding_idx for layer in embeddings}
     with torch.no_grad():
-        # Centring a class that an earlier job removed could bring it back.
-        _centre_output_rows(
-            model, np.intersect1d(task.removed_classes, task.forget.labels).tolist()
-        )
+        _centre_output_rows(model, task)
         for weight, f in zip(weights, information, strict=True):
             deviation = (params.alpha * f.reciprocal().clamp(max=params.cap)).sqrt()
             if padding.get(weight) is not None:  # its F is 0 by torch's rule, though it is read
@@ -50,8 +47,11 @@ def _diagonal_fisher(
     return totals
 
 
-def _centre_output_rows(model: Classifier, classes: list[int]) -> None:
-    for tensor in model.output_layer.parameters():
+def _centre_output_rows(model: Classifier, task: Task) -> None:
+    # Centring a class that an earlier job removed could bring it back.
+    classes = np.intersect1d(task.removed_classes, task.forget.labels).tolist()
+    outputs = model(next(task.retain.in_order(2)).x).shape[1]
+    for tensor in model.output_parameters(outputs).values():
         # A single logit is the row of class 1; that of class 0 is zero as it is.
         rows = [0] * (1 in classes) if len(tensor) == 1 else classes
         tensor[rows] = 0

@@ -1,14 +1,15 @@
 """The layers that the competition's methods damage before they repair."""
 
-import torch
-from torch import nn
+from contextlib import ExitStack
+
+from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 
+from unlearnd.contracts.errors import InvalidInput
 from unlearnd.engine.classifier import Classifier
 from unlearnd.engine.rows import Rows
 
 
-@torch.no_grad()
 def convolutions_or_linears(model: Classifier, rows: Rows) -> list[_ConvNd | nn.Linear]:
     """In the order in which they run, which need not be that in which they were declared.
 
@@ -17,16 +18,15 @@ def convolutions_or_linears(model: Classifier, rows: Rows) -> list[_ConvNd | nn.
     """
     by_weight: dict[int, _ConvNd | nn.Linear] = {}
 
-    def note(layer: _ConvNd | nn.Linear, _: object) -> None:
-        if layer.weight.requires_grad:
+    def note(layer: _ConvNd | nn.Linear, _: object, output: Tensor) -> None:
+        if layer.weight.requires_grad and output.requires_grad:
             by_weight.setdefault(id(layer.weight), layer)
 
-    candidates = [layer for layer in model.modules() if isinstance(layer, _ConvNd | nn.Linear)]
-    hooks = [layer.register_forward_pre_hook(note) for layer in candidates]
-    try:
+    with ExitStack() as hooks:
+        for layer in model.modules():
+            if isinstance(layer, _ConvNd | nn.Linear):
+                hooks.enter_context(layer.register_forward_hook(note))
         model.eval()(next(rows.in_order(2)).x)
-    finally:
-        for hook in hooks:
-            hook.remove()
-    ran = list(by_weight.values())
+    if not (ran := list(by_weight.values())):
+        raise InvalidInput("No Linear or convolution layer of this model can learn. Use auto.")
     return [layer for layer in ran if isinstance(layer, _ConvNd)] or ran
