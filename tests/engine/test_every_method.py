@@ -191,8 +191,8 @@ def on_network(build):
 def test_any_classifier(name, build):
     original, task, x = on_network(build)
     params = settings(name, epochs=1, lr=0.01, batch_size=8)
-    if original.takes_tokens and "input_gradients" in params.needs:
-        with pytest.raises(InvalidInput, match="Tokens have no gradient"):
+    if (original.takes_tokens or build is OneLogit) and "input_gradients" in params.needs:
+        with pytest.raises(InvalidInput, match="to step along"):
             apply_method(original, task, params)
         return
     model, _ = apply_method(original, task, params)

@@ -36,7 +36,13 @@ def neighbour_labels(
     labels = []
     for batch in rows.in_order(params.batch_size):
         x = batch.x.float().requires_grad_()
-        (gradient,) = torch.autograd.grad(F.cross_entropy(model(x), batch.y, reduction="sum"), x)
+        loss = F.cross_entropy(model(x), batch.y, reduction="sum")
+        (gradient,) = torch.autograd.grad(loss, x, allow_unused=True)
+        if gradient is None:
+            raise InvalidInput(
+                "No gradient reaches this model's input, as when its first layers run under "
+                "`no_grad`, so there is none to step along. Use boundary_expand or auto."
+            )
         with torch.no_grad():
             logits = model(x + params.epsilon * gradient.sign())
         if params.unflipped == "runner_up":
