@@ -20,6 +20,7 @@ from unlearnd_service.reconciler import Reconciler
 from unlearnd_service.routes import (
     baselines,
     datasets,
+    erasure,
     experiments,
     files,
     health,
@@ -80,6 +81,7 @@ def create_app(
         baselines,
         experiments,
         proof,
+        erasure,
         keys,
         health,
     ):

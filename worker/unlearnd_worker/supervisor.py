@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 from sqlalchemy.exc import IntegrityError
 
@@ -119,9 +118,8 @@ class Supervisor:
             self._ring(lane)
         fields = _fields(claim) | {"status": job.status, "verdict": job.verdict}
         log.info("job %s: %s after attempt %d", job.id, job.status, claim.attempt, extra=fields)
-        for attempt in range(1, claim.attempt + 1):
-            if (written := replace(claim, attempt=attempt).artifact) != job.artifact:
-                self._store.artifacts.delete(written)
+        for written in jobs.vain_attempts(job, up_to=claim.attempt):
+            self._store.artifacts.delete(written)
 
 
 def _fields(claim: jobs.Claim) -> dict[str, object]:

@@ -4,7 +4,17 @@ import sys
 
 import typer
 
-from unlearnd.cli import datasets, deletions, demo, experiments, keys, models, servers
+from unlearnd.cli import (
+    datasets,
+    deletions,
+    demo,
+    erasure,
+    experiments,
+    keys,
+    models,
+    proof,
+    servers,
+)
 from unlearnd.cli.terminal import ExitCode, complain
 from unlearnd.contracts.errors import UnlearndError
 
@@ -15,7 +25,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (servers, demo, datasets, models, deletions, experiments, keys):
+for commands in (servers, demo, datasets, models, deletions, experiments, proof, erasure, keys):
     app.add_typer(commands.app)
 
 

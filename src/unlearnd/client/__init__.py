@@ -5,6 +5,7 @@ from unlearnd.client.datasets import DatasetCalls
 from unlearnd.client.deletions import DeletionCalls
 from unlearnd.client.experiments import ExperimentCalls
 from unlearnd.client.models import ModelCalls
+from unlearnd.client.pages import PageCalls
 from unlearnd.client.proof import ProofCalls
 from unlearnd.client.transport import ApiError, Unreachable
 from unlearnd.contracts.errors import UnlearndError
@@ -12,5 +13,5 @@ from unlearnd.contracts.errors import UnlearndError
 __all__ = ["ApiError", "Client", "Rejected", "UnlearndError", "Unreachable"]
 
 
-class Client(DatasetCalls, ModelCalls, DeletionCalls, ExperimentCalls, ProofCalls):
+class Client(DatasetCalls, ModelCalls, DeletionCalls, ExperimentCalls, ProofCalls, PageCalls):
     """`url` and `api_key` default to UNLEARND_URL and UNLEARND_API_KEY."""

@@ -1,6 +1,6 @@
 """A job's transitions. Each is one conditional UPDATE, so two processes cannot both make it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,22 @@ class Claim:
         return f"jobs/{self.job_id}/{self.attempt}"
 
 
+def folder_of(job: Job) -> str:
+    """The key under which all of a job's attempts write."""
+    return f"jobs/{job.id}"
+
+
+def maker_of(artifact: str) -> str:
+    """The id of the job that wrote it."""
+    return artifact.split("/")[1]
+
+
+def vain_attempts(job: Job, up_to: int | None = None) -> list[str]:
+    """What the attempts that were not published may have written."""
+    attempts = range(1, (up_to or job.attempts) + 1)
+    return [a for n in attempts if (a := Claim(job.id, n, job.kind).artifact) != job.artifact]
+
+
 def _change(session: Session, *conditions: ColumnElement[bool], **values: Any) -> Job | None:
     changed = update(Job).where(*conditions).values(values).returning(Job.seq)
     seq = session.scalar(changed, execution_options={"synchronize_session": False})
@@ -46,6 +62,13 @@ def _held(claim: Claim) -> ColumnElement[bool]:
 def lock_queue(session: Session, model_id: str) -> None:
     """Held until the commit, so that a model's jobs become visible in the order of their `seq`."""
     session.execute(select(Model.seq).filter_by(id=model_id).with_for_update(key_share=True))
+
+
+def lock_open(session: Session, models: Sequence[Model]) -> None:
+    """Until the commit, none of these models' jobs can start or be published."""
+    theirs = Job.model_id.in_([model.id for model in models])
+    query = select(Job.seq).where(theirs, Job.status.in_(OPEN)).order_by(Job.seq)
+    session.execute(query.with_for_update(key_share=True)).all()
 
 
 def enqueue(session: Session, project_id: str, kind: str, lane: Lane, **values: Any) -> Job:
@@ -125,6 +148,13 @@ def fail(session: Session, claim: Claim, error: str) -> None:
 def hand_back(session: Session, claim: Claim) -> None:
     """For a worker that is told to stop. The job is not to blame, so this is no crash."""
     _change(session, _held(claim), status="queued", progress=None)
+
+
+def start_over(session: Session, found: Sequence[Job]) -> None:
+    """For jobs whose data changes under them. The fence keeps out what they have done so far."""
+    for job in found:
+        if job.status == "running":
+            hand_back(session, Claim(job.id, job.attempts, job.kind))
 
 
 def crashed(session: Session, claim: Claim, cause: str, *conditions: ColumnElement[bool]) -> None:

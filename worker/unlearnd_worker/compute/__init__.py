@@ -8,18 +8,20 @@ import torch
 
 from unlearnd.contracts.errors import UnlearndError
 from unlearnd_worker.child import Stages
-from unlearnd_worker.compute import baselines, datasets, experiments, models, unlearn
+from unlearnd_worker.compute import baselines, datasets, experiments, models, purge, unlearn
 from unlearnd_worker.compute.workspace import Workspace
 from unlearnd_worker.orders.datasets import PrepareDataset
 from unlearnd_worker.orders.deletions import MakeBaseline, Unlearn
 from unlearnd_worker.orders.experiments import Conclude, MakeRuns, MeasureRetrained, TrainBaselines
 from unlearnd_worker.orders.models import PrepareModel
+from unlearnd_worker.orders.purge import Rewrite
 
 _BY_ORDER: dict[type, Callable[[Any, Workspace], object]] = {
     PrepareDataset: datasets.prepare,
     PrepareModel: models.prepare,
     Unlearn: unlearn.run,
     MakeBaseline: baselines.make_one,
+    Rewrite: purge.rewrite,
     TrainBaselines: experiments.train_baselines,
     MeasureRetrained: experiments.measure_retrained,
     MakeRuns: experiments.make_runs,

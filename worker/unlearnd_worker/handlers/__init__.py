@@ -7,7 +7,7 @@ the result. It changes nothing itself, so an attempt may die at any point.
 from collections.abc import Callable
 
 from unlearnd_worker.attempt import Attempt, Publish
-from unlearnd_worker.handlers import baselines, experiments, family, unlearn
+from unlearnd_worker.handlers import baselines, experiments, family, purge, unlearn
 
 HANDLERS: dict[str, Callable[[Attempt], Publish]] = {
     "dataset": family.prepare_dataset,
@@ -16,6 +16,7 @@ HANDLERS: dict[str, Callable[[Attempt], Publish]] = {
     "audit": unlearn.run,
     "baseline": baselines.make_one,
     "baselines": baselines.collect,
+    "purge": purge.run,
     "experiment_baselines": experiments.train_baselines,
     "experiment_runs": experiments.make_runs,
     "experiment_reruns": experiments.make_runs,

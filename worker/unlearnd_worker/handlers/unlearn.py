@@ -58,7 +58,7 @@ def run(attempt: Attempt) -> Publish:
         job=job.id,
         model=model.id,
         policy=policy,
-        guarantee="exact" if retrained and not order.model.pretrained else "empirical",
+        guarantee="exact" if retrained and order.model.starts_clean else "empirical",
         forget=summary,
         provenance=Provenance(
             input_version=head.number,

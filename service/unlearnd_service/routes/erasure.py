@@ -1,0 +1,69 @@
+from collections.abc import Callable
+
+from fastapi import APIRouter, Response
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts import resources
+from unlearnd.contracts.purge import PurgeRequest
+from unlearnd.store import discards, erasure, jobs
+from unlearnd.store.catalog import Thing
+from unlearnd.store.tables import Dataset, File, Model
+from unlearnd_service import views
+from unlearnd_service.access import Access, Id
+
+router = APIRouter(tags=["erasure"])
+
+
+@router.post("/models/{id}/purge", status_code=202)
+def purge(
+    access: Access,
+    id: Id,
+    response: Response,
+    request: PurgeRequest | None = None,
+    dry_run: bool = False,
+    accept_inconclusive: bool = False,
+) -> resources.Job:
+    """Destroys all that still holds forgotten rows. The job's report says what.
+
+    The options are taken from the body or from the query, so that no dry run turns into a real one.
+    """
+    request = request or PurgeRequest()
+    options = PurgeRequest(
+        dry_run=request.dry_run or dry_run,
+        accept_inconclusive=request.accept_inconclusive or accept_inconclusive,
+    ).model_dump()
+    with access.write() as transaction:
+        model = transaction.get_ready(Model, id)
+        jobs.lock_queue(transaction.session, model.id)
+        job = transaction.enqueue("purge", "compute", model_id=model.id, request=options)
+        transaction.record("purge.requested", job, model=model.id, **options)
+        response.headers["Location"] = f"/jobs/{job.id}"
+        return views.job(transaction.session, job)
+
+
+@router.delete("/files/{id}", status_code=204)
+def delete_file(access: Access, id: Id) -> None:
+    """409 while a dataset, a model or an open job uses it."""
+    _delete(access, File, id, erasure.delete_file)
+
+
+@router.delete("/datasets/{id}", status_code=204)
+def delete_dataset(access: Access, id: Id) -> None:
+    """409 while a model uses it. Its uploaded files stay until they are deleted too."""
+    _delete(access, Dataset, id, erasure.delete_dataset)
+
+
+@router.delete("/models/{id}", status_code=204)
+def delete_model(access: Access, id: Id) -> None:
+    """409 while it has an open job. Its jobs, reports and certificates stay."""
+    _delete(access, Model, id, erasure.delete_model)
+
+
+def _delete(
+    access: Access, table: type[Thing], id: str, erase: Callable[[Session, Thing], None]
+) -> None:
+    with access.write(destroys=True) as transaction:
+        thing = transaction.get(table, id)
+        erase(transaction.session, thing)
+        transaction.record(f"{table.__name__.lower()}.deleted", thing)
+    discards.carry_out(access.service.store)

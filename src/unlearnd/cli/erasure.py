@@ -1,0 +1,80 @@
+"""`unlearnd purge` and `unlearnd delete`."""
+
+from typing import Annotated
+
+import typer
+
+from unlearnd.cli import render
+from unlearnd.cli.terminal import AsJson, ExitCode, connect, err, out, print_json
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.purge import PurgeReport
+
+app = typer.Typer()
+
+
+@app.command()
+def purge(
+    model: str,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
+    accept_inconclusive: Annotated[
+        bool, typer.Option("--accept-inconclusive", help="Also take inconclusive requests.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Destroy all that still holds the rows that a model has forgotten. This cannot be undone.
+
+    Exit code: 0 done, 1 blocked or failed, 4 the rows of some requests stay.
+    """
+    with connect() as client:
+        job = client.purge(model, dry_run=dry_run, accept_inconclusive=accept_inconclusive)
+        err.print(f"Waiting for {job.id}; it goes on if you interrupt.", style="dim")
+        job = client.wait(job)
+        report = client.purge_report(job) if job.status == "succeeded" else None
+    if as_json:
+        print_json(job.model_dump(mode="json") | {"report": report})
+    else:
+        render.job(job)
+        if report:
+            render_report(report)
+    if report is None or report.blockers:
+        raise typer.Exit(ExitCode.ERROR)
+    raise typer.Exit(ExitCode.INCONCLUSIVE if report.skipped else ExitCode.OK)
+
+
+def render_report(report: PurgeReport) -> None:
+    gone = report.destroyed
+    sections = {
+        "Requests": report.requests,
+        "Would destroy" if report.dry_run else "Destroyed": [
+            *(f"{d.rows} rows of {d.id} ({d.training_rows} training rows)" for d in gone.datasets),
+            *gone.files,
+            *(f"version {version.version} of {version.model}" for version in gone.versions),
+            *(f"the output of {job}" for job in gone.job_outputs),
+            *gone.baselines,
+        ],
+        "Skipped": [f"{one.id}: {one.reason}" for one in report.skipped],
+        "Left alone": [f"{one.id}: {one.reason}" for one in report.kept],
+        "Blocked by": [f"{one.id}: {one.reason}" for one in report.blockers],
+    }
+    if not report.requests:
+        out.print("No request has rows to purge.")
+    for title, lines in sections.items():
+        if lines:
+            out.print(f"{title}:", style="bold")
+            out.print("\n".join(f"  {line}" for line in lines), soft_wrap=True)
+
+
+@app.command()
+def delete(ids: Annotated[list[str], typer.Argument(help="Of models, datasets or files.")]) -> None:
+    """Delete things, in the order given. Reports, certificates and the audit log stay."""
+    with connect() as client:
+        calls = {
+            "model": client.delete_model,
+            "dataset": client.delete_dataset,
+            "file": client.delete_file,
+        }
+        if unknown := [id for id in ids if id.partition("_")[0] not in calls]:
+            raise InvalidInput(f"{unknown[0]} is not the id of a model, a dataset or a file.")
+        for id in ids:
+            calls[id.partition("_")[0]](id)
+            err.print(f"Deleted {id}")

@@ -1,0 +1,134 @@
+"""Deletes files, datasets and models. Jobs, reports, certificates and the log stay.
+
+The caller holds the catalog alone, and carries out the discards after its commit.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, undefer
+
+from unlearnd.contracts.errors import Conflict, some
+from unlearnd.store import baselines, discards, family, jobs
+from unlearnd.store.intake import without_rule
+from unlearnd.store.tables import Baseline, Dataset, Erasure, File, Job, Model
+
+ERASED_ERROR = "The job failed. Its message was erased, since it may have quoted the data."
+
+
+def delete_file(session: Session, file: File) -> None:
+    datasets = select(Dataset.id).filter_by(project_id=file.project_id, erased=None)
+    reads_it = (Dataset.file_id == file.id) | (Dataset.test_file_id == file.id)
+    users = [
+        *session.scalars(datasets.where(reads_it)),
+        *(
+            model.id
+            for model in models_in(session, file.project_id)
+            if file.id in (model.checkpoint_id, initial_weights(model))
+        ),
+        *(job.id for job in awaited_checkpoints(session, file.project_id).get(file.id, [])),
+    ]
+    if users:
+        raise Conflict(f"The file is in use by {some(users)}. Delete or cancel these first.")
+    erase_file(session, file, "deleted")
+
+
+def delete_dataset(session: Session, dataset: Dataset) -> None:
+    """Its deletion requests go on binding the datasets that follow it."""
+    if models := session.scalars(
+        select(Model.id).filter_by(dataset_id=dataset.id, erased=None)
+    ).all():
+        raise Conflict(f"The dataset is in use by {some(models)}. Delete these first.")
+    _refuse_if_open(member.job for member in family.datasets_of(session, dataset))
+    discards.add(session, filter(None, [jobs.folder_of(dataset.job), dataset.job.artifact]))
+    withhold_texts(dataset.job)
+    dataset.erased = dataset.job.erased = "deleted"
+    dataset.name = ""
+    dataset.summary = dataset.train = dataset.row_marks = dataset.purged_marks = None
+
+
+def delete_model(session: Session, model: Model) -> None:
+    """Its deletion requests go on binding the other models on its data."""
+    own = jobs_of(session, [model])
+    _refuse_if_open(own)
+    others = [other for other in models_in(session, model.project_id) if other is not model]
+    still_used, key = set(map(baselines.model_key, others)), baselines.model_key(model)
+    spared = set()
+    for baseline in baselines_in(session, model.project_id):
+        if baseline.model_key in still_used:
+            spared.add(jobs.maker_of(baseline.artifact))
+        elif baseline.model_key == key:
+            erase_baseline(session, baseline)
+    for job in own:
+        withhold_texts(job)
+        if job.kind == "purge":  # what it published is the dataset's
+            discards.add(session, jobs.vain_attempts(job))
+        elif job.id not in spared:
+            erase_output(session, job, "deleted")
+    for version in model.versions:
+        version.erased = "deleted"
+    model.erased, model.name, model.input, model.warnings = "deleted", "", {}, []
+    model.architecture = {"name": model.architecture["name"]}
+
+
+def _refuse_if_open(found: Iterable[Job]) -> None:
+    if ids := [job.id for job in found if job.status in jobs.OPEN and job.part_of is None]:
+        raise Conflict(f"It is in use by {some(ids)}. Wait for these jobs, or cancel them.")
+
+
+def erase_file(session: Session, file: File, how: Erasure) -> None:
+    discards.add(session, [file.artifact])
+    file.erased, file.name = how, ""
+
+
+def erase_output(session: Session, job: Job, how: Erasure) -> None:
+    discards.add(session, [jobs.folder_of(job)])
+    job.erased = how
+
+
+def erase_baseline(session: Session, baseline: Baseline) -> None:
+    discards.add(session, [baseline.artifact])
+    session.delete(baseline)
+
+
+def withhold_texts(job: Job) -> None:
+    """Leaves what a worker still needs, and the ids of the files that the job read."""
+    if job.kind == "dataset":
+        job.request = {}
+    elif job.kind == "model":
+        job.request = job.request | {"name": "withheld", "input": {}}
+    else:
+        job.request = without_rule(job.request)
+    if job.error and job.kind != "purge":
+        job.error = ERASED_ERROR
+
+
+def jobs_of(session: Session, models: Sequence[Model]) -> list[Job]:
+    query = select(Job).where(Job.model_id.in_([model.id for model in models]))
+    return list(session.scalars(query.options(undefer(Job.request)).order_by(Job.seq)))
+
+
+def models_in(session: Session, project_id: str) -> Sequence[Model]:
+    return session.scalars(select(Model).filter_by(project_id=project_id, erased=None)).all()
+
+
+def baselines_in(session: Session, project_id: str) -> Sequence[Baseline]:
+    query = select(Baseline).filter_by(project_id=project_id)
+    return session.scalars(query.order_by(Baseline.seq)).all()
+
+
+def initial_weights(model: Model) -> str | None:
+    """A file's id, or the name of a random start."""
+    return (model.training or {}).get("init")
+
+
+def awaited_checkpoints(session: Session, project_id: str) -> dict[str, list[Job]]:
+    """The open jobs that are going to read each file."""
+    query = select(Job).filter_by(project_id=project_id, part_of=None)
+    readers: dict[str, list[Job]] = {}
+    for job in session.scalars(
+        query.where(Job.status.in_(jobs.OPEN)).options(undefer(Job.request))
+    ):
+        if file_id := job.request.get("checkpoint"):
+            readers.setdefault(file_id, []).append(job)
+    return readers

@@ -1,0 +1,153 @@
+"""The one transaction in which the database lets go of all that a purge destroys.
+
+Before it nothing has changed. After it no row names the old files, and no crash can save them.
+"""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, undefer
+
+from unlearnd.data.arrays import pack
+from unlearnd.store import baselines, discards, erasure, jobs
+from unlearnd.store.artifacts import CHECKPOINT_PREFIX, Artifacts
+from unlearnd.store.marks import RowMarks
+from unlearnd.store.purge.names import blotted
+from unlearnd.store.purge.plan import Plan
+from unlearnd.store.purge.rows import Cut
+from unlearnd.store.tables import Baseline, Dataset, Inheritance, Job, Json, Model, new_id
+
+
+@dataclass(frozen=True)
+class Stored:
+    artifact: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """A dataset without its purged rows, and what goes with it."""
+
+    dataset: Stored
+    summary: Json
+    inputs: dict[str, Json]
+    """By model."""
+    folds: dict[str, Stored]
+    """By baseline."""
+    purged_marks: bytes
+    words: set[str]
+
+
+def commit(
+    session: Session, artifacts: Artifacts, plan: Plan, rewritten: dict[str, Rewritten]
+) -> None:
+    _destroy(session, artifacts, plan)
+    for cut in plan.choice.cuts:
+        _renumber(session, plan, cut)
+        _switch(session, plan, cut, rewritten[cut.dataset.id])
+    _withhold(session, plan, {word for one in rewritten.values() for word in one.words})
+
+
+def _destroy(session: Session, artifacts: Artifacts, plan: Plan) -> None:
+    for file in plan.uploads.files:
+        erasure.erase_file(session, file, "purged")
+    for version in plan.versions:
+        version.erased = "purged"
+    for baseline in plan.baselines:
+        erasure.erase_baseline(session, baseline)
+    heads = {version.job_id for model in plan.models for version in model.kept_versions}
+    for job in plan.outputs:
+        if job.id not in heads:
+            erasure.erase_output(session, job, job.erased or "purged")
+            continue
+        extras = [
+            n for n in artifacts.names(str(job.artifact)) if not n.startswith(CHECKPOINT_PREFIX)
+        ]
+        discards.add(session, [f"{job.artifact}/{name}" for name in extras])
+        discards.add(session, jobs.vain_attempts(job))
+        job.erased = "purged"
+    for job in plan.jobs:
+        if job.kind == "purge" and job.status not in jobs.OPEN:
+            discards.add(session, jobs.vain_attempts(job))
+    session.flush()
+
+
+def _renumber(session: Session, plan: Plan, cut: Cut) -> None:
+    """Stored sets of rows go by position, and the rows after a purged one move up."""
+
+    def remaining(packed: bytes) -> bytes:
+        return pack(cut.rows.unpack(packed)[~cut.drop])
+
+    models = plan.models_on(cut)
+    ids = [model.id for model in models]
+    selecting = select(Job).where(Job.model_id.in_(ids), Job.selection.is_not(None))
+    for job in session.scalars(selecting.options(undefer(Job.selection))).all():
+        assert job.selection is not None
+        if job.status in jobs.OPEN and job.matches:
+            taken = int((cut.rows.unpack(job.selection) & cut.trained_on).sum())
+            job.matches = job.matches | {"purged_rows": job.matches["purged_rows"] + taken}
+        job.selection = remaining(job.selection)
+        if job.deletion and job.deletion.people:
+            job.deletion.people = remaining(job.deletion.people)
+    for inheritance in session.scalars(select(Inheritance).where(Inheritance.model_id.in_(ids))):
+        inheritance.selection = remaining(inheritance.selection)
+    for version in (version for model in models for version in model.versions):
+        version.hits = version.hits and remaining(version.hits)
+
+
+def _switch(session: Session, plan: Plan, cut: Cut, new: Rewritten) -> None:
+    dataset = cut.dataset
+    discards.add(session, [jobs.folder_of(dataset.job), str(dataset.job.artifact)])
+    dataset.job.artifact, dataset.sha256 = new.dataset.artifact, new.dataset.sha256
+    dataset.summary, dataset.train = new.summary, pack(cut.rows.train[~cut.drop])
+    dataset.row_marks = dataset.row_marks and RowMarks(dataset.row_marks).without(cut.drop)
+    dataset.purged_rows += int(cut.trained_on.sum())
+    dataset.purged_marks = (dataset.purged_marks or b"") + new.purged_marks
+    erasure.withhold_texts(dataset.job)
+    for model in plan.models_on(cut):
+        model.input = new.inputs[model.id]
+    for model, fold in plan.pools:
+        if model.dataset is dataset:
+            _keep_fold(session, model, fold, new.folds[fold.id])
+
+
+def _keep_fold(session: Session, model: Model, fold: Baseline, scores: Stored) -> None:
+    identity = {
+        "project_id": fold.project_id,
+        "model_key": baselines.model_key(model),
+        "forget_key": fold.forget_key,
+        "origin": fold.origin,
+    }
+    if session.scalar(select(Baseline).filter_by(**identity)) is not None:
+        discards.add(session, [scores.artifact])
+        return
+    session.add(
+        Baseline(
+            **identity,
+            id=new_id("baseline"),
+            recipe_key=fold.recipe_key,
+            seed=fold.seed,
+            cumulative_rows=fold.cumulative_rows,
+            artifact=scores.artifact,
+            sha256=scores.sha256,
+            accuracy=fold.accuracy,
+            seconds=fold.seconds,
+        )
+    )
+
+
+def _withhold(session: Session, plan: Plan, words: set[str]) -> None:
+    rejected = (
+        [d for d in plan.datasets if d.job.status == "failed"] if plan.choice.requests else []
+    )
+    for job in (*plan.jobs, *(dataset.job for dataset in (*rejected, *plan.uploads.rejected))):
+        erasure.withhold_texts(job)
+    for dataset in (*plan.datasets, *plan.uploads.rejected):
+        dataset.name = blotted(dataset.name, words)
+    for model in plan.models:
+        model.name = blotted(model.name, words)
+        model.warnings = [blotted(warning, words) for warning in model.warnings]
+    # Some other file that could not be read may have named the same people.
+    failed = select(Dataset).filter_by(project_id=plan.datasets[0].project_id).join(Dataset.job)
+    for dataset in session.scalars(failed.where(Job.error.is_not(None))):
+        dataset.job.error = blotted(str(dataset.job.error), words)

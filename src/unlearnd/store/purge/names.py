@@ -1,0 +1,30 @@
+"""Takes purged ids, subjects and class names out of texts that people chose or were shown."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from unlearnd.data.arrays import Mask
+from unlearnd.data.dataset import PreparedDataset
+from unlearnd.store.marks import values_of, whole_subjects
+
+_SHORTEST_WORD, _SHORTEST_NUMBER = 3, 5  # shorter ones occur by chance: "v2", "visits 2024"
+
+
+def words_in(dataset: PreparedDataset, drop: Mask) -> set[str]:
+    emptied = np.setdiff1d(dataset.targets[drop], dataset.targets[~drop])
+    words = [
+        *values_of(dataset, "id", drop),
+        *values_of(dataset, "subject", whole_subjects(dataset, drop)),
+        *(names[t] for names in (dataset.summary.classes, dataset.summary.labels) for t in emptied),
+    ]
+    return {w for w in words if len(w) >= (_SHORTEST_NUMBER if w.isdigit() else _SHORTEST_WORD)}
+
+
+def blotted(text: str, words: Iterable[str]) -> str:
+    lower = text.lower()
+    for word in sorted((w for w in words if w.lower() in lower), key=len, reverse=True):
+        alone = rf"(?<![^\W_]){re.escape(word)}(?![^\W_])"
+        text = re.sub(alone, "[purged]", text, flags=re.IGNORECASE)
+    return text

@@ -1,0 +1,158 @@
+"""All that a purge would destroy, and all that stands in its way. Nothing here changes a row."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.purge import (
+    Destroyed,
+    PurgedDataset,
+    PurgedVersion,
+    PurgeReport,
+    PurgeRequest,
+    Reason,
+)
+from unlearnd.store import baselines, erasure, family, jobs
+from unlearnd.store.purge import uploads
+from unlearnd.store.purge.rows import Choice, Cut, TargetsOf, choose, removed_from
+from unlearnd.store.tables import Baseline, Dataset, Job, Model, Version
+
+
+@dataclass(frozen=True)
+class Plan:
+    choice: Choice
+    datasets: list[Dataset]
+    """The whole family."""
+    models: list[Model]
+    """Those on the datasets that lose rows, or that were deleted."""
+    jobs: list[Job]
+    """Theirs."""
+    versions: list[Version]
+    outputs: list[Job]
+    baselines: list[Baseline]
+    pools: list[tuple[Model, Baseline]]
+    """Their scores for the other rows are kept, under the model's new key."""
+    uploads: uploads.Uploads
+    blockers: list[Reason]
+
+    def models_on(self, cut: Cut) -> list[Model]:
+        return [model for model in self.models if model.dataset is cut.dataset]
+
+    @property
+    def basis(self) -> object:
+        """Equal for two plans if the files rewritten for one serve the other."""
+        return (
+            [(cut.dataset.job.artifact, cut.drop.tobytes()) for cut in self.choice.cuts],
+            [(model.id, model.input) for model in self.models],
+            [(model.id, fold.id) for model, fold in self.pools],
+        )
+
+    def report(self, job: Job, dry_run: bool) -> PurgeReport:
+        datasets = [
+            PurgedDataset(
+                id=cut.dataset.id,
+                rows=int(cut.drop.sum()),
+                training_rows=int(cut.trained_on.sum()),
+                sha256_before=str(cut.dataset.sha256),
+                sha256_after=None,
+            )
+            for cut in self.choice.cuts
+        ]
+        return PurgeReport(
+            job=job.id,
+            model=str(job.model_id),
+            dry_run=dry_run,
+            requests=self.choice.requests,
+            skipped=self.choice.skipped,
+            blockers=self.blockers,
+            destroyed=Destroyed(
+                datasets=datasets,
+                files=[file.id for file in self.uploads.files],
+                versions=[PurgedVersion(model=v.model_id, version=v.number) for v in self.versions],
+                job_outputs=[output.id for output in self.outputs if output.artifact],
+                baselines=[baseline.id for baseline in self.baselines],
+            ),
+            kept=self.uploads.kept,
+        )
+
+
+def make_plan(session: Session, model: Model, purge: Job, targets_of: TargetsOf) -> Plan:
+    accept = PurgeRequest.model_validate(purge.request).accept_inconclusive
+    choice = choose(session, model, purge, accept, targets_of)
+    datasets = family.datasets_of(session, model.dataset)
+    # Nothing says any more what a deleted or rejected dataset's files hold.
+    unknown = [d for d in datasets if not d.is_ready and d.job.status not in jobs.OPEN]
+    touched = [*(cut.dataset for cut in choice.cuts), *(unknown if choice.requests else [])]
+    models = [m for m in family.models_of(session, model.dataset) if m.dataset in touched]
+    their_jobs = erasure.jobs_of(session, models)
+
+    versions = [version for m in models for version in m.kept_versions[:-1]]
+    former_heads = {version.job_id for version in versions}
+    ended = [job for job in their_jobs if job.status not in jobs.OPEN and job.kind != "purge"]
+    outputs = [job for job in ended if job.erased is None or job.id in former_heads]
+    sources = set[str]().union(*map(uploads.files_of, touched), *map(uploads.files_of, models))
+    sources |= {job.request["checkpoint"] for job in ended if job.request.get("checkpoint")}
+    found = uploads.find(session, model, sources, datasets, models)
+
+    stored = erasure.baselines_in(session, model.project_id)
+    keys = {m: baselines.model_key(m) for m in erasure.models_in(session, model.project_id)}
+    ours = {key: m for m, key in keys.items() if m in models}
+    only_ours = ours.keys() - {key for m, key in keys.items() if m not in models}
+    makers = {job.id for job in outputs}
+    blockers = [
+        *(b for cut in choice.cuts for b in _unforgetting(session, cut, models, accept)),
+        *(_unfinished(datasets, their_jobs) if choice.requests else []),
+        *found.blockers,
+    ]
+    return Plan(
+        choice=choice,
+        datasets=datasets,
+        models=models,
+        jobs=their_jobs,
+        versions=versions,
+        outputs=outputs,
+        baselines=[
+            b for b in stored if b.model_key in only_ours or jobs.maker_of(b.artifact) in makers
+        ],
+        pools=[
+            (ours[fold.model_key], fold)
+            for fold in stored
+            if fold.model_key in ours and fold.forget_key.startswith(baselines.POOL_PREFIX)
+        ],
+        uploads=found,
+        blockers=list({blocker.id: blocker for blocker in blockers}.values()),
+    )
+
+
+def _unforgetting(
+    session: Session, cut: Cut, models: list[Model], accept_inconclusive: bool
+) -> Iterator[Reason]:
+    if not (cut.rows.train & ~cut.drop).any():
+        yield Reason(id=cut.dataset.id, reason="It would have no training row left. Delete it.")
+    for model in (m for m in models if m.dataset is cut.dataset and cut.trained_on.any()):
+        if model.checkpoint_id and model.job.status in jobs.OPEN:
+            reason = "It is being prepared, and was trained on the rows. Send it the request next."
+            yield Reason(id=model.id, reason=reason)
+        if not model.is_ready:
+            continue
+        removed = removed_from(session, model, cut.rows)
+        if rows := int((cut.trained_on & ~removed.rows).sum()):
+            reason = f"It has not forgotten {rows} of the rows. Send it the request, or delete it."
+            yield Reason(id=model.id, reason=reason)
+        elif (rows := int((cut.drop & removed.doubtful).sum())) and not accept_inconclusive:
+            reason = (
+                f"Its removal of {rows} of the rows is inconclusive. See `accept_inconclusive`."
+            )
+            yield Reason(id=model.id, reason=reason)
+
+
+def _unfinished(datasets: list[Dataset], their_jobs: list[Job]) -> Iterator[Reason]:
+    """Any other open job simply starts again on the rewritten data."""
+    for dataset in datasets:
+        if dataset.job.status in jobs.OPEN:
+            yield Reason(id=dataset.id, reason="It is being prepared. Wait until it is ready.")
+    begun = {job.part_of for job in their_jobs if job.status == "succeeded"}
+    for job in their_jobs:
+        if job.id in begun and job.status in jobs.OPEN:
+            yield Reason(id=job.id, reason="It is half done. Wait for it, or cancel it.")

@@ -1,0 +1,110 @@
+"""Which requests a purge takes, and which rows go with them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.purge import Reason
+from unlearnd.data.arrays import Index, Mask
+from unlearnd.store import family
+from unlearnd.store.tables import Dataset, Deletion, Inheritance, Job, Model, Version
+
+TargetsOf = Callable[[Dataset], Index]
+
+_NOT_REMOVED = "This model has not removed its rows. Send the request again."
+_INCONCLUSIVE = "Its removal is inconclusive. Retrain, or purge with `accept_inconclusive`."
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The rows that one dataset loses."""
+
+    rows: family.Rows
+    drop: Mask
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.rows.dataset
+
+    @property
+    def trained_on(self) -> Mask:
+        return self.drop & self.rows.train
+
+
+@dataclass
+class Choice:
+    requests: list[str] = field(default_factory=list)
+    skipped: list[Reason] = field(default_factory=list)
+    cuts: list[Cut] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Removed:
+    """What a model's head is rid of."""
+
+    rows: Mask
+    doubtful: Mask
+    """Training rows whose removal was inconclusive, and which no retraining has settled since."""
+
+
+def removed_from(session: Session, model: Model, rows: family.Rows) -> Removed:
+    """The first verdict on a row counts: asking again finds nothing to forget, and proves none."""
+    own = select(Deletion.applied_by, Job.selection).join(Deletion.job)
+    own = own.where(Job.model_id == model.id, Deletion.state == "applied")
+    inherited = select(Inheritance.job_id, Inheritance.selection).filter_by(model_id=model.id)
+    selections: dict[str | None, list[bytes | None]] = {}
+    for job_id, selection in [*session.execute(own), *session.execute(inherited)]:
+        selections.setdefault(job_id, []).append(selection)
+
+    trainings = select(Version.job_id).filter_by(model_id=model.id).where(Version.hits.is_not(None))
+    trained_anew = set(session.scalars(trainings))
+    removed, doubtful = rows.unpack(None), rows.unpack(None)
+    in_order = select(Job.id, Job.verdict).filter_by(model_id=model.id).order_by(Job.seq)
+    for job_id, verdict in session.execute(in_order):
+        for selection in map(rows.unpack, selections.get(job_id, [])):
+            if verdict == "inconclusive":
+                doubtful |= selection & rows.train & ~removed
+            removed |= selection
+        if job_id in trained_anew:
+            doubtful[:] = False
+    return Removed(removed, doubtful)
+
+
+def choose(
+    session: Session, model: Model, purge: Job, accept_inconclusive: bool, targets_of: TargetsOf
+) -> Choice:
+    datasets = [family.Rows(d) for d in family.datasets_of(session, model.dataset) if d.is_ready]
+    own = next(rows for rows in datasets if rows.dataset is model.dataset)
+    removed, choice = removed_from(session, model, own), Choice()
+    drops = [rows.unpack(None) for rows in datasets]
+    for request, made_on in session.execute(family.requests_of(model.dataset)).all():
+        is_own = request.job.model_id == model.id
+        if request.job.seq > purge.seq or not (
+            is_own or own.inherited_from(request, made_on).any()
+        ):
+            continue
+        selected = own.selected_by(request, made_on)
+        if (is_own and request.state != "applied") or (selected & ~removed.rows).any():
+            choice.skipped.append(Reason(id=request.job_id, reason=_NOT_REMOVED))
+        elif (selected & removed.doubtful).any() and not accept_inconclusive:
+            choice.skipped.append(Reason(id=request.job_id, reason=_INCONCLUSIVE))
+        else:
+            held = [rows.selected_by(request, made_on) for rows in datasets]
+            if request.purged_by is None or any(mask.any() for mask in held):
+                choice.requests.append(request.job_id)
+                drops = [drop | mask for drop, mask in zip(drops, held, strict=True)]
+    for rows, drop in zip(datasets, drops, strict=True):
+        if drop.any():
+            choice.cuts.append(
+                Cut(rows, _with_emptied_classes(rows, drop, targets_of(rows.dataset)))
+            )
+    return choice
+
+
+def _with_emptied_classes(rows: family.Rows, drop: Mask, targets: Index) -> Mask:
+    """A class without training rows counts as forgotten, held-out rows and all."""
+    emptied = np.setdiff1d(targets[rows.train & drop], targets[rows.train & ~drop])
+    return drop | np.isin(targets, emptied)

@@ -1,0 +1,81 @@
+"""Which uploaded files hold purged rows, and what else leans on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.purge import Reason
+from unlearnd.store import erasure, jobs
+from unlearnd.store.tables import Dataset, File, Model
+
+_SAME_FILE = "It comes from a file that holds the rows, and is not linked by `follows`. Delete it."
+_SAME_BYTES = "It comes from another upload of a file that holds the rows. Delete it and its files."
+_INITIAL = "It is a model's `training.init`, which no purge destroys."
+_AWAITED = "An open job is going to read it. Delete it afterwards."
+_UNUSED = "No dataset or model was made from it, so its rows are unknown. Delete it if in doubt."
+
+
+@dataclass
+class Uploads:
+    files: list[File] = field(default_factory=list)
+    rejected: list[Dataset] = field(default_factory=list)
+    """Datasets that could not be made from them. Their errors may quote a row."""
+    blockers: list[Reason] = field(default_factory=list)
+    kept: list[Reason] = field(default_factory=list)
+
+
+def find(
+    session: Session,
+    own: Model,
+    sources: set[str],
+    datasets: Sequence[Dataset],
+    models: Sequence[Model],
+) -> Uploads:
+    """`sources` hold the rows. `datasets` and `models` are the purge's own."""
+    project = {"project_id": own.project_id, "erased": None}
+    stored = session.scalars(select(File).filter_by(**project).order_by(File.seq)).all()
+    digests = set(session.scalars(select(File.sha256).where(File.id.in_(sources))))
+    copies = {file.id for file in stored if file.sha256 in digests}
+    all_datasets = session.scalars(select(Dataset).filter_by(**project)).all()
+    all_models = erasure.models_in(session, own.project_id)
+
+    things: list[Dataset | Model] = [*all_datasets, *all_models]
+    spared: dict[str, str] = {}
+    found, used = Uploads(), set()
+    for thing in things:
+        read = files_of(thing)
+        if thing.job.status not in (*jobs.OPEN, "succeeded"):
+            if isinstance(thing, Dataset) and read & copies:
+                found.rejected.append(thing)
+            continue
+        used |= read
+        if read & copies and thing not in datasets and thing not in models:
+            spared |= dict.fromkeys(read & copies, "")
+            made_from = thing.file_id if isinstance(thing, Dataset) else thing.checkpoint_id
+            if made_from in sources:
+                on_it = [model for model in all_models if model.dataset is thing]
+                found.blockers += [Reason(id=t.id, reason=_SAME_FILE) for t in (thing, *on_it)]
+            else:
+                found.kept.append(Reason(id=thing.id, reason=_SAME_BYTES))
+
+    spared |= dict.fromkeys(erasure.awaited_checkpoints(session, own.project_id), _AWAITED)
+    spared |= dict.fromkeys(filter(None, map(erasure.initial_weights, all_models)), _INITIAL)
+    for file in stored:
+        if file.id in copies and file.id not in spared:
+            found.files.append(file)
+        elif file.id in copies and spared[file.id]:
+            found.kept.append(Reason(id=file.id, reason=spared[file.id]))
+        elif file.id not in used and file.id not in spared:
+            found.kept.append(Reason(id=file.id, reason=_UNUSED))
+    return found
+
+
+def files_of(thing: Dataset | Model) -> set[str]:
+    ids = (
+        (thing.file_id, thing.test_file_id)
+        if isinstance(thing, Dataset)
+        else (thing.checkpoint_id,)
+    )
+    return set(filter(None, ids))

@@ -1,0 +1,48 @@
+"""Writes a dataset, and what is stored about its rows, without the purged ones."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from unlearnd.contracts.columns import Column
+from unlearnd.data.arrays import Mask, unpack
+from unlearnd.data.dataset import PreparedDataset
+from unlearnd.data.without import without_categories, write_without
+from unlearnd_worker.compute.workspace import Workspace, sha256_of
+from unlearnd_worker.orders.purge import DatasetRewritten, Rewrite
+
+_COLUMNS = TypeAdapter(list[Column])
+
+
+def rewrite(order: Rewrite, workspace: Workspace) -> DatasetRewritten:
+    workspace.stages.begin("rewriting")
+    old = PreparedDataset(order.dataset)
+    drop = unpack(order.drop, len(old))
+    for name in (order.name, *order.folds):
+        (workspace.output / name).mkdir(parents=True)
+    new = write_without(old, drop, workspace.output / order.name)
+    return DatasetRewritten(
+        summary=new.summary,
+        sha256=new.sha256(),
+        inputs={model: _input(given, old, drop) for model, given in order.inputs.items()},
+        folds={n: _fold(source, drop, workspace.output / n) for n, source in order.folds.items()},
+    )
+
+
+def _input(given: dict[str, Any], dataset: PreparedDataset, drop: Mask) -> dict[str, Any]:
+    if not given.get("columns"):
+        return given
+    columns = without_categories(_COLUMNS.validate_python(given["columns"]), dataset, drop)
+    return given | {"columns": _COLUMNS.dump_python(columns, mode="json")}
+
+
+def _fold(source: Path, drop: Mask, folder: Path) -> str:
+    (path,) = source.glob("*.npz")
+    with np.load(path) as fold:
+        stays = ~drop[fold["rows"]]
+        scores = {name: fold[name][stays] for name in fold}
+    scores["rows"] = (np.cumsum(~drop) - 1)[scores["rows"]]
+    np.savez(folder / path.name, **scores)
+    return sha256_of(folder / path.name)

@@ -1,0 +1,180 @@
+"""A purge: rewrite, commit, destroy, and only then certify.
+
+It alone changes rows before it is published, since it must not succeed while an old file is left.
+An attempt that finds the commit made goes on from there.
+"""
+
+import time
+from collections.abc import Callable
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.errors import Conflict
+from unlearnd.contracts.purge import PurgeReport, PurgeRequest
+from unlearnd.data.arrays import Index, pack
+from unlearnd.proof.statement import Statement
+from unlearnd.store import audit_log, catalog, discards, family, jobs, lineage, purged
+from unlearnd.store.certificates import checkpoints_in
+from unlearnd.store.database import clock
+from unlearnd.store.marks import Marker
+from unlearnd.store.purge.commit import Rewritten, Stored, commit
+from unlearnd.store.purge.names import words_in
+from unlearnd.store.purge.plan import Plan, make_plan
+from unlearnd.store.purge.rows import Cut
+from unlearnd.store.tables import Dataset, Job
+from unlearnd_worker.attempt import Attempt, Interrupted, Publish
+from unlearnd_worker.handlers.context import model_of
+from unlearnd_worker.orders.purge import DatasetRewritten, Rewrite
+
+_SILENT_CACHE_SECONDS = 30  # a process that is quiet for longer cleans up when it comes back
+_PAUSE_SECONDS = 0.2
+
+
+def run(attempt: Attempt) -> Publish:
+    targets: dict[str | None, Index] = {}
+
+    def targets_of(dataset: Dataset) -> Index:
+        if (key := dataset.job.artifact) not in targets:
+            targets[key] = catalog.open_row_table(attempt.store.artifacts, dataset).targets
+        return targets[key]
+
+    def planned(session: Session, job: Job) -> Plan:
+        return make_plan(session, model_of(session, job), job, targets_of)
+
+    attempt.begin("planning")
+    with attempt.reading() as (session, job):
+        plan = planned(session, job) if job.artifact is None else None
+        if plan and PurgeRequest.model_validate(job.request).dry_run:
+            return _only_reported(plan.report(job, dry_run=True))
+        marker = Marker.of(session, job.project_id)
+    if plan:
+        _refuse_if_blocked(plan)
+        rewritten = {
+            cut.dataset.id: _rewrite(attempt, plan, cut, marker) for cut in plan.choice.cuts
+        }
+        attempt.store_output()
+        _commit(attempt, planned, plan.basis, rewritten)
+    _destroy(attempt)
+    with attempt.reading() as (session, job):
+        head = lineage.head_of(session, model_of(session, job).id)
+    checkpoints = checkpoints_in(attempt.store.artifacts.local(head.artifact))
+
+    def publish(session: Session, job: Job) -> Statement:
+        report = PurgeReport.model_validate(job.report)
+        predicate = {
+            "requests": [_mark_purged(session, request, job) for request in report.requests],
+            "skipped_requests": [skipped.id for skipped in report.skipped],
+            "accept_inconclusive": job.request["accept_inconclusive"],
+            "destroyed": report.destroyed.model_dump(),
+            "kept": [kept.id for kept in report.kept],
+            "output": {"version": head.number, "sha256": head.sha256},
+        }
+        return Statement("purge", checkpoints, predicate)
+
+    return publish
+
+
+def _only_reported(report: PurgeReport) -> Publish:
+    def publish(session: Session, job: Job) -> None:
+        job.report = report.model_dump(mode="json")
+
+    return publish
+
+
+def _refuse_if_blocked(plan: Plan) -> None:
+    if plan.blockers:
+        listed = " ".join(f"{blocker.id}: {blocker.reason}" for blocker in plan.blockers)
+        raise Conflict(f"The purge is blocked, and has destroyed nothing. {listed}")
+
+
+def _rewrite(attempt: Attempt, plan: Plan, cut: Cut, marker: Marker) -> Rewritten:
+    artifacts, name = attempt.store.artifacts, f"{cut.dataset.id}/data"
+    old = catalog.open_dataset(artifacts, cut.dataset)
+    folds = {
+        f"{m.dataset_id}/{fold.id}": fold for m, fold in plan.pools if m.dataset is cut.dataset
+    }
+    order = Rewrite(
+        dataset=old.folder,
+        drop=pack(cut.drop),
+        name=name,
+        inputs={model.id: model.input for model in plan.models_on(cut)},
+        folds={folder: artifacts.local(fold.artifact) for folder, fold in folds.items()},
+    )
+    new = attempt.compute(order, DatasetRewritten)
+    return Rewritten(
+        dataset=Stored(f"{attempt.claim.artifact}/{name}", new.sha256),
+        summary=new.summary.model_dump(),
+        inputs=new.inputs,
+        folds={
+            fold.id: Stored(f"{attempt.claim.artifact}/{folder}", new.folds[folder])
+            for folder, fold in folds.items()
+        },
+        purged_marks=purged.remember(marker, old, cut.drop),
+        words=words_in(old, cut.drop),
+    )
+
+
+def _commit(
+    attempt: Attempt,
+    planned: Callable[[Session, Job], Plan],
+    basis: object,
+    rewritten: dict[str, Rewritten],
+) -> None:
+    claim, lease = attempt.claim, attempt.settings.lease_seconds
+    with attempt.store.database.write() as session:
+        job = jobs.of(session, claim)
+        catalog.hold(session, job.project_id, alone=True)
+        jobs.lock_open(session, family.models_of(session, model_of(session, job).dataset))
+        session.expire_all()
+        plan = planned(session, job)
+        _refuse_if_blocked(plan)
+        if plan.basis != basis:  # another job finished meanwhile
+            raise Interrupted
+        report = plan.report(job, dry_run=False)
+        for dataset in report.destroyed.datasets:
+            dataset.sha256_after = rewritten[dataset.id].dataset.sha256
+        jobs.start_over(session, [other for other in plan.jobs if other is not job])
+        commit(session, attempt.store.artifacts, plan, rewritten)
+        if not jobs.renew(session, claim, lease, {"stage": "destroying", "fraction": 0}):
+            raise Interrupted
+        job.artifact, job.report = claim.artifact, report.model_dump(mode="json")
+        counts = {name: len(things) for name, things in report.destroyed}
+        audit_log.record(
+            session, audit_log.SERVICE, "purge.committed", job, model=job.model_id, **counts
+        )
+
+
+def _destroy(attempt: Attempt) -> None:
+    store = attempt.store
+
+    def until(done: Callable[[], bool], stage: str) -> None:
+        attempt.begin(stage)
+        while not done():
+            time.sleep(_PAUSE_SECONDS)
+            attempt.begin(stage)
+
+    def caches_are_clean() -> bool:
+        discards.drop_copies(store)
+        with store.database.read() as session:
+            return not discards.caches_behind(session, destroyed_at, _SILENT_CACHE_SECONDS)
+
+    attempt.begin("destroying")
+    discards.carry_out(store)
+    store.artifacts.clear_abandoned()
+    with store.database.read() as session:
+        destroyed_at = session.scalars(select(clock(session))).one()
+    until(caches_are_clean, "clearing caches")
+    until(store.database.wipe_free_space, "compacting the database")
+
+
+def _mark_purged(session: Session, request_id: str, purge: Job) -> dict[str, object]:
+    request = session.scalars(select(Job).filter_by(id=request_id)).one()
+    assert request.deletion is not None
+    assert request.matches is not None
+    request.deletion.purged_by = request.deletion.purged_by or purge.id
+    return {
+        "job": request.id,
+        "reference": request.reference,
+        "forget_digest": request.matches["digest"],
+    }
