@@ -25,9 +25,14 @@ def split(path: Path, train: int, validation: int, test: int) -> Arrays:
         return arrays | {"classes": stored["classes"]}
 
 
-def cached(folder: Path, key: str, kind: type[Kept], compute: Callable[[], Kept]) -> Kept:
-    """Computed once for each key, so that a run that was stopped goes on where it was."""
-    path = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
+def cached(
+    folder: Path, name: str, key: str, kind: type[Kept], compute: Callable[[], Kept]
+) -> Kept:
+    """Computed once for each key, so that a run that was stopped goes on where it was.
+
+    The file begins with `name`, so that one method's results can be deleted and made again.
+    """
+    path = folder / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
     if not path.exists():
         print("running", key, file=sys.stderr, flush=True)
         folder.mkdir(parents=True, exist_ok=True)

@@ -39,7 +39,7 @@ class Column(BaseModel):
 class Trials:
     def __init__(self, case: Case) -> None:
         self.case = case
-        self._folder = case.setup.folder / f"{case.name}-results"
+        self._folder = case.setup.folder / "results" / case.name
         self._best_run: tuple[ConcreteMethod, Observed, float] | None = None
 
     @cached_property
@@ -132,6 +132,8 @@ class Trials:
     def _column(self, model: Observed, **fields: Any) -> Column:
         return Column(findings=self._scored(model, self.auditor.findings(model)), **fields)
 
-    def _cached(self, what: BaseModel | str, kind: type[Any], compute: Callable[[], Any]) -> Any:
-        key = what if isinstance(what, str) else what.model_dump_json()
-        return cached(self._folder, f"{kind.__name__} {key}", kind, compute)
+    def _cached(
+        self, what: Auto | ConcreteMethod | str, kind: type[Any], compute: Callable[[], Any]
+    ) -> Any:
+        name, key = (what, what) if isinstance(what, str) else (what.name, what.model_dump_json())
+        return cached(self._folder, name, f"{kind.__name__} {key}", kind, compute)

@@ -92,6 +92,7 @@ class Study:
     def _runs(self, algorithm: Auto | ConcreteMethod, seeds: range) -> list[Measured]:
         return [
             self._cached(
+                algorithm.name,
                 f"{algorithm.model_dump_json()} seed {seed}",
                 lambda seed=seed: self._trials.run([algorithm], [seed])[0][0],
             )
@@ -99,10 +100,10 @@ class Study:
         ]
 
     def _measured(self, key: str, model: Callable[[], Classifier]) -> Measured:
-        return self._cached(key, lambda: self._trials.measure(model()))
+        return self._cached(key.split()[0], key, lambda: self._trials.measure(model()))
 
-    def _cached(self, key: str, compute: Callable[[], Measured]) -> Measured:
-        return cached(self._setup.folder / "results", key, Measured, compute)
+    def _cached(self, name: str, key: str, compute: Callable[[], Measured]) -> Measured:
+        return cached(self._setup.folder / "results", name, key, Measured, compute)
 
 
 def _shown(spread: Spread | None, digits: int = 2) -> str:
