@@ -12,6 +12,7 @@ from unlearnd.cli import (
     experiments,
     keys,
     models,
+    pages,
     proof,
     servers,
 )
@@ -25,7 +26,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (servers, demo, datasets, models, deletions, experiments, proof, erasure, keys):
+_PARTS = servers, demo, datasets, models, deletions, pages, experiments, proof, erasure, keys
+for commands in _PARTS:
     app.add_typer(commands.app)
 
 

@@ -3,20 +3,22 @@
 import json
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 
 from unlearnd.cli import render
-from unlearnd.cli.servers import require_extra
+from unlearnd.cli.servers import Port, require_extra
 from unlearnd.cli.terminal import ExitCode, connect, out
 from unlearnd.contracts.errors import UnlearndError
+from unlearnd.contracts.resources import Job
 
 app = typer.Typer()
 
@@ -35,45 +37,76 @@ _RECIPE = {"optimizer": "adam", "lr": 0.003, "epochs": 60, "schedule": "cosine"}
 _RULE = {"classes": [6]}
 
 
+class _Service(NamedTuple):
+    url: str
+    api_key: str
+    process: "subprocess.Popen[str]"
+
+
 @app.command()
 def demo(
     output: Annotated[
         Path, typer.Option("--output", "-o", file_okay=False, help="Where its files go.")
     ] = Path("unlearnd-demo"),
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Leave the service running, to try its dashboard.")
+    ] = False,
+    port: Port = 0,
 ) -> None:
     """Make a classifier of handwritten digits forget the sixes, on a service of its own."""
     require_extra("server", "fastapi", "torch", "sklearn")
     output.mkdir(parents=True, exist_ok=True)
     _save_digits(output / "digits.npz")
     (output / "architecture.json").write_text(json.dumps(_ARCHITECTURE, indent=2))
-    with _temporary_service() as (url, api_key):
-        out.print("1. Uploading scikit-learn's handwritten digits", style="bold")
-        with connect(url, api_key) as client:
-            dataset = client.add_dataset(output / "digits.npz")
-        render.dataset(dataset)
-
-        out.print("2. Training a small convolutional network", style="bold")
-        with connect(url, api_key) as client:
-            model = client.add_model(
-                None, dataset, name="digits", architecture=_ARCHITECTURE, training=_RECIPE
-            )
-            client.download(model, output / "before.safetensors")
-        render.model(model)
-
-        out.print("3. Retraining it twice without the sixes, only to compare", style="bold")
-        with connect(url, api_key) as client:
-            client.wait(client.add_baselines(model, _RULE, count=2))
-
-        out.print("4. Unlearning the sixes\n", style="bold")
-        with connect(url, api_key) as client:
-            # By default a model this small would simply be retrained.
-            algorithm = {"name": "auto", "fallback": "none"}
-            job = client.wait(client.unlearn(model, _RULE, algorithm=algorithm))
-            report = client.report(job)
-            saved = client.download(job, output / "after.safetensors", force=True)
-    render.report(report)
-    out.print(f"Downloaded {saved}", style="bold", soft_wrap=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the service ends with us
+    with _temporary_service(port) as service:
+        job = _forget_the_sixes(service, output)
+        if keep:
+            _leave_running(service)
     raise typer.Exit(ExitCode.of(job))
+
+
+def _forget_the_sixes(service: _Service, output: Path) -> Job:
+    out.print("1. Uploading scikit-learn's handwritten digits", style="bold")
+    with connect(service.url, service.api_key) as client:
+        dataset = client.add_dataset(output / "digits.npz")
+    render.dataset(dataset)
+
+    out.print("2. Training a small convolutional network", style="bold")
+    with connect(service.url, service.api_key) as client:
+        model = client.add_model(
+            None, dataset, name="digits", architecture=_ARCHITECTURE, training=_RECIPE
+        )
+        client.download(model, output / "before.safetensors")
+    render.model(model)
+
+    out.print("3. Retraining it twice without the sixes, only to compare", style="bold")
+    with connect(service.url, service.api_key) as client:
+        client.wait(client.add_baselines(model, _RULE, count=2))
+
+    out.print("4. Unlearning the sixes\n", style="bold")
+    with connect(service.url, service.api_key) as client:
+        # By default a model this small would simply be retrained.
+        algorithm = {"name": "auto", "fallback": "none"}
+        job = client.wait(
+            client.unlearn(
+                model, _RULE, algorithm=algorithm, reference="DEMO-1", attention_maps=True
+            )
+        )
+        report = client.report(job)
+        saved = client.download(job, output / "after.safetensors", force=True)
+        page = client.save_report(job, output / "report.html")
+    render.report(report)
+    out.print(f"Downloaded {saved} and {page}", style="bold", soft_wrap=True)
+    return job
+
+
+def _leave_running(service: _Service) -> None:
+    with suppress(KeyboardInterrupt):
+        out.print(f"\nThe dashboard is at {service.url}", style="bold", soft_wrap=True)
+        out.print(f"Sign in with the key {service.api_key}", style="bold", soft_wrap=True)
+        out.print("Ctrl-C stops the service, and deletes all that it holds.")
+        service.process.wait()
 
 
 def _save_digits(path: Path) -> None:
@@ -93,15 +126,15 @@ def _save_digits(path: Path) -> None:
 
 
 @contextmanager
-def _temporary_service() -> Iterator[tuple[str, str]]:
-    """The URL and the key. The caller's settings are left out: they may name a real database."""
+def _temporary_service(port: int) -> Iterator[_Service]:
+    """The caller's settings are left out: they may name a real database."""
     api_key = secrets.token_urlsafe(32)
     environment = {k: v for k, v in os.environ.items() if not k.upper().startswith("UNLEARND_")}
     with (
         tempfile.TemporaryDirectory(prefix="unlearnd-demo-") as folder,
         tempfile.TemporaryFile("w+") as log,
         subprocess.Popen(
-            [sys.executable, "-m", "unlearnd", "serve", "--port", "0", "--data-dir", folder],
+            [sys.executable, "-m", "unlearnd", "serve", "--port", str(port), "--data-dir", folder],
             env=environment | {"UNLEARND_API_KEY": api_key},
             stdout=subprocess.PIPE,
             stderr=log,
@@ -113,6 +146,6 @@ def _temporary_service() -> Iterator[tuple[str, str]]:
             if not (greeting := server.stdout.readline()):
                 log.seek(0)
                 raise UnlearndError(f"The demo's service did not start.\n{log.read()}")
-            yield greeting.split()[-1], api_key
+            yield _Service(greeting.split()[-1], api_key, server)
         finally:
             server.terminate()
