@@ -4,7 +4,7 @@ from unlearnd.contracts.plots import ClassPlot, Side
 from unlearnd_service.reports.svg import Chart, Scale, shortened
 from unlearnd_service.reports.words import SIDES, ClassNames
 
-_BAR, _GAP = 6, 8
+_GAP = 8
 _LETTER = 6.2
 
 
@@ -16,7 +16,8 @@ def _labels(plot: ClassPlot, names: ClassNames, *, in_full: bool) -> list[str]:
 
 def accuracy_chart(plot: ClassPlot, names: ClassNames) -> Chart:
     labels = [shortened(label, 18) for label in _labels(plot, names, in_full=True)]
-    pitch = _BAR * len(plot.accuracy) + _GAP
+    bar = min(16, max(6, (250 / len(labels) - _GAP) / len(plot.accuracy)))
+    pitch = bar * len(plot.accuracy) + _GAP
     floor = pitch * len(labels) + 4
     chart = Chart("Accuracy in each class, before and after", 340, floor + 18)
     x = Scale(0, 1, 10 + _LETTER * max(map(len, labels)), chart.width - 36)
@@ -30,7 +31,7 @@ def accuracy_chart(plot: ClassPlot, names: ClassNames) -> Chart:
             if (accuracy := accuracies[row]) is not None:
                 tip = f"{SIDES[side]}: {accuracy:.1%} of {plot.rows[row]:,} rows"
                 width = max(1.5, x(accuracy) - x.start)
-                box = {"x": x.start, "y": top + n * _BAR, "width": width, "height": _BAR - 1}
+                box = {"x": x.start, "y": top + n * bar, "width": width, "height": bar - 1}
                 chart.add("rect", f"bar {side}", "", tip, **box)
         after = plot.accuracy["unlearned"][row]
         figure = "no rows" if after is None else f"{after:.0%}"
@@ -64,7 +65,7 @@ def _confusion(side: Side, shares: list[list[float]], rows: list[str], columns: 
                 box = {"x": left + column * cell, "y": 1 + row * cell, "width": cell}
                 tip = f"{share:.1%} of {true} is called {given}"
                 chart.add("rect", "cell", "", tip, fill_opacity=share**0.6, height=cell, **box)
-            if share >= 0.05 and cell >= 16:
+            if cell >= 16 and share >= (0.005 if cell > 24 else 0.05):
                 style = "small middle inverse" if share > 0.5 else "small middle"
                 chart.text(style, f"{100 * share:.0f}", left + (column + 0.5) * cell, middle)
     for column, given in enumerate(columns):

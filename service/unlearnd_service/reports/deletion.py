@@ -4,13 +4,15 @@ from unlearnd.contracts.plots import Plots, RowPlots
 from unlearnd.contracts.report import Report
 from unlearnd_service.reports import attack_charts, class_charts, space_charts
 from unlearnd_service.reports.page import Context, render
-from unlearnd_service.reports.words import ClassNames
+from unlearnd_service.reports.words import ClassNames, fault
 
 
 def deletion_page(report: Report, rows: RowPlots | None, context: Context) -> str:
     """`rows` is None once the plots of single rows are destroyed."""
     plots = report.plots or Plots()
     names = ClassNames(context.class_names, report.forget.removed_classes)
+    retrained = report.algorithm["name"] == "retrain"
+    binding = (c for c in report.checks if not retrained or c.name.startswith("utility"))
     space = rows.space if rows else None
     return render(
         "deletion.html",
@@ -19,7 +21,8 @@ def deletion_page(report: Report, rows: RowPlots | None, context: Context) -> st
         plots=plots,
         rows=rows,
         names=names,
-        retrained=report.algorithm["name"] == "retrain",
+        retrained=retrained,
+        faults=dict.fromkeys(fault(check) for check in binding if check.outcome == "failed"),
         gauge=attack_charts.gauge,
         colour_of=space_charts.colour_of,
         charts={

@@ -3,12 +3,13 @@
 import base64
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from unlearnd.contracts.resources import Job
 from unlearnd_service.reports import words
@@ -59,6 +60,11 @@ def _counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
+def _prose(text: str) -> Markup:
+    """The service's messages set names in backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 def setting(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.4g}"
@@ -79,6 +85,7 @@ _templates.filters |= {
     "duration": _duration,
     "moment": _moment,
     "counted": _counted,
+    "prose": _prose,
     "setting": setting,
 }
 

@@ -61,6 +61,9 @@ class Scale:
     def ticks(self, most: int = 5, *, percent: bool = False) -> Ticks:
         if self.logarithmic:
             powers = range(math.ceil(math.log10(self.low)), math.floor(math.log10(self.high)) + 1)
+            if len(powers) < 3:
+                values = (n * 10.0**p for p in range(powers.start - 1, powers.stop) for n in (1, 3))
+                return [(v, f"{v:g}") for v in values if self.low <= v <= self.high]
             kept = powers[:: -max(1, math.ceil(len(powers) / most))]
             return [(10.0**power, _power_of_ten(power)) for power in kept]
         if (rough := (self.high - self.low) / most) <= 0:
@@ -68,7 +71,14 @@ class Scale:
         unit = 10 ** math.floor(math.log10(rough))
         step = next(unit * n for n in (1, 2, 5, 10) if unit * n >= rough * 0.999)
         steps = range(math.ceil(self.low / step - 1e-6), math.floor(self.high / step + 1e-6) + 1)
-        return [(n * step, f"{100 * n * step:g}%" if percent else f"{n * step:g}") for n in steps]
+        return [(n * step, f"{100 * n * step:g}%" if percent else _short(n * step)) for n in steps]
+
+
+def _short(value: float) -> str:
+    for unit, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= 10 * unit:
+            return f"{value / unit:g}{letter}"
+    return f"{value:g}"
 
 
 def _power_of_ten(power: int) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.plots import Side
-from unlearnd.contracts.report import Verdict
+from unlearnd.contracts.report import Check, Verdict
 
 SIDES: dict[Side, str] = {"original": "Before", "unlearned": "After", "baseline": "Retrained"}
 
@@ -13,7 +13,10 @@ VERDICTS: dict[Verdict, tuple[str, str]] = {
     "passed": ("Passed", "The model no longer shows that it was trained on these rows."),
     "failed": ("Failed", "This result should not be used."),
     "inconclusive": ("Inconclusive", "Nothing failed, but the checks could not show forgetting."),
-    "nothing_to_forget": ("Nothing to forget", "The model holds none of these rows."),
+    "nothing_to_forget": (
+        "Nothing to forget",
+        "The request selects no row that is left to forget.",
+    ),
 }
 
 POLICIES: dict[Policy, str] = {
@@ -48,6 +51,19 @@ ROW_SETS = {
     "retain": ("Rows that stay", "trained on"),
     "retain_test": ("Rows that stay", "held out"),
 }
+
+
+def fault(check: Check) -> str:
+    """What a failed check means."""
+    if check.name.startswith("utility"):
+        return "The model lost more accuracy than it should have."
+    if check.name.startswith("earlier"):
+        return "Rows that an earlier request removed stand out again."
+    if check.value is not None and check.expected and check.value < check.expected[0]:
+        return "The rows were forgotten so hard that this gives them away."
+    if check.name in ("feature_probe", "relearning", "feature_membership"):
+        return "Someone who holds the model's file could still find traces of the rows."
+    return "The model's answers still give the rows away."
 
 
 @dataclass(frozen=True)

@@ -26,18 +26,20 @@ def attention_plot(scene: Scene, sides: Sides) -> AttentionPlot:
     rows = scene.original.rows.at(sample(scene.partition.forget, MOST_PICTURES))
     x, labels, _ = rows.take(torch.arange(len(rows)))
     pictures = _for_display(x.cpu().float(), from_zero_to_one=scene.dataset.summary.pictures)
+    made = [attention_maps(models[0].model, x, labels) for models in sides.values()]
+    heats = torch.stack([heat for heat, _ in made], dim=1).cpu().nan_to_num(0, 0, 0)
+    heats = F.interpolate(heats, pictures.shape[2:], mode="bilinear", antialias=True)
+    heats = heats / heats.amax((1, 2, 3), keepdim=True).clamp_min(1e-30)  # one scale a picture
     maps: list[dict[Side, Attention]] = [{} for _ in pictures]
-    for side, (model, *_) in sides.items():
-        heats, by_convolution = attention_maps(model.model, x, labels)
-        heats = F.interpolate(heats[:, None].cpu(), pictures.shape[2:], mode="bilinear")[:, 0]
+    for column, (side, (model, *_)) in enumerate(sides.items()):
         for n, probabilities in enumerate(model.logits(rows.index).softmax(1)):
             maps[n][side] = Attention(
-                png=_png(_overlaid(pictures[n], heats[n])),
+                png=_png(_overlaid(pictures[n], heats[n, column])),
                 predicted=int(probabilities.argmax()),
                 probability=float(probabilities[int(labels[n])]),
             )
     return AttentionPlot(
-        method="grad_cam" if by_convolution else "gradient",
+        method="grad_cam" if made[0][1] else "gradient",
         rows=[
             AttentionRow(png=_png(picture), label=int(label), maps=own)
             for picture, label, own in zip(pictures, labels, maps, strict=True)
@@ -95,10 +97,8 @@ def _for_display(x: Tensor, *, from_zero_to_one: bool) -> Tensor:
 
 
 def _overlaid(picture: Tensor, heat: Tensor) -> Tensor:
-    heat = heat.nan_to_num(0, 0, 0)
-    steps = (255 * heat / heat.max().clamp_min(1e-30)).long()
     palette = F.interpolate(_HEAT.T[None] / 255, 256, mode="linear", align_corners=True)[0]
-    return 0.4 * picture.mean(0) + 0.6 * palette[:, steps]
+    return 0.4 * picture.mean(0) + 0.6 * palette[:, (255 * heat).long()]
 
 
 def _png(picture: Tensor) -> str:

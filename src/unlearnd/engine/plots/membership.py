@@ -9,7 +9,7 @@ from unlearnd.engine.audit.forgetting import MOST_ROWS, NO_STRANGERS
 from unlearnd.engine.audit.scene import Scene, sample
 from unlearnd.engine.plots.sides import NoPlot, Sides, rounded
 
-_BINS = 20
+_FEWEST_BINS, _MOST_BINS = 8, 20
 _LEAST_ENTROPY = 1e-12
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 101)
 
@@ -30,14 +30,16 @@ def entropy_plot(scene: Scene, sides: Sides) -> EntropyPlot:
     }
     low = max(_LEAST_ENTROPY, min(np.quantile(values, 0.05) for values in entropies.values()))
     high = max(100 * _LEAST_ENTROPY, *(values.max() for values in entropies.values()))
+    fewer_rows = min(comparison.is_member.sum(), (~comparison.is_member).sum())
+    bins = int(np.clip(2 * np.sqrt(fewer_rows), _FEWEST_BINS, _MOST_BINS))
     # A confident model's entropies span many powers of ten, and would all share one even bin.
     logarithmic = bool(high > 50 * low)
-    edges = np.geomspace(low, high, _BINS + 1) if logarithmic else np.linspace(0, high, _BINS + 1)
+    edges = np.geomspace(low, high, bins + 1) if logarithmic else np.linspace(0, high, bins + 1)
 
     def histograms(rows: Mask) -> dict[Side, list[float]]:
         def of(values: Floats) -> Floats:
-            bins = np.searchsorted(edges[1:-1], values[rows], "right")
-            return np.asarray(np.bincount(bins, comparison.weights[rows], _BINS), dtype=np.float64)
+            own = np.searchsorted(edges[1:-1], values[rows], "right")
+            return np.asarray(np.bincount(own, comparison.weights[rows], bins), dtype=np.float64)
 
         return {
             side: rounded(np.mean([of(values) for values in each], axis=0))

@@ -66,7 +66,7 @@ def _axes(model: Observed) -> list[NumberColumn]:
     """The two numbers that a model's input consists of, if it does."""
     if tuple(model.rows.inputs.shape[1:]) != (2,) or model.model.takes_tokens:
         return []
-    columns = [NumberColumn(name=f"x{n}") for n in (0, 1)]
+    columns = model.model.preprocessing.columns or [NumberColumn(name=f"x{n}") for n in (0, 1)]
     numbers = [column for column in columns if isinstance(column, NumberColumn)]
     return numbers if len(numbers) == 2 else []
 

@@ -69,13 +69,13 @@ function summary(preview) {
     [classes.length - MOST_LISTED, "Further classes"],
     [preview.held_out_rows, "Held-out rows that also match"],
     [preview.already_forgotten, "Already forgotten"],
-    [preview.carried_rows, "Taken along from open requests"],
   ].filter(([value]) => value > 0);
-  const { unmatched, retained_twins: twins } = preview;
+  const { unmatched, retained_twins: twins, carried_rows: carried } = preview;
   return [
     h("p", h("span.figure", number(preview.rows)), ` training ${preview.rows === 1 ? "row" : "rows"} would be forgotten`),
     classes.length > 0 && table(columns, classes.slice(0, MOST_LISTED)),
     notes.length > 0 && h("div", notes.map(([value, what]) => h("small", `${what}: ${number(value)}`))),
+    carried > 0 && notice("plain", `It also takes along ${count(carried, "row")} of other open requests.`),
     twins > 0 && notice("doubt", `Exact copies of these would stay: ${count(twins, "row")}. Consider forgetting them too.`),
     unmatched.length > 0 &&
       notice(
@@ -140,9 +140,10 @@ export async function forget({ id }) {
     const body = request();
     if (!body.forget) throw new Error("Say what to forget.");
     if (body.promote) {
-      const { rows } = await post("unlearn/preview", body);
-      const binds = "The request is recorded, and its rows stay out of all later training of this model.";
-      if (!(await confirmed(`Forget ${count(rows, "row")}?`, binds, "Forget them"))) return;
+      const { rows, carried_rows: carried } = await post("unlearn/preview", body);
+      const binds = "The request is recorded, and its rows stay out of all later training on this data.";
+      const question = `Forget ${count(rows, "row")}${carried ? `, and ${number(carried)} of other requests` : ""}?`;
+      if (!(await confirmed(question, binds, "Forget them"))) return;
     }
     go(`jobs/${(await post("unlearn", body)).id}`);
   }

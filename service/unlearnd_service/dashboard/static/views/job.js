@@ -58,11 +58,12 @@ function offer(title, about, buttons) {
   return h("div.field", h("b", title), about && h("small", about), h("div.row", row), feedback);
 }
 
-function reportOffer({ id, kind }) {
+function reportOffer({ id, kind, verdict }) {
   const url = path`jobs/${id}/report`;
   return offer("Report", "One printable page, with every figure and plot.", [
     ["Open the report", () => openInTab(`${url}.html`), ".primary"],
     ["Save it", download(`${url}.html`, `${id}-report.html`)],
+    verdict && ["Save without names", download(`${url}.html`, `${id}-anonymous.html`, { anonymous: true })],
     ["JSON", download(url, `${id}-report.json`)],
     kind === "experiment" && ["CSV", download(`${url}.csv`, `${id}-report.csv`)],
   ]);

@@ -1,7 +1,9 @@
 // A model: its lineage, its open requests and its jobs.
 
-import { get, getAll, path, session } from "../api.js";
-import { badge, buttonLink, card, facts, firstOf, h, link, more, name, notice, page, warnings } from "../dom.js";
+import { follow, get, getAll, isOpen, path, session } from "../api.js";
+import {
+  badge, buttonLink, card, facts, failure, fill, firstOf, h, link, more, name, notice, page, warnings,
+} from "../dom.js";
 import { count, digest, json, kindOf, moment, outcome, percent } from "../format.js";
 import { action, feedbackArea } from "../forms.js";
 import { download } from "../saving.js";
@@ -41,18 +43,29 @@ function lineage(shown, jobs) {
 
 function unfinished(shown, jobs) {
   const stuck = jobs.filter((job) => job.deletion === "pending" && [job.status, job.verdict].includes("failed"));
-  const named = (job) => h("li", link(`jobs/${job.id}`, name(job.reference ?? job.id)));
-  return [
-    stuck.length > 0 &&
-      notice(
-        "doubt",
-        h("b", `${count(stuck.length, "request")} failed, and the model has not forgotten the rows.`),
-        h("p", "The next deletion takes them along."),
-        h("ul.list", stuck.map(named)),
-      ),
-    shown.pending_rows > 0 &&
-      notice("doubt", `${count(shown.pending_rows, "row")} of this model's training data should be forgotten. The next deletion takes them along.`),
-  ];
+  const named = (job) => h("li", link(`jobs/${job.id}`, name(job.reference ?? job.id)), " failed, and is still open.");
+  if (!shown.pending_rows) return null;
+  return notice(
+    "doubt",
+    h("b", `The model has yet to forget ${count(shown.pending_rows, "row")}.`),
+    h("p", jobs.some(isOpen) ? "A job is under way." : "Its next deletion takes them along."),
+    stuck.length > 0 && h("ul.list", stuck.map(named)),
+  );
+}
+
+/** The notice and the lineage, drawn again whenever one of the model's open jobs ends. */
+function history(shown, jobs, signal) {
+  const [pending, versions] = [h("div.feedback"), h("div")];
+  async function draw(current, itsJobs) {
+    fill(pending, unfinished(current, itsJobs));
+    fill(versions, lineage(current, itsJobs));
+    const next = itsJobs.findLast(isOpen);
+    if (!next) return;
+    await follow(next.id, signal, () => {});
+    await draw(await get(path`models/${shown.id}`), await getAll("jobs", { model: shown.id }));
+  }
+  draw(shown, jobs).catch((error) => signal.aborted || fill(pending, failure(error)));
+  return { pending, versions };
 }
 
 function details(shown, dataset, baselines) {
@@ -87,6 +100,7 @@ export async function model({ id, signal }) {
     getAll(path`models/${id}/baselines`),
     jobList({ query: () => ({ model: id }), signal }),
   ]);
+  const { pending, versions } = history(shown, jobs, signal);
   const saveHead = download(path`models/${id}/checkpoint`, `${id}-v${shown.head}.safetensors`);
   const actions = [
     remove,
@@ -98,8 +112,8 @@ export async function model({ id, signal }) {
     { title: shown.name, back, actions },
     feedback,
     warnings(shown.warnings),
-    unfinished(shown, jobs),
-    h("div.split", card("Lineage", lineage(shown, jobs)), card("Details", details(shown, dataset, baselines))),
+    pending,
+    h("div.split", card("Lineage", versions), card("Details", details(shown, dataset, baselines))),
     card("Jobs", recent),
   );
 }
