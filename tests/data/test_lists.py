@@ -1,0 +1,49 @@
+import pytest
+
+from tests.support.files import workbook
+from unlearnd.cli.lists import read_list
+from unlearnd.contracts.errors import UnlearndError
+
+HEADERS = ["patient_nbr", "subject"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "007\n7\nJosé\n",
+        '  007 \r\n\r\n"7"\r\nJosé\r\n7'.encode("utf-8-sig"),
+        "007\r\n7\r\nJosé\r\n".encode("utf-16"),
+        "007\r7\rJosé".encode("cp1252"),
+        "# asked on Monday\n007\n7\nJosé",
+        "007, 7, José",
+        "007,\n7,\nJosé,\n",
+        '["007", 7, "José"]',
+        "Patient Nbr\n007\n7\nJosé\n",
+        ",subject\n0,007\n1,7\n2,José\n",
+        'Requests\n\nname;patient_nbr\n"Roe; J";007\nb, c;7\nd;\ne;José\n;\n',
+    ],
+)
+def test_a_list_is_read_however_it_was_saved(content):
+    content = content.encode() if isinstance(content, str) else content
+    assert read_list(content, HEADERS, "f") == ["007", "7", "José"]
+
+
+def test_no_value_is_taken_for_a_title():
+    assert read_list(b"1\nsubject\n2\n", HEADERS, "f") == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"\n \n", "lists nothing"),
+        (b"a,1\nb,2\n", "none is headed 'patient_nbr', 'subject'"),
+        (b"subject,patient_nbr\n1,2\n", "Keep the one"),
+        (b"subject\nRoe, J\n", "more cells than its header"),
+        (b'[{"subject": 1}]', "only texts and numbers"),
+        (workbook(s=[[1]]), "Save it as CSV"),
+    ],
+    ids=range(6),
+)
+def test_an_unclear_list_is_refused(content, cause):
+    with pytest.raises(UnlearndError, match=cause):
+        read_list(content, HEADERS, "f")
