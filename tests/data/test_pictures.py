@@ -58,6 +58,26 @@ def test_class_folders_alone_are_training_rows(read):
     assert (stored(dataset)["id"][-1], dataset.summary.rows.test) == ("test/bus/0.png", 1)
 
 
+@pytest.mark.parametrize("layout", ["{0}/{1}", "{1}/{0}", "seg_{0}/{1}", "data/{0}ing set/{1}"])
+def test_other_usual_layouts_keep_splits_and_classes_apart(read, layout):
+    folders = [layout.format(split, name) for split in ("train", "test") for name in "ab"]
+    summary = read(zipped({f"{folder}/1.png": picture() for folder in folders})).summary
+    assert (summary.classes, dict(summary.rows)) == (["a", "b"], {"train": 2, "val": 0, "test": 2})
+
+
+def test_each_archive_may_have_its_own_metadata(read):
+    def archive(first, second):
+        table = f"id,photo,subject\n2,a/1.png,{first}\n1,b/2.png,{second}\n"
+        return zipped({"a/1.png": picture(), "b/2.png": picture(), "metadata.csv": table})
+
+    assert stored(read(archive("p", "q"), test=archive("r", "s")))["subject"] == [*"pqrs"]
+
+
+def test_a_table_about_something_else_is_passed_over(read):
+    dataset = read(zipped(FOLDER | {"counts.csv": "id,pictures\ncat,3\n"}))
+    assert "'counts.csv' could not serve as metadata" in dataset.summary.warnings[0]
+
+
 def test_every_mode_and_size_ends_in_one_shape(read):
     pictures = [
         picture((200, 100, 0)),

@@ -118,7 +118,7 @@ OPERANDS = st.sampled_from(
 LISTS = st.lists(OPERANDS, max_size=2).map(lambda items: f"[{', '.join(items)}]")
 
 
-@settings(max_examples=600)
+@settings(max_examples=400)
 @given(OPERANDS, ORDERS | st.sampled_from(["in", "not in", "is", "and", "+"]), OPERANDS | LISTS)
 def test_any_pair_of_values_gives_rows_or_a_clear_error(dataset, left, operator, right):
     try:

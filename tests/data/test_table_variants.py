@@ -55,6 +55,7 @@ VARIANTS = {
     "UTF-16": delimited([HEADER, *ROWS], "\t").encode("utf-16"),
     "UTF-16 without a mark": CLEAN.encode("utf-16-le"),
     "decomposed accents": unicodedata.normalize("NFD", CLEAN),
+    "no-break blanks": CLEAN.replace("o P", "o\u00a0P"),
     "header in capitals": delimited([[f" {name.upper()} " for name in HEADER], *ROWS]),
     "header with underscores": CLEAN.replace("visit id", "Visit_ID"),
     "title": "Visits, by outcome\n\n" + CLEAN,

@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.names import tidy
 
@@ -38,7 +39,7 @@ def naming_damage(title: str) -> Iterator[None]:
         yield
     except _DAMAGE as error:
         raise InvalidInput(
-            f"{title.capitalize()} is truncated, damaged or encrypted ({error}). "
+            f"{capital(title)} is truncated, damaged or encrypted ({error}). "
             "Pack it again, without a password."
         ) from error
 
@@ -70,7 +71,7 @@ class Room:
 def _check(size: int, most_bytes: int | None, title: str, mend: str) -> None:
     if most_bytes is not None and size > most_bytes:
         raise InvalidInput(
-            f"{title[0].upper()}{title[1:]} unpacks to {size} bytes or more, over the limit of "
+            f"{capital(title)} unpacks to {size} bytes or more, over the limit of "
             f"{most_bytes}. {mend}, or raise UNLEARND_MAX_UNPACKED_BYTES."
         )
 
@@ -96,6 +97,8 @@ def chunks_of(opener: Opener, title: str) -> Iterator[bytes]:
 
 @dataclass(frozen=True, slots=True)
 class Member:
+    archive: str
+    """Its title."""
     path: PurePosixPath
     """Only ever a name: nothing is written under it."""
     open: Opener
@@ -123,7 +126,7 @@ def open_members(path: Path, is_zip: bool, title: str, room: Room) -> Iterator[l
                         f"{name!r} in {title} is a link or a device. Pack the files themselves, "
                         "as `tar --dereference` and `zip` do."
                     )
-                members[inside] = Member(inside, opener)  # a later copy replaces an earlier one
+                members[inside] = Member(title, inside, opener)  # a later copy wins
         yield [members[inside] for inside in sorted(members)]
 
 

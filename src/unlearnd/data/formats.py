@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.archives import Room, chunks_of, open_members
 
@@ -33,6 +34,10 @@ _UNSUPPORTED = {
     rb"%PDF": "a PDF",
     rb"(?i)\s*<(!doctype|html|\?xml)": "a web page or XML, as a failed download leaves",
     rb"version https://git-lfs": "a Git LFS pointer, not the data (run `git lfs pull`)",
+}
+PICTURE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm"),
+    *(".heic", ".heif", ".avif", ".jp2", ".dcm"),
 }
 WHAT_WORKS = (
     "A dataset is a table (CSV, TSV, Parquet, JSON Lines or xlsx), a zip or tar of picture "
@@ -58,14 +63,14 @@ def identify(path: Path, title: str, room: Room) -> Source:
         if isinstance(found, Source):
             return found
         path = found
-    raise InvalidInput(f"{title.capitalize()} is an archive within archives. Pack it once.")
+    raise InvalidInput(f"{capital(title)} is an archive within archives. Pack it once.")
 
 
 def _identify_or_unwrap(path: Path, title: str, room: Room) -> Source | Path:
     with path.open("rb") as file:
         head = file.read(512)
     if not head:
-        raise InvalidInput(f"{title.capitalize()} is empty. Export it again. {WHAT_WORKS}")
+        raise InvalidInput(f"{capital(title)} is empty. Export it again. {WHAT_WORKS}")
     for magic, opener in _COMPRESSED.items():
         if re.match(magic, head):
             return room.unpack(chunks_of(partial(opener, path), title), title)
@@ -77,7 +82,7 @@ def _identify_or_unwrap(path: Path, title: str, room: Room) -> Source | Path:
         return Source(path, "parquet", title)
     for magic, what in _UNSUPPORTED.items():
         if re.match(magic, head):
-            raise InvalidInput(f"{title.capitalize()} is {what}. {WHAT_WORKS}")
+            raise InvalidInput(f"{capital(title)} is {what}. {WHAT_WORKS}")
     return Source(path, "text", title)
 
 
@@ -85,10 +90,12 @@ def _identify_archive(source: Source, room: Room) -> Source | Path:
     path, title, is_zip = source.path, source.title, source.format == "zip"
     with open_members(path, is_zip, title, room) as members:
         names = {str(member.path) for member in members}
-        if is_zip and any(name.endswith(".npy") and "/" not in name for name in names):
-            return Source(path, "npz", title)
         if is_zip and "xl/workbook.xml" in names:
             return Source(path, "xlsx", title)
+        if any(member.path.suffix.lower() in PICTURE_SUFFIXES for member in members):
+            return source
+        if is_zip and any(name.endswith(".npy") and "/" not in name for name in names):
+            return Source(path, "npz", title)
         if len(members) == 1:
             return room.unpack(chunks_of(members[0].open, title), title)
     return source

@@ -11,8 +11,16 @@ BLANKS = " \t\r\n\v\f\0\u00a0\u2007\u2009\u202f\u200b\u3000\ufeff"
 
 
 def tidy(text: str) -> str:
-    """As cells are stored: no blanks at the ends, and one spelling of each accent."""
-    return unicodedata.normalize("NFC", text.strip(BLANKS))
+    """As cells are stored: no blanks at the ends, and one spelling of each accent and blank."""
+    text = text.strip(BLANKS)
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ").replace("\u202f", " ")
+
+
+def capital(text: str) -> str:
+    """For the start of a sentence. `str.capitalize` would lower the names within it."""
+    return text[:1].upper() + text[1:]
 
 
 def fold(name: str) -> str:

@@ -13,13 +13,10 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from unlearnd.contracts.datasets import ReadOptions
 from unlearnd.contracts.errors import InvalidInput, UnlearndError
 from unlearnd.data.archives import Member, Room
+from unlearnd.data.formats import PICTURE_SUFFIXES
 
 # Not all that Pillow opens: for EPS it would start Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_SUFFIXES = {
-    *(".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm"),
-    *(".heic", ".heif", ".avif", ".jp2", ".dcm"),
-}
 _GREY_MODES = ("1", "L", "LA", "La", "I", "F")
 _LONGEST_CHOSEN_SIDE = 256
 
@@ -63,7 +60,7 @@ def read_header(member: Member, room: Room) -> Header | None:
             return Header((width, height) if sideways else (height, width), _is_grey(picture))
     except InvalidInput as error:
         unknown = isinstance(error.__cause__, UnidentifiedImageError | ValueError)
-        if unknown and member.path.suffix.lower() not in _SUFFIXES:
+        if unknown and member.path.suffix.lower() not in PICTURE_SUFFIXES:
             return None
         raise
 

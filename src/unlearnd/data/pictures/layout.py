@@ -1,8 +1,10 @@
 """Reads each picture's split and class from the folders that it lies in."""
 
+import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.archives import Member, Room
 from unlearnd.data.formats import WHAT_WORKS
@@ -38,34 +40,57 @@ def read_layout(members: list[Member], title: str, is_test: bool, room: Room) ->
     others = [member for member, header in headers if header is None]
     if not found:
         raise InvalidInput(
-            f"{title.capitalize()} is an archive without pictures or arrays; it holds "
+            f"{capital(title)} is an archive without pictures or arrays; it holds "
             f"{some((str(member.path) for member in others), 5) or 'nothing'}. Send tables one "
             f"by one, as `file` and `test_file`. {WHAT_WORKS}"
         )
     depth = _wrapping_depth([member.path for member, _ in found], is_test)
     paths = [member.path.parts[depth:] for member, _ in found]
-    splits = [SPLIT_WORDS.get(fold(path[0])) if len(path) > 1 else None for path in paths]
-    # Beside other classes, a folder called `train` holds trains.
-    by_split = None not in splits
-    if not by_split and {TRAIN, TEST} <= set(splits):
+    level = _level_of_splits(paths, title)
+
+    pictures, deep = [], True
+    for (member, header), path in zip(found, paths, strict=True):
+        folders, split = list(path[:-1]), TRAIN
+        if level is not None:
+            split = _split_named(folders.pop(level)) or TRAIN
+        id = "/".join(path)
+        if is_test and split == TRAIN:
+            id, split = f"test/{id}", TEST
+        pictures.append(Picture(member, header, id, split, folders[0] if folders else None))
+        deep &= len(folders) > 1
+    tables = _metadata_tables(others)
+    unused = [str(member.path) for member in others if member not in tables]
+    warnings = [f"These files in {title} were not used: {some(unused, 5)}."] if unused else []
+    if deep:
+        warnings.append(
+            f"The outer folder was taken for the class: {pictures[0].folder!r} for "
+            f"{pictures[0].id!r}. If that is wrong: {HOW_TO_LAY_OUT}"
+        )
+    return Layout(sorted(pictures, key=lambda p: (p.split, p.id)), tables, warnings)
+
+
+def _split_named(folder: str) -> int | None:
+    """Of `test`, and of `Test set` or `seg_test`."""
+    named = {SPLIT_WORDS.get(word) for word in re.split(r"[\s_-]+|set$", folder.lower())} - {None}
+    return named.pop() if len(named) == 1 else None
+
+
+def _level_of_splits(paths: list[tuple[str, ...]], title: str) -> int | None:
+    """0 for train/<class>, 1 for <class>/train. Beside other classes, `train` holds trains."""
+    for level in (0, 1):
+        splits = [_split_named(path[level]) if len(path) > level + 1 else None for path in paths]
+        if None not in splits and len(set(splits)) == len({fold(path[level]) for path in paths}):
+            return level
+    splits = [SPLIT_WORDS.get(fold(path[0])) for path in paths]
+    trained = [path for path, split in zip(paths, splits, strict=True) if split == TRAIN]
+    if trained and (TEST in splits or all(len(path) > 2 for path in trained)):
+        if None not in splits:
+            return 0
         raise InvalidInput(
             f"{'/'.join(paths[splits.index(None)])!r} in {title} lies outside the folders of the "
             f"splits. {HOW_TO_LAY_OUT}"
         )
-    if not by_split and (odd := _holding_class_folders(paths, splits)):
-        raise InvalidInput(f"{odd!r} in {title} is not in train, val or test. {HOW_TO_LAY_OUT}")
-
-    pictures = []
-    for (member, header), path, split in zip(found, paths, splits, strict=True):
-        inside = path[1:] if by_split else path
-        id = "/".join(("test", *path) if is_test and not by_split else path)
-        split = split if by_split and split is not None else TRAIN
-        split = TEST if is_test and split == TRAIN else split
-        pictures.append(Picture(member, header, id, split, inside[0] if len(inside) > 1 else None))
-    tables = _metadata_tables(others)
-    unused = [str(member.path) for member in others if member not in tables]
-    warnings = [f"These files in {title} were not used: {some(unused, 5)}."] if unused else []
-    return Layout(sorted(pictures, key=lambda p: (p.split, p.id)), tables, warnings)
+    return None
 
 
 def _wrapping_depth(paths: list[PurePosixPath], is_test: bool) -> int:
@@ -82,14 +107,10 @@ def _wrapping_depth(paths: list[PurePosixPath], is_test: bool) -> int:
     return depth
 
 
-def _holding_class_folders(paths: list[tuple[str, ...]], splits: list[int | None]) -> str | None:
-    """A stray folder beside `train/<class>/`, which would turn `train` into a class."""
-    trained = [path for path, split in zip(paths, splits, strict=True) if split == TRAIN]
-    if trained and all(len(path) > 2 for path in trained):
-        return "/".join(paths[splits.index(None)])
-    return None
+def is_metadata(member: Member) -> bool:
+    return member.path.name.lower().startswith("metadata.")
 
 
 def _metadata_tables(others: list[Member]) -> list[Member]:
-    named = [member for member in others if member.path.name.lower().startswith("metadata.")]
+    named = list(filter(is_metadata, others))
     return named or [m for m in others if _TABLE_SUFFIXES & set(map(str.lower, m.path.suffixes))]

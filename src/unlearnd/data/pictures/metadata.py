@@ -1,6 +1,5 @@
 """Joins a picture folder's metadata tables to its pictures."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
@@ -9,9 +8,9 @@ import pyarrow as pa
 from unlearnd.contracts.datasets import ColumnInfo, ReadOptions, Role
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.archives import Member, Room, chunks_of
-from unlearnd.data.formats import identify
+from unlearnd.data.formats import PICTURE_SUFFIXES, identify
 from unlearnd.data.names import Names, tidy
-from unlearnd.data.pictures.layout import Picture
+from unlearnd.data.pictures.layout import Picture, is_metadata
 from unlearnd.data.tables.columns import Columns
 from unlearnd.data.tables.spool import Spool, spool_table
 
@@ -34,31 +33,40 @@ def read_metadata(
     tables: list[Member], pictures: list[Picture], options: ReadOptions, room: Room
 ) -> Metadata:
     named = [name for role in _KEY_ROLES if (name := getattr(options, role))]
-    header_marks = [*PATH_COLUMNS, "subject", *named]
-    spools, used, warnings = [], [], []
-    for table in tables:
-        try:
-            spools.append(_spool(table, header_marks, options, room))
-            used.append(table)
-        except InvalidInput as error:
-            if named or table.path.name.lower().startswith("metadata."):
-                raise
-            warnings.append(f"{str(table.path)!r} was not used as metadata. {error}")
-    if not spools:
+    if not tables:
         if named:
             raise InvalidInput(
                 f"The options name the columns {some(named)}, but the folder has no metadata "
                 "table. Add a metadata.csv with the columns `path` and these. If each class is a "
                 'person, send "subject": "label".'
             )
-        return Metadata(warnings=warnings)
+        return Metadata()
+    try:
+        return _read(tables, pictures, [*PATH_COLUMNS, "subject", *named], options, room)
+    except InvalidInput as error:
+        if named or any(map(is_metadata, tables)):
+            raise
+        paths = [str(table.path) for table in tables]
+        return Metadata(warnings=[f"{some(paths)} could not serve as metadata. {error}"])
 
+
+def _read(
+    tables: list[Member],
+    pictures: list[Picture],
+    header_marks: list[str],
+    options: ReadOptions,
+    room: Room,
+) -> Metadata:
+    spooled = [(table, _spool(table, header_marks, options, room)) for table in tables]
+    spooled.sort(key=lambda pair: -len(pair[1].profiles))  # the first one's columns count
+    spools = [spool for _, spool in spooled]
     names = Names(spools[0].profiles)
     if options.subject is None and names.find("subject"):
         options = options.model_copy(update={"subject": "subject"})
     columns = Columns(spools, options, "other")
-    folders = [t.path.parent for t, s in zip(used, spools, strict=True) for _ in range(len(s))]
-    path_column, rows = _join(columns, folders, pictures, warnings)
+    table_of_row = [table for table, spool in spooled for _ in range(len(spool))]
+    path_column, found = _path_column(columns, table_of_row, pictures)
+    rows, warnings = _rows_of_pictures(found, columns, pictures)
     keys = {
         role: texts.take(rows) for role in _KEY_ROLES if (texts := columns.key(role)) is not None
     }
@@ -79,28 +87,34 @@ def _spool(table: Member, header_marks: list[str], options: ReadOptions, room: R
     return spool_table(source, header_marks, options, room)
 
 
-def _join(
-    columns: Columns, folders: list[PurePosixPath], pictures: list[Picture], warnings: list[str]
-) -> tuple[str, pa.Array]:
-    """The column that names the most pictures, and for each picture its row or null."""
-    finder = _Finder(pictures)
-    best: list[int | None] = []
-    path_column, most = "", 0
-    usual = Names(PATH_COLUMNS)
-    for info in sorted(columns.infos, key=lambda info: usual.find(info.name) is None):
-        texts = columns.texts(info.name, []).to_pylist()
-        if len(texts) < len(columns) or (most and usual.find(info.name) is None):
-            continue
-        found = [finder.find(text, folder) for text, folder in zip(texts, folders, strict=True)]
-        if (count := len(set(found) - {None})) > most:
-            best, path_column, most = found, info.name, count
-    if not most:
+def _path_column(
+    columns: Columns, table_of_row: list[Member], pictures: list[Picture]
+) -> tuple[str, list[int | None]]:
+    """The column that names the most pictures, and for each row its picture."""
+    finder, usual, candidates = _Finder(pictures), Names(PATH_COLUMNS), []
+    for info in columns.infos:
+        named_so = usual.find(info.name) is not None or info.role == "id"
+        texts = columns.texts(info.name, []).fill_null("").to_pylist()
+        # Numbers in any column may happen to be the names of 1.png, 2.png and so on.
+        like_paths = any(PurePosixPath(text).suffix.lower() in PICTURE_SUFFIXES for text in texts[:20])
+        if named_so or like_paths:
+            found = list(map(finder.find, texts, table_of_row))
+            if count := len(set(found) - {None}):
+                candidates.append(((like_paths, count, named_so), info.name, found))
+    if not candidates:
         raise InvalidInput(
             f"No column of {columns.spools[0].title} says which picture a row is about. Add a "
             f"column `path` with values such as {pictures[0].id!r}."
         )
+    return max(candidates, key=lambda candidate: candidate[0])[1:]
+
+
+def _rows_of_pictures(
+    found: list[int | None], columns: Columns, pictures: list[Picture]
+) -> tuple[pa.Array, list[str]]:
+    warnings = []
     rows: list[int | None] = [None] * len(pictures)
-    for row, picture in enumerate(best):
+    for row, picture in enumerate(found):
         if picture is not None and (earlier := rows[picture]) is not None:
             raise InvalidInput(
                 f"Both {columns.place(earlier)} and {columns.place(row)} are about "
@@ -108,26 +122,24 @@ def _join(
             )
         if picture is not None:
             rows[picture] = row
-    if None in best:
+    if None in found:
         warnings.append(
-            f"{best.count(None)} rows of metadata name no single picture, first "
-            f"{columns.place(best.index(None))}."
+            f"{found.count(None)} rows of metadata name no single picture, first "
+            f"{columns.place(found.index(None))}."
         )
     if lacking := [p.id for p, row in zip(pictures, rows, strict=True) if row is None]:
         warnings.append(
             f"{len(lacking)} pictures have no row of metadata, so no rule on subjects or columns "
             f"can select them: {some(lacking, 3)}."
         )
-    return path_column, pa.array(rows, pa.int64())
+    return pa.array(rows, pa.int64()), warnings
 
 
 class _Finder:
     """Finds a picture by its path from the table, or by any end of its path that is its alone."""
 
     def __init__(self, pictures: list[Picture]) -> None:
-        self._whole = {(p.member.path): number for number, p in enumerate(pictures)}
-        repeats = Counter(picture.member.path for picture in pictures)  # with a test file
-        self._whole = {path: n for path, n in self._whole.items() if repeats[path] == 1}
+        self._whole = {(p.member.archive, p.member.path): n for n, p in enumerate(pictures)}
         self._ends: dict[tuple[str, ...], int | None] = {}
         self._ids = {tuple(p.id.split("/")): number for number, p in enumerate(pictures)}
         for parts, number in self._ids.items():
@@ -136,9 +148,9 @@ class _Finder:
                     end = whole[start:]
                     self._ends[end] = None if end in self._ends else number
 
-    def find(self, text: str, folder: PurePosixPath) -> int | None:
+    def find(self, text: str, table: Member) -> int | None:
         path = PurePosixPath(tidy(text).replace("\\", "/"))
-        found = self._whole.get(folder / path, self._ends.get(path.parts))
+        found = self._whole.get((table.archive, table.path.parent / path), self._ends.get(path.parts))
         if found is not None:
             return found
         # A path from the machine that it was made on ends in the picture's id.

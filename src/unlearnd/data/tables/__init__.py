@@ -69,7 +69,7 @@ def _keys(columns: Columns, order: Order) -> Keys:
     rows, in_file = len(columns), len(columns.spools[0])
     given = np.where(np.arange(rows) < in_file, TRAIN, TEST)
     if (words := columns.key("split")) is not None:
-        given[:in_file] = read_splits(words, columns.place)
+        given[:in_file] = read_splits(words[:in_file], columns.place)
     labels, labelling = read_labels(
         columns.key("label"), given != TRAIN, order.classes, order.options.label_map, columns.place
     )

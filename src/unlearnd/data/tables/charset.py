@@ -9,6 +9,7 @@ from typing import TextIO
 
 import charset_normalizer
 
+from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.formats import WHAT_WORKS, Source
 
@@ -41,7 +42,7 @@ class TextFile:
                 yield file
         except UnicodeError as error:
             raise InvalidInput(
-                f"{self.source.title.capitalize()} is not all {self.encoding}. Give its true "
+                f"{capital(self.source.title)} is not all {self.encoding}. Give its true "
                 "`encoding`, or save it again as UTF-8."
             ) from error
 
@@ -68,7 +69,7 @@ def text_file(source: Source, given: str | None) -> TextFile:
         if high_bytes.count(0) > len(head) / 4 and head.count(0) < 1.1 * high_bytes.count(0):
             return TextFile(source, encoding, [])
     if sum(byte < 9 or 13 < byte < 27 for byte in head) > len(head) / 20:
-        raise InvalidInput(f"{source.title.capitalize()} is in no known format. {WHAT_WORKS}")
+        raise InvalidInput(f"{capital(source.title)} is in no known format. {WHAT_WORKS}")
     try:
         with source.path.open(encoding="utf-8") as text:
             while text.read(_CHUNK):
@@ -86,7 +87,7 @@ def _guess(source: Source) -> TextFile:
     if len(broken) <= len(lines) / 2:
         where = f"line {broken[0]}" if broken else "a later line"
         raise InvalidInput(
-            f"{source.title.capitalize()} is UTF-8, but {where} is not. "
+            f"{capital(source.title)} is UTF-8, but {where} is not. "
             "Mend that line, or give `encoding`."
         )
     sample = b"".join(lines.values())
@@ -100,7 +101,7 @@ def _guess(source: Source) -> TextFile:
     middle = next((n for n, character in enumerate(words) if not character.isascii()), 0)
     example = words[max(0, middle - 10) : middle + 10].strip()
     warning = (
-        f"{source.title.capitalize()} is not UTF-8, and was read as {encoding}: line {broken[0]} "
+        f"{capital(source.title)} is not UTF-8, and was read as {encoding}: line {broken[0]} "
         f"then has {example!r}. If that is wrong, give `encoding`."
     )
     return TextFile(source, encoding, [warning])

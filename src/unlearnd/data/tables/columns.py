@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unlearnd.contracts.datasets import ColumnInfo, ColumnType, ReadOptions, Role
+from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.arrays import Index
 from unlearnd.data.cells import MILLISECONDS_A_DAY
@@ -26,8 +27,11 @@ _KEY_ROLES: tuple[Role, ...] = ("label", "id", "subject", "split")
 class _Column:
     info: ColumnInfo
     parts: list[Part]
-    """One for each file."""
+    """One for each file that has it."""
     notations: list[Notation] = field(default_factory=list)
+
+    def position_in(self, spool: Spool) -> int | None:
+        return next((n for n, part in enumerate(self.parts) if part.spool is spool), None)
 
 
 class Columns:
@@ -81,19 +85,23 @@ class Columns:
         return texts
 
     def texts(self, name: str, marks: list[str]) -> pa.Array:
-        parts = self._columns[name].parts
-        batches = (batch for part in parts for batch in part.spool.batches(only=part.name))
-        columns = (batch.column(0) for batch in batches)
-        return pa.concat_arrays([_unmarked(c, marks).take(c.indices) for c in columns])
+        column, pieces = self._columns[name], []
+        for spool in self.spools:
+            if (file := column.position_in(spool)) is None:
+                pieces.append(pa.nulls(len(spool), pa.string()))
+                continue
+            for batch in spool.batches(only=column.parts[file].name):
+                pieces.append(_unmarked(batch.column(0), marks).take(batch.column(0).indices))
+        return pa.concat_arrays(pieces)
 
     def batches(self) -> Iterator[dict[str, pa.Array]]:
         """All but the key columns, typed, and named as in the row table."""
         stored = [c for c in self._columns.values() if c.info.role not in _KEY_ROLES]
-        for file, spool in enumerate(self.spools):
+        for spool in self.spools:
             done = 0
             for batch in spool.batches():
                 lines = spool.lines[done : done + len(batch)]
-                yield {stored_name(c.info): self._read(c, file, batch, lines) for c in stored}
+                yield {stored_name(c.info): self._read(c, spool, batch, lines) for c in stored}
                 done += len(batch)
 
     def _find(self, wanted: str, option: str) -> str:
@@ -119,7 +127,7 @@ class Columns:
             if name not in taken and fold(name) in ("label", "id", "subject"):
                 self.warnings.append(
                     f"The column {name!r} is not the dataset's `{fold(name)}`, since that option "
-                    "does not name it. Only `where` rules look at this column."
+                    "does not name it. Only in a `where` rule does the word mean this column."
                 )
             elif name not in taken and UNNAMED.fullmatch(name) and default == "feature":
                 self.warnings.append(f"The column {name!r} has no name, so no model sees it.")
@@ -129,14 +137,14 @@ class Columns:
         parts = {name: [Part(self.spools[0], name)] for name in roles}
         for spool in self.spools[1:]:
             names = Names(spool.profiles)
-            found = {name: names.find(name) for name in roles if roles[name] != "split"}
+            found = {name: names.find(name) for name in roles}
             lacking = [name for name in found if found[name] is None]
-            if needed := [name for name in lacking if roles[name] != "other"]:
+            if needed := [name for name in lacking if roles[name] not in ("other", "split")]:
                 raise InvalidInput(
-                    f"{spool.title.capitalize()} lacks the columns {some(needed)}. "
+                    f"{capital(spool.title)} lacks the columns {some(needed)}. "
                     "Give both files the same columns."
                 )
-            used = {*found.values(), *(names.find(n) for n in roles if roles[n] == "split")}
+            used = set(found.values())
             if extra := [name for name in spool.profiles if name not in used]:
                 self.warnings.append(f"Only {spool.title} has {some(extra)}; they were left out.")
             for name, there in found.items():
@@ -153,9 +161,9 @@ class Columns:
         notations = [choose_notation(part, type, decimal) for part in parts if type != "category"]
         return _Column(ColumnInfo(name=name, role=role, type=type, missing=0), parts, notations)
 
-    def _read(self, column: _Column, file: int, batch: pa.RecordBatch, lines: Index) -> pa.Array:
+    def _read(self, column: _Column, spool: Spool, batch: pa.RecordBatch, lines: Index) -> pa.Array:
         type = column.info.type
-        if file >= len(column.parts):
+        if (file := column.position_in(spool)) is None:
             return pa.nulls(len(batch), _STORED[type])
         part = column.parts[file]
         cells = batch.column(part.name)

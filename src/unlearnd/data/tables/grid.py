@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 
+from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.names import Names, fold, tidy
 from unlearnd.data.tables.raw import RawTable, Row, in_batches
@@ -59,7 +60,7 @@ def find_start(head: list[Row], expected: Expected) -> Start | None:
 
 def no_start(head: list[Row], expected: Expected, title: str) -> InvalidInput:
     if not head:
-        return InvalidInput(f"{title.capitalize()} has no rows. Export it again.")
+        return InvalidInput(f"{capital(title)} has no rows. Export it again.")
     line, cells = max(head, key=lambda row: len(row[1]))
     if expected.columns is not None:
         return InvalidInput(
@@ -68,7 +69,7 @@ def no_start(head: list[Row], expected: Expected, title: str) -> InvalidInput:
         )
     hint = Names(tidy(cell)[:60] for cell in cells).hint(expected.marks[0])
     return InvalidInput(
-        f"{title.capitalize()} has no header with the column {some(expected.marks)}. {hint} "
+        f"{capital(title)} has no header with the column {some(expected.marks)}. {hint} "
         "If it has no header, name its columns in `columns`; if they run together, give "
         "`separator`."
     )
@@ -102,7 +103,7 @@ def read_grid(
                 yield line, cells[:width]
             else:
                 raise InvalidInput(
-                    f"{unit.capitalize()} {line} of {title} has {len(cells)} cells, but the table "
+                    f"{capital(unit)} {line} of {title} has {len(cells)} cells, but the table "
                     f"has {width} columns. Name every column, put quotes around cells that hold "
                     "the separator, and remove notes from below the table."
                 )

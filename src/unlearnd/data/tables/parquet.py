@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.archives import Room
 from unlearnd.data.formats import Source
@@ -20,7 +21,7 @@ def _naming_damage(source: Source) -> Iterator[None]:
         yield
     except (pa.ArrowException, OSError, ValueError) as error:
         raise InvalidInput(
-            f"{source.title.capitalize()} cannot be read as Parquet ({error}). Export it again."
+            f"{capital(source.title)} cannot be read as Parquet ({error}). Export it again."
         ) from error
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
+from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.names import BLANKS, fold
 from unlearnd.data.tables.charset import TextFile
@@ -19,8 +20,9 @@ _LONGEST_RECORD = 2**26
 
 
 def is_json(file: TextFile) -> bool:
+    """Also below comments, so that the error speaks of JSON."""
     with file.open() as text:
-        return re.match(r'\s*(\[\s*)?\{\s*["}]', text.read(4096)) is not None
+        return re.match(r'\s*((#|//|```).*\n\s*)*(\[\s*)?\{\s*["}]', text.read(4096)) is not None
 
 
 def read_json(file: TextFile) -> RawTable:
@@ -37,7 +39,7 @@ def read_json(file: TextFile) -> RawTable:
             positions[key] = position
         if len(names) > _MOST_KEYS:
             raise InvalidInput(
-                f"{file.source.title.capitalize()} has over {_MOST_KEYS} different keys. Write "
+                f"{capital(file.source.title)} has over {_MOST_KEYS} different keys. Write "
                 'one object for each row, as pandas does with orient="records".'
             )
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unlearnd.contracts.datasets import ReadOptions
+from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.archives import Room
 from unlearnd.data.arrays import Index
@@ -76,7 +77,7 @@ def spool_table(source: Source, header_marks: list[str], options: ReadOptions, r
     raw = _open(source, Expected(header_marks, options.columns), options, room)
     names = [tidy(name) or f"Unnamed: {position}" for position, name in enumerate(raw.names)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InvalidInput(f"{source.title.capitalize()} has two columns {some(repeated)}. Rename.")
+        raise InvalidInput(f"{capital(source.title)} has two columns {some(repeated)}. Rename.")
     profiles = {name: Profile() for name in names}
     marks = pa.array(Marks.of(options.missing).among_numbers)
     text = options.text and Names(names).find(options.text)
@@ -84,7 +85,7 @@ def spool_table(source: Source, header_marks: list[str], options: ReadOptions, r
     batches = (batch for batch in tidied if len(batch.lines))
     first = last = next(batches, None)
     if first is None:
-        raise InvalidInput(f"{source.title.capitalize()} has no rows of data. Export it again.")
+        raise InvalidInput(f"{capital(source.title)} has no rows of data. Export it again.")
 
     path, lines = room.new_file(), []
     schema = pa.record_batch(first.columns, names).schema
@@ -140,7 +141,7 @@ def _check_first_row(spool: Spool, batch: RawBatch, profiles: list[Profile]) -> 
             numbers += POINT.fits(column[:1].dictionary_decode())[0].as_py()
     if len(words) > 1 and not numbers:
         raise InvalidInput(
-            f"{spool.at(line).capitalize()} has {some(words)} where the other rows have numbers. "
+            f"{capital(spool.at(line))} has {some(words)} where the other rows have numbers. "
             "If it holds units, remove it. If it is the header, leave `columns` out."
         )
 
@@ -152,6 +153,6 @@ def _check_last_row(spool: Spool, batch: RawBatch) -> None:
         return
     if all(re.fullmatch(r"[-+\d.,\s]*", other[-1].as_py()) for other in others):
         raise InvalidInput(
-            f"{spool.at(batch.lines[-1]).capitalize()} starts with {word!r}, and looks like a row "
+            f"{capital(spool.at(batch.lines[-1]))} starts with {word!r}, and looks like a row "
             "of totals. Remove it; if it is data, move it up."
         )

@@ -8,6 +8,7 @@ from itertools import islice
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
+from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.archives import Room, chunks_of
 from unlearnd.data.formats import Source
@@ -30,7 +31,7 @@ def read_xlsx(source: Source, expected: Expected, wanted: str | None, room: Room
             candidates = list(filter(None, [Names(names).find(wanted)]))
         if not candidates:
             raise InvalidInput(
-                f"{source.title.capitalize()} has no sheet {wanted!r}, but {some(names)}. "
+                f"{capital(source.title)} has no sheet {wanted!r}, but {some(names)}. "
                 "Name one of them in `sheet`."
             )
         sheets = map(workbook.get_sheet_by_name, candidates)
@@ -38,7 +39,7 @@ def read_xlsx(source: Source, expected: Expected, wanted: str | None, room: Room
         sheet = next(fitting, None) or workbook.get_sheet_by_name(candidates[0])
     except CalamineError as error:
         raise InvalidInput(
-            f"{source.title.capitalize()} cannot be read as a workbook ({error}). Save it again."
+            f"{capital(source.title)} cannot be read as a workbook ({error}). Save it again."
         ) from error
     read_as = {"format": "xlsx", "sheet": sheet.name}
     table = read_grid(_rows(sheet), expected, source.title, "row", read_as)
