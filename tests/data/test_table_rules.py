@@ -113,7 +113,28 @@ def test_where_means_what_python_means_for_text_and_missing_values(dataset, wher
 
 
 OPERANDS = st.sampled_from(
-    ["age", "diag", "paid", "seen", "label", "1", "-2.5", "1e999", "'a'", "'2024-01-31'", "True", "None", "(age>1)", "missing(1)", "missing(seen)", "abs(diag)", "-seen", "'true'", "(1<2)", "9223372036854775807"]
+    [
+        "age",
+        "diag",
+        "paid",
+        "seen",
+        "label",
+        "1",
+        "-2.5",
+        "1e999",
+        "'a'",
+        "'2024-01-31'",
+        "True",
+        "None",
+        "(age>1)",
+        "missing(1)",
+        "missing(seen)",
+        "abs(diag)",
+        "-seen",
+        "'true'",
+        "(1<2)",
+        "9223372036854775807",
+    ]
 )
 LISTS = st.lists(OPERANDS, max_size=2).map(lambda items: f"[{', '.join(items)}]")
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from unlearnd.cli import render, rules
+from unlearnd.cli.experiments import render_report
 from unlearnd.cli.terminal import (
     AsJson,
     ExitCode,
@@ -17,6 +18,7 @@ from unlearnd.cli.terminal import (
     show_all,
 )
 from unlearnd.contracts.base import Policy
+from unlearnd.contracts.experiment_report import ExperimentReport
 from unlearnd.contracts.resources import Job
 
 app = typer.Typer()
@@ -30,6 +32,10 @@ Output = Annotated[
         "--output", "-o", dir_okay=False, help="Wait, then save the model: .safetensors or .pt."
     ),
 ]
+AttentionMaps = Annotated[
+    bool,
+    typer.Option("--attention-maps", help="For pictures: report.html shows where the model looks."),
+]
 Force = Annotated[bool, typer.Option("--force", help="Save the model even if its verdict failed.")]
 
 
@@ -42,22 +48,26 @@ def _conclude(
     job: Job, wait: bool, as_json: bool, output: Path | None = None, force: bool = False
 ) -> None:
     """Shows the job and exits with its code. The JSON is the job and its `report`."""
-    report, saved = None, None
+    report, experiment, saved = None, None, None
     with connect() as client:
         if wait or output:
             err.print(f"Waiting for {job.id}; it goes on if you interrupt.", style="dim")
             job = client.wait(job)
         if job.verdict is not None:
             report = client.report(job)
+        elif job.kind == "experiment" and job.status == "succeeded":
+            experiment = client.experiment_report(job)
         refused = job.verdict == "failed" and job.deletion is not None and not force
         if output and job.status == "succeeded" and not refused:
             saved = client.download(job, output, force=force)
     if as_json:
-        print_json(job.model_dump(mode="json") | {"report": report})
+        print_json(job.model_dump(mode="json") | {"report": report or experiment})
     else:
         render.job(job)
         if report:
             render.report(report)
+        if experiment:
+            render_report(experiment)
     if output and job.status == "succeeded":
         unsaved = f"Not saved: the verdict is failed. `unlearnd job {job.id} --force -o` saves it."
         err.print(f"Saved {saved}" if saved else unsaved, soft_wrap=True)
@@ -79,6 +89,7 @@ def forget(
     policy: PolicyOption = None,
     seed: int | None = None,
     reference: Reference = None,
+    attention_maps: AttentionMaps = False,
     trial: Annotated[bool, typer.Option("--trial", help="Record nothing; keep the head.")] = False,
     preview: Annotated[bool, typer.Option("--preview", help="Only count the rows.")] = False,
     wait: Wait = False,
@@ -110,6 +121,7 @@ def forget(
             policy=policy,
             seed=seed,
             reference=reference,
+            attention_maps=attention_maps,
             promote=not trial,
             ignore_unmatched=ignore_unmatched,
             include_twins=include_twins,
@@ -131,6 +143,7 @@ def audit(
     include_twins: rules.IncludeTwins = False,
     policy: PolicyOption = None,
     reference: Reference = None,
+    attention_maps: AttentionMaps = False,
     promote: Annotated[bool, typer.Option("--promote", help="Make it the model's head.")] = False,
     wait: Wait = False,
     as_json: AsJson = False,
@@ -145,6 +158,7 @@ def audit(
             checkpoint,
             policy=policy,
             reference=reference,
+            attention_maps=attention_maps,
             promote=promote,
             ignore_unmatched=ignore_unmatched,
             include_twins=include_twins,
@@ -222,5 +236,9 @@ def list_jobs(model: str | None = None, as_json: AsJson = False) -> None:
 def show_report(job: str, as_json: AsJson = False) -> None:
     """Show a job's report."""
     with connect() as client:
-        report = client.report(job)
-    show(report, as_json, render.report)
+        is_experiment = client.job(job).kind == "experiment"
+        report = client.experiment_report(job) if is_experiment else client.report(job)
+    if isinstance(report, ExperimentReport):
+        show(report, as_json, render_report)
+    else:
+        show(report, as_json, render.report)

@@ -14,9 +14,8 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.data.names import tidy
+from unlearnd.data.names import capital, tidy
 
 _CHUNK_BYTES = 2**20
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini"}

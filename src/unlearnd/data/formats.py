@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.archives import Room, chunks_of, open_members
+from unlearnd.data.names import capital
 
 Format = Literal["npz", "zip", "tar", "xlsx", "parquet", "text"]
 

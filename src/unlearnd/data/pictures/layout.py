@@ -4,12 +4,11 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.archives import Member, Room
 from unlearnd.data.formats import WHAT_WORKS
 from unlearnd.data.keys import SPLIT_WORDS, TEST, TRAIN
-from unlearnd.data.names import fold
+from unlearnd.data.names import capital, fold
 from unlearnd.data.pictures.decoding import Header, read_header
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".json", ".parquet", ".xlsx"}

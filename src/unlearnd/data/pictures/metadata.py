@@ -96,7 +96,9 @@ def _path_column(
         named_so = usual.find(info.name) is not None or info.role == "id"
         texts = columns.texts(info.name, []).fill_null("").to_pylist()
         # Numbers in any column may happen to be the names of 1.png, 2.png and so on.
-        like_paths = any(PurePosixPath(text).suffix.lower() in PICTURE_SUFFIXES for text in texts[:20])
+        like_paths = any(
+            PurePosixPath(text).suffix.lower() in PICTURE_SUFFIXES for text in texts[:20]
+        )
         if named_so or like_paths:
             found = list(map(finder.find, texts, table_of_row))
             if count := len(set(found) - {None}):
@@ -150,7 +152,9 @@ class _Finder:
 
     def find(self, text: str, table: Member) -> int | None:
         path = PurePosixPath(tidy(text).replace("\\", "/"))
-        found = self._whole.get((table.archive, table.path.parent / path), self._ends.get(path.parts))
+        found = self._whole.get(
+            (table.archive, table.path.parent / path), self._ends.get(path.parts)
+        )
         if found is not None:
             return found
         # A path from the machine that it was made on ends in the picture's id.

@@ -9,9 +9,9 @@ from typing import TextIO
 
 import charset_normalizer
 
-from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.formats import WHAT_WORKS, Source
+from unlearnd.data.names import capital
 
 _CHUNK = 2**20
 _BY_MARK = {

@@ -8,13 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unlearnd.contracts.datasets import ColumnInfo, ColumnType, ReadOptions, Role
-from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.arrays import Index
 from unlearnd.data.cells import MILLISECONDS_A_DAY
 from unlearnd.data.dataset import stored_name
 from unlearnd.data.keys import first_true
-from unlearnd.data.names import Names, fold
+from unlearnd.data.names import Names, capital, fold
 from unlearnd.data.notations import Notation
 from unlearnd.data.tables.spool import UNNAMED, Marks, Spool
 from unlearnd.data.tables.types import Part, choose_notation, infer_type, marks_warning

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput, some
-from unlearnd.data.names import Names, fold, tidy
+from unlearnd.data.names import Names, capital, fold, tidy
 from unlearnd.data.tables.raw import RawTable, Row, in_batches
 
 HEAD_ROWS = 100

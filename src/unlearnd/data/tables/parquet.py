@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.archives import Room
 from unlearnd.data.formats import Source
+from unlearnd.data.names import capital
 from unlearnd.data.tables.raw import RawBatch, RawTable, rows_a_batch
 
 

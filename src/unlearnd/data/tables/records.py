@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
-from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.data.names import BLANKS, fold
+from unlearnd.data.names import BLANKS, capital, fold
 from unlearnd.data.tables.charset import TextFile
 from unlearnd.data.tables.raw import RawTable, Row, in_batches
 

@@ -12,12 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unlearnd.contracts.datasets import ReadOptions
-from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.archives import Room
 from unlearnd.data.arrays import Index
 from unlearnd.data.formats import Source
-from unlearnd.data.names import BLANKS, Names, fold, tidy
+from unlearnd.data.names import BLANKS, Names, capital, fold, tidy
 from unlearnd.data.notations import MISSING, MISSING_AMONG_NUMBERS, POINT
 from unlearnd.data.tables.charset import text_file
 from unlearnd.data.tables.delimited import read_delimited

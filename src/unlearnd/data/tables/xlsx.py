@@ -8,11 +8,10 @@ from itertools import islice
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
-from unlearnd.data.names import capital
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.archives import Room, chunks_of
 from unlearnd.data.formats import Source
-from unlearnd.data.names import Names
+from unlearnd.data.names import Names, capital
 from unlearnd.data.tables.grid import HEAD_ROWS, Expected, filled, find_start, read_grid
 from unlearnd.data.tables.raw import RawTable, Row
 
