@@ -89,7 +89,7 @@ CASES = {
 
 
 def measure(file: Path, options: ReadOptions) -> tuple[float, float, float]:
-    """Seconds, and in MB the prepared files and the peak of the memory that a job's limit counts."""
+    """Seconds, MB prepared, and the peak MB of the memory that a job's limit counts."""
     process, ended, peak = psutil.Process(), threading.Event(), 0
 
     def watch() -> None:

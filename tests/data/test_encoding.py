@@ -1,8 +1,11 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from tests.support.files import delimited
+from tests.support.files import delimited, stored
 from unlearnd.contracts.columns import CategoryColumn, Column, NumberColumn
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.encoding import encoded, encoding_warnings, fit_columns, plain_columns
@@ -127,3 +130,17 @@ def test_a_column_adds_a_bounded_number_of_inputs(read):
     rows = [[f"c{n % 300}" if n % 2 else "common", n % 2] for n in range(3000)]
     [fitted] = fit_columns(read(delimited([["code", "y"], *rows]), label="y"))
     assert (fitted.width, "common" in fitted.categories) == (100, True)
+
+
+def test_the_manuals_function_encodes_as_the_service_does(dataset):
+    manual = (Path(__file__).parents[2] / "docs/datasets.md").read_text(encoding="utf-8")
+    names = {}
+    exec(re.search(r"def encode.*?(?=```)", manual, re.DOTALL)[0], names)
+    items = [
+        {"name": "age", "mean": 40, "std": 5},
+        {"name": "city", "categories": ["", None, "Lyon"]},
+        {"name": "home", "categories": ["Lyon"], "encoding": "index", "unknown": 1},
+    ]
+    shown, table = [column.model_dump() for column in columns(items)], stored(dataset)
+    by_manual = [names["encode"]({k: v[row] for k, v in table.items()}, shown) for row in range(3)]
+    assert by_manual == encoded(dataset, columns(items)).inputs[:].tolist()
