@@ -165,6 +165,15 @@ def test_stray_quotes_swallow_no_rows(read, texts):
     assert "read as plain characters" in said(dataset)
 
 
+def test_what_is_no_row_of_a_headerless_file_does_not_pass_in_silence(read):
+    options = {"columns": ["y", "x"], "label": "y", "text": "x"}
+    rows = 'a\t"one, ""two"""\t\nb\tthree\t\n' * 20
+    dataset = read("Messages\t\t\n" + rows, **options)
+    assert (len(dataset), dataset.texts(np.arange(2))) == (40, ['one, "two"', "three"])
+    assert "starts at line 2" in said(dataset)
+    assert "'v1' stands only in line 1" in said(read("v1\tv2\n" + rows, **options))
+
+
 def test_a_split_column_and_a_holdout_divide_the_rows(read):
     dataset = read("s,x,y\nTrain,1,a\nvalidation,2,b\ntest,3,a\ntrain,4,b\n", label="y", split="s")
     assert stored(dataset)["split"] == ["train", "val", "test", "train"]

@@ -93,7 +93,9 @@ def _column(rows: list[list[str]], header: int, columns: list[int], title: str) 
 
 
 def _rows(text: str, separator: str, title: str) -> list[list[str]]:
-    lines = (line for line in io.StringIO(text, newline=None) if not line.startswith("# "))
+    lines = (
+        line for line in io.StringIO(text, newline=None) if not line.startswith(("# ", "sep="))
+    )
     try:
         rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         stripped = [[cell.strip() for cell in row] for row in rows]

@@ -124,6 +124,13 @@ def read_labels(
             f"{len(codes)} rows have {len(trained)} different labels. Is `label` the right "
             "column? Only classifiers are supported."
         )
+    elif len(codes) >= 10 * len(names) and (lone := np.flatnonzero(np.bincount(codes) == 1)).size:
+        row = int(np.argmax(codes == lone[0]))
+        if names.count(name := names[lone[0]]) == 1:
+            warnings.append(
+                f"The label {name!r} stands only in {place(row)}. If that is a header or a typing "
+                "error, remove the row or rewrite the label with `label_map`."
+            )
     labelling = Labelling(
         distinct.targets[codes], distinct.classes, distinct.labels, warnings + distinct.warnings
     )

@@ -9,7 +9,15 @@ from itertools import islice
 from unlearnd.contracts.datasets import ReadOptions
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.tables.charset import TextFile
-from unlearnd.data.tables.grid import HEAD_ROWS, Expected, filled, find_start, no_start, read_grid
+from unlearnd.data.tables.grid import (
+    HEAD_ROWS,
+    Expected,
+    filled,
+    find_start,
+    has_width,
+    no_start,
+    read_grid,
+)
 from unlearnd.data.tables.raw import RawTable, Row
 
 _SEPARATORS = "\t;,| "
@@ -80,7 +88,7 @@ def _find_separator(file: TextFile, expected: Expected, options: ReadOptions) ->
             head = replace(dialect, quotes=False).head()
         heads.append(head)
         if (start := find_start(head, expected)) is not None:
-            even = sum(len(cells) == len(start.names) for _, cells in head[start.titles :])
+            even = sum(has_width(cells, len(start.names)) for _, cells in head[start.titles :])
             if separator != " " or even > len(head) / 2:
                 found.append((even / len(head), -start.titles, len(start.names), dialect))
     if not found:
@@ -105,7 +113,7 @@ def _settle_quotes(quoted: _Dialect, expected: Expected, warnings: list[str]) ->
     if not stray and joined is None:
         return quoted
     body = islice(filled(plain.rows()), start.titles, None)
-    even = all(len(cells) >= width and not any(cells[width:]) for _, cells in body)
+    even = all(has_width(cells, width) for _, cells in body)
     if even and (stray or quoted.separator == "\t"):
         warnings.append(
             f"The quotes in {title} do not pair up within lines, so they were read as plain "

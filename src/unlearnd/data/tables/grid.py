@@ -1,5 +1,6 @@
 """Finds the table in the rows of a text file or a sheet: below titles, around empty rows."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -33,6 +34,11 @@ def filled(rows: Iterator[Row]) -> Iterator[Row]:
     return (row for row in rows if any(map(tidy, row[1])))
 
 
+def has_width(cells: list[str], width: int) -> bool:
+    """Empty cells beyond it do not count."""
+    return len(cells) >= width and not any(map(tidy, cells[width:]))
+
+
 def find_start(head: list[Row], expected: Expected) -> Start | None:
     """`head` is the first few rows that are not empty."""
     rows = [_without_empty_end(cells) for _, cells in head]
@@ -40,10 +46,12 @@ def find_start(head: list[Row], expected: Expected) -> Start | None:
         for position, row in enumerate(rows):
             if list(map(fold, row)) == list(map(fold, names)):
                 return Start(names, position, has_header=True)
+        starts = Counter(row[0] for row in rows)
         for position, (row, (_, cells)) in enumerate(zip(rows, head, strict=True)):
-            whole = len(cells) >= len(names) and (len(row) > 1 or len(names) == 2)
-            if whole or len(row) > max(1, len(names) / 2):  # too much for a title
-                fits = any(len(row) <= len(names) <= len(cells) for _, cells in head[position:])
+            # A spreadsheet pads a title to the table's width.
+            whole = len(cells) >= len(names) and (len(row) > 1 or starts[row[0]] > 1)
+            if whole or len(row) > max(1, len(names) / 2):
+                fits = any(has_width(cells, len(names)) for _, cells in head[position:])
                 return Start(names, position, has_header=False) if fits else None
         return None
     marks = set(map(fold, expected.marks))
@@ -98,7 +106,7 @@ def read_grid(
                 repeats.append(line)
             elif len(cells) == width:
                 yield line, cells
-            elif len(cells) > width and not any(map(tidy, cells[width:])):
+            elif has_width(cells, width):
                 yield line, cells[:width]
             else:
                 raise InvalidInput(
