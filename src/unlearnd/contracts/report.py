@@ -34,10 +34,18 @@ class Accuracies(Reply):
     forget_test: float | None
 
 
+class Sample(Reply):
+    rows: int
+    standard_error: float
+    """Of each `retain` accuracy, at most."""
+
+
 class AccuracyTable(Reply):
     original: Accuracies
     unlearned: Accuracies
     baseline: Accuracies | None
+    retain_sample: Sample | None = None
+    """Set where `retain` was measured on a sample of the retained rows."""
 
 
 class Score(Reply):

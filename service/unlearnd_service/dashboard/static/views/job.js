@@ -2,7 +2,7 @@
 
 import { get, getIfThere, isOpen, path } from "../api.js";
 import { card, facts, h, link, message, more, name, notice, page, reload, table } from "../dom.js";
-import { count, duration, kindOf, moment, outcome, percent, sentenceCase, toneOf } from "../format.js";
+import { count, duration, kindOf, moment, number, outcome, percent, sentenceCase, toneOf } from "../format.js";
 import { action, feedbackArea } from "../forms.js";
 import { download, openInTab } from "../saving.js";
 import { cancelButton } from "./jobs.js";
@@ -39,7 +39,12 @@ function accuracy({ accuracy: figures }) {
   const sides = Object.entries(SIDES).filter(([side]) => figures[side]);
   const columns = sides.map(([side, title]) => [title, (rows) => percent(figures[side][rows]), ".number"]);
   const measured = Object.keys(ROW_SETS).filter((rows) => figures.original[rows] !== null);
-  return card("Accuracy", table([["On", (rows) => ROW_SETS[rows]], ...columns], measured));
+  const sample = figures.retain_sample;
+  return card(
+    "Accuracy",
+    table([["On", (rows) => ROW_SETS[rows]], ...columns], measured),
+    sample && h("small", `Of the training rows that stay, a sample of ${number(sample.rows)} was measured.`),
+  );
 }
 
 function ranking(report) {
