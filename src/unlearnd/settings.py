@@ -30,6 +30,7 @@ class Settings(BaseSettings):
     keep_temporary_seconds: float = Field(default=900, ge=LEAST_KEEP_SECONDS)
     log_format: Literal["json", "text"] | None = None
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda:[0-9]+)$")
+    precision: Literal["auto", "float32"] = "auto"
 
     max_upload_bytes: int = Field(default=64 * GIB, gt=0)
     max_json_bytes: int = Field(default=32 * MIB, gt=0)

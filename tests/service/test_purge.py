@@ -109,7 +109,7 @@ def test_pool_scores_stay_with_their_rows(server, fresh):
         folds = [
             np.load(p)
             for id in job_ids
-            for p in (server.data_dir / "store/jobs" / id).rglob("*.npz")
+            for p in (server.data_dir / "store/jobs" / id).rglob("scores.npz")
         ]
         order = np.argsort(np.concatenate([fold["rows"] for fold in folds]))
         assert np.array_equal(np.concatenate([f["rows"] for f in folds])[order], range(len(order)))

@@ -26,6 +26,8 @@ def live_a_little(server, folder):
     client.wait(client.add_baselines(model, {"classes": [3]}, count=1))
     client.wait(client.add_baselines(model, None, count=2))
     done = client.wait(client.unlearn(model, {"classes": [3]}, algorithm="retrain"))
+    client.add_dataset(samples.save(folder, samples.blobs(train=40, test=40)), follows=dataset.id)
+    assert client.wait(client.purge(model)).status == "succeeded"
     client.update_model(model, training=samples.RECIPE | {"epochs": 200})
     open_job = client.unlearn(model, {"subjects": ["p0"]}, algorithm="retrain")
     until(lambda: client.job(open_job).status == "running")

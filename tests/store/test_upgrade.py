@@ -38,6 +38,12 @@ def test_a_frozen_folder_keeps_its_results_and_finishes_its_open_request(archive
         assert client.report(resumed).forget.cumulative_rows == 53
         assert len(client.model(contents["model"]).versions) == 3
 
+        assert client.verify_audit_log(client.certificate(resumed)).intact
+        assert list(client.audit_log())[-1].action == "project.created"
+        assert [found.job for found in client.lookup(subject="p0")] == [resumed.id, done.id]
+        assert client.wait(client.purge(contents["model"])).status == "succeeded"
+        assert client.dataset(client.model(contents["model"]).dataset).rows.train == 147
+
     # Fails where a released migration was edited, in place of adding one.
     with Database(folder / "unlearnd.sqlite3").engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []

@@ -14,6 +14,7 @@ from unlearnd_worker.compute.workspace import Workspace, sha256_of
 from unlearnd_worker.orders.purge import DatasetRewritten, Rewrite
 
 _COLUMNS = TypeAdapter(list[Column])
+_SCORES_FILE = "scores.npz"
 
 
 def rewrite(order: Rewrite, workspace: Workspace) -> DatasetRewritten:
@@ -39,10 +40,9 @@ def _input(given: dict[str, Any], dataset: PreparedDataset, drop: Mask) -> dict[
 
 
 def _fold(source: Path, drop: Mask, folder: Path) -> str:
-    (path,) = source.glob("*.npz")
-    with np.load(path) as fold:
+    with np.load(source / _SCORES_FILE) as fold:
         stays = ~drop[fold["rows"]]
         scores = {name: fold[name][stays] for name in fold}
     scores["rows"] = (np.cumsum(~drop) - 1)[scores["rows"]]
-    np.savez(folder / path.name, **scores)
-    return sha256_of(folder / path.name)
+    np.savez(folder / _SCORES_FILE, **scores)
+    return sha256_of(folder / _SCORES_FILE)
