@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import pytest
@@ -5,6 +6,8 @@ import pytest
 from unlearnd.contracts.methods import Auto, Budget, Distill, ShrinkPerturb
 from unlearnd.engine.audit import Auditor
 from unlearnd.engine.auto import search_and_verdict_rows
+from unlearnd.engine.auto.diagnosis import DIVERGED, Diagnosis
+from unlearnd.engine.auto.proposals import Proposer, Tried
 from unlearnd.engine.deletion import Deletion
 from unlearnd.engine.loop import Descent
 
@@ -85,6 +88,39 @@ def test_without_a_fallback_auto_says_what_it_could_not_do(cases):
     powerless = run(cases["never memorised"], NO_RETRAINING, 2.0)
     assert (starved.verdict, powerless.verdict) == ("failed", "inconclusive")
     assert {starved.algorithm["name"], powerless.algorithm["name"]} == {"shrink_perturb"}
+
+
+def test_where_no_check_has_power_the_first_candidate_gets_the_whole_budget(cases):
+    case = cases["never memorised"]
+    recipe = case.setup.recipe.model_copy(update={"epochs": 200, "schedule": "constant"})
+    blueprint = replace(case.setup.blueprint, recipe=recipe)
+    auditor = Auditor(case.setup.dataset, case.partition, blueprint, case.setup.original())
+    outcome = Deletion(auditor, retrain_seconds=1.0).unlearn(NO_RETRAINING)[1]
+    (candidate,) = outcome.candidates
+    assert outcome.verdict == "inconclusive"
+    assert 0.3 * 200 < candidate.algorithm["epochs"] <= 0.35 * 200
+    assert candidate.algorithm["lr"] == 2 * recipe.lr
+
+
+@pytest.mark.parametrize(
+    ("last", "too_high", "too_low"),
+    [
+        (Distill(sharpness=80, epochs=1), set(), {"membership_entropy"}),
+        (Distill(lr=1e30, epochs=9e5, feature_weight=1e30), {"feature_probe"}, set()),
+        (ShrinkPerturb(epochs=9e5), set(), {"utility"}),
+    ],
+)
+def test_adapted_settings_stay_a_valid_request(cases, last, too_high, too_low):
+    diagnosis = Diagnosis(frozenset(too_high), frozenset(too_low), -1)
+    proposer = Proposer(cases["class"].task, isinstance(last, Distill))
+    adapted = proposer.next([Tried(last, diagnosis)], math.inf)
+    assert type(last).model_validate(adapted.model_dump()) == adapted != last
+
+
+def test_a_candidate_that_diverged_is_followed_by_a_lower_rate(cases):
+    last = ShrinkPerturb(lr=0.3, epochs=4)
+    adapted = Proposer(cases["rows"].task, False).next([Tried(last, DIVERGED)], math.inf)
+    assert (adapted.lr, adapted.epochs) == (pytest.approx(0.1), 4)
 
 
 def test_search_and_verdict_share_no_row_and_no_subject(cases):

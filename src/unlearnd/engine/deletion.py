@@ -95,7 +95,15 @@ class Deletion:
             return retrain("no check could have shown that another method forgot the rows")
 
         with self._timed("unlearn"):
-            proposer = Proposer(task, whole_classes, worked_before)
+            # The original alone is judged on the verdict's rows here, so no candidate gains by it.
+            blind = not (
+                may_retrain
+                or whole_classes
+                or judge.has_power()
+                or self._auditor.judge(held_out=verdict_rows).has_power()
+            )
+            blind_work = costs.allowance(budget, is_default=False) if blind else None
+            proposer = Proposer(task, whole_classes, worked_before, blind_work)
             allowance = costs.allowance(budget, is_default=auto.budget is None)
             best, self._candidates = search(
                 judge, proposer, lambda p: self._run(p, seed), allowance

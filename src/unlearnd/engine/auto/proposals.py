@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from unlearnd.contracts.methods import ASSUMED_RECIPE, Distill, ShrinkPerturb
 from unlearnd.engine.auto.budget import INFERENCE
-from unlearnd.engine.auto.diagnosis import Diagnosis
+from unlearnd.engine.auto.diagnosis import DIVERGED, Diagnosis
 from unlearnd.engine.methods.distill import repeats
 from unlearnd.engine.task import Task
 
 Proposal = Distill | ShrinkPerturb
+_Params = TypeVar("_Params", bound=Proposal)
 _FEATURE_CHECKS = {"feature_probe", "relearning"}
 _FIRST_SHARE_OF_RECIPE = 0.1
 _FIRST_DISTILL = Distill(lr=2e-3, feature_weight=10, sharpness=2.5, min_forget_share=0.2)
@@ -31,6 +32,8 @@ class Proposer:
     only_whole_classes: bool
     worked_before: Sequence[Proposal] = ()
     """Settings that passed on this model, the latest first."""
+    blind_work: float | None = None
+    """Where no check has power: the work that the budget grants, all for the first candidate."""
 
     def next(self, tried: Sequence[Tried], work_left: float) -> Proposal | None:
         """The first proposal is cut down to the budget however small that is."""
@@ -43,7 +46,7 @@ class Proposer:
         if tried and share < _SMALLEST_USEFUL_SHARE:
             return None
         assert wanted.epochs is not None
-        return wanted.model_copy(update={"epochs": wanted.epochs * max(share, 0.01)})
+        return _changed(wanted, epochs=wanted.epochs * max(share, 0.01))
 
     def work(self, params: Proposal) -> float:
         return self._setup_work(params) + self._training_work(params)
@@ -62,6 +65,8 @@ class Proposer:
         return (params.epochs or 1) * self._rows(params)
 
     def _first(self, work_left: float) -> Proposal:
+        if self.blind_work is not None:
+            return self._unguided(self._first_shrink(work_left), self.blind_work)
         kind = Distill if self.only_whole_classes else ShrinkPerturb
         known = next((p for p in self.worked_before if isinstance(p, kind)), None)
         if isinstance(known, Distill):  # this class may have fewer or more rows
@@ -84,11 +89,32 @@ class Proposer:
             return ShrinkPerturb(keep=0.8, lr=recipe.lr / 4, epochs=enough)
         return usual
 
+    def _unguided(self, usual: ShrinkPerturb, work: float) -> ShrinkPerturb:
+        """No check will say that a schedule was too short, and a short one ends far from where a
+        retraining would. So it is as long as it may be, at the recipe's own mean rate."""
+        recipe = self.task.blueprint.recipe
+        if recipe is None:
+            return usual
+        epochs = max(usual.epochs or 0, min(recipe.epochs, work / len(self.task.retain)))
+        # The method's cosine schedule has half the mean of a constant one.
+        return _changed(usual, epochs=epochs, lr=recipe.lr * (1 + (recipe.schedule == "constant")))
+
     def _adapted(self, tried: Sequence[Tried]) -> Proposal:
         last, diagnosis = tried[-1]
         if isinstance(last, Distill):
             return _adapt_distill(last, diagnosis, tried)
+        if diagnosis is DIVERGED:
+            recipe = self.task.blueprint.recipe or ASSUMED_RECIPE
+            return _changed(last, lr=(recipe.lr if last.lr is None else last.lr) / 3)
         return _adapt_shrink(last, diagnosis, tried)
+
+
+def _changed(params: _Params, **values: float) -> _Params:
+    """Within each parameter's bounds: settings that pass are stored, and read back as a request."""
+    for name, value in values.items():
+        schema = params.model_json_schema()["properties"][name]
+        values[name] = min(value, schema.get("anyOf", [schema])[0]["maximum"])
+    return cast(_Params, params.model_validate(dict(params) | values))
 
 
 def _adapt_distill(last: Distill, diagnosis: Diagnosis, tried: Sequence[Tried]) -> Distill:
@@ -107,8 +133,7 @@ def _adapt_distill(last: Distill, diagnosis: Diagnosis, tried: Sequence[Tried]) 
         sharpness *= 1.6
     elif "membership_entropy" in high:
         sharpness /= 1.4
-    changed = {"lr": lr, "epochs": epochs, "feature_weight": weight, "sharpness": sharpness}
-    return last.model_copy(update=changed)
+    return _changed(last, lr=lr, epochs=epochs, feature_weight=weight, sharpness=sharpness)
 
 
 def _adapt_shrink(last: ShrinkPerturb, diagnosis: Diagnosis, tried: Sequence[Tried]) -> Proposal:
@@ -127,4 +152,4 @@ def _adapt_shrink(last: ShrinkPerturb, diagnosis: Diagnosis, tried: Sequence[Tri
                 (k for k, found in earlier if found.too_high and k > keep), default=1
             )
             keep = (keep + remembered_at) / 2
-    return last.model_copy(update={"keep": keep, "epochs": epochs})
+    return _changed(last, keep=keep, epochs=epochs)
