@@ -55,6 +55,8 @@ def compare(
     ids: rules.Ids = None,
     subjects: rules.Subjects = None,
     where: rules.Where = None,
+    ids_file: rules.IdsFile = None,
+    subjects_file: rules.SubjectsFile = None,
     ignore_unmatched: rules.IgnoreUnmatched = False,
     include_twins: rules.IncludeTwins = False,
     version: Annotated[int | None, typer.Option(help="By default, the head.")] = None,
@@ -70,6 +72,8 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Compare methods and settings on a model, over repeats. It changes nothing."""
+    ids = rules.with_file(ids, ids_file, "id", model)
+    subjects = rules.with_file(subjects, subjects_file, "subject", model)
     rule, grids = rules.forget_rule(classes, ids, subjects, where), [_method(m) for m in methods]
     if csv is not None and not csv.parent.is_dir():
         raise typer.BadParameter(f"the folder {csv.parent} does not exist", param_hint="--csv")
