@@ -1,13 +1,16 @@
 """The thesis's protocol on moons, circles and spirals. Every step is cached."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pydantic import TypeAdapter
+import numpy as np
+import torch
+from pydantic import RootModel
 
+from benchmarks.pictures import cached
 from benchmarks.thesis import generators
 from benchmarks.verdicts.cases import Case, Setup
 from benchmarks.verdicts.datasets import Arrays
@@ -17,9 +20,12 @@ from unlearnd.contracts.experiments import MethodGrid, Setting
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import ForgetRule
 from unlearnd.data.partition import partition_rows
+from unlearnd.engine.audit.observed import Observed
 from unlearnd.engine.checkpoints import Layout
 from unlearnd.engine.classifier import Classifier
-from unlearnd.engine.experiment import Measured, Record, Trials
+from unlearnd.engine.experiment import Measured, Record, Trials, retrain_each
+from unlearnd.engine.experiment.scoring import Scorer
+from unlearnd.engine.stacked import Stack, apply_stacked
 from unlearnd.engine.task import Task
 from unlearnd.engine.training import train_from_start
 
@@ -91,7 +97,7 @@ _RUNS = {"small": (10, 3), "full": (100, 10)}
 """For each setting of a table or of the rates' sweep, and of C's sweep."""
 _ORIGINAL_SEED = 1000
 _EPOCH_FRACTION = 0.2
-_CACHED = TypeAdapter(list[list[Measured]])
+_Runs, _Means = RootModel[list[list[Measured]]], RootModel[list[float]]
 
 
 class Study:
@@ -130,34 +136,55 @@ class Study:
     @cached_property
     def trials(self) -> Trials:
         """With one baseline, as in the thesis."""
-        baseline, _ = self._trained("baseline", self.case.task, FIRST_RESERVED_SEED)
-        return self.trials_against([baseline])
-
-    def trials_against(self, baselines: Sequence[Classifier]) -> Trials:
         setup, partition = self.case.setup, self.case.partition
+        baseline, _ = self._trained("baseline", self.case.task, FIRST_RESERVED_SEED)
         return Trials(
-            setup.dataset, partition, setup.blueprint, self.original, baselines, per_epoch=False
+            setup.dataset, partition, setup.blueprint, self.original, [baseline], per_epoch=False
         )
+
+    @cached_property
+    def retrained(self) -> list[Classifier]:
+        """Held out: no run is scored against them in a table, and none is left out."""
+        path, task = self._folder / f"retrained-{self.runs}.pt", self.case.task
+        if not path.exists():
+            seeds = range(FIRST_RESERVED_SEED + 1, FIRST_RESERVED_SEED + 1 + self.runs)
+            states = [made.model.state_dict() for made in retrain_each(task, seeds)]
+            torch.save(states, path.with_suffix(".part"))
+            path.with_suffix(".part").rename(path)
+        models = [task.blueprint.fresh() for _ in range(self.runs)]
+        for model, state in zip(models, torch.load(path, weights_only=True), strict=True):
+            model.load_state_dict(state)
+        return models
 
     def settings(self, method: str, **grid: list[object]) -> list[Setting]:
         form = {name: [value] for name, value in FORMS.get(method, {}).items()}
         return MethodGrid(name=method, grid=form | grid).settings(self.epochs)
 
-    def sweep(self, step: str, settings: list[Setting], seeds: range) -> list[Record]:
+    def sweep(self, settings: list[Setting], seeds: range) -> list[Record]:
         algorithms = [setting.algorithm for setting in settings]
-        made = self._cached(f"{step}-{len(seeds)}", lambda: self.trials.run(algorithms, seeds))
-        return [Record(setting, runs) for setting, runs in zip(settings, made, strict=True)]
+        made = cached(
+            self._folder,
+            algorithms[0].name,
+            f"{self.name}, {seeds}: {[setting.values for setting in settings]}",
+            _Runs,
+            lambda: _Runs(self.trials.run(algorithms, seeds)),
+        )
+        return [Record(setting, runs) for setting, runs in zip(settings, made.root, strict=True)]
 
-    def retrained(self) -> list[Measured]:
-        seeds = range(FIRST_RESERVED_SEED + 1, FIRST_RESERVED_SEED + 1 + self.runs)
-        return self._cached(f"retrained-{self.runs}", lambda: [self.trials.retrain(seeds)])[0]
+    def by_other_baselines(self, setting: Setting, seeds: range) -> list[float]:
+        """The setting's mean metric, had each of the retrained models been the baseline."""
 
-    def _cached(self, step: str, make: Callable[[], list[list[Measured]]]) -> list[list[Measured]]:
-        path = self._folder / f"{step}.json"
-        if not path.exists():
-            path.with_suffix(".part").write_bytes(_CACHED.dump_json(make()))
-            path.with_suffix(".part").rename(path)
-        return _CACHED.validate_json(path.read_bytes())
+        def score() -> _Means:
+            task, test = self.case.task, self.trials.yardstick.test
+            stack = Stack(self.original, seeds)
+            apply_stacked(stack, task, [setting.algorithm] * len(seeds))
+            logits = stack.predict(task.retain.at(np.arange(len(task.retain.targets))))
+            baselines = (Observed(model, task.retain) for model in self.retrained)
+            scorers = (Scorer([baseline], task.forget.index, test) for baseline in baselines)
+            return _Means([s(lambda rows: logits[:, rows])[:, 0].nanmean().item() for s in scorers])
+
+        key = f"{self.name}, {seeds}, by other baselines: {setting.values}"
+        return cached(self._folder, setting.algorithm.name, key, _Means, score).root
 
     def _trained(self, name: str, task: Task, seed: int) -> tuple[Classifier, int]:
         """The model, and the epochs after which its training ended."""

@@ -1,0 +1,129 @@
+"""Prints one plane's tables as Markdown."""
+
+import numpy as np
+
+from benchmarks.pictures import print_table
+from benchmarks.thesis.planes import FORMS, RATES, REGRET_C, Study
+from unlearnd.contracts.experiment_report import Result, Spread
+from unlearnd.engine.experiment import Measured, Record, choose, summarise
+
+_AUTO_RUNS_A_STEP = 10  # its runs do not stack, so they are cached in smaller steps
+_FINER_RATES = [0.001, 0.002, 0.003, 0.005, 0.01]
+_FANCHUAN_FORMS = {
+    "The thesis's": {},
+    "With the competition's KL": {"divergence": ["uniform_to_model"]},
+    "With its detach too": {"divergence": ["uniform_to_model"], "detach_retain": [True]},
+}
+
+
+def _shown(spread: Spread | None) -> str:
+    if spread is None:
+        return "diverged"
+    return f"{spread.mean:.2f}" + ("" if spread.sd is None else f" ± {spread.sd:.2f}")
+
+
+def _result(runs: list[Measured]) -> Result:
+    return summarise("", runs)
+
+
+def _on_validation(record: Record) -> str:
+    result = _result(record.runs)
+    lost = f" ({result.diverged} diverged)" if 0 < result.diverged < len(record.runs) else ""
+    return _shown(result.validation_metric) + lost
+
+
+def show(study: Study) -> None:
+    choosing, scoring = range(study.runs), range(study.runs, 2 * study.runs)
+    sweeps = {method: study.sweep(study.settings(method, lr=RATES), choosing) for method in FORMS}
+    print_table(
+        f"{study.name}: the metric on validation rows by rate, {study.runs} runs each",
+        ["Rate", *sweeps],
+        (
+            [f"{rate:g}", *(_on_validation(s[n]) for s in sweeps.values())]
+            for n, rate in enumerate(RATES)
+        ),
+    )
+    _at_published_rates(study, scoring)
+    _regret_by_c(study)
+    if study.name == "spirals":  # the one place where the thesis's form misses its figure
+        _fanchuan_by_form(study)
+    _final(study, sweeps, scoring)
+
+
+def _final(study: Study, sweeps: dict[str, list[Record]], seeds: range) -> None:
+    def line(name: str, runs: list[Measured], rate: str = "", published: str = "") -> list[str]:
+        result = _result(runs)
+        parts = (result.forgetting, result.utility, result.forget_test, result.retain_test)
+        means = [f"{part.mean:.3f}" if part else "" for part in parts]
+        return [name, rate, _shown(result.metric), published, *means]
+
+    lines = [
+        line("original", [study.trials.measure(study.original)]),
+        line("retrained, held out", [study.trials.measure(model) for model in study.retrained]),
+    ]
+    for method, records in sweeps.items():
+        chosen = records[choose(records)[0]].setting
+        rate, mean, deviation = study.plane.published[method]
+        runs = study.sweep([chosen], seeds)[0].runs
+        published = f"{mean:.2f} ± {deviation:.2f} ({rate:g})"
+        lines.append(line(f"`{method}`", runs, f"{chosen.values['lr']:g}", published))
+    auto = study.settings("auto", fallback=["none"])
+    steps = (seeds[n : n + _AUTO_RUNS_A_STEP] for n in range(0, len(seeds), _AUTO_RUNS_A_STEP))
+    lines.append(line("`auto`", [run for step in steps for run in study.sweep(auto, step)[0].runs]))
+    print_table(
+        f"{study.name}: test rows, {study.runs} runs each. {len(study.case.task.forget)} forget "
+        f"rows; the original took {study.original_epochs} epochs, so methods get {study.epochs}",
+        [
+            "",
+            "Rate",
+            "Metric",
+            "Published (rate)",
+            "Forgetting",
+            "Utility",
+            "forget_test",
+            "retain_test",
+        ],
+        lines,
+    )
+
+
+def _at_published_rates(study: Study, seeds: range) -> None:
+    lines = []
+    for method, (rate, mean, _) in study.plane.published.items():
+        (setting,) = study.settings(method, lr=[rate])
+        metric = _result(study.sweep([setting], seeds)[0].runs).metric
+        low, middle, high = np.percentile(study.by_other_baselines(setting, seeds), [5, 50, 95])
+        others = f"{middle:.2f} ({low:.2f} to {high:.2f})"
+        lines.append([f"`{method}`", f"{rate:g}", f"{mean:.2f}", _shown(metric), others])
+    print_table(
+        f"{study.name}: test rows, at the published rates",
+        ["", "Rate", "Published", "Metric", "By other baselines: median (5% to 95%)"],
+        lines,
+    )
+
+
+def _regret_by_c(study: Study) -> None:
+    records = iter(
+        study.sweep(study.settings("regret", lr=RATES, c=REGRET_C), range(study.runs_for_c))
+    )
+
+    def mean(record: Record) -> str:
+        return _shown(_result(record.runs).validation_metric).partition(" ")[0]
+
+    print_table(
+        f"{study.name}: Regret's mean metric on validation rows, {study.runs_for_c} runs each",
+        ["Rate", *(f"C = {c:g}" for c in REGRET_C)],
+        [[f"{rate:g}", *(mean(next(records)) for _ in REGRET_C)] for rate in RATES],
+    )
+
+
+def _fanchuan_by_form(study: Study) -> None:
+    seeds, lines = range(3 * study.runs_for_c), []
+    for name, form in _FANCHUAN_FORMS.items():
+        records = study.sweep(study.settings("fanchuan", lr=_FINER_RATES, **form), seeds)
+        lines.append([name, *map(_on_validation, records)])
+    print_table(
+        f"{study.name}: Fanchuan's metric on validation rows, {len(seeds)} runs each",
+        ["Form", *(f"{rate:g}" for rate in _FINER_RATES)],
+        lines,
+    )
