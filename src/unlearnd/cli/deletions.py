@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from unlearnd.cli import render, rules
-from unlearnd.cli.experiments import render_report
+from unlearnd.cli import erasure, experiments, render, rules
 from unlearnd.cli.terminal import (
     AsJson,
     ExitCode,
@@ -17,11 +16,16 @@ from unlearnd.cli.terminal import (
     show,
     show_all,
 )
+from unlearnd.client import Client
+from unlearnd.contracts.report import Report
+from unlearnd.contracts.purge import PurgeReport
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.experiment_report import ExperimentReport
 from unlearnd.contracts.resources import Job
 
 app = typer.Typer()
+
+_AnyReport = Report | ExperimentReport | PurgeReport
 
 PolicyOption = Annotated[Policy | None, typer.Option(help="By default, weights.")]
 Reference = Annotated[str | None, typer.Option(help="Your name for the request.")]
@@ -44,30 +48,42 @@ def _check_folder(output: Path | None) -> None:
         raise typer.BadParameter(f"the folder {output.parent} does not exist", param_hint="-o")
 
 
+def _report_of(client: Client, job: Job) -> _AnyReport:
+    if job.kind == "experiment":
+        return client.experiment_report(job)
+    return client.purge_report(job) if job.kind == "purge" else client.report(job)
+
+
+def _render_report(report: _AnyReport) -> None:
+    if isinstance(report, Report):
+        render.report(report)
+    elif isinstance(report, ExperimentReport):
+        experiments.render_report(report)
+    else:
+        erasure.render_report(report)
+
+
 def _conclude(
     job: Job, wait: bool, as_json: bool, output: Path | None = None, force: bool = False
 ) -> None:
     """Shows the job and exits with its code. The JSON is the job and its `report`."""
-    report, experiment, saved = None, None, None
+    report, saved = None, None
     with connect() as client:
         if wait or output:
             err.print(f"Waiting for {job.id}; it goes on if you interrupt.", style="dim")
             job = client.wait(job)
-        if job.verdict is not None:
-            report = client.report(job)
-        elif job.kind == "experiment" and job.status == "succeeded":
-            experiment = client.experiment_report(job)
+        without_verdict = job.kind in ("experiment", "purge") and job.status == "succeeded"
+        if job.verdict is not None or without_verdict:
+            report = _report_of(client, job)
         refused = job.verdict == "failed" and job.deletion is not None and not force
         if output and job.status == "succeeded" and not refused:
             saved = client.download(job, output, force=force)
     if as_json:
-        print_json(job.model_dump(mode="json") | {"report": report or experiment})
+        print_json(job.model_dump(mode="json") | {"report": report})
     else:
         render.job(job)
         if report:
-            render.report(report)
-        if experiment:
-            render_report(experiment)
+            _render_report(report)
     if output and job.status == "succeeded":
         unsaved = f"Not saved: the verdict is failed. `unlearnd job {job.id} --force -o` saves it."
         err.print(f"Saved {saved}" if saved else unsaved, soft_wrap=True)
@@ -86,7 +102,9 @@ def forget(
     ignore_unmatched: rules.IgnoreUnmatched = False,
     include_twins: rules.IncludeTwins = False,
     algorithm: Annotated[str | None, typer.Option(help="A name, JSON, or @FILE.")] = None,
-    policy: PolicyOption = None,
+    policy: _AnyReport = Report | ExperimentReport | PurgeReport
+
+PolicyOption = None,
     seed: int | None = None,
     reference: Reference = None,
     attention_maps: AttentionMaps = False,
@@ -141,7 +159,9 @@ def audit(
     where: rules.Where = None,
     ignore_unmatched: rules.IgnoreUnmatched = False,
     include_twins: rules.IncludeTwins = False,
-    policy: PolicyOption = None,
+    policy: _AnyReport = Report | ExperimentReport | PurgeReport
+
+PolicyOption = None,
     reference: Reference = None,
     attention_maps: AttentionMaps = False,
     promote: Annotated[bool, typer.Option("--promote", help="Make it the model's head.")] = False,
@@ -236,9 +256,5 @@ def list_jobs(model: str | None = None, as_json: AsJson = False) -> None:
 def show_report(job: str, as_json: AsJson = False) -> None:
     """Show a job's report."""
     with connect() as client:
-        is_experiment = client.job(job).kind == "experiment"
-        report = client.experiment_report(job) if is_experiment else client.report(job)
-    if isinstance(report, ExperimentReport):
-        show(report, as_json, render_report)
-    else:
-        show(report, as_json, render.report)
+        report = _report_of(client, client.job(job))
+    show(report, as_json, _render_report)
