@@ -17,10 +17,10 @@ from unlearnd.cli.terminal import (
     show_all,
 )
 from unlearnd.client import Client
-from unlearnd.contracts.report import Report
-from unlearnd.contracts.purge import PurgeReport
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.experiment_report import ExperimentReport
+from unlearnd.contracts.purge import PurgeReport
+from unlearnd.contracts.report import Report
 from unlearnd.contracts.resources import Job
 
 app = typer.Typer()
@@ -102,9 +102,7 @@ def forget(
     ignore_unmatched: rules.IgnoreUnmatched = False,
     include_twins: rules.IncludeTwins = False,
     algorithm: Annotated[str | None, typer.Option(help="A name, JSON, or @FILE.")] = None,
-    policy: _AnyReport = Report | ExperimentReport | PurgeReport
-
-PolicyOption = None,
+    policy: PolicyOption = None,
     seed: int | None = None,
     reference: Reference = None,
     attention_maps: AttentionMaps = False,
@@ -159,9 +157,7 @@ def audit(
     where: rules.Where = None,
     ignore_unmatched: rules.IgnoreUnmatched = False,
     include_twins: rules.IncludeTwins = False,
-    policy: _AnyReport = Report | ExperimentReport | PurgeReport
-
-PolicyOption = None,
+    policy: PolicyOption = None,
     reference: Reference = None,
     attention_maps: AttentionMaps = False,
     promote: Annotated[bool, typer.Option("--promote", help="Make it the model's head.")] = False,
