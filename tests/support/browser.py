@@ -1,0 +1,102 @@
+"""Headless Chromium, kept off the network, and a dashboard user who notes all that goes wrong."""
+
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.backing import Missing, program
+
+_QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+_PATIENCE_MS = 90_000
+
+expect.set_options(timeout=_PATIENCE_MS)
+
+
+@contextmanager
+def chromium():
+    try:
+        executable = program("chromium")
+    except Missing:
+        executable = program("chromium-browser")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=executable, args=_QUIET)
+        yield browser
+        browser.close()
+
+
+class Visitor:
+    def __init__(self, browser, url, **options):
+        self.url, self.requests, self.faults = url, [], []
+        self.context = browser.new_context(**options)
+        self.context.set_default_timeout(_PATIENCE_MS)
+        self.context.on("request", lambda request: self.requests.append(request.url))
+        self.context.on("weberror", lambda error: self.faults.append(str(error.error)))
+        self.context.on("dialog", self._note_dialog)
+        self.context.on("console", self._note_message)
+        self.page = self.context.new_page()
+        self.main = self.page.locator("main")
+
+    def _note_dialog(self, dialog):
+        self.faults.append(f"a script opened a dialog: {dialog.message}")
+        dialog.dismiss()
+
+    def _note_message(self, message):
+        """A breach of the content security policy is an error here. So is any refusal, sadly."""
+        if message.type == "error" and not message.text.startswith("Failed to load resource"):
+            self.faults.append(message.text)
+
+    def sign_in(self, key, route=""):
+        self.page.goto(f"{self.url}/#/{route}")
+        self.fill("API key", key)
+        self.page.keyboard.press("Enter")
+        expect(self.page.get_by_role("navigation")).to_be_visible()
+        return self
+
+    def go(self, route):
+        old = self.page.locator("h1").element_handle()
+        self.page.evaluate("route => { location.hash = `#/${route}`; }", route)
+        old.wait_for_element_state("hidden")
+        expect(self.page.locator("h1")).to_be_visible()
+
+    def field(self, label):
+        return self.page.get_by_label(label, exact=True)
+
+    def fill(self, label, text):
+        self.field(label).fill(text)
+
+    def control(self, name):
+        named = {"name": name, "exact": True}
+        return self.page.get_by_role("button", **named).or_(self.page.get_by_role("link", **named))
+
+    def press(self, name):
+        self.control(name).first.click()
+
+    def confirm(self, verb):
+        self.page.get_by_role("dialog").get_by_role("button", name=verb).click()
+
+    def sees(self, *texts):
+        for text in texts:
+            expect(self.main).to_contain_text(text)
+
+    def download(self, name, folder):
+        with self.page.expect_download() as started:
+            self.press(name)
+        started.value.save_as(folder / started.value.suggested_filename)
+        return folder / started.value.suggested_filename
+
+    def open_report(self):
+        with self.context.expect_page() as opened:
+            self.press("Open the report")
+        expect(opened.value.locator("h1")).to_be_visible()
+        return opened.value
+
+
+def fits_its_window(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
