@@ -11,8 +11,8 @@ from tests.support.cluster import bearer, unlearnd
 from tests.support.server import API_KEY, clean_environment
 from unlearnd.client import ApiError, Client
 
-PUBLIC = {"/livez", "/readyz"}
-POSTS_THAT_READ = {"/unlearn/preview"}
+PUBLIC = {"/livez", "/readyz", "/public-key"}
+POSTS_THAT_READ = {"/unlearn/preview", "/lookup"}
 ROLES = ["read", "write", "admin"]
 
 
@@ -36,7 +36,7 @@ def job(project):
 
 
 def role_of(method, path):
-    if path.startswith(("/keys", "/projects")):
+    if path.startswith(("/keys", "/projects", "/signing-keys")):
         return "admin"
     return "read" if method == "GET" or path in POSTS_THAT_READ else "write"
 
@@ -75,7 +75,9 @@ def test_another_projects_things_are_not_found_by_path(cluster, project, strange
         path = pattern.format(id=ids[pattern.split("/")[1]])
         for outsider in (stranger.http, cluster.apis[0].http):  # the operator is one too
             assert outsider.request(method, path, json={}).status_code == 404, (method, path)
-        assert project.http.request(method, path, json={}).status_code != 404, (method, path)
+        own = project.http.request(method, path, json={}, params={"dry_run": True})
+        only_experiments = pattern.endswith(".csv") and "Only an experiment" in own.text
+        assert own.status_code != 404 or only_experiments, (method, path)
 
 
 def test_another_projects_things_are_not_found_by_body(project, stranger, routes):
@@ -88,6 +90,7 @@ def test_another_projects_things_are_not_found_by_body(project, stranger, routes
         "/datasets": [
             {"name": "d", "file": theirs.file.id},
             {"name": "d", "file": own.file.id, "test_file": theirs.file.id},
+            {"name": "d", "file": own.file.id, "follows": theirs.dataset.id},
         ],
         "/models": [
             model | {"dataset": theirs.dataset.id, "training": samples.RECIPE},
@@ -96,10 +99,11 @@ def test_another_projects_things_are_not_found_by_body(project, stranger, routes
         ],
         "/unlearn": [their_model],
         "/unlearn/preview": [their_model],
+        "/experiments": [their_model | {"methods": [{"name": "finetune"}]}],
         "/baselines": [their_model | {"count": 1}, their_checkpoint],
         "/audits": [their_model | {"checkpoint": own.file.id}, their_checkpoint],
     }
-    name_nothing = {"/files", "/keys", "/projects"}
+    name_nothing = {"/files", "/keys", "/projects", "/lookup", "/signing-keys/rotate"}
     posts = {path for method, path in routes if method == "POST" and "{" not in path}
     assert posts == bodies.keys() | name_nothing, "a new route needs a case here"
 
@@ -108,15 +112,17 @@ def test_another_projects_things_are_not_found_by_body(project, stranger, routes
             assert own.http.post(path, json=body).status_code == 404, (path, body)
     assert own.http.patch(f"/models/{own.model.id}", json=pretrained).status_code == 404
     assert own.http.post("/projects", json={"name": "mine"}).status_code == 403
+    assert own.http.post("/signing-keys/rotate").status_code == 403
 
 
 def test_no_list_shows_another_projects_things(project, job, new_project, routes):
     newcomer = new_project()
+    operator_key = next(newcomer.client.audit_log()).actor  # which created the project
     for path in (path for method, path in routes if method == "GET" and "{" not in path):
         answer = newcomer.http.get(path, params={"model": project.model.id})
         assert answer.status_code == (403 if path == "/projects" else 200)
         ids = set(re.findall(r"[a-z]+_[0-9a-f]{20}", answer.text))
-        assert ids <= {newcomer.key.id, newcomer.key.project}, path
+        assert ids <= {newcomer.key.id, newcomer.key.project, operator_key}, path
 
 
 def test_baselines_stay_in_their_project(project, stranger):
@@ -130,6 +136,13 @@ def test_baselines_stay_in_their_project(project, stranger):
     assert len(list(project.client.baselines(project.model))) == 1
     assert list(stranger.client.baselines(stranger.model)) == []
     assert stranger.client.report(stranger.client.wait(trial)).accuracy.baseline is None
+
+
+def test_a_lookup_sees_only_its_own_project(new_project, stranger):
+    project = new_project().furnish()
+    project.client.unlearn(project.model, {"subjects": ["q1"]}, reference="DSR-1")
+    for asked in ({"subject": "q1"}, {"reference": "DSR-1"}):
+        assert [len(each.client.lookup(**asked)) for each in (project, stranger)] == [1, 0]
 
 
 def test_a_read_key_downloads_and_previews(project, job, tmp_path):

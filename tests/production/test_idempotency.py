@@ -30,6 +30,8 @@ def test_every_post_that_creates_does_so_once(cluster, project):
         "/unlearn": trial(project),
         "/baselines": rule | {"count": 1},
         "/audits": rule | {"checkpoint": project.file.id},
+        "/experiments": rule | {"methods": [{"name": "finetune"}], "repeats": 1, "baselines": 1},
+        "/models/{id}/purge": {"dry_run": True},
         "/keys": {"name": "k", "role": "read"},
         "/projects": {"name": str(uuid.uuid4())},
     }
@@ -40,7 +42,9 @@ def test_every_post_that_creates_does_so_once(cluster, project):
     for path, body in bodies.items():
         http = cluster.apis[0].http if path == "/projects" else project.http
         keyed = {"Idempotency-Key": str(uuid.uuid4())}
-        first, again = (http.post(path, json=body, headers=keyed) for _ in range(2))
+        first, again = (
+            http.post(path.format(id=project.model.id), json=body, headers=keyed) for _ in range(2)
+        )
 
         assert again.status_code == first.status_code in (201, 202), path
         assert again.json()["id"] == first.json()["id"]
@@ -62,7 +66,7 @@ def test_twins_sent_at_once_to_two_apis_create_one_thing(cluster, project, s3, k
 
     assert len({answer.raise_for_status().json()["id"] for answer in answers}) == 1
     stored = {n.split("/")[1] for n in s3.names(cluster.store_url) if n.startswith("files/")}
-    assert stored == {id for (id,) in cluster.query("SELECT id FROM files")}
+    assert stored == {id for (id,) in cluster.query("SELECT id FROM files WHERE erased IS NULL")}
 
 
 @pytest.mark.parametrize("path", ["/unlearn", "/files"])

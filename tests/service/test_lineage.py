@@ -5,20 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from starlette.testclient import TestClient
 
 from tests.support import samples
+from tests.support.in_process import InProcess
 from tests.support.samples import QUICK
-from tests.support.server import API_KEY
 from unlearnd.engine.loop import Descent
 from unlearnd.engine.rows import Rows
-from unlearnd.settings import Settings
-from unlearnd.store import Store, keys
-from unlearnd_service.app import create_app
-from unlearnd_worker import compute
-from unlearnd_worker.attempt import Attempt
-from unlearnd_worker.child import Stages
-from unlearnd_worker.supervisor import Supervisor
 
 NO_RETRAINING = {"name": "auto", "fallback": "none"}
 DIVERGING = {"name": "finetune", "lr": 1e20}
@@ -102,35 +94,6 @@ def test_the_last_rows_cannot_be_forgotten(client, http, model):
     assert "together with earlier requests" in reply.json()["detail"]
 
 
-class InProcess:
-    """The real API, store and handlers, with the child's work done here to be watched."""
-
-    def __init__(self, folder, monkeypatch):
-        settings = Settings(data_dir=folder / "service")
-        store = Store.open(settings)
-        store.database.migrate()
-        with store.database.write() as session:
-            keys.install_first_key(session, API_KEY)
-        app = create_app(settings, store, lambda lane: None)
-        self.http = TestClient(app, headers={"Authorization": f"Bearer {API_KEY}"})
-        self.supervisor = Supervisor(store, settings, "test")
-
-        class Unheard:
-            def send(self, progress):
-                pass
-
-        def here(attempt, order, _):
-            return compute.carry_out(order, attempt.output, "cpu", Stages(Unheard()))
-
-        monkeypatch.setattr(Attempt, "compute", here)
-
-    def run(self, url, **body):
-        location = self.http.post(url, json=body).headers["Location"]
-        while self.supervisor.run_next("prepare") or self.supervisor.run_next("compute"):
-            pass
-        return self.http.get(location).json()
-
-
 @pytest.fixture
 def trained_rows(monkeypatch):
     """Every row in a batch that an optimiser of a method or a training has stepped on."""
@@ -156,16 +119,7 @@ def test_no_batch_after_the_first_request_holds_one_of_its_rows(
     tmp_path, monkeypatch, trained_rows
 ):
     service = InProcess(tmp_path, monkeypatch)
-    content = samples.save(tmp_path, samples.blobs()).read_bytes()
-    file = service.http.post("/files", content=content).json()
-    dataset = service.run("/datasets", name="d", file=file["id"])
-    model = service.run(
-        "/models",
-        name="m",
-        dataset=dataset["id"],
-        architecture=samples.MLP,
-        training=samples.RECIPE,
-    )["id"]
+    model = service.add_model(service.add_dataset(samples.blobs()))
     a, b = set(range(8)), set(np.arange(3, 400, 4).tolist())
 
     def rows_trained_on(url, **body):

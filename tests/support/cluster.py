@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+from tempfile import gettempdir
 
 import httpx
 import psutil
@@ -87,14 +88,21 @@ class Worker(Part):
 
 
 class Cluster:
-    def __init__(self, folder, database_url, broker_url, store_url, aws=None, **settings):
+    def __init__(
+        self, folder, database_url, broker_url, store_url, aws=None, temporary=None, **settings
+    ):
         self.folder, self.store_url, self.parts = folder, store_url, []
+        self._temporary = temporary
         self.database = Database(database_url)
         shared = {"database_url": database_url, "broker_url": broker_url, "store_url": store_url}
         self._settings, self._aws = shared | {"api_key": API_KEY} | settings, aws or {}
 
     def environment(self, **settings):
-        return clean_environment(**(self._settings | settings)) | self._aws
+        return (
+            clean_environment(**(self._settings | settings))
+            | self._aws
+            | {"TMPDIR": str(self._temporary or gettempdir())}
+        )
 
     def add_api(self, **settings):
         folder = self.folder / f"api-{len(self.parts)}"

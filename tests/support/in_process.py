@@ -1,0 +1,53 @@
+"""The real API, store and handlers, with the child's work done here to be watched or disturbed."""
+
+from fastapi.testclient import TestClient
+
+from tests.support import samples
+from tests.support.server import API_KEY
+from unlearnd.settings import Settings
+from unlearnd.store import Store
+from unlearnd_service.app import create_app
+from unlearnd_worker import compute
+from unlearnd_worker.attempt import Attempt
+from unlearnd_worker.child import Stages
+from unlearnd_worker.supervisor import Supervisor
+
+
+class _Unheard:
+    def send(self, progress):
+        pass
+
+
+class InProcess:
+    def __init__(self, folder, monkeypatch, **settings):
+        self.folder, self.settings = folder, Settings(data_dir=folder / "service", **settings)
+        self.store = Store.open(self.settings)
+        self.store.database.migrate()
+        app = create_app(self.settings, self.store, lambda lane: None, API_KEY)
+        self.http = TestClient(app, headers={"Authorization": f"Bearer {API_KEY}"})
+        self.supervisor = Supervisor(self.store, self.settings, "test")
+
+        def here(attempt, order, _):
+            return compute.carry_out(order, attempt.output, "cpu", Stages(_Unheard()))
+
+        monkeypatch.setattr(Attempt, "compute", here)
+
+    def send(self, url, **body):
+        return self.http.post(url, json=body).raise_for_status().headers["Location"]
+
+    def finish(self, location):
+        while self.supervisor.run_next("prepare") or self.supervisor.run_next("compute"):
+            pass
+        return self.http.get(location).json()
+
+    def run(self, url, **body):
+        return self.finish(self.send(url, **body))
+
+    def add_dataset(self, arrays):
+        content = samples.save(self.folder, arrays).read_bytes()
+        file = self.http.post("/files", content=content).json()
+        return self.run("/datasets", name="d", file=file["id"])["id"]
+
+    def add_model(self, dataset, training=samples.RECIPE):
+        body = {"dataset": dataset, "architecture": samples.MLP, "training": training}
+        return self.run("/models", name="m", **body)["id"]
