@@ -53,8 +53,8 @@ def test_what_one_process_stores_another_reads_until_it_is_deleted(open_store):
 
     folder = reader.local("jobs/a/1")
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"x": b"one", "y": b"two"}
-    writer.delete("jobs/a/1")
-    writer.delete("jobs/a/1")
+    writer.destroy("jobs/a/1")
+    writer.destroy("jobs/a/1")
     assert not folder.exists()
     assert reader.file("jobs/a/10", "x").read_bytes() == b"ten"
 

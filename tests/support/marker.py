@@ -17,7 +17,7 @@ _RECIPE = samples.RECIPE | {"epochs": 5}
 
 
 class Marker:
-    """A word in the person's subject, ids, category, class and file names; a number in their rows."""
+    """A word in the person's subject, ids, category, class and file names, and a number."""
 
     def __init__(self):
         self.word, self.number = f"zq{secrets.token_hex(6)}", 1 + secrets.randbits(22) / 2**22
@@ -79,11 +79,10 @@ class Marker:
         )
 
         rule, by_ward = {"subjects": [word]}, {"where": f'ward == "{word}-ward"'}
-        experiment = {"methods": [{"name": "finetune"}], "repeats": 1, "baselines": 1}
         client.preview(model, rule)
         jobs = [
             client.add_baselines(model, None, count=2),
-            client.add_experiment(model, by_ward, **experiment),
+            client.compare(model, by_ward, "finetune", repeats=1, baselines=1),
             client.audit(model, {"ids": [f"{word}-1"]}, checkpoint),
             client.unlearn(model, rule, algorithm="retrain", reference="DSR-1"),
         ]

@@ -119,7 +119,7 @@ class Supervisor:
         fields = _fields(claim) | {"status": job.status, "verdict": job.verdict}
         log.info("job %s: %s after attempt %d", job.id, job.status, claim.attempt, extra=fields)
         for written in jobs.vain_attempts(job, up_to=claim.attempt):
-            self._store.artifacts.delete(written)
+            self._store.artifacts.destroy(written)
 
 
 def _fields(claim: jobs.Claim) -> dict[str, object]:

@@ -62,7 +62,7 @@ def _keep(access: Access, file: File, folder: Path) -> resources.File:
             transaction.add(file, "file.uploaded", sha256=file.sha256)
             return views.file(transaction.session, file)
     except (Repeated, InvalidInput):  # a request with the same key came first
-        artifacts.delete(file.artifact)
+        artifacts.destroy(file.artifact)
         raise
 
 

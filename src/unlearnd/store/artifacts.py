@@ -42,11 +42,8 @@ class Artifacts(ABC):
         """The files of an artifact; none if it is gone."""
 
     @abstractmethod
-    def delete(self, key: str) -> None: ...
-
-    @abstractmethod
     def destroy(self, key: str) -> None:
-        """Like `delete`, but it also takes one file's path, and raises if anything stays."""
+        """An artifact, a folder of them, or one file. Raises if anything stays."""
 
     def copied(self) -> list[str]:
         """Every key whose destruction would concern one of this machine's copies."""
@@ -120,9 +117,6 @@ class FolderArtifacts(Artifacts):
     def names(self, key: str) -> list[str]:
         folder = self._root / key
         return [p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file()]
-
-    def delete(self, key: str) -> None:
-        shutil.rmtree(self._root / key, ignore_errors=True)
 
     def destroy(self, key: str) -> None:
         self.check()  # on a disk that is not mounted, everything would seem gone

@@ -25,12 +25,12 @@ def models_of(session: Session, member: Dataset) -> list[Model]:
 
 def requests_of(member: Dataset) -> Select[Deletion, str]:
     """Those that stand, each with the id of the dataset that it was made on."""
+    models = select(Model.id).join(Model.dataset).where(Dataset.family == member.family)
     return (
         select(Deletion, Model.dataset_id)
         .join(Deletion.job)
         .join(Model, Model.id == Job.model_id)
-        .join(Model.dataset)
-        .where(Dataset.family == member.family, Deletion.state != "withdrawn")
+        .where(Job.model_id.in_(models.correlate(None)), Deletion.state != "withdrawn")
         .options(undefer(Deletion.marks), undefer(Deletion.people))
         .order_by(Job.seq)
     )

@@ -65,7 +65,8 @@ class Marker:
     def of_request(self, dataset: PreparedDataset, rule: ForgetRule, rows: Mask) -> bytes:
         """Also marks what the rule names and the dataset lacks: a later cut may hold it."""
         subjects = rule.subjects or []
-        whole = [] if rule.ids else values_of(dataset, "subject", whole_subjects(dataset, rows))
+        named = rule.ids or rule.subjects
+        whole = [] if named else values_of(dataset, "subject", whole_subjects(dataset, rows))
         marks = [
             self.marks("id", [*values_of(dataset, "id", rows), *(rule.ids or [])]),
             self.marks("subject", [*whole, *subjects]),

@@ -3,7 +3,6 @@
 import math
 import os
 import secrets
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -72,12 +71,6 @@ class S3Artifacts(Artifacts):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 partial.rename(path)
         return path
-
-    def delete(self, key: str) -> None:
-        with _clear_errors():
-            for name in self.names(key):
-                self._s3.delete_object(Bucket=self._bucket, Key=self._under(key) + name)
-        shutil.rmtree(self._copy_of(key), ignore_errors=True)
 
     def destroy(self, key: str) -> None:
         """In a bucket with versioning, a plain deletion would only hide the objects."""

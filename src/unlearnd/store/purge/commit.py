@@ -150,4 +150,4 @@ def _withhold(session: Session, plan: Plan, words: set[str]) -> None:
     # Some other file that could not be read may have named the same people.
     failed = select(Dataset).filter_by(project_id=plan.datasets[0].project_id).join(Dataset.job)
     for dataset in session.scalars(failed.where(Job.error.is_not(None))):
-        dataset.job.error = blotted(str(dataset.job.error), words)
+        dataset.job.error, dataset.job.request = blotted(str(dataset.job.error), words), {}
