@@ -45,6 +45,8 @@ VARIANTS = {
     "tabs": delimited([HEADER, *ROWS], "\t"),
     "bars": delimited([HEADER, *ROWS], "|"),
     "all quoted": delimited([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
+    "quotes after backslashes": CLEAN.replace('""b""', '\\"b\\"'),
+    "details that name the label": "Target,outcome\nRows,4\n" + CLEAN,
     "blanks after commas": CLEAN.replace("Zürich,", " Zürich , ").replace(',"a', ', "a'),
     "Windows line ends": delimited([HEADER, *ROWS], end="\r\n"),
     "old Mac line ends": CLEAN.replace("\n", "\r").replace("two\r", "two\n"),
@@ -166,6 +168,7 @@ def test_batches_do_not_change_what_is_read(read, clean, monkeypatch):
     ("encoding", "words"),
     [
         ("cp1252", ["Málaga", "Besançon", "Århus", "£5 “ok”"]),
+        ("cp1252", ["£5 each", "à côté", "è più", "5€ off"]),
         ("cp1251", ["Москва", "Новосибирск", "Казань", "Самара"]),
         ("cp932", ["東京都の天気", "おおさかです", "よこはま市", "さっぽろ市"]),
     ],

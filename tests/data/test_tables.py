@@ -59,6 +59,9 @@ def test_other_columns_settle_the_decimal_mark(read):
     ("content", "options", "cause"),
     [
         ("", {}, "is empty"),
+        ("{}\n", {}, "only empty objects"),
+        ("y\na\nb\n", {}, "only one column"),
+        (parquet(pa.table({"x": [b"\xff"], "y": [0]})), {}, "'x' of the file holds neither"),
         ("x,y\n", {}, "no rows of data"),
         ("x,y\n1,a\n2,b\n", {"label": None}, "needs `label`"),
         ("x,outcome\n1,a\n", {"label": "outcom"}, "Did you mean 'outcome'"),
@@ -109,6 +112,8 @@ def test_a_fault_is_named(read, content, options, cause):
     ("labels", "options", "targets", "classes"),
     [
         (["0", "2.0", "1"], {}, [0, 2, 1], ["0", "1", "2"]),
+        (["0.000000e+00", "2.000000", "1,0"], {}, [0, 2, 1], ["0", "1", "2"]),
+        (["0.5", "1.0", "0.5"], {}, [0, 1, 0], ["0.5", "1.0"]),
         (["10", "9", "-1"], {}, [2, 1, 0], ["-1", "9", "10"]),
         (["TRUE", "False", "true"], {}, [1, 0, 1], ["false", "true"]),
         (["None", "NA", "007"], {}, [2, 1, 0], ["007", "NA", "None"]),

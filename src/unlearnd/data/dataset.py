@@ -1,7 +1,7 @@
 """A prepared dataset: a row table, a memory-mapped input array and a summary, in one folder."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -77,8 +77,14 @@ class PreparedDataset:
         return rows.train + rows.val + rows.test
 
     def column(self, name: str) -> pa.Array:
+        [column] = self.columns([name])
+        return column
+
+    def columns(self, names: Iterable[str]) -> Iterator[pa.Array]:
+        """One at a time. Opening a wide table takes longer than reading one of its columns."""
         with pq.ParquetFile(self.folder / ROWS_FILE) as table:
-            return table.read(columns=[name]).column(0).combine_chunks()
+            for name in names:
+                yield table.read(columns=[name]).column(0).combine_chunks()
 
     @cached_property
     def inputs(self) -> NDArray[Any]:

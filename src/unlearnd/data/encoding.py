@@ -27,8 +27,9 @@ def fit_columns(dataset: PreparedDataset, rows: Mask | None = None) -> list[Colu
     index = np.flatnonzero(dataset.train if rows is None else dataset.train & rows)
     subjects = dataset.subject_codes[index]
     columns: list[Column] = []
-    for feature in dataset.summary.features:
-        values = dataset.column(stored_name(feature)).take(index)
+    features = dataset.summary.features
+    for feature, whole in zip(features, dataset.columns(map(stored_name, features)), strict=True):
+        values = whole.take(index)
         if identifies_rows(feature, values):
             continue
         if feature.type != "category":
@@ -46,7 +47,7 @@ def fit_columns(dataset: PreparedDataset, rows: Mask | None = None) -> list[Colu
 
 def _fit_number(name: str, cells: Floats, subjects: Index) -> NumberColumn:
     known = ~np.isnan(cells)
-    if len(np.unique(subjects[known])) < FEWEST_SUBJECTS:
+    if np.count_nonzero(np.bincount(subjects[known])) < FEWEST_SUBJECTS:
         return NumberColumn(name=name)
     mean, std = float(cells[known].mean()), float(cells[known].std())
     if cells[known].min() == cells[known].max() or std == 0:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), VAL),
     **dict.fromkeys(("test", "testing"), TEST),
 }
+_NUMBER = r"[+-]?(0|[1-9][0-9]{0,17})(\.[0-9]+|,00?)?([eE][+-]0[0-9])?"
 Place = Callable[[int], str]
 """Says where a row stands in the user's files, as in `line 12 of the file`."""
 
@@ -141,8 +143,10 @@ def _one_spelling(names: list[str], classes: list[str] | None) -> list[str]:
     """Programs write the same label as 1 or 1.0, and as True, TRUE or true."""
     if classes is not None and set(names) <= set(classes):
         return names
-    if all(re.fullmatch(r"[+-]?(0|[1-9][0-9]*)([.,]0{1,2})?", name) for name in names):
-        return [re.sub(r"^\+|[.,]0+$", "", name) for name in names]
+    if all(re.fullmatch(_NUMBER, name) for name in names):
+        numbers = [Decimal(name.replace(",", ".")) for name in names]
+        if all(number == number.to_integral_value() for number in numbers):
+            return [str(int(number)) for number in numbers]
     if {name.lower() for name in names} <= {"true", "false"}:
         listed = {name.lower(): name for name in classes or []}
         return [listed.get(name.lower(), name.lower()) for name in names]

@@ -1,6 +1,7 @@
 """Finds the encoding of a text file."""
 
 import codecs
+import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,8 +23,9 @@ _BY_MARK = {
     codecs.BOM_UTF8: "utf-8",
 }
 # What spreadsheets save. Among all encodings, a few accents fit too many.
-_WINDOWS = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"]
-_EAST_ASIAN = ["cp932", "gb18030", "cp949", "cp950"]
+_WINDOWS = ["cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp932", "gb18030", "cp949", "cp950"]
+_OTHER_LATIN = ["cp1250", "cp1254", "cp1257"]
+_WORDS_TO_TELL_LATIN = 50
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,9 @@ def _guess(source: Source) -> TextFile:
             "Mend that line, or give `encoding`."
         )
     sample = b"".join(lines.values())
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=_WINDOWS + _EAST_ASIAN)
+    accented = {word for word in re.findall(rb"[A-Za-z\x80-\xff]+", sample) if not word.isascii()}
+    candidates = _WINDOWS + (_OTHER_LATIN if len(accented) >= _WORDS_TO_TELL_LATIN else [])
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=candidates)
     best = matches.best()
     western = [match for match in matches if "cp1252" in match.could_be_from_charset]
     encoding = "cp1252"

@@ -1,6 +1,7 @@
 """Reads CSV, TSV and their kin."""
 
 import csv
+from collections import deque
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -33,6 +34,7 @@ class _Dialect:
     file: TextFile
     separator: str
     quotes: bool
+    escape: str | None = None
 
     def rows(self, *, strict: bool = True) -> Generator[Row, None, None]:
         with self.file.open() as lines:
@@ -40,7 +42,8 @@ class _Dialect:
                 lines,
                 delimiter=self.separator,
                 quoting=csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE,
-                skipinitialspace=self.separator != "\t",
+                escapechar=self.escape,
+                skipinitialspace=self.quotes or self.separator != "\t",
                 strict=strict,
             )
             line = 1
@@ -55,6 +58,13 @@ class _Dialect:
                     '"quotes": false.'
                 ) from error
 
+    def parses(self) -> bool:
+        try:
+            deque(self.rows(), maxlen=0)
+        except _BadQuotes:
+            return False
+        return True
+
     def head(self) -> list[Row]:
         with closing(self.rows(strict=False)) as rows:
             return list(islice(filled(rows), HEAD_ROWS))
@@ -67,7 +77,11 @@ class _Dialect:
 def read_delimited(file: TextFile, expected: Expected, options: ReadOptions) -> RawTable:
     csv.field_size_limit(_LONGEST_CELL)
     dialect, warnings = _find_separator(file, expected, options), list(file.warnings)
-    if options.quotes is None and any('"' in chunk for chunk in file.chunks()):
+    if not any('"' in chunk for chunk in file.chunks()):
+        dialect = replace(dialect, quotes=False)
+    elif options.quotes is not False and _escapes_quotes(dialect):
+        dialect = replace(dialect, escape="\\")
+    elif options.quotes is None:
         dialect = _settle_quotes(dialect, expected, warnings)
     table = dialect.read(expected)
     table.warnings.extend(warnings)
@@ -95,6 +109,13 @@ def _find_separator(file: TextFile, expected: Expected, options: ReadOptions) ->
         widest = max(heads[:4], key=lambda head: sum(len(cells) > 1 for _, cells in head))
         raise no_start(widest, expected, file.source.title)
     return max(found, key=lambda candidate: candidate[:3])[3]
+
+
+def _escapes_quotes(quoted: _Dialect) -> bool:
+    """Whether a quote within a cell is written with a backslash, as Spark and MySQL do."""
+    if not any('\\"' in chunk for chunk in quoted.file.chunks()):
+        return False
+    return not quoted.parses() and replace(quoted, escape="\\").parses()
 
 
 def _settle_quotes(quoted: _Dialect, expected: Expected, warnings: list[str]) -> _Dialect:

@@ -58,10 +58,13 @@ def find_start(head: list[Row], expected: Expected) -> Start | None:
     headers = [n for n, row in enumerate(rows) if len(row) > 1 and marks & set(map(fold, row))]
     if not headers:
         return None
+
     # A line such as "label,income" may stand among the export's details, and a word of the header
-    # may come again among the data. The header is the first that is about as wide as any.
-    widest = max(len(rows[position]) for position in headers)
-    position = next(position for position in headers if len(rows[position]) >= widest - 1)
+    # may come again among the data.
+    def rows_that_fit(position: int) -> int:
+        return sum(has_width(cells, len(rows[position])) for _, cells in head[position:])
+
+    position = max(headers, key=rows_that_fit)
     return Start(rows[position], position, has_header=True)
 
 
@@ -74,11 +77,15 @@ def no_start(head: list[Row], expected: Expected, title: str) -> InvalidInput:
             f"`columns` has {len(expected.columns)} names, but line {line} of {title} has "
             f"{len(cells)} cells. Name every column, or give the right `separator`."
         )
+    if len(cells) == 1:
+        return InvalidInput(
+            f"{capital(title)} has only one column. Give the right `separator`, or add the columns "
+            "that a model sees."
+        )
     hint = Names(tidy(cell)[:60] for cell in cells).hint(expected.marks[0])
     return InvalidInput(
         f"{capital(title)} has no header with the column {some(expected.marks)}. {hint} "
-        "If it has no header, name its columns in `columns`; if they run together, give "
-        "`separator`."
+        "If it has no header, name its columns in `columns`."
     )
 
 

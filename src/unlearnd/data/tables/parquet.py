@@ -43,7 +43,7 @@ def read_parquet(source: Source, room: Room) -> RawTable:
         ):
             for batch in file.iter_batches(rows_a_batch(len(schema)), use_threads=False):
                 table = _flat(pa.table(batch))
-                columns = [_as_text(table.column(n).combine_chunks()) for n in kept]
+                columns = [_column(table, n, source) for n in kept]
                 yield RawBatch(np.arange(len(table)) + done + 1, columns)
                 done += len(table)
 
@@ -56,6 +56,16 @@ def _flat(table: pa.Table) -> pa.Table:
     while any(pa.types.is_struct(field.type) for field in table.schema):
         table = table.flatten()
     return table
+
+
+def _column(table: pa.Table, position: int, source: Source) -> pa.Array:
+    try:
+        return _as_text(table.column(position).combine_chunks())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InvalidInput(
+            f"The column {table.column_names[position]!r} of {source.title} holds neither numbers "
+            "nor UTF-8 text. Remove it; send pictures as a zip of folders."
+        ) from error
 
 
 def _as_text(column: pa.Array) -> pa.Array:

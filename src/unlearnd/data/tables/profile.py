@@ -15,7 +15,7 @@ _SIGNS = {
     "point": r"\.",
     "comma": ",",
 }
-_WITH_UNIT = r"^-?[$€£¥] ?-?[\d.,]+$|^-?[\d.,]+ ?[%$€£¥]$"
+_LIKE_A_NUMBER = r"^[-(]?[$€£¥]? ?-?[\d.,]+ ?[%$€£¥]?[-)]?$"
 _LIKE_A_DATE = r"^(\d{1,4}|[A-Za-z]{3,9})[-/. ](\d\d?|[A-Za-z]{3,9}),?[-/. ]\d{2,4}([ T]\d.*)?$"
 
 
@@ -71,9 +71,9 @@ class Profile:
             for sign in _SIGNS.keys() - self.signs.keys():
                 note(sign, matching(_SIGNS[sign]))
             return
-        numbers, with_unit = matching(f"{POINT.pattern}|{COMMA.pattern}"), matching(_WITH_UNIT)
+        numbers = matching(f"{POINT.pattern}|{COMMA.pattern}")
         note("no number", ~numbers)
-        self.numbers += int(counts[numbers | with_unit].sum())
+        self.numbers += int(counts[numbers | matching(_LIKE_A_NUMBER)].sum())
         self.dates += int(counts[matching(_LIKE_A_DATE)].sum())
 
     def notations(self, type: str) -> list[Notation]:

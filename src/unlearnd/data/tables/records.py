@@ -42,6 +42,9 @@ def read_json(file: TextFile) -> RawTable:
                 'one object for each row, as pandas does with orient="records".'
             )
 
+    if not names:
+        raise InvalidInput(f"{capital(file.source.title)} has only empty objects. Export it again.")
+
     def rows() -> Iterator[Row]:
         for line, record in _records(file):
             cells = [""] * len(names)

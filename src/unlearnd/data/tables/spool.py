@@ -80,7 +80,7 @@ def spool_table(source: Source, header_marks: list[str], options: ReadOptions, r
     profiles = {name: Profile() for name in names}
     marks = pa.array(Marks.of(options.missing).among_numbers)
     text = options.text and Names(names).find(options.text)
-    tidied = (_tidied(batch, [name == text for name in names]) for batch in raw.batches if names)
+    tidied = (_tidied(batch, [name == text for name in names]) for batch in raw.batches)
     batches = (batch for batch in tidied if len(batch.lines))
     first = last = next(batches, None)
     if first is None:
