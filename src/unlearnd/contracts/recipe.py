@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from unlearnd.contracts.base import Contract, Count, ResourceId
+from unlearnd.contracts.base import Contract, Count, Name, ResourceId
 
 Optimizer = Literal["sgd", "adam", "adamw", "rmsprop", "adadelta"]
 Schedule = Literal["constant", "cosine", "one_cycle", "step"]
@@ -35,6 +35,8 @@ class Recipe(Contract):
     """For pictures. `crop` shifts by up to an eighth of a side. `true` stands for both."""
     init: ResourceId = "default"
     """`default`, `orthogonal` (with N(0, 1) biases), or the id of a file of pretrained weights."""
+    frozen: list[Name] = Field(default=[], max_length=10_000)
+    """Layers or parameters, such as `layer1`, that training left as they are in `init`."""
     seconds: float | None = Field(default=None, gt=0)
     """How long the training took. The service fills it in when it trains the model."""
 

@@ -32,12 +32,13 @@ class Blueprint:
     device: str = "cpu"
     saved: SavedModel | None = None
     """The folder that describes a `huggingface` model."""
+    mixed_precision: bool = False
 
     def untrained(self) -> Classifier:
         """On the CPU, with torch's default start."""
         network = self._network()
         model = Classifier(network, self.preprocessing)
-        if not network.in_order:
+        if not network.built_in:
             short_text = self.saved is not None and network.takes_tokens
             sample = torch.ones(2, *((4,) if short_text else self.input_shape))
             with self._as_misfit(), torch.random.fork_rng(devices=[]):
@@ -70,6 +71,7 @@ class Blueprint:
         model = self.untrained().eval()
         if not model.weighted_layers():
             raise InvalidInput("The architecture has no Linear or convolution layer. Add one.")
+        model.parameters_under(self.recipe.frozen if self.recipe else [])
         with self._as_misfit(), torch.no_grad():
             logits = model(sample)
         if logits.ndim != 2 or len(logits) != len(sample):
@@ -124,6 +126,7 @@ class Blueprint:
         for layer in model.modules():
             if isinstance(layer, nn.Conv2d) and model.channels_last:
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+        model.mixed_precision = self.mixed_precision
         return model.to(self.device).eval()
 
 

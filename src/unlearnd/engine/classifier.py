@@ -1,13 +1,14 @@
 """A user's network with its preprocessing: rows in, logits out."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from unlearnd.contracts.architectures import Preprocessing
+from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.methods import BatchNormMode
 from unlearnd.engine.network import Network
 from unlearnd.engine.pictures import reshaped
@@ -25,11 +26,14 @@ class Classifier(nn.Module):
         super().__init__()
         self.network, self._run = network.module, network.run
         self.takes_tokens, self.channels_last = network.takes_tokens, network.channels_last
+        self.built_in = network.built_in
         self.preprocessing, self.saved = preprocessing, network.saved
         self.register_buffer("mean", torch.tensor(preprocessing.mean or [0.0]), persistent=False)
         self.register_buffer("std", torch.tensor(preprocessing.std or [1.0]), persistent=False)
         self.output_path = next(reversed(self.weighted_layers()), "")
         self._has_plain_head = True
+        self.mixed_precision = False
+        """Whether training steps compute in bfloat16. Weights and evaluation stay in float32."""
 
     @property
     def device(self) -> torch.device:
@@ -42,6 +46,20 @@ class Classifier(nn.Module):
 
     def weighted_layers(self) -> dict[str, nn.Module]:
         return {p: m for p, m in self.network.named_modules() if isinstance(m, WEIGHTED_LAYERS)}
+
+    def parameters_under(self, frozen: Sequence[str]) -> set[nn.Parameter]:
+        """Those that a recipe's `frozen` names."""
+        parameters, found = dict(self.network.named_parameters(remove_duplicate=False)), set()
+        for name in frozen:
+            if not (keys := [key for key in parameters if f"{key}.".startswith(f"{name}.")]):
+                raise InvalidInput(
+                    f"`training.frozen` names {name!r}, which the network lacks. It has "
+                    f"{some(parameters)}."
+                )
+            found.update(parameters[key] for key in keys)
+        if found and found == set(parameters.values()):
+            raise InvalidInput("`training.frozen` leaves nothing to train. Name fewer layers.")
+        return found
 
     def find_output_layer(self, sample: Tensor) -> None:
         """For networks that may list their head first, or hold one that they never use."""
@@ -72,13 +90,21 @@ class Classifier(nn.Module):
         for layer in self._batch_norms():
             layer.train(batch_norm == "train")
 
+    def training_precision(self) -> AbstractContextManager[object]:
+        if not self.mixed_precision:
+            return nullcontext()
+        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
+
     def forward(self, x: Tensor) -> Tensor:
         x = x.long() if self.takes_tokens else self._preprocess(x.float())
-        if len(x) == 1 and self.training:
-            with self._stored_statistics():  # one row has no variance of its own
-                logits = self._run(self.network, x)
-        else:
+        if not self.training:
             logits = self._run(self.network, x)
+        else:
+            # One row has no variance of its own.
+            statistics = self._stored_statistics() if len(x) == 1 else nullcontext()
+            with statistics, self.training_precision():
+                logits = self._run(self.network, x)
+        logits = logits.float() if logits.dtype == torch.bfloat16 else logits
         if logits.ndim == 1 and len(logits) == len(x):
             logits = logits[:, None]
         if logits.ndim == 2 and logits.shape[1] == 1:  # one logit for two classes
@@ -94,7 +120,7 @@ class Classifier(nn.Module):
 
         with self.output_layer.register_forward_hook(keep):
             logits = self(x)
-        features = seen[-1]
+        features = seen[-1].to(logits.dtype)
         if features.ndim > 2 and not isinstance(self.output_layer, nn.Linear):
             features = features.flatten(2).mean(dim=2)
         elif features.ndim == 3 and self.takes_tokens:  # batches differ in length
@@ -103,8 +129,9 @@ class Classifier(nn.Module):
 
     def _preprocess(self, x: Tensor) -> Tensor:
         x = reshaped(x, self.preprocessing)
-        per_channel = (-1, *[1] * (x.ndim - 2))
-        x = (x - self.mean.view(per_channel)) / self.std.view(per_channel)
+        if self.preprocessing.mean or self.preprocessing.std:
+            per_channel = (-1, *[1] * (x.ndim - 2))
+            x = (x - self.mean.view(per_channel)) / self.std.view(per_channel)
         if x.ndim == 4 and self.channels_last:
             return x.contiguous(memory_format=torch.channels_last)
         return x.contiguous()

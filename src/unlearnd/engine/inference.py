@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
 
 from unlearnd.contracts.errors import Diverged
 from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.folding import folded
 from unlearnd.engine.loop import OnStep, unobserved
 from unlearnd.engine.rows import Rows
 
 # Batches of about this many input values keep a convolution's activations in the CPU's cache.
-_VALUES_A_BATCH = 2**18
+_VALUES_A_BATCH, _VALUES_A_BATCH_ON_A_GPU = 2**18, 2**24
 _VALUES_A_TOKEN = 16
+_FEWEST_ROWS_TO_FOLD, _ROWS_TO_TRY_FOLDING = 256, 4
 
 
 def _batch_size(model: Classifier, rows: Rows) -> int:
@@ -22,33 +25,54 @@ def _batch_size(model: Classifier, rows: Rows) -> int:
         values = max(values, math.prod(model.preprocessing.resize))
     if model.takes_tokens:
         values *= _VALUES_A_TOKEN
-    return max(8, min(4096, _VALUES_A_BATCH // values))
+    most = _VALUES_A_BATCH if rows.device == "cpu" else _VALUES_A_BATCH_ON_A_GPU
+    return max(8, min(4096, most // values))
 
 
 @torch.no_grad()
-def _outputs(model: Classifier, rows: Rows, on_step: OnStep) -> Iterator[tuple[Tensor, Tensor]]:
+def _outputs(
+    model: Classifier, rows: Rows, on_step: OnStep, as_in_training: bool = False
+) -> Iterator[tuple[Tensor, Tensor]]:
     model.eval()
-    done = 0
-    for batch in rows.in_order(_batch_size(model, rows)):
-        logits, features = model.logits_and_features(batch.x)
-        if not logits.isfinite().all():
-            raise Diverged("The model diverged: its outputs are not finite. Lower `lr`.")
-        yield logits, features
-        done += len(batch.y)
+    if len(rows) >= _FEWEST_ROWS_TO_FOLD:
+        model = folded(model, rows.take(torch.arange(_ROWS_TO_TRY_FOLDING)).x)
+    size, done = _batch_size(model, rows), 0
+    while True:
+        positions = torch.arange(done, min(done + size, len(rows)))
+        try:
+            with model.training_precision() if as_in_training else nullcontext():
+                outputs = model.logits_and_features(rows.take(positions).x)
+        except torch.OutOfMemoryError:
+            if size == 1:
+                raise
+            size //= 2
+            continue
+        yield outputs
+        done += len(positions)
         on_step(done / max(1, len(rows)))
+        if done == len(rows):
+            return
+
+
+def _finite(logits: Tensor) -> Tensor:
+    if not logits.isfinite().all():
+        raise Diverged("The model diverged: its outputs are not finite. Lower `lr`.")
+    return logits
 
 
 def predict(model: Classifier, rows: Rows, on_step: OnStep = unobserved) -> Tensor:
     """Logits, on the CPU."""
-    return torch.cat([logits.cpu() for logits, _ in _outputs(model, rows, on_step)])
+    return _finite(torch.cat([logits.cpu() for logits, _ in _outputs(model, rows, on_step)]))
 
 
 def predict_with_features(
-    model: Classifier, rows: Rows, on_step: OnStep = unobserved
+    model: Classifier, rows: Rows, on_step: OnStep = unobserved, *, as_targets: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """Logits and the last hidden layer, on the CPU."""
-    parts = [(logits.cpu(), features.cpu()) for logits, features in _outputs(model, rows, on_step)]
-    return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
+    """Logits and the last hidden layer, on the CPU. Targets need only a training's precision."""
+    outputs = _outputs(model, rows, on_step, as_targets)
+    parts = [(logits.cpu(), features.cpu()) for logits, features in outputs]
+    logits, features = (torch.cat(side) for side in zip(*parts, strict=True))
+    return _finite(logits), features
 
 
 def extract_features(model: Classifier, rows: Rows) -> Tensor:

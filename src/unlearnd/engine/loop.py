@@ -19,6 +19,7 @@ OnStep = Callable[[float], None]
 """Told the share of the work that is done. It may raise to stop the work."""
 
 _WARM_UP = 0.3
+_STEPS_BETWEEN_READINGS = 50
 
 
 def unobserved(fraction: float) -> None:
@@ -72,11 +73,15 @@ class Descent:
         """`lr_factors` scales the rate of each single value of the weights that it names."""
         self.steps, self.done = steps, 0
         self._lr_factors = lr_factors or {}
+        self._unread_losses = torch.zeros(())
+        self._parts = 1
         self._lr, self._schedule = lr, schedule
         self._optimizer: optim.Optimizer
         match optimizer:
             case "sgd":
-                self._optimizer = optim.SGD(parameters, lr, momentum, weight_decay=weight_decay)
+                self._optimizer = optim.SGD(
+                    parameters, lr, momentum, weight_decay=weight_decay, fused=True
+                )
             case "adam":
                 self._optimizer = optim.Adam(parameters, lr, weight_decay=weight_decay, fused=True)
             case "adamw":
@@ -87,14 +92,22 @@ class Descent:
                 self._optimizer = optim.Adadelta(parameters, lr, weight_decay=weight_decay)
 
     def step(self, loss: Tensor) -> None:
+        self.watch(loss)
+        self._optimizer.zero_grad()
+        loss.backward()
+        self.update()
+
+    def watch(self, loss: Tensor) -> None:
+        """Reading a loss on a GPU makes the host wait for it, so there it is seldom done."""
+        if not loss.is_cpu:
+            loss = self._unread_losses = self._unread_losses + loss.detach()
+            if (self.done + 1) % _STEPS_BETWEEN_READINGS and self.done + 1 < self.steps:
+                return
         if not math.isfinite(value := loss.item()):
             raise Diverged(
                 f"The run diverged: the loss is {value} at step {self.done + 1} of {self.steps}. "
                 f"Lower `lr` (now {self._lr:g})."
             )
-        self._optimizer.zero_grad()
-        loss.backward()
-        self.update()
 
     def update(self) -> None:
         """One step along the gradients that the parameters hold."""
@@ -112,8 +125,28 @@ class Descent:
     ) -> None:
         """Steps until the batches or the steps run out."""
         for batch in islice(batches, self.steps - self.done):
-            self.step(loss(batch))
+            while not self._gather_gradients(batch, loss):
+                self._parts *= 2
+            self.update()
             on_step(self.done / self.steps)
+
+    def _gather_gradients(self, batch: Batch, loss: Callable[[Batch], Tensor]) -> bool:
+        """A batch that the device cannot hold is taken in parts, whose gradients add up."""
+        self._optimizer.zero_grad()
+        rows, parts = len(batch.y), min(self._parts, len(batch.y))
+        try:
+            if parts == 1:
+                self.watch(value := loss(batch))
+                value.backward()
+                return True
+            for part in map(Batch, *(values.tensor_split(parts) for values in batch)):
+                self.watch(value := loss(part))
+                (value * len(part.y) / rows).backward()
+        except torch.OutOfMemoryError:
+            if parts == rows:
+                raise
+            return False
+        return True
 
 
 def steps_for(rows: Rows, batch_size: int, epochs: float) -> int:

@@ -32,6 +32,6 @@ class Network:
     takes_tokens: bool = False
     channels_last: bool = True
     """That layout is faster, but breaks code that calls `view` on pictures."""
-    in_order: bool = True
-    """Whether layers run in the order in which the module lists them."""
+    built_in: bool = True
+    """Then its layers run in the order in which it lists them, and never wait for the device."""
     saved: SavedFolder | None = None

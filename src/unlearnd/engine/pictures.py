@@ -5,12 +5,11 @@ from torch.nn import functional as F
 
 from unlearnd.contracts.architectures import Preprocessing
 
-_LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as Pillow converts to grey
-
 
 def reshaped(x: Tensor, steps: Preprocessing) -> Tensor:
     if steps.channels == 1 and x.shape[1] == 3:
-        x = (x * x.new_tensor(_LUMA).view(3, 1, 1)).sum(dim=1, keepdim=True)
+        red, green, blue = x.split(1, dim=1)
+        x = 0.299 * red + 0.587 * green + 0.114 * blue  # as Pillow converts to grey
     if steps.resize and steps.resize != x.shape[2:]:
         x = F.interpolate(x, steps.resize, mode=steps.interpolation, antialias=True)
     if steps.crop:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from unlearnd.data.arrays import Index
 from unlearnd.data.dataset import PreparedDataset
+from unlearnd.engine.feed import Feed, sent
 
 
 class Batch(NamedTuple):
@@ -27,12 +28,16 @@ class Rows:
     index: Index
     """Which of `inputs` and `targets` belong to the set."""
     device: str = "cpu"
+    feed: Feed | None = None
+    """For a GPU. All sets of one dataset share it."""
 
     @classmethod
     def of(cls, dataset: PreparedDataset, index: Index, device: str = "cpu") -> Self:
         inputs = dataset.inputs  # or what stands in for an array, for tables and texts
         plain = np.asarray(inputs) if isinstance(inputs, np.memmap) else inputs  # indexes faster
-        return cls(plain, dataset.targets, index, device)
+        return cls(
+            plain, dataset.targets, index, device, None if device == "cpu" else Feed(plain, device)
+        )
 
     def __len__(self) -> int:
         return len(self.index)
@@ -55,12 +60,18 @@ class Rows:
 
     def take(self, positions: Tensor) -> Batch:
         rows = self.index[positions.numpy()]
-        x = torch.from_numpy(self.inputs[rows]).to(self.device)
-        if x.dtype == torch.uint8:
+        y = torch.from_numpy(self.targets[rows])
+        if self.feed is not None and self.feed.inputs is self.inputs:
+            x = self.feed.take(rows)
+        else:
+            x = torch.from_numpy(self.inputs[rows])
+        if self.device != "cpu":
+            x, y, positions = x.to(self.device), sent(y, self.device), sent(positions, self.device)
+        if x.dtype == torch.uint8:  # a quarter of the bytes, up to here
             x = x.permute(0, 3, 1, 2).float().div_(255)
         elif x.is_floating_point():
             x = x.float()
-        return Batch(x, torch.from_numpy(self.targets[rows]).to(self.device), positions)
+        return Batch(x, y, positions)
 
     def batch_count(self, size: int) -> int:
         """A last batch of one row joins the one before it: BatchNorm needs two."""

@@ -30,9 +30,12 @@ def make_one(order: MakeBaseline, workspace: Workspace) -> BaselineMade:
         seconds, layout = time.perf_counter() - began, Layout.of(model.network)
     workspace.stages.begin("evaluating")
     observed = Observed(model, task.retain)
+    accuracy = accuracies([observed], partition)
     if order.score_rows is None:
         sha256 = workspace.save(model, layout)
+        observed.compute(np.flatnonzero(dataset.test))  # the verdict reads them all
+        observed.save(workspace.output)
     else:
         fold = np.flatnonzero(unpack(order.score_rows, len(dataset)))
         sha256 = sha256_of(save_fold(observed, fold, workspace.output))
-    return BaselineMade(sha256, accuracies([observed], partition), seconds)
+    return BaselineMade(sha256, accuracy, seconds)

@@ -51,7 +51,7 @@ def prepare(order: PrepareModel, workspace: Workspace) -> ModelPrepared:
     everything = Rows.of(data, np.arange(len(data)), workspace.device)
     observed = Observed(classifier, everything)
     observed.compute(everything.index, workspace.stages)
-    weights = workspace.save_version(observed, layout, data, partition)
+    weights = workspace.save_version(observed, layout, data, partition, anchor=True)
     warnings += _about_accuracy(data, weights.accuracy)
     return ModelPrepared(weights, warnings, seconds, spec.architecture, spec.preprocessing)
 

@@ -13,10 +13,10 @@ from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.encoding import encoded
 from unlearnd.engine.blueprint import Blueprint
 from unlearnd.engine.checkpoints import is_saved_folder, read_checkpoint, same_weights
+from unlearnd.engine.hardware import fitted
 from unlearnd.engine.huggingface import SavedModel
 from unlearnd.engine.huggingface.inputs import TokenisedDataset
 from unlearnd.engine.rows import Rows
-from unlearnd.engine.threads import fit_threads
 from unlearnd_worker.orders.models import ModelSpec
 
 
@@ -57,7 +57,7 @@ def open_model(spec: ModelSpec, device: str) -> tuple[PreparedDataset, Blueprint
             "Check its layers' sizes, or raise UNLEARND_MAX_PARAMETERS."
         )
     sample = Rows.of(dataset, np.arange(len(dataset))[[0, -1]]).take(torch.arange(2)).x
-    fit_threads(blueprint.check(sample), sample)
+    blueprint = fitted(blueprint, sample, may_mix_precision=spec.may_mix_precision)
     refuse_as_pretrained(spec, spec.versions)
     return dataset, blueprint
 

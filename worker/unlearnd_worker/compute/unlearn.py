@@ -43,6 +43,10 @@ def run(order: Unlearn, workspace: Workspace) -> Unlearned:
             trained_on=dataset.train & ~union(order.anchor_removed, rows),
         ),
     )
+    for observed, weights in zip(
+        (auditor.original, *auditor.scene.baselines), (order.head, *order.baselines), strict=True
+    ):
+        observed.recall(weights.parent)
 
     deletion = Deletion(
         auditor,
@@ -54,14 +58,16 @@ def run(order: Unlearn, workspace: Workspace) -> Unlearned:
         model, outcome = deletion.audit(blueprint.load(order.source)[0])
     else:
         model, outcome = deletion.unlearn(order.source, order.seed, order.worked_before)
-    changed = model is not auditor.original
-    if changed:
+    saved = None
+    if model is not auditor.original:
         outcome.plots, of_rows = make_plots(
             auditor.scene, model, attention_maps=order.attention_maps
         )
         (workspace.output / ROW_PLOTS_FILE).write_text(of_rows.model_dump_json(), encoding="utf-8")
+        retrained = outcome.algorithm["name"] == "retrain"
+        saved = workspace.save_version(model, layout, dataset, partition, anchor=retrained)
     return Unlearned(
-        weights=workspace.save_version(model, layout, dataset, partition) if changed else None,
+        weights=saved,
         outcome=outcome,
         device=workspace.device,
         versions=VERSIONS,

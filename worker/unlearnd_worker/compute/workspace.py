@@ -12,6 +12,7 @@ from unlearnd.data.arrays import pack, union
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.partition import Partition, partition_rows
 from unlearnd.engine.audit.observed import Observed
+from unlearnd.engine.audit.scene import measured_retain
 from unlearnd.engine.blueprint import Blueprint
 from unlearnd.engine.checkpoints import Layout
 from unlearnd.engine.classifier import Classifier
@@ -40,16 +41,27 @@ class Workspace:
         return sha256_of(self.output / "model.safetensors")
 
     def save_version(
-        self, observed: Observed, layout: Layout, dataset: PreparedDataset, partition: Partition
+        self,
+        observed: Observed,
+        layout: Layout,
+        dataset: PreparedDataset,
+        partition: Partition,
+        *,
+        anchor: bool,
     ) -> Weights:
-        kept = np.flatnonzero(~partition.excluded)
-        hits = np.zeros(len(dataset), dtype=bool)
-        hits[kept] = observed.scores(kept).hit
+        """Later versions are held against an `anchor` on any rows, so it is run on all."""
+        measured = ~partition.excluded
+        if not anchor:
+            measured &= ~dataset.train
+            measured[measured_retain(partition)] = True
+        kept, hits = np.flatnonzero(measured), np.zeros(len(dataset), dtype=bool)
+        hits[kept] = observed.hits(kept)
         accuracy = {
             split: observed.accuracy(kept[dataset.split(split)[kept]])
             for split in ModelAccuracy.model_fields
         }
         sha256 = self.save(observed.model, layout)
+        observed.save(self.output)
         if saved := observed.model.saved:
             weights = self.output / "model.safetensors"
             saved.write(self.output / "model.zip", weights, partition.removed_classes)

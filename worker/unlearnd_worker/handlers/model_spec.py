@@ -36,5 +36,6 @@ def model_spec(session: Session, model: Model, attempt: Attempt) -> ModelSpec:
         versions=versions,
         max_parameters=attempt.settings.max_parameters,
         max_unpacked_bytes=attempt.settings.max_unpacked_bytes,
+        may_mix_precision=attempt.settings.precision == "auto",
         saved_folder=saved_folder,
     )

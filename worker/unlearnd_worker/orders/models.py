@@ -20,6 +20,7 @@ class ModelSpec:
     """The model's own checkpoints, none of which `pretrained` may be."""
     max_parameters: int
     max_unpacked_bytes: int
+    may_mix_precision: bool
     saved_folder: Path | None = None
     """For `huggingface`: the head's folder or, before there is a head, the upload."""
 

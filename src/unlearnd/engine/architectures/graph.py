@@ -25,7 +25,7 @@ def graph_network(graph: Graph) -> Network:
         run_any_batch,
         takes_tokens=graph.takes_tokens,
         channels_last=not any(_writes_after_a_view(program) for program in programs),
-        in_order=False,
+        built_in=False,
     )
 
 

@@ -41,7 +41,7 @@ def plugin_network(spec: Plugin) -> Network:
         _logits,
         takes_tokens=spec.takes_tokens,
         channels_last=False,
-        in_order=False,
+        built_in=False,
     )
 
 
@@ -65,7 +65,7 @@ class _LastSquashing(TorchFunctionMode):
 def _logits(module: nn.Module, x: Tensor) -> Tensor:
     """Losses need logits, also of a network that ends in probabilities."""
     with _LastSquashing() as last:
-        output: Tensor = module(x)
+        output: Tensor = module(x.clone())  # it may change its input in place
     if last.logits is not None and output is last.probabilities:
         output = last.logits.reshape(output.shape)
     return output.reshape(1, -1) if len(x) == 1 and output.ndim < 2 else output

@@ -18,7 +18,7 @@ from unlearnd.engine.audit.comparison import strata_of
 from unlearnd.engine.audit.forgetting import MOST_ROWS, check_earlier_deletions, check_outputs
 from unlearnd.engine.audit.observed import Observed, Scores
 from unlearnd.engine.audit.region import check_region, doubt_about_region
-from unlearnd.engine.audit.scene import Anchor, Scene
+from unlearnd.engine.audit.scene import Anchor, Scene, measured_retain
 from unlearnd.engine.audit.utility import check_utility
 from unlearnd.engine.audit.verdict import decide
 from unlearnd.engine.audit.weights import WeightChecks
@@ -38,7 +38,13 @@ class Judge:
         self.scene = scene
         self._weights = None if policy == "outputs" else WeightChecks(scene)
 
+    def read_features(self, model: Observed) -> None:
+        """Before any logits are asked for, or those rows would be run twice."""
+        if self._weights:
+            self._weights.read_features(model)
+
     def checks(self, model: Observed) -> list[Check]:
+        self.read_features(model)
         checks = [
             *check_utility(self.scene, model),
             *check_outputs(self.scene, model),
@@ -123,14 +129,17 @@ class Auditor:
         """The verdict rests on `held_out`, by default the test rows. Accuracies use them all."""
         scene, partition = self.scene, self.scene.partition
         models = [self.original, model, *scene.baselines]
-        reported = np.concatenate([partition.retain, partition.forget, *np.nonzero(scene.held_out)])
+        judge = self.judge() if held_out is None else self.judge(held_out=held_out)
+        forgets = len(partition.forget) > 0
+        held = np.flatnonzero(scene.held_out)
+        reported = np.concatenate([measured_retain(partition), partition.forget, held])
         for done, observed in enumerate(models):
+            if forgets:
+                judge.read_features(observed)
             observed.compute(
                 reported, portion(on_step, done / len(models), (done + 1) / len(models))
             )
 
-        judge = self.judge() if held_out is None else self.judge(held_out=held_out)
-        forgets = len(partition.forget) > 0
         checks = judge.checks(model) if forgets else []
         verdict, reason = decide(checks, retrained=retrained)
         if not forgets:
@@ -149,7 +158,9 @@ class Auditor:
                 baselines=len(scene.baselines),
                 pool=scene.pool is not None,
             ),
-            accuracy=AccuracyTable(**accuracy),
+            accuracy=AccuracyTable(
+                **accuracy, retain_sample=figures.retain_sample(accuracy.values(), partition)
+            ),
             score=figures.thesis_score(scene, model) if scene.baselines and forgets else None,
             membership=AttackTable(**attacks) if forgets else None,
             checks=checks,

@@ -8,13 +8,11 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from unlearnd.contracts.report import Accuracies, Attack, Score
+from unlearnd.contracts.report import Accuracies, Attack, Sample, Score
 from unlearnd.data.arrays import Floats
 from unlearnd.data.partition import Partition
 from unlearnd.engine.audit.observed import Observed
-from unlearnd.engine.audit.scene import Scene, sample
-
-_ATTACKER_ROWS = 10_000
+from unlearnd.engine.audit.scene import Scene, measured_retain
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -23,21 +21,30 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 
 def accuracies(models: Sequence[Observed], partition: Partition) -> Accuracies:
+    sets = {name: getattr(partition, name) for name in Accuracies.model_fields}
+    sets["retain"] = measured_retain(partition)
     return Accuracies(
-        **{
-            rows: _mean(model.accuracy(getattr(partition, rows)) for model in models)
-            for rows in Accuracies.model_fields
-        }
+        **{name: _mean(model.accuracy(rows) for model in models) for name, rows in sets.items()}
     )
+
+
+def retain_sample(table: Iterable[Accuracies | None], partition: Partition) -> Sample | None:
+    rows, among = len(measured_retain(partition)), len(partition.retain)
+    if rows == among:
+        return None
+    shares = [side.retain for side in table if side and side.retain is not None]
+    variance = max(1 / rows, *(share * (1 - share) for share in shares))
+    return Sample(rows=rows, standard_error=math.sqrt(variance / rows * (1 - rows / among)))
 
 
 def thesis_score(scene: Scene, model: Observed) -> Score:
     """Utility is a ratio of accuracies on all test rows, as in the thesis's tables."""
     test, partition = np.flatnonzero(scene.dataset.test), scene.partition
-    labels = torch.from_numpy(scene.dataset.targets[partition.retain])
+    retain = measured_retain(partition)
+    labels = torch.from_numpy(scene.dataset.targets[retain])
 
     def loss(observed: Observed) -> float:
-        return F.cross_entropy(observed.logits(partition.retain).double(), labels).item()
+        return F.cross_entropy(observed.logits(retain).double(), labels).item()
 
     def against(baseline: Observed) -> Score:
         ours, theirs = (m.logits(partition.forget).double().softmax(1) for m in (model, baseline))
@@ -72,7 +79,7 @@ def entropy_attack(scene: Scene, models: Sequence[Observed]) -> Attack:
     def on(model: Observed) -> Attack:
         rate = None
         if len(partition.retain_test):
-            retained = model.scores(sample(partition.retain, _ATTACKER_ROWS)).certainty
+            retained = model.scores(measured_retain(partition)).certainty
             threshold = best_threshold(retained, model.scores(partition.retain_test).certainty)
             rate = float((model.scores(partition.forget).certainty > threshold).mean())
         scores = model.scores(comparison.index).certainty

@@ -67,5 +67,7 @@ def _adapt(model: Classifier, rows: Rows, outputs: int) -> None:
     optimizer = torch.optim.Adam(groups)
     for batch in islice(rows.endless(BATCH_SIZE), STEPS):
         optimizer.zero_grad()
-        F.cross_entropy(model(batch.x), batch.y).backward()
+        with model.training_precision():
+            logits = model(batch.x)
+        F.cross_entropy(logits, batch.y).backward()
         optimizer.step()

@@ -12,6 +12,8 @@ from unlearnd.data.partition import Partition
 from unlearnd.engine.audit.comparison import Comparison
 from unlearnd.engine.audit.observed import Observed, Scores
 
+MOST_RETAINED_ROWS = 10_000
+
 
 @dataclass(frozen=True)
 class Anchor:
@@ -25,6 +27,19 @@ def sample(index: Index, most: int) -> Index:
     """Always the same rows, so that every model is measured on the same ones."""
     random = np.random.Generator(np.random.PCG64(0))
     return index if len(index) <= most else np.sort(random.permutation(index)[:most])
+
+
+def measured_retain(partition: Partition) -> Index:
+    """The retained rows that accuracies are measured on: all, or a uniform sample of many.
+
+    Each row has a fixed place in a random order, so the next request's sample is mostly the same,
+    and the outputs that were stored for this one serve again.
+    """
+    retain = partition.retain
+    if len(retain) <= MOST_RETAINED_ROWS:
+        return retain
+    places = np.random.Generator(np.random.PCG64(0)).random(len(partition.excluded))[retain]
+    return retain[np.sort(np.argpartition(places, MOST_RETAINED_ROWS)[:MOST_RETAINED_ROWS])]
 
 
 @dataclass(frozen=True)
@@ -41,6 +56,8 @@ class Scene:
     """The held-out rows that this judgement may use."""
     short_retraining: Callable[[], Observed] | None = None
     """Trains a rough stand-in for a baseline, on the rare occasion that one is needed."""
+    final: bool = True
+    """Whether it gives the verdict, or only guides a search."""
 
     def compare(self, members: Index, among: Mask | None = None) -> Comparison:
         usable = np.ones(len(self.dataset), dtype=bool) if among is None else among

@@ -7,18 +7,17 @@ import numpy as np
 from unlearnd.contracts.report import Check
 from unlearnd.data.arrays import Floats, Index, Mask
 from unlearnd.engine.audit.observed import Observed
-from unlearnd.engine.audit.scene import Scene, sample
+from unlearnd.engine.audit.scene import Scene, measured_retain
 from unlearnd.engine.audit.statistics import error_of_mean, judged, spread_of_another, z_for
 
 _FEWEST_HELD_OUT = 20
-_MOST_TRAINING_ROWS = 10_000
 _HARMED = "the model was harmed"
 
 
 def check_utility(scene: Scene, model: Observed) -> list[Check]:
     rows, where = scene.retained_held_out, "retained held-out rows"
     if len(rows) < _FEWEST_HELD_OUT:
-        rows = sample(scene.partition.retain, _MOST_TRAINING_ROWS)
+        rows = measured_retain(scene.partition)
         where = "retained training rows (there are too few held-out ones)"
     hits, before = model.scores(rows).hit, scene.original.scores(rows).hit
     baselines = [baseline.scores(rows).hit for baseline in scene.baselines]

@@ -22,7 +22,6 @@ from unlearnd.engine.audit.statistics import (
     not_measured,
     spread_of_another,
 )
-from unlearnd.engine.inference import extract_features
 
 _ROWS_FOR_MEANS = 1000
 _PROBED_ROWS = 500
@@ -49,6 +48,8 @@ class WeightChecks:
             among=self._mask(forget, sample(np.flatnonzero(self.scene.held_out), 8 * _PROBED_ROWS)),
         )
         self._has_scattered = len(scattered) > 0
+        # Without baselines it cannot fail, so it could not turn a search away from a candidate.
+        self._relearns = bool(self._classes and (self.scene.baselines or self.scene.final))
         self._class_margins = _once_a_model(
             lambda model: self._margins(model, np.concatenate([self._probed, self._others]))
         )
@@ -62,7 +63,9 @@ class WeightChecks:
     def check(self, model: Observed) -> list[Check]:
         checks = []
         if self._classes:
-            checks += [self._feature_probe(model), self._relearning(model)]
+            checks.append(self._feature_probe(model))
+        if self._relearns:
+            checks.append(self._relearning(model))
         if self._has_scattered:
             checks.append(
                 like_strangers(
@@ -76,12 +79,18 @@ class WeightChecks:
             )
         return checks
 
+    def read_features(self, model: Observed) -> None:
+        rows = [self._probed, self._others] if self._classes else []
+        model.features(np.concatenate([self._examples, self._scattered.index, *rows]))
+
     @property
     def rows_read(self) -> int:
         rows = len(self._scattered.index) + len(self._examples)
         if self._classes:
+            rows += len(self._probed) + len(self._others)
+        if self._relearns:
             trained = relearning.STEPS * relearning.BATCH_SIZE
-            rows += 2 * (len(self._probed) + len(self._others)) + 3 * trained
+            rows += len(self._probed) + len(self._others) + 3 * trained
         return rows
 
     def _mask(self, *rows: Index) -> Mask:
@@ -123,9 +132,7 @@ class WeightChecks:
     def _margins(self, model: Observed, rows: Index) -> Floats:
         """From -1 to 1: how much nearer a row lies to its class's mean than to a rival's."""
         targets = self.scene.dataset.targets
-        examples, probed = (
-            extract_features(model.model, model.rows.at(index)) for index in (self._examples, rows)
-        )
+        examples, probed = model.features(self._examples), model.features(rows)
         # A unit can be rescaled without changing the model, so its scale must not count.
         scale = examples.abs().amax(0)
         examples, probed = (x[:, scale > 0] / scale[scale > 0] for x in (examples, probed))

@@ -138,7 +138,7 @@ class SavedModel:
             _run_on_pictures if self._pictures else _run_on_tokens,
             takes_tokens=not self._pictures,
             channels_last=False,
-            in_order=False,
+            built_in=False,
             saved=self,
         )
 

@@ -23,7 +23,7 @@ def distill(model: Classifier, task: Task, params: Distill, on_step: OnStep) -> 
     rows = retain.at(np.concatenate([shown, retain.index]))
     epochs = params.epochs or max(1, params.min_steps / rows.batch_count(params.batch_size))
 
-    logits, features = predict_with_features(model, rows, portion(on_step, 0, 0.2))
+    logits, features = predict_with_features(model, rows, portion(on_step, 0, 0.2), as_targets=True)
     logits, features = logits.to(model.device), features.to(model.device)
     labels = torch.from_numpy(rows.labels).to(model.device)
     forgotten = torch.from_numpy(np.isin(rows.labels, task.removed_classes)).to(model.device)

@@ -1,0 +1,48 @@
+"""Fits a model's work to the machine. It never goes by the load: sums depend on these choices."""
+
+import math
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
+
+from unlearnd.engine.blueprint import Blueprint
+
+# Below this, threads spend longer waiting for each other than computing.
+_FLOPS_A_ROW_FOR_THREADS = 500_000
+# Below this, converting to bfloat16 costs about what it saves.
+_FLOPS_A_ROW_FOR_BFLOAT16 = 20_000_000
+
+
+def fitted(blueprint: Blueprint, sample: Tensor, *, may_mix_precision: bool = True) -> Blueprint:
+    """Checks it on a few rows, chooses its precision, and sets this process's threads."""
+    model = blueprint.check(sample)
+    with FlopCounterMode(display=False) as counter, torch.no_grad():
+        model(sample)
+    flops = counter.get_total_flops() / len(sample)
+    # torch counts the machine's cores, and more threads than a container's quota only stall.
+    threads = min(torch.get_num_threads(), cpu_quota())
+    torch.set_num_threads(int(threads) if flops >= _FLOPS_A_ROW_FOR_THREADS else 1)
+    worth_it = may_mix_precision and flops >= _FLOPS_A_ROW_FOR_BFLOAT16
+    return replace(blueprint, mixed_precision=worth_it and _has_bfloat16(blueprint.device))
+
+
+def cpu_quota(cgroups: Path = Path("/sys/fs/cgroup")) -> float:
+    """In whole cores; infinite where nothing limits the process."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf]
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # no container, or "max"
+            quota, period = map(int, " ".join((cgroups / n).read_text() for n in names).split())
+            limits += [max(1, quota // period)] if quota > 0 else []
+    return min(limits)
+
+
+def _has_bfloat16(device: str) -> bool:
+    """Where the hardware only emulates it, it is slower."""
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return bool(torch.cpu._is_avx512_bf16_supported())

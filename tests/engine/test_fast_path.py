@@ -1,0 +1,263 @@
+"""The tuned path against plain PyTorch. Tests that take `device` also run on a GPU."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from tests.support import samples
+from tests.support.plain_resnet import ResNet20
+from unlearnd.contracts.architectures import CifarResnet, Mlp, Preprocessing
+from unlearnd.contracts.errors import Diverged
+from unlearnd.contracts.recipe import Recipe
+from unlearnd.data.partition import partition_rows
+from unlearnd.data.prepare import prepare_dataset
+from unlearnd.engine import feed, replay, training
+from unlearnd.engine.audit import Auditor
+from unlearnd.engine.audit.observed import Observed
+from unlearnd.engine.audit.scene import measured_retain
+from unlearnd.engine.blueprint import Blueprint
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.folding import folded
+from unlearnd.engine.hardware import cpu_quota
+from unlearnd.engine.inference import predict
+from unlearnd.engine.loop import seeded
+from unlearnd.engine.network import Network
+from unlearnd.engine.rows import Rows
+from unlearnd.engine.training import train
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+RESNET = Blueprint(CifarResnet(), Preprocessing(mean=[0.5], std=[0.25]), (3, 8, 8), 10)
+MLP = Blueprint(Mlp(hidden=[16], batch_norm=True), Preprocessing(), (8,), 4)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=[pytest.mark.gpu, needs_gpu])])
+def device(request, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    return request.param
+
+
+def rows_of(inputs, classes, device="cpu"):
+    targets = np.arange(len(inputs)) % classes
+    supply = None if device == "cpu" else feed.Feed(inputs, device)
+    return Rows(inputs, targets, np.arange(len(inputs)), device, supply)
+
+
+def pictures(count):
+    return np.random.default_rng(0).integers(256, size=(count, 8, 8, 3), dtype=np.uint8)
+
+
+def points(count=400):
+    return samples.blobs(train=count)["x_train"]
+
+
+def as_plain_input(pictures):
+    return (torch.tensor(pictures).permute(0, 3, 1, 2).contiguous() / 255 - 0.5) / 0.25
+
+
+def trained(blueprint, rows, recipe):
+    with seeded(0):
+        model = blueprint.fresh()
+        train(model, rows, recipe)
+    return model
+
+
+def test_training_and_inference_give_what_a_plain_loop_gives(device):
+    data, blueprint = pictures(256), replace(RESNET, device=device)
+    rows, x = rows_of(data, 10, device), as_plain_input(data)
+    model = trained(blueprint, rows, Recipe(optimizer="sgd", lr=1e-4, epochs=1, weight_decay=0.01))
+
+    plain = ResNet20()
+    with seeded(0):
+        plain.load_state_dict(blueprint.fresh().network.state_dict())
+        optimizer = torch.optim.SGD(plain.parameters(), 1e-4, 0.9, weight_decay=0.01)
+        for batch in torch.randperm(256).split(64):
+            optimizer.zero_grad()
+            F.cross_entropy(plain(x[batch]), batch % 10).backward()
+            optimizer.step()
+    ours = {key: value.cpu() for key, value in model.network.state_dict().items()}
+    torch.testing.assert_close(ours, dict(plain.state_dict()), atol=1e-4, rtol=1e-3)
+
+    plain.load_state_dict(ours)
+    fast = folded(model, rows.take(torch.arange(4)).x)
+    assert not any(isinstance(layer, nn.BatchNorm2d) for layer in fast.modules())
+    torch.testing.assert_close(predict(model, rows), plain.eval()(x), atol=1e-4, rtol=1e-4)
+
+
+def test_bfloat16_steps_go_the_way_of_float32_ones_and_evaluation_stays_exact(device):
+    rows = rows_of(pictures(64), 10, device)
+    with seeded(0):
+        exact = replace(RESNET, device=device).fresh()
+    mixed = copy.deepcopy(exact)
+    mixed.mixed_precision = True
+    assert torch.equal(predict(mixed, rows), predict(exact, rows))
+
+    def gradient(model):
+        model.start_training("frozen")
+        x, y, _ = next(rows.in_order(64))
+        F.cross_entropy(model(x), y).backward()
+        return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+
+    ours, theirs = gradient(mixed), gradient(exact)
+    assert ours.dtype == torch.float32
+    assert 0 < (ours - theirs).norm() / theirs.norm() < 0.05
+
+
+class ReadsBoth(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.norm, self.head = nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Linear(8, 4)
+        self.norm.running_mean += 1
+
+    def forward(self, x):
+        hidden = self.first(x)
+        return self.head(self.norm(hidden) + hidden)
+
+
+def test_a_layer_whose_output_has_a_second_reader_is_not_folded():
+    model = Classifier(Network(ReadsBoth()), Preprocessing()).eval()
+    torch.testing.assert_close(predict(model, rows_of(points(), 4)), model(torch.tensor(points())))
+
+
+def test_a_batch_that_memory_cannot_hold_is_taken_in_parts(device):
+    blueprint, rows = replace(MLP, architecture=Mlp(), device=device), rows_of(points(), 4, device)
+    recipe, sizes = Recipe(optimizer="sgd", lr=0.1, epochs=2), []
+
+    def at_most_20_rows(_, inputs):
+        sizes.append(len(inputs[0]))
+        if sizes[-1] > 20:
+            raise torch.OutOfMemoryError
+
+    with seeded(0):
+        model = blueprint.fresh()
+        model.network.register_forward_pre_hook(at_most_20_rows)
+        train(model, rows, recipe)
+    assert sizes[:4] == [64, 32, 16, 16]
+    torch.testing.assert_close(
+        predict(model, rows), predict(trained(blueprint, rows, recipe), rows)
+    )
+
+
+def test_replayed_steps_equal_plain_ones(device, monkeypatch):
+    def record_on_a_cpu(one_pass, model):
+        """As a CUDA graph does, a replay writes into the gradients that were recorded."""
+        model.zero_grad()
+        one_pass()
+        gradients = [parameter.grad for parameter in model.parameters()]
+        return lambda: ([gradient.zero_() for gradient in gradients], one_pass())[1]
+
+    blueprint, rows = replace(MLP, device=device), rows_of(points(), 4, device)
+    recipe, replays = Recipe(optimizer="sgd", lr=0.01, epochs=30, schedule="cosine"), []
+    monkeypatch.setattr(training, "can_record", lambda _: False)
+    plain = trained(blueprint, rows, recipe)
+
+    record = record_on_a_cpu if device == "cpu" else replay._record
+
+    def counted(*arguments):
+        again = record(*arguments)
+        return lambda: (replays.append(1), again())[1]
+
+    monkeypatch.setattr(training, "can_record", lambda _: True)
+    monkeypatch.setattr(replay, "_record", counted)
+    fast = trained(blueprint, rows, recipe)
+    assert len(replays) == 30 * 6  # the last batch of each epoch is smaller
+    torch.testing.assert_close(fast.state_dict(), plain.state_dict(), atol=1e-4, rtol=1e-4)
+
+
+def test_a_run_that_diverges_is_stopped(device):
+    recipe = Recipe(optimizer="sgd", lr=1e20, epochs=1)
+    with pytest.raises(Diverged, match="Lower `lr`"):
+        trained(
+            replace(MLP, architecture=Mlp(), device=device), rows_of(points(), 4, device), recipe
+        )
+
+
+@pytest.mark.parametrize("free_bytes", [10**9, 1000])
+def test_inputs_move_to_the_device_after_one_pass_if_they_fit(device, monkeypatch, free_bytes):
+    monkeypatch.setattr(feed, "_free_bytes", lambda _: free_bytes)
+    monkeypatch.setattr(feed, "_BYTES_A_COPY", 1000)
+    data, index = pictures(50), np.array([49, 3, 17, 3, 0])
+    supply, expected = feed.Feed(data, device), torch.tensor(data[index])
+    for _ in range(11):
+        assert torch.equal(supply.take(index).cpu(), expected)
+    data[:] = 0
+    assert torch.equal(supply.take(index).cpu(), expected) == (free_bytes > data.nbytes)
+
+
+def test_frozen_layers_stay_as_they_began():
+    recipe, rows = Recipe(epochs=1, weight_decay=0.1, frozen=["0"]), rows_of(points(), 4)
+    start, end = (trained(MLP, rows, r).network for r in (Recipe(epochs=1, lr=0), recipe))
+    assert torch.equal(start[0].weight, end[0].weight)
+    assert not torch.equal(start[3].weight, end[3].weight)
+    assert end[0].weight.requires_grad
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "150000 100000\n"}, 1),
+        ({"cpu.max": "20000 100000\n"}, 1),
+        ({"cpu.max": "max 100000\n"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64),
+    ],
+)
+def test_threads_go_by_the_containers_quota(tmp_path, monkeypatch, files, cores):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    (tmp_path / "cpu").mkdir()
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    assert cpu_quota(tmp_path) == cores
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("large")
+    arrays = samples.blobs(train=60_000, test=2000, classes=10, spread=3)
+    dataset = prepare_dataset(samples.save(folder, arrays), folder / "dataset")
+    blueprint = Blueprint(Mlp(), Preprocessing(), (8,), 10)
+    model = trained(blueprint, Rows.of(dataset, np.arange(5000)), Recipe(epochs=2, lr=0.01))
+    return dataset, blueprint, model
+
+
+def counting(model):
+    model, seen = copy.deepcopy(model), []
+    model.network.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0][:, 0].tolist()))
+    return model, seen
+
+
+def test_many_retained_rows_are_sampled_with_the_error_stated_and_none_is_run_twice(large):
+    dataset, blueprint, model = large
+    partition = partition_rows(dataset, np.arange(len(dataset)) < 300)
+    auditor = Auditor(dataset, partition, blueprint, model)
+    counted, seen = counting(model)
+    observed = auditor.observe(counted)
+    seen.clear()
+    accuracy = auditor.findings(observed).accuracy
+    assert len(seen) < 10_000 + 2000 + 300 + 1000  # the last are examples for the features
+    assert len(seen) - len(set(seen)) < 10  # two rows may share a value
+
+    truth = observed.accuracy(partition.retain)
+    error = np.sqrt(truth * (1 - truth) * (1 / 10_000 - 1 / len(partition.retain)))
+    assert accuracy.retain_sample.rows == 10_000
+    assert accuracy.retain_sample.standard_error == pytest.approx(error, rel=0.02)
+    assert accuracy.unlearned.retain == pytest.approx(truth, abs=3 * error)
+
+
+def test_stored_outputs_serve_the_next_request(large, tmp_path):
+    dataset, _, model = large
+    first = measured_retain(partition_rows(dataset, dataset.targets == 0))
+    second = measured_retain(partition_rows(dataset, dataset.targets == 1, dataset.targets == 0))
+    earlier = Observed(model, Rows.of(dataset, first))
+    earlier.compute(first)
+    earlier.save(tmp_path)
+
+    counted, seen = counting(model)
+    later = Observed(counted, earlier.rows)
+    later.recall(tmp_path)
+    torch.testing.assert_close(later.logits(second), earlier.logits(second))
+    assert len(seen) == 1 + len(np.setdiff1d(second, first)) < 1300
