@@ -75,6 +75,8 @@ def test_another_projects_things_are_not_found_by_path(cluster, project, strange
         path = pattern.format(id=ids[pattern.split("/")[1]])
         for outsider in (stranger.http, cluster.apis[0].http):  # the operator is one too
             assert outsider.request(method, path, json={}).status_code == 404, (method, path)
+        if (method, pattern) == ("DELETE", "/models/{id}"):  # it would work
+            path = f"/models/{project.add_model().id}"
         own = project.http.request(method, path, json={}, params={"dry_run": True})
         only_experiments = pattern.endswith(".csv") and "Only an experiment" in own.text
         assert own.status_code != 404 or only_experiments, (method, path)
@@ -121,7 +123,7 @@ def test_no_list_shows_another_projects_things(project, job, new_project, routes
     for path in (path for method, path in routes if method == "GET" and "{" not in path):
         answer = newcomer.http.get(path, params={"model": project.model.id})
         assert answer.status_code == (403 if path == "/projects" else 200)
-        ids = set(re.findall(r"[a-z]+_[0-9a-f]{20}", answer.text))
+        ids = set(re.findall(r"[a-z_]+_[0-9a-f]{20}", answer.text))
         assert ids <= {newcomer.key.id, newcomer.key.project, operator_key}, path
 
 

@@ -8,7 +8,7 @@ import sys
 from tests.support import samples
 from tests.support.server import API_KEY
 
-# Random ids alone would stop at 404, and it must not revoke the key that it runs with.
+# Random ids would stop at 404, and it must not destroy the key or the model that it runs with.
 CONFIG = """
 headers = {{ Authorization = "Bearer {key}" }}
 
@@ -32,6 +32,10 @@ headers = {{ Authorization = "Bearer {operator_key}" }}
 [[operations]]
 include-name = "DELETE /keys/{{id}}"
 parameters = {{ "path.id" = "{spare_key}" }}
+
+[[operations]]
+include-name = "DELETE /models/{{id}}"
+parameters = {{ "path.id" = "{spare_model}" }}
 """
 
 
@@ -45,6 +49,7 @@ def test_no_request_gets_a_5xx(cluster, project, tmp_path, pytestconfig):
         key=project.key.secret,
         operator_key=API_KEY,
         spare_key=client.create_key("spare", "read").id,
+        spare_model=project.add_model().id,
     )
     (tmp_path / "schemathesis.toml").write_text(config)
     command = ["run", f"{project.url}/openapi.json", "--checks=not_a_server_error", "--seed=0"]

@@ -70,13 +70,12 @@ class Marker:
             self.table(folder, f"{word}.csv", 160), classes=classes, **options
         )
         client.add_dataset(self.table(folder, "next.csv", 200), follows=first, **options)
-        trained = client.add_model(None, first, architecture=samples.MLP, training=_RECIPE)
-        assert word in repr(trained.input)
+        columns = [{"name": "ward", "categories": [*"abc", f"{word}-ward"]}, "dose"]
+        design = {"architecture": samples.MLP, "input": {"columns": columns}, "training": _RECIPE}
+        trained = client.add_model(None, first, **design)
         checkpoint = client.download(trained, folder / f"with {word}.pt")
         client.delete_model(trained)
-        model = client.add_model(
-            checkpoint, first, architecture=samples.MLP, input=trained.input, training=_RECIPE
-        )
+        model = client.add_model(checkpoint, first, **design)
 
         rule, by_ward = {"subjects": [word]}, {"where": f'ward == "{word}-ward"'}
         client.preview(model, rule)
