@@ -1,12 +1,11 @@
 """A stacked run is the run that its seed gives alone, through the ordinary functions."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
-from tests.support import samples
+from tests.support import own_models, samples
 from unlearnd.contracts.architectures import Layer, Mlp, Preprocessing, Sequential
 from unlearnd.contracts.errors import Diverged
 from unlearnd.contracts.methods import (
@@ -31,6 +30,7 @@ from unlearnd.engine.stacked import (
 )
 from unlearnd.engine.task import Task
 from unlearnd.engine.training import train_from_start
+from unlearnd.graph.describe import describe
 
 RECIPE = Recipe(lr=0.01, epochs=3, batch_size=32, schedule="cosine", weight_decay=0.01)
 PLAIN = Mlp(hidden=[5, 10])
@@ -116,6 +116,22 @@ def test_so_it_does_with_other_layers_and_one_logit():
     assert_each_equals_its_run_alone(task_for(network, classes=2), SETTINGS["regret"])
 
 
+class Sharing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head, self.first, self.tied = nn.Linear(8, 4), nn.Linear(8, 8), nn.Linear(8, 8)
+        self.tied.weight = self.first.weight
+
+    def forward(self, x):
+        return self.head(x + self.tied(self.first(self.first(x).tanh()).relu()))
+
+
+def test_so_it_does_with_a_users_own_network():
+    task = task_for(describe(Sharing(), (8,), 4))
+    assert most_runs(task.blueprint.fresh(), task.retain, 32) > 1
+    assert_each_equals_its_run_alone(task, SETTINGS["regret"])
+
+
 def test_stacked_trainings_stop_early_each_at_its_own_epoch():
     recipe = Recipe(lr=0.05, epochs=60, batch_size=32, patience=3, init="orthogonal")
     task, seeds, stopped_at = task_for(recipe=recipe), [2**31 + n for n in range(5)], []
@@ -150,6 +166,7 @@ def test_what_cannot_be_stacked_or_would_not_gain_is_not():
         ("Flatten", {}),
     )
     assert most(PLAIN) == most(Mlp(hidden=[5], batch_norm=True)) == 1000
+    assert most(describe(own_models.Mlp(), (8,), 4)) == 1, "it has weights that it never uses"
     assert 3 < most(Mlp(hidden=[200, 200])) < 1000
     assert most(Mlp(dropout=0.1)) == most(Mlp(hidden=[300, 300])) == most(convolution) == 1
 
@@ -157,7 +174,7 @@ def test_what_cannot_be_stacked_or_would_not_gain_is_not():
     assert stack_key(Regret(lr=1, c=2), task) == stack_key(Regret(), task) is not None
     assert stack_key(Regret(epochs=2), task) != stack_key(Regret(), task)
     assert stack_key(BoundaryShrink(), task) is None
-    augmenting = replace(task.blueprint, recipe=Recipe(epochs=1, augment=["flip"]))
-    assert stack_key(Retrain(), replace(task, blueprint=augmenting)) is None
+    for recipe in (Recipe(epochs=1, augment=["flip"]), Recipe(epochs=1, frozen=["0"])):
+        assert stack_key(Retrain(), task_for(recipe=recipe)) is None
     with pytest.raises(ValueError, match="stack_key"):
         apply_stacked(Stack(task.blueprint.fresh(), [0, 1]), task, [Regret(), Finetune()])

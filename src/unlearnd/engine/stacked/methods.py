@@ -142,8 +142,8 @@ _METHODS: dict[str, Callable[[Stack, Task, Any, OnStep], Sequence[ConcreteMethod
 def stack_key(params: Auto | ConcreteMethod, task: Task) -> str | None:
     """Settings with the same key can share a stack. One without a key runs alone."""
     recipe = task.blueprint.recipe
-    augments = isinstance(params, Retrain | ShrinkPerturb) and recipe is not None and recipe.augment
-    if params.name not in _METHODS or augments:
+    only_alone = recipe is not None and (recipe.augment or recipe.frozen)
+    if params.name not in _METHODS or (only_alone and isinstance(params, Retrain | ShrinkPerturb)):
         return None
     return params.model_dump_json(exclude=_MAY_DIFFER)
 

@@ -53,7 +53,7 @@ def train_stack(
     validation: Rows | None = None,
     epochs: float | None = None,
 ) -> None:
-    """The runs' recipes may differ in what a `Pace` holds. None of them may augment."""
+    """The runs' recipes may differ in what a `Pace` holds. None may augment, or freeze layers."""
     recipe, batches = recipes[0], StackedRows(rows, stack.generators)
     paces = [Pace(r.optimizer, r.lr, r.weight_decay, r.schedule, r.momentum) for r in recipes]
     steps = steps_for(rows, recipe.batch_size, epochs or recipe.epochs)
