@@ -18,7 +18,7 @@ from unlearnd.store import experiments
 from unlearnd.store.lineage import lineage_of
 from unlearnd_service.access import Access
 from unlearnd_service.admission import admit_rule
-from unlearnd_service.suitability import check_suits
+from unlearnd_service.suitability import check_suits, require_recipe
 
 _SECONDS_A_PART = 120  # one by one. A quick model's part is then large enough to stack well.
 _MOST_PARTS = 32  # of each sort
@@ -51,6 +51,8 @@ def admit_experiment(access: Access, request: ExperimentRequest) -> tuple[Mask, 
             "An experiment chooses and scores settings on held-out rows, and this dataset has "
             f"under {_FEWEST_HELD_OUT}. Add it again with test or validation rows."
         )
+    if request.epoch_fraction and "epoch_fraction" in request.model_fields_set:
+        require_recipe(model, "`epoch_fraction`")
     recipe = Recipe.model_validate(model.training) if model.training else None
     settings = request.settings(recipe.epochs if recipe else None)
     for setting in settings:

@@ -137,6 +137,7 @@ def test_text_in_a_csv_is_never_a_formula(text):
         ({"methods": [{"name": "regret", "grid": {"lr": [1] * 99, "c": [1] * 99}}]}, "over 500"),
         ({"methods": [{"name": "regret", "grid": {"lr": [1] * 99}}], "repeats": 999}, "20000 runs"),
         ({"methods": [{"name": "distill"}], "forget": {"where": "x0 > 2"}}, "whole classes"),
+        ({"methods": [{"name": "regret", "grid": {"layers": [["0"] * 9999]}}]}, "shorten it"),
         ({"forget": {"classes": [9]}}, "9"),
         ({"forget": {"subjects": ["q1"]}}, "nothing to compare"),
         ({"version": 2}, "versions 1 to 1"),
@@ -161,6 +162,7 @@ def test_without_a_recipe_it_needs_registered_baselines(client, http, checkpoint
         )
         own = client.download(job, tmp_path / f"{seed}.safetensors")
         client.wait(client.add_baselines(bare, RULE, checkpoint=own))
+    assert "recipe" in http.post("/experiments", json=body | {"epoch_fraction": 1}).json()["detail"]
     report = finished(client, bare, RULE, ["finetune"], repeats=1)
     assert (report.protocol.baselines, report.protocol.retrained) == (1, 1)
     assert 0.5 < report.results[1].forgetting.mean < 1
@@ -176,7 +178,7 @@ def test_stored_baselines_are_used_and_surplus_ones_are_held_out(client, model):
     assert report.results[1].seconds.mean == second.seconds
 
 
-def test_no_run_reads_rows_that_earlier_requests_removed(client, checkpoint, tmp_path):
+def test_no_run_reads_rows_that_earlier_requests_removed(client, http, checkpoint, tmp_path):
     """The rows of class 2 are poisoned: a training that read one would diverge."""
     arrays = samples.blobs()
     arrays["x_train"][arrays["y_train"] == 2] *= 1e30
@@ -194,6 +196,13 @@ def test_no_run_reads_rows_that_earlier_requests_removed(client, checkpoint, tmp
         assert (report.protocol.forget_rows, report.protocol.retain_rows) == (100, retained)
         assert [row.error for row in report.results] == [None] * 4
     assert upload.results[0].forget.mean > 0.9
+
+    assert client.wait(client.purge(model)).status == "succeeded"
+    assert client.experiment_report(upload.job) == upload
+    body = {"model": model.id, "forget": {"classes": [3]}, "methods": [{"name": "finetune"}]}
+    assert http.post("/experiments", json=body | {"version": 1}).status_code == 410
+    after = finished(client, model, {"classes": [3]}, methods, **ONE_RUN)
+    assert after.results[2].forgetting.mean == pytest.approx(head.results[2].forgetting.mean)
 
 
 def test_it_shows_progress_and_can_be_cancelled(client, model):

@@ -130,8 +130,8 @@ def render_report(report: ExperimentReport) -> None:
     for row in report.results:
         if row.error:
             failed = sum(run.forgetting is None for run in row.runs)
-            note = f"{_title(row)}, {failed} of {len(row.runs)} runs: {row.error}"
-            out.print(note, style="yellow", soft_wrap=True)
+            share = f", {failed} of {len(row.runs)} runs" if failed < len(row.runs) else ""
+            out.print(f"{_title(row)}{share}: {row.error}", style="yellow", soft_wrap=True)
         if row.chosen and row.epsilon:
             score, ceiling = row.epsilon.score, row.epsilon.ceiling
             out.print(

@@ -21,6 +21,8 @@ MOST_SETTINGS = 500
 MOST_RUNS = 20_000
 MOST_RETRAINED = 800
 FEWEST_RUNS_FOR_EPSILON = 8
+_MOST_EPOCHS = 1_000_000  # the lowest of the methods' own bounds
+_LONGEST_GRID = 20_000
 
 _ALGORITHM: TypeAdapter[Auto | ConcreteMethod] = TypeAdapter(Algorithm)
 
@@ -60,6 +62,8 @@ class MethodGrid(Contract):
             raise ValueError(f"{self.name} does not take {unknown}; it takes {', '.join(known)}")
         if self.size > MOST_SETTINGS:
             raise ValueError(f"the grid has over {MOST_SETTINGS} settings; list fewer values")
+        if len(repr(self.grid)) > _LONGEST_GRID:
+            raise ValueError(f"the grid is over {_LONGEST_GRID} characters long; shorten it")
         try:
             self.settings()
         except ValidationError as error:
@@ -116,7 +120,7 @@ class ExperimentRequest(Contract):
     def epochs(self, recipe_epochs: int | None) -> int | None:
         if self.epoch_fraction is None or recipe_epochs is None:
             return None
-        return max(1, round(self.epoch_fraction * recipe_epochs))
+        return min(max(1, round(self.epoch_fraction * recipe_epochs)), _MOST_EPOCHS)
 
     def settings(self, recipe_epochs: int | None) -> list[Setting]:
         """In the order of the request. One that is given twice counts once."""

@@ -99,10 +99,10 @@ def conclude(
                 best_run=TracedRun(**_scores(ranked[-1]), per_epoch=ranked[-1].per_epoch),
                 worst_run=TracedRun(**_scores(ranked[0]), per_epoch=ranked[0].per_epoch),
             )
-    references = [
-        summarise("original", [original]),
-        summarise("retrained", retrained, epsilon=epsilon_of(None, never_saw)),
-    ]
+    held_out = summarise("retrained", retrained, epsilon=epsilon_of(None, never_saw))
+    if not retrained:
+        held_out.error = "No retrained model is left to hold out. Register another baseline."
+    references = [summarise("original", [original]), held_out]
     return Comparison(results=references + results, best=[best[n] for n in chosen if n in best])
 
 
