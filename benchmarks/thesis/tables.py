@@ -67,6 +67,10 @@ def _final(study: Study, sweeps: dict[str, list[Record]], seeds: range) -> None:
         runs = study.sweep([chosen], seeds)[0].runs
         published = f"{mean:.2f} ± {deviation:.2f} ({rate:g})"
         lines.append(line(f"`{method}`", runs, f"{chosen.values['lr']:g}", published))
+    records = study.sweep(study.settings("boundary_shrink", lr=RATES), range(study.runs_for_c))
+    shrink = records[choose(records)[0]].setting
+    runs = study.sweep([shrink], seeds)[0].runs
+    lines.append(line("`boundary_shrink`", runs, f"{shrink.values['lr']:g}"))
     auto = study.settings("auto", fallback=["none"])
     steps = (seeds[n : n + _AUTO_RUNS_A_STEP] for n in range(0, len(seeds), _AUTO_RUNS_A_STEP))
     lines.append(line("`auto`", [run for step in steps for run in study.sweep(auto, step)[0].runs]))
