@@ -28,8 +28,7 @@ class Study:
 
 
 def _cases(setup: Setup, classes: list[str]) -> list[Case]:
-    """Each has two retrained models: the baseline, and one that is scored like any method."""
-    return [Case(f"without-{c}", setup, lambda _, c=c: ForgetRule(classes=[c]), 2) for c in classes]
+    return [Case(f"without-{c}", setup, lambda _, c=c: ForgetRule(classes=[c]), 1) for c in classes]
 
 
 def _forget_only(frozen: list[float], train: list[float], **fixed: Any) -> Grids:
@@ -46,13 +45,13 @@ def cifar10(size: str, data: Path, cache: Path, device: str) -> Study:
         rows = (3_000, 1_000, 2_000)
         # On so few pictures the paper's constant rate and batches of 64 take too few steps to fit.
         recipe = Recipe(optimizer="sgd", lr=0.01, epochs=25, batch_size=32, schedule="cosine")
-        forget_only = _forget_only([3e-5, 1e-4, 3e-4, 1e-3, 3e-3], [1e-5, 1e-4, 1e-3], epochs=5)
-        finetune_epochs, fisher_rows = 5, 200
+        forget_only = _forget_only([3e-5, 1e-4, 3e-4, 1e-3], [1e-4], epochs=3, batch_size=32)
+        finetune_epochs, amnesiac_epochs, fisher_rows = 2, 1, 100
     else:
         rows = (50_000, 2_000, 8_000)
         recipe = Recipe(optimizer="sgd", lr=0.01, epochs=30)
         forget_only = _forget_only([1e-6, 3e-6, 1e-5, 3e-5, 1e-4], [1e-6, 1e-5, 1e-4], epochs=10)
-        finetune_epochs, fisher_rows = 10, 5_000
+        finetune_epochs, amnesiac_epochs, fisher_rows = 10, 3, 5_000
     setup = Setup(
         cache / f"cifar10-{size}",
         lambda: split(data / "cifar10.npz", *rows),
@@ -64,7 +63,7 @@ def cifar10(size: str, data: Path, cache: Path, device: str) -> Study:
     grids = {
         "finetune": [m.Finetune(lr=lr, epochs=finetune_epochs) for lr in (0.01, 0.05)],
         **forget_only,
-        "amnesiac": [m.Amnesiac(lr=lr) for lr in (1e-4, 1e-3)],
+        "amnesiac": [m.Amnesiac(lr=lr, epochs=amnesiac_epochs) for lr in (1e-4, 1e-3)],
         "fisher": [m.Fisher(alpha=a, max_retain_rows=fisher_rows) for a in (1e-8, 1e-7, 1e-6)],
     }
     return Study("CIFAR-10", _cases(setup, ["4"]), grids)
@@ -80,7 +79,7 @@ def _faces_with_validation(path: Path) -> Arrays:
 
 
 def faces(size: str, data: Path, cache: Path, device: str, pretrained: Path | None) -> Study:
-    depth, epochs, people = (18, 10, 3) if size == "small" else (50, 30, 10)
+    depth, epochs, people = (18, 10, 1) if size == "small" else (50, 30, 10)
     if pretrained is None:
         from huggingface_hub import hf_hub_download
 
@@ -97,6 +96,6 @@ def faces(size: str, data: Path, cache: Path, device: str, pretrained: Path | No
     brief = {"optimizer": "adam", "epochs": epochs // 5, "batch_size": 16}
     grids = {
         "finetune": [m.Finetune(lr=lr, **brief) for lr in (1e-3, 3e-3)],
-        **_forget_only([1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3], [1e-5], epochs=10),
+        **_forget_only([3e-5, 1e-4, 3e-4, 1e-3], [1e-5], epochs=10),
     }
     return Study("Faces", _cases(setup, [str(person) for person in range(people)]), grids)

@@ -11,8 +11,8 @@ from benchmarks.pictures import print_table
 from unlearnd.contracts.methods import BoundaryExpandShrink, ConcreteMethod
 from unlearnd.contracts.report import Accuracies
 
-FRACTIONS = (0.02, 0.05, 0.1, 0.25, 0.5, 1.0)
-EPSILONS = (0.002, 0.01, 0.05, 0.25, 0.5)
+FRACTIONS = (0.02, 0.1, 0.3, 1.0)
+EPSILONS = (0.002, 0.02, 0.25, 0.5)
 _SWEPT = ["forget", "forget_test", "retain_test"]
 _SETTINGS = ("lr", "alpha", "batch_norm")
 
@@ -39,16 +39,15 @@ def comparison(study: Study) -> None:
         for rows in Accuracies.model_fields:
             yield _percent(getattr(found.accuracy.unlearned, rows) for found in findings)
         yield _percent(found.membership.unlearned.member_rate for found in findings)
-        yield f"{fmean(found.score.metric for found in findings):.2f}"
         work = sum(column.work or 0 for column in columns)
         yield f"1/{sum(t.retraining_work for t in trials) / work:.1f}" if work else ""
-        verdicts = Counter(found.verdict for found in findings).most_common()
-        yield ", ".join(f"{count} {v}" if len(trials) > 1 else v for v, count in verdicts)
         yield "; ".join(dict.fromkeys(_settings(column.algorithm) for column in columns))
 
-    measures = [*Accuracies.model_fields, "Attack", "Metric", "Work", "Verdict", "Settings"]
+    measures = [*Accuracies.model_fields, "Attack", "Work", "Settings"]
     rows = ([name, *cells(columns)] for name, columns in models.items())
     print_table(study.name, ["Model", *measures], rows)
+    verdicts = Counter(column.findings.verdict for column in models["auto"])
+    print("\nThe verdicts of auto:", ", ".join(f"{n} {word}" for word, n in verdicts.items()))
 
 
 def _swept(trials: Trials, *settings: ConcreteMethod) -> list[str]:
@@ -86,7 +85,7 @@ def sweeps(study: Study) -> None:
 
     def in_order(order: str) -> list[object]:
         shared = shrink.model_dump(exclude={"name", "lr"})
-        rates = (shrink.lr / 4, shrink.lr / 2, shrink.lr)
+        rates = (shrink.lr / 3, shrink.lr)
         best = trials.choose([BoundaryExpandShrink(order=order, lr=lr, **shared) for lr in rates])
         return [order, *_swept(trials, best), _settings(best.model_dump())]
 

@@ -1,7 +1,6 @@
 """Runs settings on one case: chosen on validation rows, then scored on test rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +14,6 @@ from unlearnd.contracts.errors import Diverged
 from unlearnd.contracts.methods import Auto, ConcreteMethod
 from unlearnd.contracts.report import Accuracies, Findings
 from unlearnd.engine.audit import Auditor
-from unlearnd.engine.audit.figures import thesis_score
 from unlearnd.engine.audit.observed import Observed
 from unlearnd.engine.deletion import Deletion
 from unlearnd.engine.methods import apply_method
@@ -44,8 +42,8 @@ class Trials:
 
     @cached_property
     def auditor(self) -> Auditor:
-        """Has no baseline, so its verdicts are those that a plain request would get."""
-        return self.case.auditor()
+        """For the figures alone, so without the costly checks of the weights."""
+        return self.case.auditor(policy="outputs")
 
     @property
     def retraining_work(self) -> int:
@@ -65,7 +63,7 @@ class Trials:
 
     def retrained(self) -> Column:
         def compute() -> Column:
-            model = self.auditor.observe(self.case.retrained(1))
+            model = self.auditor.observe(self.case.retrained(0))
             return self._column(model, work=self.retraining_work)
 
         return self._cached("retrained", Column, compute)
@@ -80,9 +78,8 @@ class Trials:
     def auto(self) -> Column:
         def compute() -> Column:
             with counted() as passes:
-                model, outcome = Deletion(self.case.auditor(), stages=passes).unlearn(AUTO)
-            findings = self._scored(model, outcome)
-            return Column(findings=findings, algorithm=outcome.algorithm, work=passes.work)
+                _, outcome = Deletion(self.case.auditor(), stages=passes).unlearn(AUTO)
+            return Column(findings=outcome, algorithm=outcome.algorithm, work=passes.work)
 
         return self._cached(AUTO, Column, compute)
 
@@ -121,16 +118,8 @@ class Trials:
             model, _ = apply_method(original, self.case.task, params)
         return self.auditor.observe(model), passes.work
 
-    @cached_property
-    def _baseline(self) -> Observed:
-        return self.auditor.observe(self.case.retrained(0))
-
-    def _scored(self, model: Observed, findings: Findings) -> Findings:
-        score = thesis_score(replace(self.auditor.scene, baselines=[self._baseline]), model)
-        return findings.model_copy(update={"score": score})
-
     def _column(self, model: Observed, **fields: Any) -> Column:
-        return Column(findings=self._scored(model, self.auditor.findings(model)), **fields)
+        return Column(findings=self.auditor.findings(model), **fields)
 
     def _cached(
         self, what: Auto | ConcreteMethod | str, kind: type[Any], compute: Callable[[], Any]

@@ -40,7 +40,7 @@ SIZES = {
         (4_000, 1_000, 2_000),
         Recipe(lr=1e-3, epochs=10, batch_size=BATCH_SIZE),
         baselines=2,
-        rates=[1e-3, 3e-3, 1e-2, 3e-2],
+        rates=[1e-3, 3e-3, 1e-2],
         choosing_runs=1,
         runs=3,
     ),

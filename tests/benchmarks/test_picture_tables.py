@@ -25,7 +25,7 @@ def case(tmp_path):
     file = samples.save(tmp_path, samples.blobs(500, 600) | {"classes": list("abcd")})
     recipe = Recipe(lr=0.01, epochs=10)
     setup = Setup(tmp_path, lambda: split(file, 400, 200, 400), Mlp(), Preprocessing(), recipe)
-    return Case("class", setup, lambda _: ForgetRule(classes=[1]), 2)
+    return Case("class", setup, lambda _: ForgetRule(classes=[1]), 1)
 
 
 def test_validation_and_test_rows_are_apart(case):
