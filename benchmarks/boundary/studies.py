@@ -45,12 +45,12 @@ def cifar10(size: str, data: Path, cache: Path, device: str) -> Study:
         rows = (3_000, 1_000, 2_000)
         # On so few pictures the paper's constant rate and batches of 64 take too few steps to fit.
         recipe = Recipe(optimizer="sgd", lr=0.01, epochs=25, batch_size=32, schedule="cosine")
-        forget_only = _forget_only([3e-5, 1e-4, 3e-4, 1e-3], [1e-4], epochs=3, batch_size=32)
+        forget_only = _forget_only([3e-6, 1e-5, 3e-5, 1e-4], [1e-4, 3e-4], epochs=3, batch_size=32)
         finetune_epochs, amnesiac_epochs, fisher_rows = 2, 1, 100
     else:
         rows = (50_000, 2_000, 8_000)
         recipe = Recipe(optimizer="sgd", lr=0.01, epochs=30)
-        forget_only = _forget_only([1e-6, 3e-6, 1e-5, 3e-5, 1e-4], [1e-6, 1e-5, 1e-4], epochs=10)
+        forget_only = _forget_only([1e-7, 3e-7, 1e-6, 3e-6, 1e-5], [1e-6, 1e-5, 1e-4], epochs=10)
         finetune_epochs, amnesiac_epochs, fisher_rows = 10, 3, 5_000
     setup = Setup(
         cache / f"cifar10-{size}",
@@ -96,6 +96,6 @@ def faces(size: str, data: Path, cache: Path, device: str, pretrained: Path | No
     brief = {"optimizer": "adam", "epochs": epochs // 5, "batch_size": 16}
     grids = {
         "finetune": [m.Finetune(lr=lr, **brief) for lr in (1e-3, 3e-3)],
-        **_forget_only([3e-5, 1e-4, 3e-4, 1e-3], [1e-5], epochs=10),
+        **_forget_only([1e-5, 3e-5, 1e-4, 3e-4, 1e-3], [1e-5], epochs=10),
     }
     return Study("Faces", _cases(setup, [str(person) for person in range(people)]), grids)
