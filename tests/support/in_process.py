@@ -43,10 +43,10 @@ class InProcess:
     def run(self, url, **body):
         return self.finish(self.send(url, **body))
 
-    def add_dataset(self, arrays):
+    def add_dataset(self, arrays, **options):
         content = samples.save(self.folder, arrays).read_bytes()
         file = self.http.post("/files", content=content).json()
-        return self.run("/datasets", name="d", file=file["id"])["id"]
+        return self.run("/datasets", name="d", file=file["id"], **options)["id"]
 
     def add_model(self, dataset, training=samples.RECIPE):
         body = {"dataset": dataset, "architecture": samples.MLP, "training": training}

@@ -85,6 +85,7 @@ def _new_columns() -> dict[str, list[sa.Column[Any]]]:
         "datasets": [
             sa.Column("follows", sa.String()),
             sa.Column("root", sa.String()),
+            sa.Column("numbering", sa.String()),
             sa.Column("train", sa.LargeBinary()),
             sa.Column("row_marks", sa.LargeBinary()),
             sa.Column("purged_rows", sa.BigInteger(), server_default="0", nullable=False),

@@ -33,7 +33,12 @@ def _enqueue(
 ) -> resources.Job:
     marker, reference = admitted.marker, request.reference
     intake = Intake.of(
-        marker, admitted.dataset, request.forget, admitted.selection, admitted.purged_rows
+        marker,
+        admitted.dataset,
+        request.forget,
+        admitted.selection,
+        by_position=admitted.model.dataset.numbering is not None,
+        purged_rows=admitted.purged_rows,
     )
     deletion = Deletion(policy=request.policy, marks=intake.marks, people=intake.people)
     with access.write() as transaction:

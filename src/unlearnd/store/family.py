@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 from sqlalchemy import Select, select
-from sqlalchemy.orm import Session, undefer
+from sqlalchemy.orm import Session, object_session, undefer
 
 from unlearnd.data.arrays import Mask, unpack
 from unlearnd.store.marks import RowMarks
@@ -55,16 +55,26 @@ class Rows:
         assert self.dataset.row_marks is not None, "datasets that have a family are marked"
         return RowMarks(self.dataset.row_marks)
 
+    @cached_property
+    def _with_the_same_ids(self) -> set[str]:
+        session = object_session(self.dataset)
+        assert session is not None
+        members = datasets_of(session, self.dataset)
+        return {member.id for member in members if member.numbering == self.dataset.numbering}
+
+    def _matching(self, request: Deletion, made_on: str) -> Mask:
+        return self._marks.matching(request.marks, same_ids=made_on in self._with_the_same_ids)
+
     def selected_by(self, request: Deletion, made_on: str) -> Mask:
         if made_on == self.dataset.id:
             return self.unpack(request.job.selection)
-        return self._marks.matching(request.marks)
+        return self._matching(request, made_on)
 
     def inherited_from(self, request: Deletion, made_on: str) -> Mask:
         """What the request asks of other models than its own."""
         if made_on == self.dataset.id:
             return self.unpack(request.people)
-        return self._marks.matching(request.marks)
+        return self._matching(request, made_on)
 
 
 def warnings_for(session: Session, model: Model) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.requests import ForgetRule
@@ -15,7 +15,7 @@ from unlearnd.data.arrays import Mask, pack, unpack
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.settings import MOST_RULE_DEPTH
 from unlearnd.store import Store, catalog
-from unlearnd.store.marks import Marker, people_in
+from unlearnd.store.marks import Marker, ids_are_positions, people_in
 from unlearnd.store.tables import Dataset, Job, Json, Model
 
 _WITHHELD = {"ids": ["withheld"]}
@@ -40,6 +40,8 @@ class Intake:
         dataset: PreparedDataset,
         rule: ForgetRule,
         selection: rules.Selection,
+        *,
+        by_position: bool,
         purged_rows: int = 0,
     ) -> Self:
         rows = selection.rows
@@ -50,7 +52,7 @@ class Intake:
             "digest": _digest(marker, dataset, rows),
         }
         people = pack(people_in(dataset, rule, rows))
-        return cls(matches, marker.of_request(dataset, rule, rows), people)
+        return cls(matches, marker.of_request(dataset, rule, rows, by_position=by_position), people)
 
 
 def _digest(marker: Marker, dataset: PreparedDataset, rows: Mask) -> str:
@@ -66,9 +68,13 @@ def catch_up(store: Store) -> None:
         datasets = session.scalars(unindexed.filter_by(erased=None)).all()
         requests = session.scalars(unmarked).all()
     for dataset in datasets:
-        train = pack(catalog.open_row_table(store.artifacts, dataset).train)
+        table = catalog.open_row_table(store.artifacts, dataset)
+        values = {
+            "train": pack(table.train),
+            "numbering": dataset.id if ids_are_positions(table) else None,
+        }
         with store.database.write() as session:
-            session.get_one(Dataset, dataset.seq).train = train
+            session.execute(update(Dataset).filter_by(id=dataset.id, train=None).values(values))
     for request in requests:
         with store.database.read() as session:
             intake = _of_stored(session, store, request.seq)
@@ -89,4 +95,5 @@ def _of_stored(session: Session, store: Store, seq: int) -> Intake | None:
     rule = ForgetRule.model_validate(job.request["forget"])
     named = rules.select(dataset, rule, ignore_unmatched=True, max_depth=MOST_RULE_DEPTH)
     selection = replace(named, rows=unpack(job.selection, len(dataset)))
-    return Intake.of(Marker.of(session, job.project_id), dataset, rule, selection)
+    marker, by_position = Marker.of(session, job.project_id), model.dataset.numbering is not None
+    return Intake.of(marker, dataset, rule, selection, by_position=by_position)

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -20,7 +21,7 @@ from unlearnd.data.dataset import PreparedDataset
 from unlearnd.store.tables import Project
 
 Marks = NDArray[np.uint64]
-Kind = Literal["id", "subject", "concerned", "class", "reference"]
+Kind = Literal["id", "subject", "content", "concerned", "class", "reference"]
 """A `subject` is forgotten altogether. One who is `concerned` has at least a row in a request."""
 
 _TYPE = np.dtype("<u8")
@@ -59,20 +60,51 @@ class Marker:
 
     def of_rows(self, dataset: PreparedDataset) -> bytes:
         """For `RowMarks`."""
-        kinds: tuple[Kind, Kind] = ("id", "subject")
-        return np.stack([self.marks(k, dataset.column(k).to_pylist()) for k in kinds], 1).tobytes()
+        return self._of_rows(dataset, np.ones(len(dataset), dtype=bool)).tobytes()
 
-    def of_request(self, dataset: PreparedDataset, rule: ForgetRule, rows: Mask) -> bytes:
-        """Also marks what the rule names and the dataset lacks: a later cut may hold it."""
+    def _of_rows(self, dataset: PreparedDataset, rows: Mask) -> Marks:
+        """For each row, the marks of its id, its subject and its content."""
+        names = ("id", "subject", "label", "fingerprint")
+        ids, subjects, *content = (dataset.column(n).filter(rows).to_pylist() for n in names)
+        contents = (f"{s}\0{label}\0{f}" for s, label, f in zip(subjects, *content, strict=True))
+        marks = (
+            self.marks("id", ids),
+            self.marks("subject", subjects),
+            self.marks("content", contents),
+        )
+        return np.stack(marks, axis=1)
+
+    def of_request(
+        self, dataset: PreparedDataset, rule: ForgetRule, rows: Mask, *, by_position: bool
+    ) -> bytes:
+        """Also marks what the rule names and the dataset lacks: a later cut may hold it.
+
+        Where ids are mere positions, another cut may give them to other people. Unless the rule
+        names it, such an id counts only together with its row's content.
+        """
         subjects = rule.subjects or []
-        named = rule.ids or rule.subjects
-        whole = [] if named else values_of(dataset, "subject", whole_subjects(dataset, rows))
+        whole = (
+            []
+            if rule.ids or subjects
+            else values_of(dataset, "subject", whole_subjects(dataset, rows))
+        )
+        ids, _, contents = self._of_rows(dataset, rows).T
         marks = [
-            self.marks("id", [*values_of(dataset, "id", rows), *(rule.ids or [])]),
+            ids ^ contents if by_position else ids,
+            contents,
+            self.marks("id", rule.ids or []),
             self.marks("subject", [*whole, *subjects]),
             self.marks("concerned", [*values_of(dataset, "subject", rows), *subjects]),
         ]
         return np.unique(np.concatenate(marks)).tobytes()
+
+
+def ids_are_positions(dataset: PreparedDataset) -> bool:
+    """Only right before a purge has left gaps."""
+    if any(column.role == "id" for column in dataset.summary.columns):
+        return False
+    index = np.flatnonzero(dataset.train)
+    return bool(dataset.column("id").take(index).equals(pa.array(index).cast(pa.string())))
 
 
 def values_of(dataset: PreparedDataset, column: str, rows: Mask) -> list[str]:
@@ -95,18 +127,22 @@ def people_in(dataset: PreparedDataset, rule: ForgetRule, rows: Mask) -> Mask:
 
 
 class RowMarks:
-    """The marks of each row's id and subject, to find the rows of a request on another dataset."""
+    """The marks of each row, to find the rows of a request that was made on another dataset."""
 
     def __init__(self, stored: bytes) -> None:
-        self._marks = load(stored).reshape(-1, 2)
+        self._marks = load(stored).reshape(-1, 3)
+        self._ids, self._subjects, self._contents = self._marks.T
 
     @cached_property
-    def _sorted(self) -> tuple[Index, Marks]:
-        order = np.argsort(self._marks, axis=None)
-        return order // 2, self._marks.ravel()[order]
+    def _by_id(self) -> tuple[Index, Marks]:
+        return _index(self._ids, self._ids ^ self._contents, self._subjects)
 
-    def matching(self, request: bytes | None) -> Mask:
-        (rows, marks), wanted = self._sorted, load(request)
+    @cached_property
+    def _by_content(self) -> tuple[Index, Marks]:
+        return _index(self._contents, self._subjects)
+
+    def matching(self, request: bytes | None, *, same_ids: bool) -> Mask:
+        (rows, marks), wanted = self._by_id if same_ids else self._by_content, load(request)
         first, end = np.searchsorted(marks, wanted), np.searchsorted(marks, wanted, "right")
         sizes = end - first
         places = np.repeat(end - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
@@ -114,5 +150,18 @@ class RowMarks:
         mask[rows[places]] = True
         return mask
 
+    def keeps_ids_of(self, earlier: Self) -> bool | None:
+        """Whether the rows that both hold have the same ids. None if there are no such rows."""
+        shared = np.isin(earlier._contents, self._contents)
+        in_place = np.isin(earlier._ids ^ earlier._contents, self._ids ^ self._contents)
+        return bool(in_place[shared].all()) if shared.any() else None
+
     def without(self, drop: Mask) -> bytes:
         return self._marks[~drop].tobytes()
+
+
+def _index(*columns: Marks) -> tuple[Index, Marks]:
+    """The marks in order, each with its row."""
+    marks = np.concatenate(columns)
+    order = np.argsort(marks)
+    return order % len(columns[0]), marks[order]

@@ -232,10 +232,12 @@ class Dataset(Erasable):
     follows: Mapped[str | None]
     root: Mapped[str | None]
     """The dataset at which its chain of `follows` begins."""
+    numbering: Mapped[str | None]
+    """Where ids are mere positions: the first dataset in which each position meant the same row."""
     train: Mapped[bytes | None] = mapped_column(deferred=True)
     """Which rows are training rows, packed."""
     row_marks: Mapped[bytes | None] = mapped_column(deferred=True)
-    """Keyed digests of each row's id and subject, once it follows or is followed."""
+    """Keyed digests of each row's id, subject and content, once it follows or is followed."""
     purged_rows: Mapped[int] = mapped_column(BigInteger, server_default="0")
     """Training rows that purges took."""
     purged_marks: Mapped[bytes | None] = mapped_column(deferred=True)

@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from unlearnd.data.arrays import pack
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.store import catalog, family
-from unlearnd.store.marks import Marker
+from unlearnd.store.marks import Marker, RowMarks, ids_are_positions
 from unlearnd.store.tables import Dataset, Job
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers import dataset, model
@@ -16,25 +16,30 @@ from unlearnd_worker.handlers.context import model_of
 def prepare_dataset(attempt: Attempt) -> Publish:
     publish_dataset = dataset.prepare(attempt)
     prepared = PreparedDataset(attempt.output)
-    train, marks = pack(prepared.train), {}
     with attempt.reading() as (session, job):
         own = session.scalars(select(Dataset).filter_by(job_id=job.id)).one()
         marker = Marker.of(session, job.project_id)
-        members = family.datasets_of(session, own)
-        unmarked = [member for member in members if member.is_ready and member.row_marks is None]
-    if own.follows:
-        marks[own.id] = marker.of_rows(prepared)
-        # No purge can rewrite these meanwhile: a follower that is being prepared blocks it.
-        for member in unmarked:
-            table = catalog.open_row_table(attempt.store.artifacts, member)
-            marks[member.id] = marker.of_rows(table)
+        # No purge can rewrite it meanwhile: a follower that is being prepared blocks it.
+        followed = session.scalar(select(Dataset).filter_by(id=own.follows))
+        earlier_marks = followed.row_marks if followed else None
+    numbering, marks, newly_marked = own.id if ids_are_positions(prepared) else None, None, None
+    if followed:
+        if earlier_marks is None:
+            table = catalog.open_row_table(attempt.store.artifacts, followed)
+            earlier_marks = newly_marked = marker.of_rows(table)
+        marks = marker.of_rows(prepared)
+        kept = RowMarks(marks).keeps_ids_of(RowMarks(earlier_marks))
+        # Where no row tells, a position is taken to mean the same row in both.
+        if kept or (kept is None and numbering and followed.numbering):
+            numbering = followed.numbering
+    values = {"train": pack(prepared.train), "numbering": numbering, "row_marks": marks}
 
     def publish(session: Session, job: Job) -> None:
         publish_dataset(session, job)
-        session.execute(update(Dataset).filter_by(id=own.id).values(train=train))
-        for id, row_marks in marks.items():
+        session.execute(update(Dataset).filter_by(id=own.id).values(values))
+        if newly_marked:
             session.execute(
-                update(Dataset).filter_by(id=id, erased=None).values(row_marks=row_marks)
+                update(Dataset).filter_by(id=own.follows).values(row_marks=newly_marked)
             )
 
     return publish
