@@ -20,13 +20,13 @@ def _picture(png):
 
 def draw(browser, url, key, path):
     """The demo's deletion in the dashboard, beside the plots of its report."""
-    window = {"width": 900, "height": 860}
+    window = {"width": 1000, "height": 990}
     visitor = Visitor(browser, url, viewport=window, locale="en-GB").sign_in(key)
     visitor.press("digits")
     visitor.press("Deletion DEMO-1")
     report = visitor.open_report()
     job = _picture(visitor.page.screenshot())
-    report.set_viewport_size({"width": 700, "height": window["height"]})
+    report.set_viewport_size({"width": 740, "height": window["height"]})
     report.get_by_text("Entropy: how sure").evaluate("title => title.scrollIntoView()")
     report.evaluate("scrollBy(0, -14)")
     plots = _picture(report.screenshot())
@@ -35,7 +35,7 @@ def draw(browser, url, key, path):
     both = Image.new("RGB", (job.width + _GAP + plots.width, job.height), "#c5ccd6")
     both.paste(job, (0, 0))
     both.paste(plots, (job.width + _GAP, 0))
-    both.quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)
+    both.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1, dither=Image.Dither.NONE).save(path, optimize=True)
     return visitor.faults
 
 

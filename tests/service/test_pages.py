@@ -115,9 +115,11 @@ def test_the_page_outlives_a_purge_and_its_model_without_the_rows(client, http, 
 
     purge = client.wait(client.purge(job.model))
 
-    assert "The service destroyed 60 rows of 1 request" in page_of(http, purge).text
+    assert re.search("destroyed 60 rows of 1 request.* DSR-7", page_of(http, purge).text)
     after = page_of(http, job)
     assert after.pictures == []
+    logged = http.get("/audit-log", params={"target": job.id, "action": "pictures.downloaded"})
+    assert len(logged.json()["items"]) == 2
     assert after.charts == [chart for chart in before.charts if "decision space" not in chart]
     assert after.text.count("was destroyed when their data was purged") == 2
 

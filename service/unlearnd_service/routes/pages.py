@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
+from sqlalchemy import select
 
 from unlearnd.contracts.errors import NotFound
 from unlearnd.contracts.experiment_report import ExperimentReport
@@ -40,13 +41,18 @@ def get_report_page(access: Access, id: Id, anonymous: Anonymous = False) -> Res
         if (report := job.report) is None:
             raise NotFound(f"A job of the kind {job.kind} has no report.")
         context = _context(transaction, job, anonymous)
+        references = {} if anonymous or job.kind != "purge" else _references(transaction, job)
     if job.kind == "experiment":
         page = experiment_page(ExperimentReport.model_validate(report), context)
     elif job.kind == "purge":
-        page = render("purge.html", context, report=PurgeReport.model_validate(report))
+        purge = PurgeReport.model_validate(report)
+        page = render("purge.html", context, report=purge, references=references)
     else:
         rows = None if anonymous else _row_plots(access.service.store.artifacts, job)
         page = deletion_page(Report.model_validate(report), rows, context)
+        if rows and rows.attention:  # pictures leave the service, beyond a purge's reach
+            with access.write() as transaction:
+                transaction.record("pictures.downloaded", job, pictures=len(rows.attention.rows))
     disposition = {"Content-Disposition": f'inline; filename="{job.id}-report.html"'}
     return HTMLResponse(page, headers=_HEADERS | disposition)
 
@@ -60,6 +66,12 @@ def _context(transaction: Transaction, job: tables.Job, anonymous: bool) -> Cont
     except NotFound:  # a report outlives its model
         return Context(view)
     return Context(view, model.name, tuple((model.dataset.summary or {}).get("classes", ())))
+
+
+def _references(transaction: Transaction, purge: tables.Job) -> dict[str, str]:
+    """Of the model's requests, by job."""
+    query = select(tables.Job.id, tables.Job.reference).filter_by(model_id=purge.model_id)
+    return {id: reference for id, reference in transaction.session.execute(query) if reference}
 
 
 def _row_plots(artifacts: Artifacts, job: tables.Job) -> RowPlots | None:

@@ -23,7 +23,10 @@ async function newest(url, query, wanted) {
 export async function list(url, { query = () => ({}), columns, empty, signal }) {
   const rows = h("div");
   const feedback = feedbackArea();
-  const showMore = action("Show more", feedback, () => refresh((wanted += PAGE)));
+  const showMore = action("Show more", feedback, () => {
+    wanted += PAGE;
+    return refresh();
+  });
   const footer = h("div", showMore);
   let wanted = PAGE;
   let shown = null;

@@ -4,17 +4,17 @@ import numpy as np
 
 from unlearnd.contracts.plots import ClassPlot
 from unlearnd.data.arrays import Floats, Index
+from unlearnd.engine.audit.forgetting import MOST_ROWS
 from unlearnd.engine.audit.scene import Scene, sample
 from unlearnd.engine.plots.sides import Sides, first_distinct, rounded, touched_classes
 
 MOST_CLASSES = 16
-_MOST_ROWS = 50_000
 
 
 def class_plot(scene: Scene, sides: Sides) -> ClassPlot:
     held_out = np.flatnonzero(scene.held_out)
-    training = np.union1d(scene.partition.retain, scene.partition.forget)
-    rows = sample(held_out if len(held_out) else training, _MOST_ROWS)
+    training = (sample(rows, MOST_ROWS) for rows in (scene.partition.retain, scene.partition.forget))
+    rows = sample(held_out, 2 * MOST_ROWS) if len(held_out) else np.concatenate(list(training))
     labels = scene.dataset.targets[rows]
     predicted = {
         side: [model.logits(rows).argmax(1).numpy() for model in models]

@@ -3,8 +3,8 @@ import { card, failure, fill, h, link, message, more, name, notice, page } from 
 import { count, digest, moment, number } from "../format.js";
 import { action, feedbackArea, field } from "../forms.js";
 import { list } from "../lists.js";
+import { mentions } from "../names.js";
 import { saveCsv } from "../saving.js";
-import { mention } from "./purge-plan.js";
 
 const EXPORTED = "project number at actor action target details previous hash".split(" ");
 
@@ -37,6 +37,7 @@ function details(entry) {
 }
 
 export async function auditLog({ id, signal }) {
+  const mention = await mentions();
   const keys = session.caller.role === "admin" ? await getAll("keys") : [session.caller];
   const names = new Map([["service", "The service"], ...keys.map((key) => [key.id, key.name])]);
   const who = ({ actor }) => (names.has(actor) ? h("span", { title: actor }, name(names.get(actor))) : h("code", actor));

@@ -2,7 +2,7 @@
 
 import { get, getIfThere, isOpen, path } from "../api.js";
 import { card, facts, h, link, message, more, name, notice, page, reload, table } from "../dom.js";
-import { count, duration, kindOf, moment, number, outcome, percent, sentenceCase, toneOf } from "../format.js";
+import { count, kindOf, moment, number, outcome, percent, sentenceCase, toneOf } from "../format.js";
 import { action, feedbackArea } from "../forms.js";
 import { download, openInTab } from "../saving.js";
 import { cancelButton } from "./jobs.js";
@@ -53,7 +53,7 @@ function ranking(report) {
     ["Method", (best) => best.method],
     ["Metric at its best setting", spread, ".number"],
   ];
-  return card("Methods", report.best.length ? table(columns, report.best) : h("p", "No method gave a result."));
+  return card("Methods, ranked on validation rows", report.best.length ? table(columns, report.best) : h("p", "No method gave a result."));
 }
 
 /** A line of buttons under a title, with a place for their errors. */
@@ -67,7 +67,7 @@ function reportOffer({ id, kind, verdict }) {
   const url = path`jobs/${id}/report`;
   return offer("Report", "One printable page, with every figure and plot.", [
     ["Open the report", () => openInTab(`${url}.html`), ".primary"],
-    ["Save it", download(`${url}.html`, `${id}-report.html`)],
+    ["Save", download(`${url}.html`, `${id}-report.html`)],
     verdict && ["Save without names", download(`${url}.html`, `${id}-anonymous.html`, { anonymous: true })],
     ["JSON", download(url, `${id}-report.json`)],
     kind === "experiment" && ["CSV", download(`${url}.csv`, `${id}-report.csv`)],
@@ -101,12 +101,12 @@ function certificateOffer({ id }) {
   ];
 }
 
-function result(job, model, report) {
+async function result(job, model, report) {
   const certified = job.kind === "purge" ? !report.dry_run : job.verdict !== null;
   const checkpoint = job.verdict && model && modelOffer(job, model);
   const offers = card(null, reportOffer(job), checkpoint, certified && certificateOffer(job));
   if (job.verdict) return [offers, accuracy(report)];
-  return job.kind === "purge" ? [offers, card(null, purgePlan(report))] : [offers, ranking(report)];
+  return job.kind === "purge" ? [offers, card(null, await purgePlan(report))] : [offers, ranking(report)];
 }
 
 function ending(job) {
@@ -115,18 +115,18 @@ function ending(job) {
 }
 
 function details(job, model, report) {
-  const seconds = job.started_at && job.finished_at && (new Date(job.finished_at) - new Date(job.started_at)) / 1000;
+  const changed = job.verdict && job.verdict !== "nothing_to_forget";
   return card(
     "Details",
     facts([
-      ["Result", outcome(job)],
+      ["Result", !isOpen(job) && outcome(job)],
       ["Model", job.model && (model ? link(`models/${model.id}`, name(model.name)) : "Deleted")],
       ["Request", REQUEST_STATES[job.deletion]],
       ["Rows", job.verdict && count(report.forget.rows + report.forget.carried_rows, "training row")],
-      ["Method", job.verdict && job.verdict !== "nothing_to_forget" && report.algorithm.name],
-      ["Guarantee", job.verdict && job.verdict !== "nothing_to_forget" && sentenceCase(report.guarantee)],
+      ["Method", changed && report.algorithm.name],
+      ["Guarantee", changed && sentenceCase(report.guarantee)],
       ["Requested", moment(job.created_at)],
-      ["Took", seconds && duration(seconds)],
+      ["Finished", moment(job.finished_at)],
       ["Attempts", job.attempts > 1 && job.attempts],
       ["Id", h("code", job.id)],
     ]),
@@ -147,7 +147,7 @@ export async function job({ id, signal }) {
     actions: cancelButton(shown, feedback, reload),
   };
   const running = () => card("In progress", liveProgress(id, signal), h("small", "It goes on if you leave this page."));
-  const body = isOpen(shown) ? running() : report ? result(shown, model, report) : ending(shown);
+  const body = isOpen(shown) ? running() : report ? await result(shown, model, report) : ending(shown);
   return page(
     heading,
     feedback,

@@ -1,9 +1,10 @@
 // Was this person removed, from which model, and when? The id never enters the address bar.
 
-import { getAll, post } from "../api.js";
+import { post } from "../api.js";
 import { badge, card, facts, fill, h, link, name, page } from "../dom.js";
 import { count, moment, outcome, state } from "../format.js";
 import { choice, field, form, input } from "../forms.js";
+import { mentions } from "../names.js";
 
 const KINDS = [
   ["subject", "A person's subject id"],
@@ -20,20 +21,20 @@ function removal(fate, request) {
   );
 }
 
-function stored(request, nameOf) {
-  const held = request.held_in.map((id) => h("div", "Still in the dataset ", nameOf("datasets", id)));
+function stored(request, mention) {
+  const held = request.held_in.map((id) => h("div", "Still in the dataset ", mention(id)));
   const purged = request.purged_by && h("div", link(`jobs/${request.purged_by}`, "Purged"), " ", moment(request.purged_at));
   return purged || held.length ? [purged, held] : "No dataset holds the rows";
 }
 
-function found(request, nameOf) {
-  const inModel = (fate) => ["Model", [h("div", nameOf("models", fate.model)), removal(fate, request)]];
+function found(request, mention) {
+  const inModel = (fate) => ["Model", [h("div", mention(fate.model)), removal(fate, request)]];
   return card(
     link(`jobs/${request.job}`, name(request.reference ?? "A request without a reference")),
     facts([
       ["Requested", h("div.row", moment(request.requested_at), outcome(request))],
       ...[request, ...request.other_models].map(inModel),
-      ["Stored rows", stored(request, nameOf)],
+      ["Stored rows", stored(request, mention)],
     ]),
   );
 }
@@ -45,18 +46,12 @@ export function lookup() {
 
   async function submit() {
     fill(answer);
-    const [{ items }, ...named] = await Promise.all([
-      post("lookup", { [kind.value]: wanted.value.trim() }),
-      getAll("models"),
-      getAll("datasets"),
-    ]);
-    const names = new Map(named.flat().map((thing) => [thing.id, thing.name]));
-    const nameOf = (route, id) => (names.has(id) ? link(`${route}/${id}`, name(names.get(id))) : [h("code", id), " (deleted)"]);
+    const [{ items }, mention] = await Promise.all([post("lookup", { [kind.value]: wanted.value.trim() }), mentions()]);
     const none = "No deletion request concerned this. It must match exactly, in capitals too.";
     fill(
       answer,
       items.length ? h("p.quiet", `${count(items.length, "request")}, newest first.`) : card(null, h("p.empty", none)),
-      items.map((request) => found(request, nameOf)),
+      items.map((request) => found(request, mention)),
     );
   }
 

@@ -1,26 +1,17 @@
 // What a purge destroys, or would, and what stands in its way.
 
-import { facts, firstOf, h, link, message, notice } from "../dom.js";
+import { facts, firstOf, h, message, notice } from "../dom.js";
 import { count } from "../format.js";
-
-const ROUTES = { job: "jobs", model: "models", dataset: "datasets" };
-
-/** An id, as a link where its thing has a page. */
-export function mention(id) {
-  const route = ROUTES[id.split("_")[0]];
-  return route ? link(`${route}/${id}`, h("code", id)) : h("code", id);
-}
-
-function reasons(title, entries) {
-  const item = ({ id, reason }) => h("li", mention(id), message(reason));
-  return entries.length > 0 && [h("b", title), firstOf(entries, 10, (some) => h("ul.list", some.map(item)))];
-}
+import { mentions } from "../names.js";
 
 function each(things, draw) {
   return things.length > 0 && firstOf(things, 5, (some) => h("div", some.map((thing) => h("div", draw(thing)))));
 }
 
-export function purgePlan({ dry_run: dryRun, requests, skipped, blockers, destroyed, kept }) {
+export async function purgePlan({ model, dry_run: dryRun, requests, skipped, blockers, destroyed, kept }) {
+  const mention = await mentions(model);
+  const item = ({ id, reason }) => h("li", mention(id), message(reason));
+  const reasons = (title, entries) => [h("b", title), firstOf(entries, 10, (some) => h("ul.list", some.map(item)))];
   const goes = facts([
     ["For the requests", each(requests, mention)],
     ["Rows", each(destroyed.datasets, ({ id, rows }) => [`${count(rows, "row")} of `, mention(id)])],

@@ -23,6 +23,7 @@ export async function purge({ id, signal }) {
     const job = await post(url, { ...options, dry_run: true });
     await prepared({ job: job.id }, signal, tell);
     const report = await get(path`jobs/${job.id}/report`);
+    const shown = await purgePlan(report);
     if (options.accept_inconclusive !== inconclusive.checked) return;
 
     async function destroy() {
@@ -32,7 +33,7 @@ export async function purge({ id, signal }) {
     const feedback = feedbackArea();
     const possible = report.requests.length > 0 && report.blockers.length === 0;
     const button = possible && h("div", action("Purge for good", feedback, destroy, ".primary.danger"));
-    fill(plan, card(null, purgePlan(report), feedback, button)).focus();
+    fill(plan, card(null, shown, feedback, button)).focus();
   }
 
   const also = option(inconclusive, "Also take requests whose verdict is inconclusive", "They can never be checked again.");
