@@ -35,7 +35,9 @@ def draw(browser, url, key, path):
     both = Image.new("RGB", (job.width + _GAP + plots.width, job.height), "#c5ccd6")
     both.paste(job, (0, 0))
     both.paste(plots, (job.width + _GAP, 0))
-    both.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1, dither=Image.Dither.NONE).save(path, optimize=True)
+    both.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1, dither=Image.Dither.NONE).save(
+        path, optimize=True
+    )
     return visitor.faults
 
 

@@ -12,7 +12,7 @@ from sklearn.manifold import TSNE, trustworthiness
 from sklearn.metrics import confusion_matrix
 
 from benchmarks.verdicts.cases import Case, Setup
-from tests.support import samples
+from tests.support import own_models, samples
 from unlearnd.contracts.architectures import Layer, Mlp, Preprocessing, Sequential
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import ForgetRule
@@ -21,6 +21,7 @@ from unlearnd.engine.blueprint import Blueprint
 from unlearnd.engine.plots import make_plots
 from unlearnd.engine.plots.attention import attention_maps
 from unlearnd.engine.plots.projection import project
+from unlearnd.graph.describe import describe
 
 CONVOLUTIONS = [
     Layer(type="Conv2d", in_channels=1, out_channels=4, kernel_size=3, padding=1),
@@ -177,6 +178,28 @@ def test_pictures_are_shown_on_request_and_never_in_the_aggregates(tmp_path):
     assert "png" not in plots.model_dump_json()
     assert not plots.classes.held_out
     assert "no held-out rows" in plots.missing["roc"]
+
+
+@pytest.mark.parametrize(
+    ("build", "shape", "attention"),
+    [
+        (own_models.Encoder, (5,), None),
+        (own_models.Tabular, (4,), None),
+        (own_models.Tied, (8,), None),
+        (own_models.DropoutCnn, (1, 14, 14), "grad_cam"),
+        (own_models.HandwrittenAttention, (1, 8, 8), "gradient"),
+    ],
+)
+def test_networks_as_users_write_them_get_every_plot(tmp_path, build, shape, attention):
+    x, y = 4 * np.random.default_rng(0).random((80, *shape), np.float32), np.arange(80) % 4
+    arrays = {"x_train": x[:40], "y_train": y[:40], "x_test": x[40:], "y_test": y[40:]}
+    case = case_of(tmp_path, arrays, describe(build(), shape, 4), epochs=1, classes=[1])
+
+    _, _, plots, rows = plotted(case, attention_maps=attention is not None)
+
+    assert plots.missing == {}
+    assert len(rows.space.points["unlearned"].x) == 40
+    assert (rows.attention and rows.attention.method) == attention
 
 
 def test_a_plot_that_cannot_be_made_says_why_and_spares_the_others(cases, monkeypatch):

@@ -13,7 +13,9 @@ MOST_CLASSES = 16
 
 def class_plot(scene: Scene, sides: Sides) -> ClassPlot:
     held_out = np.flatnonzero(scene.held_out)
-    training = (sample(rows, MOST_ROWS) for rows in (scene.partition.retain, scene.partition.forget))
+    training = (
+        sample(rows, MOST_ROWS) for rows in (scene.partition.retain, scene.partition.forget)
+    )
     rows = sample(held_out, 2 * MOST_ROWS) if len(held_out) else np.concatenate(list(training))
     labels = scene.dataset.targets[rows]
     predicted = {

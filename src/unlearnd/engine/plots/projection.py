@@ -18,18 +18,24 @@ def project(features: Tensor, start: Tensor | None = None) -> Tensor:
     points = (_principal_axes(features) if start is None else start - start.mean(0)).float()
     points = points / points.std().clamp_min(1e-12) * 0.1
     velocity = torch.zeros_like(points)
+    exaggerated = _EXAGGERATION * near
     for step in range(_STEPS):
         early = step < _EXAGGERATED_STEPS
-        x, y = points.T
-        kernel = (x[:, None] - x).square_().add_((y[:, None] - y).square_()).add_(1).reciprocal_()
-        kernel.fill_diagonal_(0)
-        pull = (near * (_EXAGGERATION if early else 1)).sub_(kernel / kernel.sum()).mul_(kernel)
-        gradient = 4 * (pull.sum(1, keepdim=True) * points - pull @ points)
+        gradient = _gradient(points, exaggerated if early else near)
         rate = min(_RATE, len(points) / (4 * _EXAGGERATION)) if early else len(points) / 4
         velocity = (0.5 if early else 0.8) * velocity - rate * gradient
         points = points + velocity
     low, high = points.amin(0), points.amax(0)
     return 0.5 + (points - (low + high) / 2) / (high - low).clamp_min(1e-12)
+
+
+def _gradient(points: Tensor, near: Tensor) -> Tensor:
+    squares, ones = points.square().sum(1, keepdim=True), torch.ones(len(points), 1)
+    # 1 + |a - b|^2 for all pairs, as one product.
+    left, right = [points, squares + 1, ones], [-2 * points, ones, squares]
+    kernel = (torch.cat(left, 1) @ torch.cat(right, 1).T).reciprocal_().fill_diagonal_(0)
+    pull = near.sub(kernel, alpha=1 / float(kernel.sum())).mul_(kernel)
+    return 4 * (pull.sum(1, keepdim=True) * points - pull @ points)
 
 
 def _neighbourhoods(distances: Tensor) -> Tensor:
@@ -38,7 +44,7 @@ def _neighbourhoods(distances: Tensor) -> Tensor:
     wanted = math.log(max(1.0, min(_PERPLEXITY, (rows - 1) / 3)))
     distances = distances.clone().fill_diagonal_(torch.inf)
     low, high = (torch.full((rows, 1), bound, dtype=distances.dtype) for bound in (-5.0, 30.0))
-    for _ in range(14):
+    for _ in range(11):
         log_precision = (low + high) / 2
         near = (-distances * log_precision.exp()).softmax(1)
         too_wide = torch.special.entr(near).sum(1, keepdim=True) > wanted
