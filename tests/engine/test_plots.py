@@ -137,7 +137,7 @@ def test_the_projection_keeps_neighbours_as_well_as_scikit_learns():
 @pytest.mark.parametrize("features", [torch.zeros(50, 4), torch.eye(2), 1e30 * torch.eye(9)])
 def test_the_projection_of_degenerate_features_stays_within_the_plot(features):
     points = project(features)
-    assert ((points > -1e-6) & (points < 1 + 1e-6)).all()
+    assert ((points >= 0) & (points <= 1)).all()
 
 
 def test_grad_cam_over_average_pooling_is_the_class_activation_map():

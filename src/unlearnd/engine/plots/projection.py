@@ -26,7 +26,7 @@ def project(features: Tensor, start: Tensor | None = None) -> Tensor:
         velocity = (0.5 if early else 0.8) * velocity - rate * gradient
         points = points + velocity
     low, high = points.amin(0), points.amax(0)
-    return 0.5 + (points - (low + high) / 2) / (high - low).clamp_min(1e-12)
+    return ((points - low) / (high - low)).nan_to_num(0.5)
 
 
 def _gradient(points: Tensor, near: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from unlearnd.contracts.plots import Axis, Points, Side, SpacePlot
 from unlearnd.data.arrays import Floats, Index
 from unlearnd.engine.audit.observed import Observed
 from unlearnd.engine.audit.scene import Scene, sample
-from unlearnd.engine.inference import extract_features, predict
+from unlearnd.engine.inference import predict
 from unlearnd.engine.plots.projection import project
 from unlearnd.engine.plots.sides import Sides, first_distinct, rounded, touched_classes
 
@@ -42,7 +42,7 @@ def space_plot(scene: Scene, sides: Sides) -> SpacePlot:
     else:
         start = None
         for side, model in models.items():
-            projected = project(extract_features(model.model, model.rows.at(rows)), start)
+            projected = project(model.features(rows), start)
             places[side] = projected.double().numpy()
             start = projected if start is None else start
     return SpacePlot(
