@@ -66,6 +66,8 @@ class Distill(Method):
     so at 1 they can end up less certain than rows that were never seen."""
     feature_weight: Rate = 0.0
     """How hard forget rows are also drawn, in the last hidden layer, into the nearest class."""
+    reset_outputs: bool = False
+    """Whether a removed class's output weights first become the mean of the others'."""
     forget_fraction: Share | None = None
     """By default all forget rows, up to `max_forget_rows`."""
     min_forget_share: float = Field(default=0.0, ge=0, le=0.9)
