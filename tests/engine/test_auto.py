@@ -10,6 +10,7 @@ from unlearnd.engine.auto.diagnosis import DIVERGED, Diagnosis
 from unlearnd.engine.auto.proposals import Proposer, Tried
 from unlearnd.engine.deletion import Deletion
 from unlearnd.engine.loop import Descent
+from unlearnd.engine.methods import apply_method
 
 NO_RETRAINING = Auto(fallback="none")
 SLOW = 100.0
@@ -55,9 +56,9 @@ def test_auto_recovers_from_a_candidate_that_wrecks_the_model(cases):
 
 @pytest.mark.parametrize("fraction", [0.02, 0.3, 1.0])
 def test_candidates_stay_within_the_budget(cases, monkeypatch, fraction):
-    case, steps, step = cases["rows"], [], Descent.step
+    case, steps, step = cases["rows"], [], Descent.update
     case.setup.original()
-    monkeypatch.setattr(Descent, "step", lambda *arguments: steps.append(step(*arguments)))
+    monkeypatch.setattr(Descent, "update", lambda *arguments: steps.append(step(*arguments)))
     stubborn = ShrinkPerturb(keep=1, epochs=4)
     auto = Auto(fallback="none", budget=Budget(fraction=fraction))
     outcome = run(case, auto, SLOW, worked_before=[stubborn])
@@ -129,3 +130,16 @@ def test_search_and_verdict_share_no_row_and_no_subject(cases):
     assert ((search ^ verdict) == dataset.test).all()
     assert not set(dataset.subject_codes[search]) & set(dataset.subject_codes[verdict])
     assert run(cases["subjects"], NO_RETRAINING).evidence.held_out_rows == verdict.sum() == 1200
+
+
+@pytest.mark.parametrize(
+    ("work", "batch_size", "steps"), [(math.inf, 32, 120), (2700, 16, 120), (1, 8, 30)]
+)
+def test_a_small_budget_takes_smaller_batches_before_fewer_steps(
+    cases, monkeypatch, work, batch_size, steps
+):
+    case, taken, update = cases["class"], [], Descent.update
+    first, original = Proposer(case.task, True).next([], work), case.setup.original()
+    monkeypatch.setattr(Descent, "update", lambda descent: taken.append(update(descent)))
+    apply_method(original, case.task, first)
+    assert (first.batch_size, len(taken)) == (batch_size, pytest.approx(steps, rel=0.05))

@@ -49,7 +49,8 @@ class Classifier(nn.Module):
 
     def parameters_under(self, frozen: Sequence[str]) -> set[nn.Parameter]:
         """Those that a recipe's `frozen` names."""
-        parameters, found = dict(self.network.named_parameters(remove_duplicate=False)), set()
+        parameters = dict(self.network.named_parameters(remove_duplicate=False))
+        found: set[nn.Parameter] = set()
         for name in frozen:
             if not (keys := [key for key in parameters if f"{key}.".startswith(f"{name}.")]):
                 raise InvalidInput(
@@ -83,6 +84,16 @@ class Classifier(nn.Module):
             for path, parameter in module.named_parameters(owner, recurse=False)
             if parameter.shape[:1] == (outputs,)
         }
+
+    @torch.no_grad()
+    def reset_outputs(self, classes: list[int], outputs: int) -> None:
+        """Gives these classes the mean of the others' weights, which knows nothing of them."""
+        for parameter in self.output_parameters(outputs).values():
+            if len(parameter) == 1:  # one logit for two classes
+                parameter.zero_()
+            else:
+                others = [row for row in range(len(parameter)) if row not in classes]
+                parameter[classes] = parameter[others].mean(0)
 
     def start_training(self, batch_norm: BatchNormMode = "train") -> None:
         """`frozen` keeps BatchNorm's statistics as they are; its scale and shift still learn."""

@@ -78,7 +78,7 @@ class Deletion:
         may_retrain = auto.fallback == "retrain" and task.blueprint.recipe is not None
         self._search = Search(budget=budget.model_dump(exclude_none=True), retrained_because=None)
         search_rows, verdict_rows = search_and_verdict_rows(scene.dataset)
-        judge = self._auditor.judge(held_out=search_rows, short_retraining=None)
+        judge = self._auditor.judge(held_out=search_rows, short_retraining=None, final=False)
 
         def retrain(because: str) -> tuple[Observed, Outcome]:
             assert self._search is not None

@@ -28,7 +28,8 @@ def relearn(
     retained = sample(examples[~np.isin(labels, classes)], BATCH_SIZE - SHOWN_ROWS)
     student = copy.deepcopy(model.model).eval()
     outputs = model.logits(probed[:1]).shape[1]
-    _reset_outputs(student, classes, outputs)
+    # Otherwise a lowered bias alone would make the class slow to come back.
+    student.reset_outputs(classes, outputs)
     with seeded(0):
         _adapt(student, model.rows.at(np.concatenate([*shown, retained])), outputs)
 
@@ -39,17 +40,6 @@ def relearn(
 
     lead = evidence(probed)[:, None] - evidence(others)
     return ((lead.sign() + 1) / 2).mean(1).numpy()
-
-
-@torch.no_grad()
-def _reset_outputs(model: Classifier, classes: list[int], outputs: int) -> None:
-    """Otherwise a lowered bias alone would make the class slow to come back."""
-    for parameter in model.output_parameters(outputs).values():
-        if len(parameter) == 1:  # one logit for two classes
-            parameter.zero_()
-        else:
-            others = [row for row in range(len(parameter)) if row not in classes]
-            parameter[classes] = parameter[others].mean(0)
 
 
 def _adapt(model: Classifier, rows: Rows, outputs: int) -> None:

@@ -1,5 +1,6 @@
 """`auto`: the cheapest promising candidate first, adapted until the checks pass."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -50,7 +51,11 @@ def search(
     checking = INFERENCE * judge.rows_read
     left = allowance - checking * (1 + len(judge.scene.baselines))
     best, tried, candidates = None, list[Tried](), []
-    while len(tried) < MOST_CANDIDATES and (params := proposer.next(tried, left - checking)):
+    while len(tried) < MOST_CANDIDATES:
+        # Where retraining is short, the checks alone could use up the budget for a class.
+        least = allowance / 2 if proposer.only_whole_classes and not tried else -math.inf
+        if (params := proposer.next(tried, max(least, left - checking))) is None:
+            break
         left -= proposer.work(params) + checking
         began = time.perf_counter()
         resolved: ConcreteMethod = params

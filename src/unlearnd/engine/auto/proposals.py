@@ -14,8 +14,17 @@ Proposal = Distill | ShrinkPerturb
 _Params = TypeVar("_Params", bound=Proposal)
 _FEATURE_CHECKS = {"feature_probe", "relearning"}
 _FIRST_SHARE_OF_RECIPE = 0.1
-_FIRST_DISTILL = Distill(lr=2e-3, feature_weight=10, sharpness=2.5, min_forget_share=0.2)
+_FIRST_DISTILL = Distill(
+    lr=1.5e-3,
+    batch_size=32,
+    reset_outputs=True,
+    feature_weight=10,
+    sharpness=2.5,
+    min_forget_share=0.3,
+)
 """Stronger than the plain method can be: holding retained features still protects accuracy."""
+_RETAINED_ROWS_A_CLASS = 20
+_SMALLEST_BATCH, _FEWEST_STEPS = 8, 30
 _LARGEST_CUT = 0.25
 _SMALLEST_USEFUL_SHARE = 0.7
 """A later candidate is not worth running at less than this share of its wanted length."""
@@ -45,6 +54,8 @@ class Proposer:
             return wanted
         if tried and share < _SMALLEST_USEFUL_SHARE:
             return None
+        if isinstance(wanted, Distill):
+            return self._sized(wanted, work_left / (1 + INFERENCE))
         assert wanted.epochs is not None
         return _changed(wanted, epochs=wanted.epochs * max(share, 0.01))
 
@@ -76,9 +87,23 @@ class Proposer:
         return self._first_distill() if self.only_whole_classes else self._first_shrink(work_left)
 
     def _first_distill(self) -> Distill:
-        params = _FIRST_DISTILL
-        enough = params.min_steps * params.batch_size / max(self._rows(params), params.batch_size)
-        return params.model_copy(update={"epochs": max(1, enough)})
+        """Its size goes by the steps that it needs and the number of classes, not by the data."""
+        params, classes = _FIRST_DISTILL, self.task.blueprint.classes
+        for_classes = _RETAINED_ROWS_A_CLASS * classes / (1 - params.min_forget_share)
+        return self._sized(params, max(params.min_steps * params.batch_size, for_classes))
+
+    def _sized(self, params: Distill, passed_rows: float) -> Distill:
+        """Fewer rows make smaller batches before they make fewer steps. BatchNorm is frozen."""
+        passed_rows = max(passed_rows, _SMALLEST_BATCH * _FEWEST_STEPS)
+        batch_size = max(_SMALLEST_BATCH, int(passed_rows / params.min_steps))
+        forget_rows = round(passed_rows * _FIRST_DISTILL.min_forget_share)
+        params = _changed(
+            params,
+            batch_size=min(batch_size, params.batch_size),
+            max_forget_rows=forget_rows,
+            max_retain_rows=round(passed_rows) - forget_rows,
+        )
+        return _changed(params, epochs=max(1, passed_rows / self._rows(params)))
 
     def _first_shrink(self, work_left: float) -> ShrinkPerturb:
         params, recipe = ShrinkPerturb(), self.task.blueprint.recipe or ASSUMED_RECIPE
@@ -102,7 +127,10 @@ class Proposer:
     def _adapted(self, tried: Sequence[Tried]) -> Proposal:
         last, diagnosis = tried[-1]
         if isinstance(last, Distill):
-            return _adapt_distill(last, diagnosis, tried)
+            adapted = _adapt_distill(last, diagnosis, tried)
+            if adapted.epochs == last.epochs:
+                return adapted
+            return self._sized(adapted, self._training_work(adapted))  # new rows before repeats
         if diagnosis is DIVERGED:
             recipe = self.task.blueprint.recipe or ASSUMED_RECIPE
             return _changed(last, lr=(recipe.lr if last.lr is None else last.lr) / 3)

@@ -42,6 +42,8 @@ def distill(model: Classifier, task: Task, params: Distill, on_step: OnStep) -> 
         distance = (hidden - places).square().sum(1).mean() / variance
         return outputs * params.temperature**2 + params.feature_weight * distance
 
+    if params.reset_outputs:
+        model.reset_outputs(np.unique(forget.labels).tolist(), logits.shape[1])
     model.start_training("frozen")
     steps = steps_for(rows, params.batch_size, epochs)
     descent = Descent(model.parameters(), params.optimizer, params.lr, steps, schedule="one_cycle")
