@@ -32,7 +32,7 @@ FROM base AS worker
 ARG TORCH_INDEX_URL=""
 RUN pip install --constraint constraints.txt ${TORCH_INDEX_URL:+--extra-index-url "$TORCH_INDEX_URL"} torch
 COPY --from=source /opt/unlearnd .
-RUN pip install --constraint constraints.txt '.[server]'
+RUN pip install --constraint constraints.txt '.[huggingface]'
 USER 10001
 ENTRYPOINT ["unlearnd"]
 CMD ["worker"]

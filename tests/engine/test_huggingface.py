@@ -15,6 +15,7 @@ from tests.support.saved_models import SMALL, messages, picture_folder, text_fol
 from unlearnd.contracts.architectures import HuggingFace, Preprocessing
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.engine.blueprint import Blueprint
+from unlearnd.engine.checkpoints.folder import check_tar_size
 from unlearnd.engine.huggingface import PADDING, SavedModel
 from unlearnd.engine.huggingface.inputs import picture_preprocessing
 
@@ -175,6 +176,9 @@ def test_a_folder_that_lacks_a_part_or_is_cut_off_names_it(folder):
         blueprint.saved.tokenizer("good1")
     with pytest.raises(InvalidInput, match=r"neither model\.safetensors"):
         blueprint.load(archive)
+    check_tar_size(archive, 10**6)
+    with pytest.raises(InvalidInput, match="over the limit of 100"):
+        check_tar_size(archive, 100)
     archive.write_bytes(archive.read_bytes()[:-60])
     with pytest.raises(InvalidInput, match="truncated"):
         blueprint.load(archive)

@@ -15,6 +15,7 @@ from unlearnd.engine.audit.observed import Observed
 from unlearnd.engine.audit.scene import measured_retain
 from unlearnd.engine.blueprint import Blueprint
 from unlearnd.engine.checkpoints import Layout
+from unlearnd.engine.checkpoints.folder import check_tar_size
 from unlearnd.engine.classifier import Classifier
 from unlearnd_worker.child import Stages
 from unlearnd_worker.compute.opening import open_model
@@ -81,3 +82,4 @@ def partition_of(dataset: PreparedDataset, requests: Requests) -> Partition:
 def check_sizes(spec: ModelSpec, upload: Path | None) -> None:
     for file in filter(None, (upload, spec.pretrained)):
         check_unpacked_size(file, spec.max_unpacked_bytes)
+        check_tar_size(file, spec.max_unpacked_bytes)

@@ -5,12 +5,13 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from unlearnd.contracts.errors import InvalidInput, some
+from unlearnd.data.archives import Room
 
 CONFIG = "config.json"
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, OSError, NotImplementedError)
@@ -44,6 +45,14 @@ def _members(path: Path) -> Iterator[dict[PurePosixPath, Opener]]:
             yield {}
     except _DAMAGE as error:
         raise InvalidInput("The archive is truncated or damaged. Upload it again.") from error
+
+
+def check_tar_size(path: Path, most_bytes: int) -> None:
+    """Stops at the first header past the limit, before unpacking what it announces."""
+    size = 0
+    with suppress(*_DAMAGE), tarfile.open(path) as archive:
+        for member in archive:
+            Room(path.parent, most_bytes).check(size := size + member.size, "the file")
 
 
 def read_files(path: Path, wanted: Callable[[str], object]) -> dict[str, bytes]:
