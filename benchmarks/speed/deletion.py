@@ -1,0 +1,54 @@
+"""A class removal over HTTP, with an epoch of each kind of retraining timed just before it."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.speed.original import INPUT, RECIPE, Original
+from benchmarks.speed.plain import PlainLoop
+from benchmarks.speed.timing import header, request, row, seconds_of, spread
+from unlearnd.client import Client
+from unlearnd.engine.rows import Rows
+from unlearnd.engine.training import train
+
+CLASSES = (4, 3, 8, 0, 6, 1, 5, 9, 2, 7)
+"""The paper's deer first. Each repeat removes another class from the same original."""
+_PLAIN_SHARE = 0.25  # of an epoch
+
+
+def measure(client: Client, original: Original, scratch: Path, repeats: int) -> None:
+    data, one_epoch = original.dataset, RECIPE.model_copy(update={"epochs": 1})
+    model = client.add_model(
+        original.checkpoint,
+        client.add_dataset(original.arrays),
+        architecture="all_cnn",
+        input=INPUT.model_dump(),
+        training=RECIPE.model_dump(),
+    )
+    print(f"\nThe original: {model.accuracy}")
+    header(
+        *("Class", "Verdict", "Candidates", "forget_test", "retain_test"),
+        *("Unlearning, s", "To the download, s", "Retraining, s", "Plain retraining, s"),
+    )
+    times = []
+    for target in CLASSES[:repeats]:
+        retained = np.flatnonzero(data.train & (data.targets != target))
+        rows, fresh = Rows.of(data, retained, original.device), original.blueprint.fresh()
+        loop = PlainLoop(fresh, rows.share(_PLAIN_SHARE), RECIPE)
+        train(fresh, rows.sample(640), one_epoch)  # warms up
+        ours = RECIPE.epochs * seconds_of(partial(train, fresh, rows, one_epoch))
+        plain = RECIPE.epochs * seconds_of(loop.epoch) / _PLAIN_SHARE
+        report, whole = request(client, model, {"classes": [target]}, scratch, promote=False)
+        before, after = report.accuracy.original, report.accuracy.unlearned
+        times.append((report.seconds.unlearn, whole, ours, plain))
+        row(
+            *(data.summary.classes[target], report.verdict, len(report.candidates)),
+            f"{before.forget_test:.3f} to {after.forget_test:.3f}",
+            f"{before.retain_test:.4f} to {after.retain_test:.4f}",
+            *(f"{seconds:,.1f}" for seconds in times[-1]),
+        )
+    unlearning, whole, ours, plain = np.array(times).T
+    header("Times faster than retraining", "On our loop", "On the plain loop")
+    row("Unlearning", spread(ours / unlearning, 0), spread(plain / unlearning, 0))
+    row("From the request to the download", spread(ours / whole, 0), spread(plain / whole, 0))

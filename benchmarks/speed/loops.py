@@ -1,0 +1,70 @@
+"""Rows a second in training: the engine's loop against the plain one."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.speed.original import INPUT, Original, as_a_job_would
+from benchmarks.speed.plain import PlainLoop
+from benchmarks.speed.timing import header, row, seconds_of, spread
+from unlearnd.contracts.architectures import CifarResnet, Mlp, Preprocessing, Resnet
+from unlearnd.contracts.datasets import ReadOptions
+from unlearnd.contracts.recipe import Recipe
+from unlearnd.data.dataset import PreparedDataset
+from unlearnd.data.encoding import encoded, fit_columns
+from unlearnd.data.prepare import prepare_dataset
+from unlearnd.engine.blueprint import Blueprint
+from unlearnd.engine.rows import Rows
+from unlearnd.engine.training import train
+
+_CENSUS = ReadOptions(columns=[*(f"c{n}" for n in range(14)), "income"], label="income")
+
+
+def _census(data: Path, cache: Path) -> PreparedDataset:
+    table = prepare_dataset(data / "adult.data", cache / "adult", _CENSUS)
+    return encoded(table, fit_columns(table))
+
+
+def measure(original: Original, data: Path, repeats: int) -> None:
+    device, pictures = original.device, original.dataset
+    sgd = Recipe(optimizer="sgd", lr=0.01, epochs=1, batch_size=128)
+    census = _census(data, original.cache)
+    mlp = Blueprint(
+        Mlp(hidden=[128, 64]),
+        Preprocessing(),
+        tuple(census.summary.input_shape),
+        2,
+        Recipe(epochs=1),
+    )
+    resnet = Blueprint(CifarResnet(), INPUT, (3, 32, 32), 10, sgd)
+    cases = {"ResNet-20": (resnet, pictures, 2560), "MLP on a table": (mlp, census, 32_000)}
+    if device != "cpu":
+        resnet18 = replace(resnet, architecture=Resnet(depth=18, stem="cifar"))
+        cases = {"ResNet-18": (resnet18, pictures, 49_920)}
+
+    header("Model", "Plain loop, rows/s", "Ours", "Ratio", "Ratio in float32")
+    threads = torch.get_num_threads()
+    for name, (blueprint, dataset, count) in cases.items():
+        rows = Rows.of(dataset, np.arange(count), device)
+        blueprint = as_a_job_would(replace(blueprint, device=device), rows)
+        our_threads, recipe = torch.get_num_threads(), blueprint.recipe
+        models = [blueprint.fresh(), replace(blueprint, mixed_precision=False).fresh()]
+        epochs = [PlainLoop(models[0], rows, recipe).epoch]
+        epochs += [partial(train, model, rows, recipe) for model in models]
+        rates = np.empty((repeats + 1, len(epochs)))
+        for repeat in range(repeats + 1):
+            for side, epoch in enumerate(epochs):
+                torch.set_num_threads(our_threads if side else threads)
+                rates[repeat, side] = count / seconds_of(epoch)
+        torch.set_num_threads(threads)
+        plain, ours, in_float32 = rates[1:].T  # the first round only warms up
+        row(
+            name,
+            spread(plain, 0),
+            spread(ours, 0),
+            spread(ours / plain),
+            spread(in_float32 / plain),
+        )
