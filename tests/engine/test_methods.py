@@ -185,6 +185,18 @@ def test_distill_repeats_a_small_class(setting, net):
     assert_gives(setting, params, net)
 
 
+def test_distill_starts_a_removed_class_from_the_mean_of_the_other_outputs(setting, net):
+    teacher, head = (net(X).detach()[:, :2] / 2).softmax(1), net[2]
+    head.weight.data[2], head.bias.data[2] = head.weight[:2].mean(0), head.bias[:2].mean()
+
+    def loss():
+        return 4 * F.kl_div((net(X) / 2).log_softmax(1)[:, :2], teacher, reduction="batchmean")
+
+    descend(sgd(net.parameters(), 0.05), loss)
+    params = m.Distill(optimizer="sgd", lr=0.05, epochs=1, batch_size=ALL, reset_outputs=True)
+    assert_gives(setting, params, net)
+
+
 def test_shrink_perturb(setting, net):
     for weight, start in zip(net.parameters(), fresh_start().parameters(), strict=True):
         weight.data = 0.2 * weight.data + 0.8 * start.data
