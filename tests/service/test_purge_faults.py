@@ -117,6 +117,16 @@ def test_a_model_that_arrives_while_the_rows_are_rewritten_still_blocks(service,
     assert not list((service.folder / "service/store/jobs" / job["id"]).iterdir())
 
 
+def test_a_superseded_version_that_was_uploaded_again_goes_too(service):
+    first = service.http.get(f"/models/{service.model}").json()["job"]
+    weights = service.http.get(f"/jobs/{first}/checkpoint").content
+    file = service.http.post("/files", content=weights).json()["id"]
+
+    service.run(f"/models/{service.model}/purge")
+
+    assert service.http.get(f"/files/{file}").status_code == 410
+
+
 def test_a_request_admitted_before_a_purge_is_not_queued_with_stale_positions(service, monkeypatch):
     once_after(
         monkeypatch, intake.Intake, "of", lambda: service.run(f"/models/{service.model}/purge")

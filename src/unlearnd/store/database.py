@@ -90,26 +90,25 @@ class Database:
             )
 
     def wipe_free_space(self) -> bool:
-        """Rids the files of deleted values. False if a reader stands in the way for now.
+        """Rids the files of deleted values. False if that cannot be done just now.
 
         PostgreSQL can only be told to reuse their space.
         """
-        with self.engine.connect() as connection:
-            driver: Any = connection.connection.driver_connection
-            connection.detach()  # these cannot run in a transaction, and change its settings
-            if self.engine.dialect.name == "postgresql":
+        try:
+            with self.engine.connect() as connection:
+                driver: Any = connection.connection.driver_connection
+                connection.detach()  # what follows runs in no transaction, and changes settings
+                if self.engine.dialect.name == "sqlite":
+                    return _wipe_sqlite(driver)
                 driver.autocommit = True
                 driver.execute("VACUUM (ANALYZE) jobs, files, datasets, models")
                 return True
-            try:
-                driver.execute("VACUUM")
-                driver.execute("PRAGMA busy_timeout=1000")  # all writers wait while this does
-                busy, _, _ = driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-            except sqlite3.OperationalError as error:
-                if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
-                    raise
-                return False
-            return not busy
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                raise
+        except (exc.OperationalError, self.engine.dialect.loaded_dbapi.OperationalError):
+            pass  # PostgreSQL is away
+        return False
 
     def _begin_postgresql(self, connection: Connection) -> None:
         # A process that freezes while it writes must not keep its locks past its lease.
@@ -214,3 +213,11 @@ def _begin_sqlite(connection: Connection) -> None:
     # A transaction that reads first and writes later fails at once if another wrote in between.
     writes = connection.get_execution_options().get("writes")
     connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+
+def _wipe_sqlite(connection: sqlite3.Connection) -> bool:
+    """False while a reader still needs the write-ahead log."""
+    connection.execute("VACUUM")
+    connection.execute("PRAGMA busy_timeout=1000")  # all writers wait while this does
+    busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    return not busy

@@ -37,6 +37,7 @@ def find(
     project = {"project_id": own.project_id, "erased": None}
     stored = session.scalars(select(File).filter_by(**project).order_by(File.seq)).all()
     digests = set(session.scalars(select(File.sha256).where(File.id.in_(sources))))
+    digests |= {version.sha256 for model in models for version in model.versions[:-1]}
     copies = {file.id for file in stored if file.sha256 in digests}
     all_datasets = session.scalars(select(Dataset).filter_by(**project)).all()
     all_models = erasure.models_in(session, own.project_id)
