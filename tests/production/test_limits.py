@@ -13,8 +13,9 @@ from tests.support import samples
 from tests.support.server import API_KEY, Server, until
 from unlearnd.client import ApiError, Rejected
 from unlearnd.contracts.errors import UnlearndError
-from unlearnd_worker import compute, orders
+from unlearnd_worker import compute
 from unlearnd_worker.child import refusal
+from unlearnd_worker.orders.deletions import Requests
 
 LIMITS = {
     "max_upload_bytes": 3_000_000,
@@ -141,9 +142,9 @@ def test_the_errors_of_a_full_gpu_are_named(monkeypatch, tmp_path):
     def exhaust(order, workspace):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
 
-    monkeypatch.setitem(compute._BY_ORDER, orders.Requests, exhaust)
+    monkeypatch.setitem(compute._BY_ORDER, Requests, exhaust)
     with pytest.raises(UnlearndError, match="out of memory on cuda:0"):
-        compute.carry_out(orders.Requests([], []), tmp_path, "cuda:0", None)
+        compute.carry_out(Requests([], []), tmp_path, "cuda:0", None)
     for words in ("CUDA error: out of memory", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED"):
         assert "out of GPU memory" in refusal(RuntimeError(words)).reason
     assert "The disk is full" in refusal(OSError(errno.EDQUOT, "quota")).reason

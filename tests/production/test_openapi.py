@@ -26,7 +26,7 @@ ids = {{ values = {ids} }}
 "body.model" = {{ dictionary = "models", probability = 0.9 }}
 
 [[operations]]
-include-path = "/projects"
+include-path = ["/projects", "/signing-keys/rotate"]
 headers = {{ Authorization = "Bearer {operator_key}" }}
 
 [[operations]]

@@ -32,8 +32,8 @@ def service(request, tmp_path, monkeypatch):
 def once_after(monkeypatch, owner, name, disturb):
     step = getattr(owner, name)
 
-    def disturbed(*arguments):
-        result = step(*arguments)
+    def disturbed(*arguments, **options):
+        result = step(*arguments, **options)
         monkeypatch.setattr(owner, name, step)
         disturb()
         return result
