@@ -63,8 +63,10 @@ def main(data: Path, checkpoint: Path) -> None:
     for side, weights in (("original", before), ("unlearned", after)):
         figures = measure_outside(weights, data)
         print(f"{side}, in plain PyTorch:", {name: round(v, 4) for name, v in figures.items()})
+        sample = report.accuracy.retain_sample
         for rows, reported in getattr(report.accuracy, side):
-            assert abs(figures[rows] - reported) < 1e-9, f"the report's {side} {rows} differs"
+            allowed = 3 * sample.standard_error if sample and rows == "retain" else 1e-9
+            assert abs(figures[rows] - reported) < allowed, f"the report's {side} {rows} differs"
 
 
 if __name__ == "__main__":
