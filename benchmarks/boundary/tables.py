@@ -14,7 +14,6 @@ from unlearnd.contracts.report import Accuracies
 FRACTIONS = (0.02, 0.1, 0.3, 1.0)
 EPSILONS = (0.002, 0.02, 0.25, 0.5)
 _SWEPT = ["forget", "forget_test", "retain_test"]
-_SETTINGS = ("lr", "alpha", "batch_norm")
 
 
 def _percent(shares: Iterable[float | None]) -> str:
@@ -23,7 +22,8 @@ def _percent(shares: Iterable[float | None]) -> str:
 
 
 def _settings(algorithm: dict[str, Any]) -> str:
-    return " ".join(str(algorithm[key]) for key in _SETTINGS if key in algorithm)
+    numbers = [f"{algorithm[key]:.2g}" for key in ("lr", "alpha") if key in algorithm]
+    return " ".join([*numbers, algorithm.get("batch_norm", "")]).strip()
 
 
 def comparison(study: Study) -> None:
