@@ -3,11 +3,12 @@ from dataclasses import replace
 
 import pytest
 
+from unlearnd.contracts.architectures import Mlp
 from unlearnd.contracts.methods import Auto, Budget, Distill, ShrinkPerturb
 from unlearnd.engine.audit import Auditor
 from unlearnd.engine.auto import search_and_verdict_rows
 from unlearnd.engine.auto.diagnosis import DIVERGED, Diagnosis
-from unlearnd.engine.auto.proposals import Proposer, Tried
+from unlearnd.engine.auto.proposals import Proposer, Tried, tolerated_rate
 from unlearnd.engine.deletion import Deletion
 from unlearnd.engine.loop import Descent
 from unlearnd.engine.methods import apply_method
@@ -143,3 +144,15 @@ def test_a_small_budget_takes_smaller_batches_before_fewer_steps(
     monkeypatch.setattr(Descent, "update", lambda descent: taken.append(update(descent)))
     apply_method(original, case.task, first)
     assert (first.batch_size, len(taken)) == (batch_size, pytest.approx(steps, rel=0.05))
+
+
+@pytest.mark.parametrize(
+    ("batch_norm", "size", "rate"), [(True, 0.03, 3e-4), (True, 1, 1.5e-3), (False, 0.03, 1.5e-3)]
+)
+def test_small_weights_before_batch_norm_get_a_lower_rate(cases, batch_norm, size, rate):
+    case = cases["class"]
+    model = replace(case.setup.blueprint, architecture=Mlp(batch_norm=batch_norm)).fresh()
+    for layer in model.weighted_layers().values():
+        layer.weight.data = size * layer.weight.data.sign()
+    proposer = Proposer(case.task, True, highest_rate=tolerated_rate(model))
+    assert proposer.next([], math.inf).lr == rate

@@ -98,7 +98,7 @@ class Classifier(nn.Module):
     def start_training(self, batch_norm: BatchNormMode = "train") -> None:
         """`frozen` keeps BatchNorm's statistics as they are; its scale and shift still learn."""
         self.train()
-        for layer in self._batch_norms():
+        for layer in self.batch_norms():
             layer.train(batch_norm == "train")
 
     def training_precision(self) -> AbstractContextManager[object]:
@@ -147,12 +147,12 @@ class Classifier(nn.Module):
             return x.contiguous(memory_format=torch.channels_last)
         return x.contiguous()
 
-    def _batch_norms(self) -> list[_BatchNorm]:
+    def batch_norms(self) -> list[_BatchNorm]:
         return [layer for layer in self.network.modules() if isinstance(layer, _BatchNorm)]
 
     @contextmanager
     def _stored_statistics(self) -> Iterator[None]:
-        training = [layer for layer in self._batch_norms() if layer.training]
+        training = [layer for layer in self.batch_norms() if layer.training]
         for layer in training:
             layer.eval()
         try:

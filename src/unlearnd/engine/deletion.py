@@ -13,7 +13,7 @@ from unlearnd.engine.audit import Auditor
 from unlearnd.engine.audit.observed import Observed
 from unlearnd.engine.auto import search, search_and_verdict_rows
 from unlearnd.engine.auto.budget import Costs
-from unlearnd.engine.auto.proposals import Proposal, Proposer
+from unlearnd.engine.auto.proposals import Proposal, Proposer, tolerated_rate
 from unlearnd.engine.checkpoints import Layout
 from unlearnd.engine.classifier import Classifier
 from unlearnd.engine.methods import apply_method
@@ -103,7 +103,8 @@ class Deletion:
                 or self._auditor.judge(held_out=verdict_rows).has_power()
             )
             blind_work = costs.allowance(budget, is_default=False) if blind else None
-            proposer = Proposer(task, whole_classes, worked_before, blind_work)
+            rate = tolerated_rate(self._original.model)
+            proposer = Proposer(task, whole_classes, worked_before, blind_work, rate)
             allowance = costs.allowance(budget, is_default=auto.budget is None)
             best, self._candidates = search(
                 judge, proposer, lambda p: self._run(p, seed), allowance

@@ -1,5 +1,7 @@
 """Which candidate to try next, given how the earlier ones did and the work that is left."""
 
+import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar, cast
@@ -7,6 +9,7 @@ from typing import NamedTuple, TypeVar, cast
 from unlearnd.contracts.methods import ASSUMED_RECIPE, Distill, ShrinkPerturb
 from unlearnd.engine.auto.budget import INFERENCE
 from unlearnd.engine.auto.diagnosis import DIVERGED, Diagnosis
+from unlearnd.engine.classifier import Classifier
 from unlearnd.engine.methods.distill import repeats
 from unlearnd.engine.task import Task
 
@@ -30,6 +33,18 @@ _SMALLEST_USEFUL_SHARE = 0.7
 """A later candidate is not worth running at less than this share of its wanted length."""
 
 
+def tolerated_rate(model: Classifier) -> float:
+    """Adam moves a weight by about its rate, however small it is. Before a BatchNorm, weights can
+    be of any size, and frozen statistics do not correct the drift that large steps cause."""
+    if not model.batch_norms():
+        return math.inf
+    layers = model.weighted_layers().values()
+    sizes = [
+        float(layer.get_parameter("weight").detach().square().mean().sqrt()) for layer in layers
+    ]
+    return float(f"{statistics.median(sizes) / 100:.2g}") or math.inf
+
+
 class Tried(NamedTuple):
     params: Proposal
     diagnosis: Diagnosis
@@ -43,6 +58,8 @@ class Proposer:
     """Settings that passed on this model, the latest first."""
     blind_work: float | None = None
     """Where no check has power: the work that the budget grants, all for the first candidate."""
+    highest_rate: float = math.inf
+    """For the first `distill`; see `tolerated_rate`."""
 
     def next(self, tried: Sequence[Tried], work_left: float) -> Proposal | None:
         """The first proposal is cut down to the budget however small that is."""
@@ -88,7 +105,8 @@ class Proposer:
 
     def _first_distill(self) -> Distill:
         """Its size goes by the steps that it needs and the number of classes, not by the data."""
-        params, classes = _FIRST_DISTILL, self.task.blueprint.classes
+        params = _changed(_FIRST_DISTILL, lr=min(_FIRST_DISTILL.lr, self.highest_rate))
+        classes = self.task.blueprint.classes
         for_classes = _RETAINED_ROWS_A_CLASS * classes / (1 - params.min_forget_share)
         return self._sized(params, max(params.min_steps * params.batch_size, for_classes))
 
