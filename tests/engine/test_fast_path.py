@@ -16,7 +16,7 @@ from unlearnd.contracts.errors import Diverged
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.data.partition import partition_rows
 from unlearnd.data.prepare import prepare_dataset
-from unlearnd.engine import feed, replay, training
+from unlearnd.engine import feed, hardware, replay, training
 from unlearnd.engine.audit import Auditor
 from unlearnd.engine.audit.observed import Observed
 from unlearnd.engine.audit.scene import measured_retain
@@ -29,6 +29,7 @@ from unlearnd.engine.loop import seeded
 from unlearnd.engine.network import Network
 from unlearnd.engine.rows import Rows
 from unlearnd.engine.training import train
+from unlearnd.graph.describe import describe
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 RESNET = Blueprint(CifarResnet(), Preprocessing(mean=[0.5], std=[0.25]), (3, 8, 8), 10)
@@ -105,6 +106,25 @@ def test_bfloat16_steps_go_the_way_of_float32_ones_and_evaluation_stays_exact(de
     ours, theirs = gradient(mixed), gradient(exact)
     assert ours.dtype == torch.float32
     assert 0 < (ours - theirs).norm() / theirs.norm() < 0.05
+
+
+@pytest.mark.parametrize(("scatters", "mixed"), [(False, True), (True, False)])
+def test_bfloat16_is_for_large_networks_that_run_in_it(monkeypatch, scatters, mixed):
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.head = nn.Linear(8, 4)
+
+        def forward(self, x):
+            logits = self.head(x)
+            return x[:, :4].scatter(1, logits.argsort(1), logits) if scatters else logits
+
+    blueprint, sample = replace(MLP, architecture=describe(Net(), (8,), 4)), torch.ones(2, 8)
+    monkeypatch.setattr(hardware, "_has_bfloat16", lambda _: True)
+    assert not hardware.fitted(blueprint, sample).mixed_precision
+    monkeypatch.setattr(hardware, "_FLOPS_A_ROW_FOR_BFLOAT16", 1)
+    assert hardware.fitted(blueprint, sample).mixed_precision == mixed
+    assert not hardware.fitted(blueprint, sample, may_mix_precision=False).mixed_precision
 
 
 class ReadsBoth(nn.Module):

@@ -113,6 +113,13 @@ def test_tracing_leaves_the_module_and_the_random_numbers_alone():
     assert "len" not in vars(own)
 
 
+def test_a_compiled_part_is_traced_as_the_plain_one():
+    plain, partly = own.Mlp(), own.Mlp()
+    partly.body = torch.compile(partly.body, backend="eager")
+    assert describe(partly, (8,), 4) == describe(plain, (8,), 4)
+    assert "body._orig_mod.0.weight" in partly.state_dict()
+
+
 class Doubling(torch.autograd.Function):
     @staticmethod
     def forward(context, x):

@@ -15,6 +15,7 @@ from unlearnd.client.transport import Json, as_json
 from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.datasets import Dataset
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.recipe import NAMED_STARTS
 from unlearnd.contracts.resources import File, Job, Model
 
 _FORMATS = {".zip": "zip", ".safetensors": "safetensors"} | dict.fromkeys(
@@ -47,7 +48,7 @@ class ModelCalls(BaseClient):
 
         A live `nn.Module` is its own architecture, and so is a Hugging Face folder. A module as
         `architecture` describes the weights in a file, or a network for the service to train.
-        `training["init"]` may be a `Path` or a `File`.
+        `training["init"]` may also be a path or a `File`.
         """
         if architecture is None and isinstance(checkpoint, Module):
             architecture = checkpoint
@@ -152,7 +153,8 @@ class ModelCalls(BaseClient):
 
     def _recipe(self, training: Json | None) -> Json | None:
         start = (training or {}).get("init")
-        if training is None or start is None or isinstance(start, str):
+        is_id = isinstance(start, str) and (start in NAMED_STARTS or not Path(start).exists())
+        if training is None or start is None or is_id:
             return training
         return {**training, "init": self._uploaded_weights(start).id}
 

@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from unlearnd.engine.blueprint import Blueprint
+from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.loop import seeded
 
 # Below this, threads spend longer waiting for each other than computing.
 _FLOPS_A_ROW_FOR_THREADS = 500_000
@@ -28,7 +30,19 @@ def fitted(blueprint: Blueprint, sample: Tensor, *, may_mix_precision: bool = Tr
     threads = min(torch.get_num_threads(), cpu_quota())
     torch.set_num_threads(int(threads) if flops >= _FLOPS_A_ROW_FOR_THREADS else 1)
     worth_it = may_mix_precision and flops >= _FLOPS_A_ROW_FOR_BFLOAT16
-    return replace(blueprint, mixed_precision=worth_it and _has_bfloat16(blueprint.device))
+    mixed = worth_it and _has_bfloat16(blueprint.device) and _runs_in_bfloat16(model, sample)
+    return replace(blueprint, mixed_precision=mixed)
+
+
+def _runs_in_bfloat16(model: Classifier, sample: Tensor) -> bool:
+    """A user's own network may join tensors that autocast leaves in different types."""
+    model.mixed_precision = True
+    try:
+        with seeded(0):
+            model.train()(sample).sum().backward()
+    except RuntimeError:
+        return False
+    return True
 
 
 def cpu_quota(cgroups: Path = Path("/sys/fs/cgroup")) -> float:

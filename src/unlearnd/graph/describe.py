@@ -35,16 +35,19 @@ class Untraceable(InvalidInput):
     """The module cannot travel as a graph."""
 
 
-def unwrapped(module: nn.Module) -> nn.Module:
-    """Without DataParallel and torch.compile, whose names in the keys the service matches."""
+def _unwrapped(module: nn.Module) -> nn.Module:
+    """Takes out DataParallel and torch.compile, whose names in the keys the service matches."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return unwrapped(module.module)
-    return unwrapped(module._modules["_orig_mod"]) if "_orig_mod" in module._modules else module  # type: ignore[arg-type]
+        return _unwrapped(module.module)
+    if (compiled := module._modules.get("_orig_mod")) is not None:
+        return _unwrapped(compiled)
+    for name, child in module._modules.items():
+        module._modules[name] = child if child is None else _unwrapped(child)
+    return module
 
 
 def describe(module: nn.Module, row_shape: Sequence[int], classes: int) -> Graph:
     """`row_shape` is one row as `forward` takes it. The module is left as it is."""
-    module = unwrapped(module)
     try:
         with (
             own_randomness(),
@@ -80,7 +83,7 @@ def _describe(module: nn.Module, row_shape: Sequence[int], classes: int) -> Grap
         # What a model holds of an earlier call, such as its last features, cannot be copied.
         held = (v for m in module.modules() for v in vars(m).values() if isinstance(v, Tensor))
         detached: dict[int, Any] = {id(v): v.detach().clone() for v in held if not v.is_leaf}
-        return copy.deepcopy(module, detached).float().requires_grad_()
+        return _unwrapped(copy.deepcopy(module, detached)).float().requires_grad_()
 
     source = fresh_copy()
     layers = _layers(source)
