@@ -7,7 +7,7 @@ from rich.table import Table
 
 from unlearnd.cli.terminal import err, out
 from unlearnd.contracts.datasets import Dataset
-from unlearnd.contracts.report import Accuracies, Report
+from unlearnd.contracts.report import Report
 from unlearnd.contracts.resources import Job, Model, Preview
 
 _COLOURS = {"passed": "green", "failed": "red", "inconclusive": "yellow"}
@@ -89,11 +89,16 @@ def report(shown: Report) -> None:
     if shown.search and shown.search.retrained_because:
         out.print(f"Retrained because {shown.search.retrained_because}.")
 
-    sides: list[Accuracies | None] = [side for _, side in shown.accuracy]
+    sides = shown.accuracy.original, shown.accuracy.unlearned, shown.accuracy.baseline
     accuracy = Table("Accuracy", "before", "after", "retrained", box=box.SIMPLE_HEAD)
     for field, title in _ROW_SETS.items():
         accuracy.add_row(title, *(_figure(getattr(side, field, None)) for side in sides))
     out.print(accuracy)
+    if sample := shown.accuracy.retain_sample:
+        _line(
+            f"retain (training) is of {sample.rows} sampled rows; its standard error is at most "
+            f"{sample.standard_error:.4f}."
+        )
 
     checks = Table("Check", "outcome", "before", "after", "expected", box=box.SIMPLE_HEAD)
     for check in shown.checks:

@@ -1,7 +1,7 @@
 """Runs a model over rows without training it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 
 import torch
@@ -54,26 +54,29 @@ def _outputs(
             return
 
 
-def _finite(logits: Tensor) -> Tensor:
-    if not logits.isfinite().all():
+def _gathered(batches: Iterable[Sequence[Tensor]], rows: int) -> list[Tensor]:
+    """Into room that is taken once. Small results kept between a batch's large, short-lived
+    tensors would fragment the heap, and memory would grow with the rows."""
+    whole: list[Tensor] = []
+    done = 0
+    for parts in batches:
+        whole = whole or [torch.empty(rows, *part.shape[1:], dtype=part.dtype) for part in parts]
+        for result, part in zip(whole, parts, strict=True):
+            result[done : done + len(part)] = part
+        done += len(parts[0])
+    if not whole[0].isfinite().all():
         raise Diverged("The model diverged: its outputs are not finite. Lower `lr`.")
-    return logits
+    return whole
 
 
 def predict(model: Classifier, rows: Rows, on_step: OnStep = unobserved) -> Tensor:
     """Logits, on the CPU."""
-    return _finite(torch.cat([logits.cpu() for logits, _ in _outputs(model, rows, on_step)]))
+    return _gathered((outputs[:1] for outputs in _outputs(model, rows, on_step)), len(rows))[0]
 
 
 def predict_with_features(
     model: Classifier, rows: Rows, on_step: OnStep = unobserved, *, as_targets: bool = False
 ) -> tuple[Tensor, Tensor]:
     """Logits and the last hidden layer, on the CPU. Targets need only a training's precision."""
-    outputs = _outputs(model, rows, on_step, as_targets)
-    parts = [(logits.cpu(), features.cpu()) for logits, features in outputs]
-    logits, features = (torch.cat(side) for side in zip(*parts, strict=True))
-    return _finite(logits), features
-
-
-def extract_features(model: Classifier, rows: Rows) -> Tensor:
-    return predict_with_features(model, rows)[1]
+    logits, features = _gathered(_outputs(model, rows, on_step, as_targets), len(rows))
+    return logits, features

@@ -93,9 +93,15 @@ class Descent:
 
     def step(self, loss: Tensor) -> None:
         self.watch(loss)
-        self._optimizer.zero_grad()
+        self._clear_gradients()
         loss.backward()
         self.update()
+
+    def _clear_gradients(self) -> None:
+        """`zero_grad` does the same inside wrappers that take longer than a small layer."""
+        for group in self._optimizer.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
 
     def watch(self, loss: Tensor) -> None:
         """Reading a loss on a GPU makes the host wait for it, so there it is seldom done."""
@@ -132,7 +138,7 @@ class Descent:
 
     def _gather_gradients(self, batch: Batch, loss: Callable[[Batch], Tensor]) -> bool:
         """A batch that the device cannot hold is taken in parts, whose gradients add up."""
-        self._optimizer.zero_grad()
+        self._clear_gradients()
         rows, parts = len(batch.y), min(self._parts, len(batch.y))
         try:
             if parts == 1:
