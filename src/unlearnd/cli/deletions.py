@@ -12,7 +12,6 @@ from unlearnd.cli.terminal import (
     connect,
     err,
     json_option,
-    print_json,
     show,
     show_all,
 )
@@ -66,7 +65,7 @@ def _render_report(report: _AnyReport) -> None:
 def _conclude(
     job: Job, wait: bool, as_json: bool, output: Path | None = None, force: bool = False
 ) -> None:
-    """Shows the job and exits with its code. The JSON is the job and its `report`."""
+    """Shows the job and exits with its code."""
     report, saved = None, None
     with connect() as client:
         if wait or output:
@@ -78,12 +77,7 @@ def _conclude(
         refused = job.verdict == "failed" and job.deletion is not None and not force
         if output and job.status == "succeeded" and not refused:
             saved = client.download(job, output, force=force)
-    if as_json:
-        print_json(job.model_dump(mode="json") | {"report": report})
-    else:
-        render.job(job)
-        if report:
-            _render_report(report)
+    render.job_with_report(job, report, as_json, _render_report)
     if output and job.status == "succeeded":
         unsaved = f"Not saved: the verdict is failed. `unlearnd job {job.id} --force -o` saves it."
         err.print(f"Saved {saved}" if saved else unsaved, soft_wrap=True)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from unlearnd.cli import render
-from unlearnd.cli.terminal import AsJson, ExitCode, connect, err, out, print_json
+from unlearnd.cli.terminal import AsJson, ExitCode, connect, err, out
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.purge import PurgeReport
 
@@ -30,12 +30,7 @@ def purge(
         err.print(f"Waiting for {job.id}; it goes on if you interrupt.", style="dim")
         job = client.wait(job)
         report = client.purge_report(job) if job.status == "succeeded" else None
-    if as_json:
-        print_json(job.model_dump(mode="json") | {"report": report})
-    else:
-        render.job(job)
-        if report:
-            render_report(report)
+    render.job_with_report(job, report, as_json, render_report)
     if report is None or report.blockers:
         raise typer.Exit(ExitCode.ERROR)
     raise typer.Exit(ExitCode.INCONCLUSIVE if report.skipped else ExitCode.OK)

@@ -9,7 +9,7 @@ from rich import box
 from rich.table import Column, Table
 
 from unlearnd.cli import render, rules
-from unlearnd.cli.terminal import AsJson, ExitCode, connect, err, json_option, out, print_json
+from unlearnd.cli.terminal import AsJson, ExitCode, connect, err, json_option, out
 from unlearnd.contracts.experiment_report import ExperimentReport, Result, Spread
 
 app = typer.Typer()
@@ -101,12 +101,7 @@ def compare(
             report = client.experiment_report(job)
         if report and csv:
             csv.write_text(client.experiment_csv(job), encoding="utf-8", newline="")
-    if as_json:
-        print_json(job.model_dump(mode="json") | {"report": report})
-    else:
-        render.job(job)
-        if report:
-            render_report(report)
+    render.job_with_report(job, report, as_json, render_report)
     raise typer.Exit(ExitCode.of(job))
 
 

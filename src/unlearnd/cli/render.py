@@ -1,15 +1,17 @@
 """Replies, as a person reads them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from rich import box
 from rich.table import Table
 
-from unlearnd.cli.terminal import err, out
+from unlearnd.cli.terminal import err, out, print_json
 from unlearnd.contracts.datasets import Dataset
 from unlearnd.contracts.report import Report
 from unlearnd.contracts.resources import Job, Model, Preview
 
+_Report = TypeVar("_Report")
 _COLOURS = {"passed": "green", "failed": "red", "inconclusive": "yellow"}
 _ROW_SETS = {
     "forget": "forget (training)",
@@ -76,6 +78,18 @@ def preview(shown: Preview) -> None:
     for note, count in notes.items():
         if count:
             _line(f"{count} {note}.")
+
+
+def job_with_report(
+    ended: Job, found: _Report | None, as_json: bool, render_report: Callable[[_Report], None]
+) -> None:
+    """The JSON is the job and its `report`."""
+    if as_json:
+        print_json(ended.model_dump(mode="json") | {"report": found})
+        return
+    job(ended)
+    if found:
+        render_report(found)
 
 
 def report(shown: Report) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue, StrictInt, field_validator
 
-from unlearnd.contracts.base import Contract, Count, Name
+from unlearnd.contracts.base import Contract, Count, Name, PictureSize
 from unlearnd.contracts.columns import Column
 from unlearnd.contracts.graph import Graph, Ties
 from unlearnd.contracts.layers import Layer as Layer
@@ -95,9 +95,6 @@ Architecture = Annotated[
 ]
 
 
-_Side = Annotated[StrictInt, Field(ge=1, le=4096)]
-
-
 class Preprocessing(Contract):
     """What is done to a row before the network sees it, in the order of these fields."""
 
@@ -105,10 +102,10 @@ class Preprocessing(Contract):
     """For a table: which columns the network takes, and how each becomes numbers."""
     channels: Literal[1, 3] | None = None
     """Turns grey pictures into three equal channels, or coloured ones into grey."""
-    resize: tuple[_Side, _Side] | None = None
+    resize: PictureSize | None = None
     """Height and width. One number stands for both."""
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
-    crop: tuple[_Side, _Side] | None = None
+    crop: PictureSize | None = None
     """The height and width to keep, from the centre."""
     mean: list[float] | None = Field(default=None, min_length=1)
     """One value, or one for each channel of a picture or column of a flat array."""
@@ -118,11 +115,6 @@ class Preprocessing(Contract):
     @classmethod
     def _number_as_list(cls, value: object) -> object:
         return [value] if isinstance(value, int | float) else value
-
-    @field_validator("resize", "crop", mode="before")
-    @classmethod
-    def _side_as_square(cls, value: object) -> object:
-        return [value, value] if isinstance(value, int) else value
 
     def shape_of(self, row: tuple[int, ...]) -> tuple[int, ...]:
         """A dataset's row, as it reaches the network."""

@@ -58,6 +58,14 @@ Key = Annotated[
 ]
 
 
+def _side_as_square(value: object) -> object:
+    return [value, value] if isinstance(value, int) else value
+
+
+_Side = Annotated[StrictInt, Field(ge=1, le=4096)]
+# Height and width. One number stands for both.
+PictureSize = Annotated[tuple[_Side, _Side], BeforeValidator(_side_as_square)]
+
 # torch seeds its generator with 32 bits. The upper half is kept for models that jobs are
 # judged against, so that no job can be compared with a copy of itself.
 FIRST_RESERVED_SEED = 2**31

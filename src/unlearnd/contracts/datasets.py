@@ -1,17 +1,16 @@
 """How a dataset is asked for, and what the service says about it."""
 
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import Field, StrictInt, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from unlearnd.contracts.base import Contract, Key, Name, Reply, ResourceId
+from unlearnd.contracts.base import Contract, Key, Name, PictureSize, Reply, ResourceId
 from unlearnd.contracts.resources import Readiness
 
 Kind = Literal["arrays", "pictures", "table", "text"]
 ColumnType = Literal["number", "category", "boolean", "date"]
 Role = Literal["feature", "text", "label", "id", "subject", "split", "other"]
-_Side = Annotated[StrictInt, Field(ge=1, le=4096)]
 
 
 class ReadOptions(Contract):
@@ -45,15 +44,10 @@ class ReadOptions(Contract):
     encoding: Name | None = None
     """Such as `cp1252` or `shift_jis`."""
     sheet: Name | None = None
-    picture_size: tuple[_Side, _Side] | None = None
+    picture_size: PictureSize | None = None
     """The height and width at which a folder's pictures are stored. One number stands for both."""
     channels: Literal[1, 3] | None = None
     """Store a folder's pictures as grey or as RGB. By default they are grey if all of them are."""
-
-    @field_validator("picture_size", mode="before")
-    @classmethod
-    def _side_as_square(cls, value: object) -> object:
-        return [value, value] if isinstance(value, int) else value
 
 
 class DatasetRequest(ReadOptions):

@@ -98,9 +98,8 @@ class Blueprint:
 
     def _check_pictures_only(self) -> None:
         steps, augments = self.preprocessing, self.recipe is not None and self.recipe.augment
-        if (steps.resize or steps.crop or steps.channels or augments) and len(
-            self.input_shape
-        ) != 3:
+        for_pictures = steps.resize or steps.crop or steps.channels or augments
+        if for_pictures and len(self.input_shape) != 3:
             raise InvalidInput(
                 "`training.augment` and `resize`, `crop` and `channels` of `input` are for "
                 "pictures, and this dataset has none. Leave them out."

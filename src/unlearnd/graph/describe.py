@@ -20,6 +20,7 @@ from unlearnd.contracts.graph import Graph, LooseTensor, Program
 from unlearnd.contracts.layers import Layer
 from unlearnd.graph.comparison import Mismatch, compare, own_randomness
 from unlearnd.graph.layers import build_layers, describe_layer, layer_type
+from unlearnd.graph.network import named_tensors
 from unlearnd.graph.tracing import Unsupported, constant_name, trace
 from unlearnd.graph.values import describe_tensor
 
@@ -137,11 +138,6 @@ def _layer_above(path: str, layers: Mapping[str, Layer]) -> str | None:
     return next((p for n in range(len(parts)) if (p := ".".join(parts[:n])) in layers), None)
 
 
-def _tensors(model: nn.Module) -> list[tuple[str, Tensor]]:
-    parameters = model.named_parameters(remove_duplicate=False)
-    return [*parameters, *model.named_buffers(remove_duplicate=False)]
-
-
 def _loose_tensors(model: nn.Module, layers: Mapping[str, Layer]) -> dict[str, LooseTensor]:
     saved = model.state_dict().keys()
     return {
@@ -151,14 +147,17 @@ def _loose_tensors(model: nn.Module, layers: Mapping[str, Layer]) -> dict[str, L
             if isinstance(tensor, nn.Parameter)
             else ("buffer" if path in saved else "constant"),
         )
-        for path, tensor in _tensors(model)
+        for path, tensor in named_tensors(model).items()
         if _layer_above(path, layers) is None
     }
 
 
 def _ties(model: nn.Module, layers: Mapping[str, Layer]) -> list[list[str]]:
     paths = defaultdict(list)
-    for path, part in [*((p, model.get_submodule(p)) for p in layers), *_tensors(model)]:
+    for path, part in [
+        *((p, model.get_submodule(p)) for p in layers),
+        *named_tensors(model).items(),
+    ]:
         paths[id(part)].append(path)
     return [group for group in paths.values() if len(group) > 1]
 
@@ -209,7 +208,9 @@ def _refuse_changed_state(model: nn.Module, x: Tensor, layers: Mapping[str, Laye
     """Such state comes from the data, and no retraining could reset it."""
 
     def state() -> dict[str, Tensor]:
-        return {p: t.clone() for p, t in _tensors(model) if _layer_above(p, layers) is None}
+        return {
+            p: t.clone() for p, t in named_tensors(model).items() if _layer_above(p, layers) is None
+        }
 
     with torch.no_grad():
         before = state()

@@ -25,7 +25,7 @@ def build_tree(graph: Graph) -> nn.Module:
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InvalidInput(f"The graph's entry {path!r} cannot be built: {error}.") from error
     tie(root, graph.tied)
-    tensors = _tensor_paths(root)
+    tensors = named_tensors(root)
     for program in filter(None, (graph.eval, graph.train)):
         for step in program.steps:
             if step.op == "tensor" and step.path not in tensors:
@@ -61,15 +61,16 @@ def _fresh_start(name: str, shape: list[int]) -> Tensor:
     return torch.empty(shape).uniform_(-bound, bound)
 
 
-def _tensor_paths(root: nn.Module) -> set[str]:
+def named_tensors(root: nn.Module) -> dict[str, Tensor]:
+    """Parameters and buffers. One that is shared stands under each of its paths."""
     parameters = root.named_parameters(remove_duplicate=False)
-    return {path for path, _ in (*parameters, *root.named_buffers(remove_duplicate=False))}
+    return dict((*parameters, *root.named_buffers(remove_duplicate=False)))
 
 
 def tie(root: nn.Module, groups: list[list[str]]) -> None:
     """Makes each group's later paths name the layer or tensor at its first."""
     for first, *others in groups:
-        known = _tensor_paths(root) | {p for p, _ in root.named_modules(remove_duplicate=False)}
+        known = {*named_tensors(root), *dict(root.named_modules(remove_duplicate=False))}
         for other in others:
             if not (first and other and {first, other} <= known):
                 raise InvalidInput(f"`tied` names {first!r} and {other!r}; the model lacks one.")

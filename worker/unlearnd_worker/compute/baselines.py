@@ -12,7 +12,8 @@ from unlearnd.engine.audit.pool import save_fold
 from unlearnd.engine.checkpoints import Layout
 from unlearnd.engine.task import Task
 from unlearnd.engine.training import train_from_start
-from unlearnd_worker.compute.workspace import Workspace, partition_of, sha256_of
+from unlearnd.proof.canonical import file_digest
+from unlearnd_worker.compute.workspace import Workspace, partition_of
 from unlearnd_worker.orders.deletions import BaselineMade, MakeBaseline
 
 
@@ -37,5 +38,5 @@ def make_one(order: MakeBaseline, workspace: Workspace) -> BaselineMade:
         observed.save(workspace.output)
     else:
         fold = np.flatnonzero(unpack(order.score_rows, len(dataset)))
-        sha256 = sha256_of(save_fold(observed, fold, workspace.output))
+        sha256 = file_digest(save_fold(observed, fold, workspace.output))
     return BaselineMade(sha256, accuracy, seconds)

@@ -18,7 +18,7 @@ from unlearnd.engine.rows import Rows
 from unlearnd.engine.task import Task
 from unlearnd.engine.training import train_from_start
 from unlearnd_worker.compute.defaults import with_input_defaults, with_ties
-from unlearnd_worker.compute.opening import refuse_as_pretrained
+from unlearnd_worker.compute.opening import open_model, refuse_as_pretrained
 from unlearnd_worker.compute.workspace import Workspace, check_sizes
 from unlearnd_worker.orders.models import ModelPrepared, ModelSpec, PrepareModel
 
@@ -29,16 +29,16 @@ def prepare(order: PrepareModel, workspace: Workspace) -> ModelPrepared:
     stored = PreparedDataset(spec.dataset)
     partition = partition_rows(stored, forgotten=union(order.left_out, len(stored)))
     spec = with_input_defaults(spec, upload is not None, stored.train & ~partition.excluded)
-    data, blueprint = workspace.open(spec, upload)
+    data, blueprint = open_model(spec, workspace.device)
     if upload is not None:
         spec = with_ties(spec, blueprint, upload)
         blueprint = replace(blueprint, architecture=spec.architecture)
     fitted = upload is None and order.model.preprocessing.columns is None
     warnings = _about_the_description(spec, stored, fitted)
     seconds = None
-    if order.checkpoint is not None:
-        classifier, layout = blueprint.load(order.checkpoint)
-        refuse_as_pretrained(order.model, [order.checkpoint])
+    if upload is not None:
+        classifier, layout = blueprint.load(upload)
+        refuse_as_pretrained(spec, [upload])
         blueprint.fresh()  # a recipe that cannot start should show now, not at the first deletion
     else:
         workspace.stages.begin("training")

@@ -10,7 +10,8 @@ from unlearnd.contracts.columns import Column
 from unlearnd.data.arrays import Mask, unpack
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.without import without_categories, write_without
-from unlearnd_worker.compute.workspace import Workspace, sha256_of
+from unlearnd.proof.canonical import file_digest
+from unlearnd_worker.compute.workspace import Workspace
 from unlearnd_worker.orders.purge import DatasetRewritten, Rewrite
 
 _COLUMNS = TypeAdapter(list[Column])
@@ -45,4 +46,4 @@ def _fold(source: Path, drop: Mask, folder: Path) -> str:
         scores = {name: fold[name][stays] for name in fold}
     scores["rows"] = (np.cumsum(~drop) - 1)[scores["rows"]]
     np.savez(folder / _SCORES_FILE, **scores)
-    return sha256_of(folder / _SCORES_FILE)
+    return file_digest(folder / _SCORES_FILE)

@@ -1,6 +1,5 @@
 """Where a child process works, and the steps that several kinds of job share."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from unlearnd.engine.blueprint import Blueprint
 from unlearnd.engine.checkpoints import Layout
 from unlearnd.engine.checkpoints.folder import check_tar_size
 from unlearnd.engine.classifier import Classifier
+from unlearnd.proof.canonical import file_digest
 from unlearnd_worker.child import Stages
 from unlearnd_worker.compute.opening import open_model
 from unlearnd_worker.orders.deletions import Requests
@@ -39,7 +39,7 @@ class Workspace:
     def save(self, model: Classifier, layout: Layout) -> str:
         """Writes the job's checkpoint, and gives its SHA-256."""
         layout.save(model.network, self.output)
-        return sha256_of(self.output / "model.safetensors")
+        return file_digest(self.output / "model.safetensors")
 
     def save_version(
         self,
@@ -67,11 +67,6 @@ class Workspace:
             weights = self.output / "model.safetensors"
             saved.write(self.output / "model.zip", weights, partition.removed_classes)
         return Weights(sha256, ModelAccuracy(**accuracy), pack(hits))
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def partition_of(dataset: PreparedDataset, requests: Requests) -> Partition:

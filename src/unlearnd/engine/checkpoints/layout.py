@@ -66,9 +66,10 @@ def load_weights(model: Classifier, weights: Weights) -> Layout:
     """Like a strict `load_state_dict`, but it names every fault at once."""
     state, matches = model.network.state_dict(), _matches(model, weights)
     given = {ours: weights[theirs] for ours, theirs in matches.items()}
-    ties = [[key for key in group if key in given] for group in tied_keys(model.network)]
+    groups = tied_keys(model.network)
+    ties = [[key for key in group if key in given] for group in groups]
     # safetensors holds a tied tensor once.
-    covered = {k for group in tied_keys(model.network) if given.keys() & group for k in group}
+    covered = {k for group in groups if given.keys() & group for k in group}
     spare = {key: weights[key] for key in weights.keys() - set(matches.values())}
     of_the_loss = {k: v for k, v in spare.items() if _OF_THE_LOSS.fullmatch(k) and v.ndim < 2}
     faults = {
