@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import deletion, growth, loops
+from benchmarks.speed import deletion, growth, loops, memory
 from benchmarks.speed.original import Original
 from tests.support.server import Server
 
@@ -33,5 +33,5 @@ with (
         growth.overhead(client, scratch, given.repeats)
     if "retained-rows" in given.only:
         growth.retained_rows(client, original, scratch, given.repeats)
-    if "memory" in given.only:
-        growth.memory(server, original, scratch)
+if "memory" in given.only:
+    memory.measure(original)

@@ -5,7 +5,10 @@ import pytest
 
 from tests.support import samples
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.requests import ForgetRule
+from unlearnd.data.dataset import ROWS_A_BATCH
 from unlearnd.data.prepare import prepare_dataset
+from unlearnd.store.marks import Marker, load
 
 X = np.arange(12, dtype=np.float32).reshape(6, 2)
 Y = np.array([0, 1, 2, 0, 1, 2])
@@ -105,6 +108,33 @@ def test_a_second_file_gives_the_test_rows(prepare, tmp_path):
     summary = prepare({"x_train": X, "y_train": Y}, test_file=test_file).summary
     assert summary.rows.test == 2
     assert summary.warnings == ["2 held-out rows are exact copies of training rows."]
+
+
+def test_rows_keep_their_keys_across_the_runs_that_a_large_table_is_handled_in(prepare):
+    rows = 2 * ROWS_A_BATCH + 5
+    arrays = samples.blobs(train=rows, test=8)
+    dataset = prepare(arrays)
+    assert dataset.column("id").to_pylist()[:rows] == [str(n) for n in range(rows)]
+    assert dataset.column("subject").to_pylist()[:rows] == arrays["subject_train"].tolist()
+    assert dataset.targets.tolist() == [*arrays["y_train"], *arrays["y_test"]]
+    assert dataset.train.tolist() == [True] * rows + [False] * 8
+    assert dataset.training_ids_are_positions()
+
+    marker = Marker(b"secret")
+    marks = load(marker.of_rows(dataset)).reshape(-1, 3)
+    assert (marks[:, 0] == marker.marks("id", dataset.column("id").to_pylist())).all()
+    chosen = np.isin(np.arange(len(dataset)), [0, ROWS_A_BATCH, rows - 1])
+    of_request = marker.of_request(dataset, ForgetRule(where="x0 > 0"), chosen, by_position=False)
+    assert (np.isin(marks[:, 0], load(of_request)) == chosen).all()
+
+
+def test_ids_that_stand_in_several_splits_are_counted(prepare):
+    arrays = {"x_train": X, "y_train": Y, "id_train": np.array([0, 1, 2, 3, 4, 9])}
+    for split, ids in (("val", [9, 20, 21]), ("test", [9, 20, 0])):
+        arrays |= {f"x_{split}": X[:3] + 50, f"y_{split}": Y[:3], f"id_{split}": np.array(ids)}
+    dataset = prepare(arrays)
+    assert [warning[:24] for warning in dataset.summary.warnings] == ["4 ids stand in more than"]
+    assert not dataset.training_ids_are_positions()
 
 
 def test_holdout_keeps_a_subjects_rows_together(prepare):

@@ -281,3 +281,22 @@ def test_stored_outputs_serve_the_next_request(large, tmp_path):
     later.recall(tmp_path)
     torch.testing.assert_close(later.logits(second), earlier.logits(second))
     assert len(seen) == 1 + len(np.setdiff1d(second, first)) < 1300
+
+
+def test_a_sweep_counts_every_row_and_keeps_only_a_bounded_number(large, tmp_path, monkeypatch):
+    dataset, _, model = large
+    monkeypatch.setattr("unlearnd.engine.audit.observed._MOST_SPARE_LOGITS", 70_000)
+    rows, wanted = Rows.of(dataset, np.arange(len(dataset))), dataset.targets != 3
+    counted, seen = counting(model)
+    observed, progress = Observed(counted, rows), []
+    observed.compute(np.flatnonzero(dataset.test))
+    hits = observed.sweep(wanted, progress.append)
+
+    assert (hits == wanted & (predict(model, rows).argmax(1).numpy() == dataset.targets)).all()
+    assert len(seen) == 1 + (wanted | dataset.test).sum()
+    assert progress == sorted(progress)
+    assert progress[-1] == pytest.approx(1)
+    observed.save(tmp_path)
+    with np.load(tmp_path / "outputs.npz") as stored:
+        assert stored["logits"].size <= 70_000
+        assert stored["known"][dataset.test].all()

@@ -1,7 +1,7 @@
 """A prepared dataset: a row table, a memory-mapped input array and a summary, in one folder."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from pydantic import BaseModel, model_validator
 
 from unlearnd.contracts.datasets import ColumnInfo, Kind, RowCounts
@@ -19,6 +19,7 @@ from unlearnd.data.arrays import Index, Mask
 SPLITS = ("train", "val", "test")
 ROWS_FILE, INPUTS_FILE, SUMMARY_FILE = "rows.parquet", "inputs.npy", "summary.json"
 TEXTS_FILE = "texts.bin"
+ROWS_A_BATCH = 2**15
 
 
 class Summary(BaseModel):
@@ -86,6 +87,20 @@ class PreparedDataset:
             for name in names:
                 yield table.read(columns=[name]).column(0).combine_chunks()
 
+    def batches(self, *names: str) -> Iterator[pa.RecordBatch]:
+        """Runs of rows, for work whose memory must not grow with the table."""
+        with pq.ParquetFile(self.folder / ROWS_FILE) as table:
+            yield from table.iter_batches(ROWS_A_BATCH, columns=names, use_threads=False)
+
+    def _numbers(
+        self, name: str, dtype: DTypeLike, convert: Callable[[pa.Array], ArrayLike] = np.asarray
+    ) -> NDArray[Any]:
+        numbers, done = np.empty(pq.read_metadata(self.folder / ROWS_FILE).num_rows, dtype), 0
+        for batch in self.batches(name):
+            numbers[done : done + len(batch)] = convert(batch.column(0))
+            done += len(batch)
+        return numbers
+
     @cached_property
     def inputs(self) -> NDArray[Any]:
         mapped: NDArray[Any] = np.load(self.folder / INPUTS_FILE, mmap_mode="r")
@@ -103,7 +118,7 @@ class PreparedDataset:
 
     @cached_property
     def targets(self) -> Index:
-        return np.array(self.column("target"), dtype=np.int64)
+        return self._numbers("target", np.int64)
 
     @cached_property
     def subject_codes(self) -> Index:
@@ -111,8 +126,8 @@ class PreparedDataset:
         return subject_codes(self.column("subject"))
 
     @cached_property
-    def _splits(self) -> Index:
-        return positions_in(self.column("split"), list(SPLITS))
+    def _splits(self) -> NDArray[np.int8]:
+        return self._numbers("split", np.int8, lambda names: positions_in(names, list(SPLITS)))
 
     def split(self, name: str) -> Mask:
         return np.asarray(self._splits == SPLITS.index(name))
@@ -125,6 +140,15 @@ class PreparedDataset:
     def test(self) -> Mask:
         """The rows that results are reported on: validation rows stand in for missing test rows."""
         return self.split("test" if self.summary.rows.test else "val")
+
+    def training_ids_are_positions(self) -> bool:
+        start = 0
+        for batch in self.batches("id"):
+            trained = np.flatnonzero(self.train[start : start + len(batch)])
+            if not batch.column(0).take(trained).equals(pa.array(start + trained).cast("string")):
+                return False
+            start += len(batch)
+        return True
 
     def sha256(self) -> str:
         """Of the content alone, so that the same rows in another upload have the same digest."""
@@ -140,9 +164,8 @@ class PreparedDataset:
 
     def _as_written_list(self, name: str) -> Iterator[str]:
         """The `repr` of a column's values, in pieces."""
-        with pq.ParquetFile(self.folder / ROWS_FILE) as table:
-            for number, batch in enumerate(table.iter_batches(columns=[name])):
-                yield (", " if number else "[") + repr(batch.column(0).to_pylist())[1:-1]
+        for number, batch in enumerate(self.batches(name)):
+            yield (", " if number else "[") + repr(batch.column(0).to_pylist())[1:-1]
         yield "]"
 
 

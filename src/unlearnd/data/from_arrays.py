@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.arrays import Index
-from unlearnd.data.dataset import SPLITS, Summary
+from unlearnd.data.dataset import ROWS_A_BATCH, SPLITS, Summary
 from unlearnd.data.inputs import write_inputs
 from unlearnd.data.keys import Keys, final_splits, read_splits
 from unlearnd.data.labels import assign_positions, whole_numbers_or_text
@@ -39,7 +40,11 @@ def write_arrays(order: Order) -> Summary:
 
     inputs = write_inputs([arrays[f"x_{split}"] for split in sizes], order.folder)
     keys = Keys(ids, subjects, splits, pa.array(labels), labelling)
-    write_rows(order.folder, iter([keys.columns() | {"fingerprint": inputs.fingerprints}]))
+    runs = (slice(start, start + ROWS_A_BATCH) for start in range(0, len(ids), ROWS_A_BATCH))
+    write_rows(
+        order.folder,
+        (keys.columns(run) | {"fingerprint": inputs.fingerprints[run]} for run in runs),
+    )
     return Summary(
         kind="pictures" if inputs.pictures else "arrays",
         read_as={"format": "npz"},
@@ -115,15 +120,16 @@ def _labels(arrays: _Arrays, sizes: dict[str, int]) -> NDArray[Any]:
 def _texts(arrays: _Arrays, name: str, rows: int) -> pa.Array:
     if name not in arrays:
         return pa.nulls(rows, pa.string())
-    values = whole_numbers_or_text(arrays[name].read(), name).astype(str)
-    return pa.array(values.tolist(), pa.string(), mask=values == "")
+    values = whole_numbers_or_text(arrays[name].read(), name)
+    runs = (run.astype(str) for run in np.split(values, range(ROWS_A_BATCH, rows, ROWS_A_BATCH)))
+    return pa.concat_arrays([pa.array(run.tolist(), pa.string(), mask=run == "") for run in runs])
 
 
 def _ids(arrays: _Arrays, split: str, rows: int) -> pa.Array:
     name = f"id_{split}"
     if name not in arrays:
-        prefix = "" if split == "train" else f"{split}:"
-        return pa.array([f"{prefix}{position}" for position in range(rows)])
+        positions = pa.array(np.arange(rows)).cast(pa.string())
+        return positions if split == "train" else pc.binary_join_element_wise(split, positions, ":")
     ids = _texts(arrays, name, rows)
     if ids.null_count or len(ids.unique()) < rows:
         raise InvalidInput(

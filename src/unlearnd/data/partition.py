@@ -51,9 +51,13 @@ def partition_rows(
             "Narrow it, withdraw an earlier request, or retire the model."
         )
     forget = train & requested & ~forgotten
-    removed = np.setdiff1d(targets[train], targets[retain])
-    requested = requested | (~train & np.isin(targets, np.intersect1d(removed, targets[forget])))
-    excluded = requested | forgotten | np.isin(targets, removed)
+
+    def classes_of(rows: Mask) -> Mask:
+        return np.bincount(targets[rows], minlength=len(dataset.summary.classes)) > 0
+
+    removed = classes_of(train) & ~classes_of(retain)
+    requested = requested | (~train & (removed & classes_of(forget))[targets])
+    excluded = requested | forgotten | removed[targets]
     return Partition(
         forget=np.flatnonzero(forget),
         retain=np.flatnonzero(retain),
@@ -63,6 +67,6 @@ def partition_rows(
         earlier=np.flatnonzero(train & forgotten),
         requested=requested,
         excluded=excluded,
-        removed_classes=tuple(removed.tolist()),
-        only_whole_classes=bool(forget.any() and np.isin(targets[forget], removed).all()),
+        removed_classes=tuple(np.flatnonzero(removed).tolist()),
+        only_whole_classes=bool(forget.any() and removed[targets[forget]].all()),
     )

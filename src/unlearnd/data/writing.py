@@ -8,12 +8,13 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.lib import format as npy
 from numpy.typing import DTypeLike
 
 from unlearnd.contracts.datasets import RowCounts
-from unlearnd.data.arrays import Index
+from unlearnd.data.arrays import Index, Mask
 from unlearnd.data.cells import Hashes, hashes
 from unlearnd.data.dataset import (
     INPUTS_FILE,
@@ -100,9 +101,23 @@ def _leaks(dataset: PreparedDataset) -> list[str]:
             'model that the service trains, send "holdout": "auto".'
         ]
     warnings = []
-    fingerprints, ids = np.asarray(dataset.column("fingerprint")), dataset.column("id")
-    if copies := int(np.isin(fingerprints[~train], fingerprints[train]).sum()):
+    fingerprints = np.asarray(dataset.column("fingerprint"))
+    if copies := int(_found_in(fingerprints[~train], np.sort(fingerprints[train])).sum()):
         warnings.append(f"{copies} held-out rows are exact copies of training rows.")
-    if shared := len(ids) - len(ids.unique()):
+    if shared := _shared_ids(dataset):
         warnings.append(f"{shared} ids stand in more than one split; a rule selects them in each.")
     return warnings
+
+
+def _found_in(values: Hashes, ordered: Hashes) -> Mask:
+    """`np.isin` takes several times the memory."""
+    return np.searchsorted(ordered, values, "right") > np.searchsorted(ordered, values, "left")
+
+
+def _shared_ids(dataset: PreparedDataset) -> int:
+    """The ids of one split all differ, so only the held-out ones need a hash table."""
+    ids = dataset.column("id")
+    held_out = ids.filter(~dataset.train)
+    distinct = held_out.unique()
+    also_trained = np.asarray(pc.is_in(ids, value_set=distinct)) & dataset.train
+    return len(held_out) - len(distinct) + int(also_trained.sum())

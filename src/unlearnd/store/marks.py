@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -64,15 +63,16 @@ class Marker:
 
     def _of_rows(self, dataset: PreparedDataset, rows: Mask) -> Marks:
         """For each row, the marks of its id, its subject and its content."""
-        names = ("id", "subject", "label", "fingerprint")
-        ids, subjects, *content = (dataset.column(n).filter(rows).to_pylist() for n in names)
-        contents = (f"{s}\0{label}\0{f}" for s, label, f in zip(subjects, *content, strict=True))
-        marks = (
-            self.marks("id", ids),
-            self.marks("subject", subjects),
-            self.marks("content", contents),
-        )
-        return np.stack(marks, axis=1)
+        marks, start, done = np.empty((rows.sum(), 3), dtype=_TYPE), 0, 0
+        for batch in dataset.batches("id", "subject", "label", "fingerprint"):
+            chosen = batch.filter(rows[start : start + len(batch)])
+            ids, subjects, *content = (column.to_pylist() for column in chosen.columns)
+            contents = (f"{s}\0{y}\0{f}" for s, y, f in zip(subjects, *content, strict=True))
+            own = marks[done : done + len(chosen)]
+            own[:, 0], own[:, 1] = self.marks("id", ids), self.marks("subject", subjects)
+            own[:, 2] = self.marks("content", contents)
+            start, done = start + len(batch), done + len(chosen)
+        return marks
 
     def of_request(
         self, dataset: PreparedDataset, rule: ForgetRule, rows: Mask, *, by_position: bool
@@ -103,8 +103,7 @@ def ids_are_positions(dataset: PreparedDataset) -> bool:
     """Only right before a purge has left gaps."""
     if any(column.role == "id" for column in dataset.summary.columns):
         return False
-    index = np.flatnonzero(dataset.train)
-    return bool(dataset.column("id").take(index).equals(pa.array(index).cast(pa.string())))
+    return dataset.training_ids_are_positions()
 
 
 def values_of(dataset: PreparedDataset, column: str, rows: Mask) -> list[str]:

@@ -1,9 +1,5 @@
 """Reads an uploaded dataset."""
 
-import numpy as np
-import pyarrow as pa
-
-from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.prepare import prepare_dataset
 from unlearnd_worker.compute.workspace import Workspace
 from unlearnd_worker.orders.datasets import DatasetPrepared, PrepareDataset
@@ -27,11 +23,6 @@ def prepare(order: PrepareDataset, workspace: Workspace) -> DatasetPrepared:
         on_progress=workspace.stages,
     )
     summary = prepared.summary
-    if order.request.follows and _ids_are_positions(prepared):
+    if order.request.follows and prepared.training_ids_are_positions():
         summary = summary.model_copy(update={"warnings": [*summary.warnings, _BY_POSITION]})
     return DatasetPrepared(summary, prepared.sha256())
-
-
-def _ids_are_positions(dataset: PreparedDataset) -> bool:
-    index = np.flatnonzero(dataset.train)
-    return bool(dataset.column("id").take(index).equals(pa.array(index).cast(pa.string())))

@@ -48,10 +48,10 @@ def prepare(order: PrepareModel, workspace: Workspace) -> ModelPrepared:
         seconds, layout = time.perf_counter() - began, Layout.of(classifier.network)
 
     workspace.stages.begin("evaluating")
-    everything = Rows.of(data, np.arange(len(data)), workspace.device)
-    observed = Observed(classifier, everything)
-    observed.compute(everything.index, workspace.stages)
-    weights = workspace.save_version(observed, layout, data, partition, anchor=True)
+    observed = Observed(classifier, Rows.of(data, partition.retain, workspace.device))
+    weights = workspace.save_version(
+        observed, layout, data, partition, workspace.stages, anchor=True
+    )
     warnings += _about_accuracy(data, weights.accuracy)
     return ModelPrepared(weights, warnings, seconds, spec.architecture, spec.preprocessing)
 

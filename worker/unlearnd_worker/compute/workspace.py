@@ -16,6 +16,7 @@ from unlearnd.engine.blueprint import Blueprint
 from unlearnd.engine.checkpoints import Layout
 from unlearnd.engine.checkpoints.folder import check_tar_size
 from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.loop import OnStep, portion, unobserved
 from unlearnd.proof.canonical import file_digest
 from unlearnd_worker.child import Stages
 from unlearnd_worker.compute.opening import open_model
@@ -47,20 +48,20 @@ class Workspace:
         layout: Layout,
         dataset: PreparedDataset,
         partition: Partition,
+        on_step: OnStep = unobserved,
         *,
         anchor: bool,
     ) -> Weights:
         """Later versions are held against an `anchor` on any rows, so it is run on all."""
-        measured = ~partition.excluded
-        if not anchor:
-            measured &= ~dataset.train
-            measured[measured_retain(partition)] = True
-        kept, hits = np.flatnonzero(measured), np.zeros(len(dataset), dtype=bool)
-        hits[kept] = observed.hits(kept)
-        accuracy = {
-            split: observed.accuracy(kept[dataset.split(split)[kept]])
-            for split in ModelAccuracy.model_fields
-        }
+        stays = ~partition.excluded
+        audited = stays & ~dataset.train
+        audited[measured_retain(partition)] = True
+        measured = stays if anchor else audited
+        share = audited.sum() / measured.sum()
+        observed.compute(np.flatnonzero(audited), portion(on_step, 0, share))
+        hits = observed.sweep(measured, portion(on_step, share, 1))
+        by_split = {s: hits[measured & dataset.split(s)] for s in ModelAccuracy.model_fields}
+        accuracy = {split: float(h.mean()) if len(h) else None for split, h in by_split.items()}
         sha256 = self.save(observed.model, layout)
         observed.save(self.output)
         if saved := observed.model.saved:

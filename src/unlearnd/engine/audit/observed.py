@@ -10,10 +10,13 @@ from torch import Tensor
 from unlearnd.data.arrays import Floats, Index, Mask
 from unlearnd.engine.classifier import Classifier
 from unlearnd.engine.inference import predict, predict_with_features
-from unlearnd.engine.loop import OnStep, unobserved
+from unlearnd.engine.loop import OnStep, portion, unobserved
 from unlearnd.engine.rows import Rows
 
 OUTPUTS_FILE = "outputs.npz"
+
+_MOST_SPARE_LOGITS = 2**21
+_ROWS_A_SWEEP = 2**16
 
 
 class Scores(NamedTuple):
@@ -41,33 +44,49 @@ class Observed:
     def __init__(self, model: Classifier, rows: Rows) -> None:
         """`rows` is any set of the dataset's rows; indices address the whole dataset."""
         self.model, self.rows = model, rows
-        self._known = np.zeros(len(rows.targets), dtype=bool)
-        outputs = predict(model, rows.at(np.arange(1))).shape[1]
-        self._logits = torch.empty(len(self._known), outputs)
+        self._places = np.full(len(rows.targets), -1, dtype=np.int32)  # in `_logits`
+        self._logits = predict(model, rows.at(np.arange(1)))[:0]
         self._features: dict[int, Tensor] = {}
 
     def save(self, folder: Path) -> None:
         """Stores what is known beside the model's weights, for the next job that opens them."""
-        logits = self._logits[torch.from_numpy(self._known)]
-        np.savez(folder / OUTPUTS_FILE, known=self._known, logits=logits.numpy())
+        known = self._places >= 0
+        logits = self.logits(np.flatnonzero(known))
+        np.savez(folder / OUTPUTS_FILE, known=known, logits=logits.numpy())
 
     def recall(self, folder: Path) -> None:
         """A purge removes the file, and moves every row."""
         if (folder / OUTPUTS_FILE).exists():
             with np.load(folder / OUTPUTS_FILE) as stored:
-                if len(known := stored["known"]) == len(self._known):
+                if len(known := stored["known"]) == len(self._places):
                     self._keep(np.flatnonzero(known), torch.from_numpy(stored["logits"]))
 
     def compute(self, index: Index, on_step: OnStep = unobserved) -> None:
-        missing = np.unique(index[~self._known[index]])
+        missing = np.unique(index[self._places[index] < 0])
         if len(missing):
             self._keep(missing, predict(self.model, self.rows.at(missing), on_step))
 
+    def sweep(self, wanted: Mask, on_step: OnStep = unobserved) -> Mask:
+        """Which of any number of rows are hits. Outputs are kept only while there are few."""
+        hits = np.zeros(len(wanted), dtype=bool)
+        known = wanted & (self._places >= 0)
+        hits[known] = self.hits(np.flatnonzero(known))
+        missing = np.flatnonzero(wanted & ~known)
+        size = max(1, min(_ROWS_A_SWEEP, _MOST_SPARE_LOGITS // self._logits.shape[1]))
+        for start in range(0, len(missing), size):
+            rows = self.rows.at(missing[start : start + size])
+            part = portion(on_step, start / len(missing), (start + len(rows)) / len(missing))
+            logits = predict(self.model, rows, part)
+            hits[rows.index] = logits.argmax(1).numpy() == rows.labels
+            if self._logits.numel() + logits.numel() <= _MOST_SPARE_LOGITS:
+                self._keep(rows.index, logits)
+        return hits
+
     def _keep(self, index: Index, logits: Tensor) -> None:
         """A figure never changes once it may have been read."""
-        new = ~self._known[index]
-        self._logits[index[new]] = logits if new.all() else logits[new]
-        self._known[index] = True
+        new = self._places[index] < 0
+        self._places[index[new]] = len(self._logits) + np.arange(new.sum())
+        self._logits = torch.cat([self._logits, logits if new.all() else logits[new]])
 
     def features(self, index: Index) -> Tensor:
         """The last hidden layer, of a few rows. Ask for it first: their logits come with it."""
@@ -82,7 +101,7 @@ class Observed:
 
     def logits(self, index: Index) -> Tensor:
         self.compute(index)
-        return self._logits[torch.from_numpy(index)]
+        return self._logits[torch.from_numpy(self._places[index])]
 
     def scores(self, index: Index) -> Scores:
         return Scores.of(self.logits(index), self.rows.targets[index])

@@ -70,6 +70,13 @@ class Scene:
     def retained_held_out(self) -> Index:
         return np.flatnonzero(self.held_out & ~self.partition.excluded)
 
+    @cached_property
+    def retained_by_class(self) -> Index:
+        return self.by_class(self.partition.retain)
+
+    def by_class(self, rows: Index | Mask) -> Index:
+        return np.bincount(self.dataset.targets[rows], minlength=len(self.dataset.summary.classes))
+
     def in_removed_class(self, rows: Index) -> Mask:
         return np.isin(self.dataset.targets[rows], self.partition.removed_classes)
 

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from unlearnd.contracts.report import Check
-from unlearnd.data.arrays import Floats, Index, Mask
+from unlearnd.data.arrays import Floats, Index
+from unlearnd.data.partition import Partition
 from unlearnd.engine.audit.observed import Observed
-from unlearnd.engine.audit.scene import Scene, measured_retain
+from unlearnd.engine.audit.scene import Anchor, Scene, measured_retain
 from unlearnd.engine.audit.statistics import error_of_mean, judged, spread_of_another, z_for
 
 _FEWEST_HELD_OUT = 20
@@ -21,28 +22,34 @@ def check_utility(scene: Scene, model: Observed) -> list[Check]:
         where = "retained training rows (there are too few held-out ones)"
     hits, before = model.scores(rows).hit, scene.original.scores(rows).hit
     baselines = [baseline.scores(rows).hit for baseline in scene.baselines]
-    trained_on = np.zeros(len(scene.dataset), dtype=bool)
-    trained_on[scene.partition.retain] = trained_on[scene.partition.forget] = True
+    kept = scene.retained_by_class
+    had = kept + scene.by_class(scene.partition.forget)
 
-    floor, error = _floor(hits, before, _data_left(scene, trained_on), baselines)
+    floor, error = _floor(hits, before, _data_left(kept, had), baselines)
     checks = [
         _at_least("utility", hits, before, floor, error, f"Accuracy on {where}"),
-        _worst_class(scene, rows, hits, before, baselines, trained_on),
+        _worst_class(scene, rows, hits, before, baselines, had),
     ]
-    if scene.anchor is not None and (scene.anchor.trained_on != trained_on).any():
+    if scene.anchor is not None and _has_lost_rows(scene.partition, scene.anchor):
         anchor = scene.anchor.hits[rows].astype(np.float64)
-        floor, error = _floor(hits, anchor, _data_left(scene, scene.anchor.trained_on), baselines)
+        left = _data_left(kept, scene.by_class(scene.anchor.trained_on))
+        floor, error = _floor(hits, anchor, left, baselines)
         subject = f"Held against the upload or last retraining, accuracy on {where}"
         checks.append(_at_least("utility_since_training", hits, before, floor, error, subject))
     return checks
 
 
-def _data_left(scene: Scene, trained_on: Mask, target: int | None = None) -> float:
+def _has_lost_rows(partition: Partition, anchor: Anchor) -> bool:
+    """Whether the version that the job starts from stands for other rows than its anchor."""
+    trained_on = np.zeros_like(anchor.trained_on)
+    trained_on[partition.retain] = trained_on[partition.forget] = True
+    return bool((anchor.trained_on != trained_on).any())
+
+
+def _data_left(kept: Index, had: Index) -> float:
     """The share of a model's training rows that is retained, in the classes that stay."""
-    targets, retain = scene.dataset.targets, scene.partition.retain
-    classes = np.unique(targets[retain]) if target is None else [target]
-    had = np.isin(targets[trained_on], classes).sum()
-    return float(np.isin(targets[retain], classes).sum() / had) if had else 1.0
+    before = had[kept > 0].sum()
+    return float(kept.sum() / before) if before else 1.0
 
 
 def _floor(
@@ -81,14 +88,14 @@ def _worst_class(
     hits: Floats,
     before: Floats,
     baselines: list[Floats],
-    trained_on: Mask,
+    had: Index,
 ) -> Check:
     labels = scene.dataset.targets[rows]
     classes = np.unique(labels).tolist()
     checks = []
     for target in classes:
         own = labels == target
-        left = max(_data_left(scene, trained_on, target), 1e-9)
+        left = _data_left(scene.retained_by_class[[target]], had[[target]])
         floor, error = _floor(
             hits[own], before[own], left, [b[own] for b in baselines], one_of_classes=len(classes)
         )

@@ -94,7 +94,10 @@ class WeightChecks:
         return rows
 
     def _mask(self, *rows: Index) -> Mask:
-        return np.isin(np.arange(len(self.scene.dataset)), np.concatenate(rows))
+        mask = np.zeros(len(self.scene.dataset), dtype=bool)
+        for index in rows:
+            mask[index] = True
+        return mask
 
     @cached_property
     def _examples(self) -> Index:
