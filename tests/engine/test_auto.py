@@ -1,12 +1,15 @@
 import math
 from dataclasses import replace
+from itertools import chain, repeat
+from types import SimpleNamespace
 
 import pytest
 
 from unlearnd.contracts.architectures import Mlp
 from unlearnd.contracts.methods import Auto, Budget, Distill, ShrinkPerturb
 from unlearnd.engine.audit import Auditor
-from unlearnd.engine.auto import search_and_verdict_rows
+from unlearnd.engine.audit.statistics import judged
+from unlearnd.engine.auto import search, search_and_verdict_rows
 from unlearnd.engine.auto.diagnosis import DIVERGED, Diagnosis
 from unlearnd.engine.auto.proposals import Proposer, Tried, tolerated_rate
 from unlearnd.engine.deletion import Deletion
@@ -125,11 +128,27 @@ def test_a_candidate_that_diverged_is_followed_by_a_lower_rate(cases):
     assert (adapted.lr, adapted.epochs) == (pytest.approx(0.1), 4)
 
 
+@pytest.mark.parametrize(
+    ("rooms", "chosen"),
+    [([-0.8, -0.5, -0.1], 0), ([-3, -1.5, -1.2], 1), ([-0.3, 0.1, 0.2], 2), ([0.1, -0.1], 0)],
+)
+def test_a_harsher_miss_replaces_a_gentler_one_only_if_it_is_clearly_nearer(cases, rooms, chosen):
+    def checks(candidate):
+        measured = {"value": 0.5 - rooms[candidate] / 100, "original": 0.9, "error": 0.01}
+        return [judged("relearning", **measured, expected=(-1, 0.5), subject="", too_high="high")]
+
+    judge = SimpleNamespace(rows_read=0, scene=SimpleNamespace(baselines=[]), checks=checks)
+    proposer = Proposer(cases["class"].task, True)
+    numbers = chain(range(len(rooms)), repeat(len(rooms) - 1))
+    best, _ = search(judge, proposer, lambda params: (next(numbers), params), math.inf)
+    assert best.model == chosen
+
+
 def test_search_and_verdict_share_no_row_and_no_subject(cases):
     dataset = cases["subjects"].setup.dataset
-    search, verdict = search_and_verdict_rows(dataset)
-    assert ((search ^ verdict) == dataset.test).all()
-    assert not set(dataset.subject_codes[search]) & set(dataset.subject_codes[verdict])
+    searched, verdict = search_and_verdict_rows(dataset)
+    assert ((searched ^ verdict) == dataset.test).all()
+    assert not set(dataset.subject_codes[searched]) & set(dataset.subject_codes[verdict])
     assert run(cases["subjects"], NO_RETRAINING).evidence.held_out_rows == verdict.sum() == 1200
 
 

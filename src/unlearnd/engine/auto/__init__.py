@@ -66,7 +66,7 @@ def search(
             checks, diagnosis = [], DIVERGED
         else:
             diagnosis = Diagnosis.of(checks)
-            if best is None or diagnosis.room > best.diagnosis.room:
+            if best is None or diagnosis.beats(best.diagnosis):
                 best = Best(model, resolved, diagnosis)
         tried.append(Tried(params, diagnosis))
         failed = [check.name for check in checks if check.outcome == "failed"]

@@ -7,6 +7,7 @@ from unlearnd.contracts.report import Check
 
 _SAFE_ERRORS = 0.75
 """The verdict uses other rows, so a candidate at a range's edge would fail it half the time."""
+_CLEARLY_NEARER = 1.0
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class Diagnosis:
     @property
     def safe(self) -> bool:
         return not self.too_high and not self.too_low
+
+    def beats(self, earlier: "Diagnosis") -> bool:
+        """Later candidates are harsher, so one that also fails must be nearer beyond chance."""
+        return self.room > earlier.room + (_CLEARLY_NEARER if self.room < 0 else 0)
 
     @property
     def harmed(self) -> bool:
