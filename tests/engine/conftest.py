@@ -41,6 +41,7 @@ def cases(tmp_path_factory):
     pure_noise = setup(lambda: samples.blobs(300, 400, features=300, spread=60), 20)
     faces = setup(lambda: samples.blobs(320, 80, features=30, classes=40, spread=3), 30)
     binary = setup(lambda: samples.blobs(classes=2), 10)
+    wide = setup(lambda: samples.blobs(20_000, 4000, features=64, classes=10, spread=4), 1)
     easy = setup(lambda: samples.blobs(400, 800, spread=0.5), 10)
     rules = {
         "class": (setup(digits, 40), ForgetRule(classes=[8])),
@@ -49,6 +50,7 @@ def cases(tmp_path_factory):
         "region": (noisy, ForgetRule(where="x0 > 8")),
         "region with a pattern of its own": (setup(with_a_corner, 40), ForgetRule(where="x0 > 1")),
         "many small classes": (faces, ForgetRule(classes=[3])),
+        "overlapping classes": (wide, ForgetRule(classes=[4])),
         "one class of two": (binary, ForgetRule(classes=[1])),
         "pure noise": (pure_noise, ForgetRule(ids=list(range(100)))),
         "never memorised": (easy, ForgetRule(ids=list(range(40)))),

@@ -39,6 +39,11 @@ def test_auto_earns_a_pass_without_retraining(cases, name, recipe):
     assert "accepted" not in [candidate.outcome for candidate in outcome.candidates[:-1]]
 
 
+def test_a_class_that_overlaps_the_others_leaves_the_features_at_the_first_try(cases):
+    outcome = run(cases["overlapping classes"], NO_RETRAINING)
+    assert (outcome.candidates[0].failed_checks, outcome.verdict) == ([], "passed")
+
+
 def test_auto_starts_from_what_worked_and_strengthens_what_is_too_weak(cases):
     weak = Distill(lr=2e-4, epochs=6, feature_weight=1)
     outcome = run(cases["class"], NO_RETRAINING, worked_before=[ShrinkPerturb(epochs=1), weak])
@@ -166,7 +171,7 @@ def test_a_small_budget_takes_smaller_batches_before_fewer_steps(
 
 
 @pytest.mark.parametrize(
-    ("batch_norm", "size", "rate"), [(True, 0.03, 3e-4), (True, 1, 1.5e-3), (False, 0.03, 1.5e-3)]
+    ("batch_norm", "size", "rate"), [(True, 0.03, 4.5e-4), (True, 1, 1.5e-3), (False, 0.03, 1.5e-3)]
 )
 def test_small_weights_before_batch_norm_get_a_lower_rate(cases, batch_norm, size, rate):
     case = cases["class"]

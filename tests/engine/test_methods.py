@@ -159,13 +159,14 @@ def test_distill(setting, net):
 def test_distill_with_sharpness_and_the_feature_term(setting, net):
     hidden, forgotten = net[:2](X).detach(), (Y == 2)[:, None]
     teacher = (net(X).detach()[:, :2] * torch.where(forgotten, 3, 1) / 2).softmax(1)
-    means = torch.stack([hidden[label == Y].mean(0) for label in (0, 1)])
+    means = torch.stack([hidden[label == Y].mean(0) for label in (0, 1, 2)])
+    moved = hidden[Y == 2] - means[2] + teacher[Y == 2] @ means[:2]
 
     def loss():
         outputs = F.kl_div((net(X) / 2).log_softmax(1)[:, :2], teacher, reduction="batchmean")
-        to_nearest = (net[:2](XF)[:, None] - means).square().sum(2).amin(1).sum()
-        to_own = (net[:2](XR) - hidden[Y != 2]).square().sum()
-        return 4 * outputs + 5 * (to_nearest + to_own) / len(X) / hidden.var(0).sum()
+        drawn = (net[:2](XF) - moved).square().sum()
+        held = (net[:2](XR) - hidden[Y != 2]).square().sum()
+        return 4 * outputs + 5 * (drawn + 2 * held) / len(X) / hidden.var(0).sum()
 
     descend(sgd(net.parameters(), 0), loss, 3, [0.05, 0.05, 0.025])
     additions = {"sharpness": 3, "feature_weight": 5}

@@ -1,5 +1,6 @@
 """Fits a model's work to the machine. It never goes by the load: sums depend on these choices."""
 
+import ctypes
 import math
 import os
 from contextlib import suppress
@@ -18,10 +19,13 @@ from unlearnd.engine.loop import seeded
 _FLOPS_A_ROW_FOR_THREADS = 500_000
 # Below this, converting to bfloat16 costs about what it saves.
 _FLOPS_A_ROW_FOR_BFLOAT16 = 20_000_000
+# Below this, activations are small enough for the allocator to reuse them anyway.
+_FLOPS_A_ROW_FOR_KEPT_MEMORY = 20_000_000
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's `mallopt`
 
 
 def fitted(blueprint: Blueprint, sample: Tensor, *, may_mix_precision: bool = True) -> Blueprint:
-    """Checks it on a few rows, chooses its precision, and sets this process's threads."""
+    """Checks it on a few rows, chooses its precision, and sets this process up for it."""
     model = blueprint.check(sample)
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         model(sample)
@@ -29,9 +33,19 @@ def fitted(blueprint: Blueprint, sample: Tensor, *, may_mix_precision: bool = Tr
     # torch counts the machine's cores, and more threads than a container's quota only stall.
     threads = min(torch.get_num_threads(), cpu_quota())
     torch.set_num_threads(int(threads) if flops >= _FLOPS_A_ROW_FOR_THREADS else 1)
+    if flops >= _FLOPS_A_ROW_FOR_KEPT_MEMORY:
+        _keep_freed_memory()
     worth_it = may_mix_precision and flops >= _FLOPS_A_ROW_FOR_BFLOAT16
     mixed = worth_it and _has_bfloat16(blueprint.device) and _runs_in_bfloat16(model, sample)
     return replace(blueprint, mixed_precision=mixed)
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each batch's activations back to the system, and fault them in again."""
+    with suppress(OSError, AttributeError, TypeError):  # another C library
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
+        mallopt(_M_TRIM_THRESHOLD, 2**27)
 
 
 def _runs_in_bfloat16(model: Classifier, sample: Tensor) -> bool:

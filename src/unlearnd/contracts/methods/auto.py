@@ -65,7 +65,7 @@ class Distill(Method):
     """Scales the original's logits on the forget rows. Memorised rows have no clear runner-up,
     so at 1 they can end up less certain than rows that were never seen."""
     feature_weight: Rate = 0.0
-    """How hard forget rows are also drawn, in the last hidden layer, into the nearest class."""
+    """How hard forget rows are also moved, in the last hidden layer, to their new classes."""
     reset_outputs: bool = False
     """Whether a removed class's output weights first become the mean of the others'."""
     forget_fraction: Share | None = None

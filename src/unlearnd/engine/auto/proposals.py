@@ -21,9 +21,9 @@ _FIRST_DISTILL = Distill(
     lr=1.5e-3,
     batch_size=32,
     reset_outputs=True,
-    feature_weight=10,
-    sharpness=2.5,
-    min_forget_share=0.3,
+    feature_weight=60,
+    sharpness=4,
+    min_forget_share=0.5,
 )
 """Stronger than the plain method can be: holding retained features still protects accuracy."""
 _RETAINED_ROWS_A_CLASS = 20
@@ -42,7 +42,7 @@ def tolerated_rate(model: Classifier) -> float:
     sizes = [
         float(layer.get_parameter("weight").detach().square().mean().sqrt()) for layer in layers
     ]
-    return float(f"{statistics.median(sizes) / 100:.2g}") or math.inf
+    return float(f"{0.015 * statistics.median(sizes):.2g}") or math.inf
 
 
 class Tried(NamedTuple):

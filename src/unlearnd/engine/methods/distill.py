@@ -12,6 +12,9 @@ from unlearnd.engine.loop import Descent, OnStep, portion, steps_for
 from unlearnd.engine.rows import Batch
 from unlearnd.engine.task import Task
 
+_RETAINED_ROWS_HELD = 2
+"""How many times harder than forget rows are drawn. It is what keeps the accuracy."""
+
 
 def distill(model: Classifier, task: Task, params: Distill, on_step: OnStep) -> Distill:
     # On a forget row of a class that stays, the original's output is just what must not be learnt.
@@ -30,17 +33,15 @@ def distill(model: Classifier, task: Task, params: Distill, on_step: OnStep) -> 
     logits[:, list(task.removed_classes)] = -torch.inf
     logits[forgotten] *= params.sharpness
     targets = (logits / params.temperature).softmax(1)
-    means = torch.stack([features[labels == kept].mean(0) for kept in labels[~forgotten].unique()])
+    places = _without_classes(features, logits / params.temperature, labels, forgotten)
+    pull = params.feature_weight * torch.where(forgotten, 1, _RETAINED_ROWS_HELD)
     variance = features.var(0).sum().item() or 1.0
 
     def loss(batch: Batch) -> Tensor:
         student, hidden = model.logits_and_features(batch.x)
         outputs = F.cross_entropy(student / params.temperature, targets[batch.positions])
-        # Retained rows keep their features. A forget row is drawn to the nearest retained class.
-        nearest = means[torch.cdist(hidden.detach(), means).argmin(1)]
-        places = nearest.where(forgotten[batch.positions, None], features[batch.positions])
-        distance = (hidden - places).square().sum(1).mean() / variance
-        return outputs * params.temperature**2 + params.feature_weight * distance
+        distance = (hidden - places[batch.positions]).square().sum(1) / variance
+        return outputs * params.temperature**2 + (pull[batch.positions] * distance).mean()
 
     if params.reset_outputs:
         model.reset_outputs(np.unique(forget.labels).tolist(), logits.shape[1])
@@ -49,6 +50,19 @@ def distill(model: Classifier, task: Task, params: Distill, on_step: OnStep) -> 
     descent = Descent(model.parameters(), params.optimizer, params.lr, steps, schedule="one_cycle")
     descent.run(rows.endless(params.batch_size), loss, portion(on_step, 0.2, 1))
     return params.model_copy(update={"forget_fraction": fraction, "epochs": epochs})
+
+
+def _without_classes(features: Tensor, logits: Tensor, labels: Tensor, forgotten: Tensor) -> Tensor:
+    """Each forget row's features, with its class's mean swapped for that of its new classes.
+
+    It keeps what sets it apart within its class. Drawn onto a mean, the rows would end up in
+    clumps tighter than any class, and could be found by that.
+    """
+    classes, own = labels.unique(return_inverse=True)
+    means = torch.stack([features[labels == label].mean(0) for label in classes])
+    stays = torch.isin(classes, labels[~forgotten])
+    new = logits[:, classes[stays]].softmax(1) @ means[stays]
+    return features + (new - means[own]) * forgotten[:, None]
 
 
 def repeats(params: Distill, forget_rows: int, retain_rows: int) -> int:
