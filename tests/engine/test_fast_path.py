@@ -13,6 +13,7 @@ from tests.support import samples
 from tests.support.plain_resnet import ResNet20
 from unlearnd.contracts.architectures import CifarResnet, Mlp, Preprocessing
 from unlearnd.contracts.errors import Diverged
+from unlearnd.contracts.methods import Distill
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.data.partition import partition_rows
 from unlearnd.data.prepare import prepare_dataset
@@ -22,12 +23,15 @@ from unlearnd.engine.audit.observed import Observed
 from unlearnd.engine.audit.scene import measured_retain
 from unlearnd.engine.blueprint import Blueprint
 from unlearnd.engine.classifier import Classifier
+from unlearnd.engine.experiment import Trials
 from unlearnd.engine.folding import folded
 from unlearnd.engine.hardware import cpu_quota
 from unlearnd.engine.inference import predict
 from unlearnd.engine.loop import seeded
+from unlearnd.engine.methods import apply_in_place
 from unlearnd.engine.network import Network
 from unlearnd.engine.rows import Rows
+from unlearnd.engine.task import Task
 from unlearnd.engine.training import train
 from unlearnd.graph.describe import describe
 
@@ -281,6 +285,29 @@ def test_stored_outputs_serve_the_next_request(large, tmp_path):
     later.recall(tmp_path)
     torch.testing.assert_close(later.logits(second), earlier.logits(second))
     assert len(seen) == 1 + len(np.setdiff1d(second, first)) < 1300
+
+
+def test_an_experiment_reads_its_baselines_stored_outputs(large, tmp_path):
+    dataset, blueprint, model = large
+    given = dataset, partition_rows(dataset, dataset.targets == 0), blueprint, model
+    stored = Observed(model, Rows.of(dataset, np.arange(len(dataset))))
+    stored.compute(stored.rows.index)
+    stored.save(tmp_path)
+
+    counted, seen = counting(model)
+    trials = Trials(*given, [counted], stored_outputs=[tmp_path / "nothing here", tmp_path])
+    found = trials.measure(model).measures
+    assert len(seen) == 1  # for the shape of its outputs
+    assert found == pytest.approx(Trials(*given, [model]).measure(model).measures, abs=1e-6)
+
+
+def test_distill_asks_the_original_once_about_a_row_that_it_repeats(large):
+    dataset, blueprint, model = large
+    task = Task.of(blueprint, dataset, partition_rows(dataset, dataset.targets == 0))
+    counted, seen = counting(model)
+    sizes = {"max_forget_rows": 10, "max_retain_rows": 200, "min_forget_share": 0.5}
+    apply_in_place(counted, task, Distill(epochs=1, batch_size=40, **sizes), 0)
+    assert len(seen) == (10 + 200) + (20 * 10 + 200)  # its targets, then one pass of training
 
 
 def test_a_sweep_counts_every_row_and_keeps_only_a_bounded_number(large, tmp_path, monkeypatch):

@@ -33,9 +33,7 @@ def make_one(order: MakeBaseline, workspace: Workspace) -> BaselineMade:
     observed = Observed(model, task.retain)
     accuracy = accuracies([observed], partition)
     if order.score_rows is None:
-        sha256 = workspace.save(model, layout)
-        observed.compute(np.flatnonzero(dataset.test))  # the verdict reads them all
-        observed.save(workspace.output)
+        sha256 = workspace.save_baseline(observed, layout, dataset)
     else:
         fold = np.flatnonzero(unpack(order.score_rows, len(dataset)))
         sha256 = file_digest(save_fold(observed, fold, workspace.output))

@@ -58,9 +58,11 @@ def train_baselines(order: TrainBaselines, workspace: Workspace) -> BaselinesTra
         if model is None:
             raise Diverged("The training of a baseline diverged. Lower the recipe's `lr`.")
         folder = replace(workspace, output=workspace.output / str(seed))
+        observed = Observed(model, task.retain)
+        accuracy = accuracies([observed], partition)
         made[seed] = BaselineMade(
-            folder.save(model, Layout.of(model.network)),
-            accuracies([Observed(model, task.retain)], partition),
+            folder.save_baseline(observed, Layout.of(model.network), dataset),
+            accuracy,
             None if stacked else seconds,  # a share of a stack's time is not a retraining's time
         )
     return BaselinesTrained(made)
@@ -116,6 +118,7 @@ def _trials(bench: Bench, workspace: Workspace) -> Trials:
         requests=(unpack(selection, len(dataset)) for selection in selections),
         policy=bench.policy,
         stacked=bench.stacked,
+        stored_outputs=[weights.parent for weights in (bench.start, *bench.baselines)],
     )
 
 

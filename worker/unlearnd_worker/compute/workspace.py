@@ -15,7 +15,6 @@ from unlearnd.engine.audit.scene import measured_retain
 from unlearnd.engine.blueprint import Blueprint
 from unlearnd.engine.checkpoints import Layout
 from unlearnd.engine.checkpoints.folder import check_tar_size
-from unlearnd.engine.classifier import Classifier
 from unlearnd.engine.loop import OnStep, portion, unobserved
 from unlearnd.proof.canonical import file_digest
 from unlearnd_worker.child import Stages
@@ -37,10 +36,15 @@ class Workspace:
         check_sizes(spec, upload)
         return open_model(spec, self.device)
 
-    def save(self, model: Classifier, layout: Layout) -> str:
-        """Writes the job's checkpoint, and gives its SHA-256."""
-        layout.save(model.network, self.output)
+    def _save(self, observed: Observed, layout: Layout) -> str:
+        """Writes the checkpoint and its known outputs, and gives the checkpoint's SHA-256."""
+        layout.save(observed.model.network, self.output)
+        observed.save(self.output)
         return file_digest(self.output / "model.safetensors")
+
+    def save_baseline(self, observed: Observed, layout: Layout, dataset: PreparedDataset) -> str:
+        observed.compute(np.flatnonzero(dataset.test))  # a verdict reads them all
+        return self._save(observed, layout)
 
     def save_version(
         self,
@@ -62,8 +66,7 @@ class Workspace:
         hits = observed.sweep(measured, portion(on_step, share, 1))
         by_split = {s: hits[measured & dataset.split(s)] for s in ModelAccuracy.model_fields}
         accuracy = {split: float(h.mean()) if len(h) else None for split, h in by_split.items()}
-        sha256 = self.save(observed.model, layout)
-        observed.save(self.output)
+        sha256 = self._save(observed, layout)
         if saved := observed.model.saved:
             weights = self.output / "model.safetensors"
             saved.write(self.output / "model.zip", weights, partition.removed_classes)

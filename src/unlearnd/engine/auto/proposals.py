@@ -79,15 +79,18 @@ class Proposer:
     def work(self, params: Proposal) -> float:
         return self._setup_work(params) + self._training_work(params)
 
-    def _rows(self, params: Proposal) -> int:
+    def _distinct_rows(self, params: Distill) -> tuple[int, int]:
         forget, retain = len(self.task.forget), len(self.task.retain)
+        return min(forget, params.max_forget_rows), min(retain, params.max_retain_rows)
+
+    def _rows(self, params: Proposal) -> int:
         if isinstance(params, ShrinkPerturb):
-            return retain
-        forget, retain = min(forget, params.max_forget_rows), min(retain, params.max_retain_rows)
+            return len(self.task.retain)
+        forget, retain = self._distinct_rows(params)
         return forget * repeats(params, forget, retain) + retain
 
     def _setup_work(self, params: Proposal) -> float:
-        return INFERENCE * self._rows(params) if isinstance(params, Distill) else 0
+        return INFERENCE * sum(self._distinct_rows(params)) if isinstance(params, Distill) else 0
 
     def _training_work(self, params: Proposal) -> float:
         return (params.epochs or 1) * self._rows(params)

@@ -1,7 +1,6 @@
 """Every measure of one model, against the baselines."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -42,8 +41,7 @@ class Measured(BaseModel):
 class Yardstick:
     """Holds the rows that choose settings apart from the rows that score them."""
 
-    def __init__(self, scene: Scene, models: Sequence[Classifier]) -> None:
-        """`models` are the baselines."""
+    def __init__(self, scene: Scene, baselines: list[Observed]) -> None:
         partition = scene.partition
         not_gone = ~partition.excluded | partition.requested
         validation, test = (rows & not_gone for rows in search_and_verdict_rows(scene.dataset))
@@ -53,7 +51,6 @@ class Yardstick:
             forget_test=np.intersect1d(partition.forget_test, self.test),
             retain_test=np.intersect1d(partition.retain_test, self.test),
         )
-        baselines = [Observed(model, scene.original.rows) for model in models]
         self._scene = replace(scene, partition=self._partition, held_out=test, baselines=baselines)
         self._rows = np.concatenate(
             [partition.retain, partition.forget, self.validation, self.test]

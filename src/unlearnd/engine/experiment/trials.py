@@ -4,6 +4,7 @@ import copy
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Literal
 
 from torch import Tensor
@@ -44,14 +45,19 @@ class Trials:
         policy: Literal["outputs", "weights"] = "weights",
         stacked: bool = True,
         per_epoch: bool = True,
+        stored_outputs: Sequence[Path] = (),
     ) -> None:
+        """`stored_outputs` are the folders of the original and the baselines, in that order."""
         # `auto` searches with this auditor, so it must not hold the baselines that score it.
         self._auditor = Auditor(
             dataset, partition, blueprint, original, policy=policy, requests=requests
         )
         self.task, self.original = self._auditor.task, original
         self._stacked, self._per_epoch = stacked, per_epoch
-        self.yardstick = Yardstick(self._auditor.scene, baselines)
+        observed = [self._auditor.observe(model) for model in baselines]
+        for model, folder in zip((self._auditor.original, *observed), stored_outputs, strict=False):
+            model.recall(folder)
+        self.yardstick = Yardstick(self._auditor.scene, observed)
 
     def measure(self, model: Classifier, seconds: float | None = None) -> Measured:
         """For a model that was made elsewhere, such as the original."""

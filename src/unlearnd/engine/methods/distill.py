@@ -9,7 +9,7 @@ from unlearnd.contracts.methods import Distill
 from unlearnd.engine.classifier import Classifier
 from unlearnd.engine.inference import predict_with_features
 from unlearnd.engine.loop import Descent, OnStep, portion, steps_for
-from unlearnd.engine.rows import Batch
+from unlearnd.engine.rows import Batch, Rows
 from unlearnd.engine.task import Task
 
 _RETAINED_ROWS_HELD = 2
@@ -26,8 +26,7 @@ def distill(model: Classifier, task: Task, params: Distill, on_step: OnStep) -> 
     rows = retain.at(np.concatenate([shown, retain.index]))
     epochs = params.epochs or max(1, params.min_steps / rows.batch_count(params.batch_size))
 
-    logits, features = predict_with_features(model, rows, portion(on_step, 0, 0.2), as_targets=True)
-    logits, features = logits.to(model.device), features.to(model.device)
+    logits, features = _taught(model, rows, portion(on_step, 0, 0.2))
     labels = torch.from_numpy(rows.labels).to(model.device)
     forgotten = torch.from_numpy(np.isin(rows.labels, task.removed_classes)).to(model.device)
     logits[:, list(task.removed_classes)] = -torch.inf
@@ -50,6 +49,13 @@ def distill(model: Classifier, task: Task, params: Distill, on_step: OnStep) -> 
     descent = Descent(model.parameters(), params.optimizer, params.lr, steps, schedule="one_cycle")
     descent.run(rows.endless(params.batch_size), loss, portion(on_step, 0.2, 1))
     return params.model_copy(update={"forget_fraction": fraction, "epochs": epochs})
+
+
+def _taught(model: Classifier, rows: Rows, on_step: OnStep) -> tuple[Tensor, Tensor]:
+    """The original's logits and features. A row that is repeated is run once."""
+    distinct, places = np.unique(rows.index, return_inverse=True)
+    logits, features = predict_with_features(model, rows.at(distinct), on_step, as_targets=True)
+    return logits[places].to(model.device), features[places].to(model.device)
 
 
 def _without_classes(features: Tensor, logits: Tensor, labels: Tensor, forgotten: Tensor) -> Tensor:
