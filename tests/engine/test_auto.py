@@ -173,10 +173,12 @@ def test_a_small_budget_takes_smaller_batches_before_fewer_steps(
 @pytest.mark.parametrize(
     ("batch_norm", "size", "rate"), [(True, 0.03, 4.5e-4), (True, 1, 1.5e-3), (False, 0.03, 1.5e-3)]
 )
-def test_small_weights_before_batch_norm_get_a_lower_rate(cases, batch_norm, size, rate):
+def test_with_batch_norm_small_weights_and_batches_lower_the_rate(cases, batch_norm, size, rate):
     case = cases["class"]
     model = replace(case.setup.blueprint, architecture=Mlp(batch_norm=batch_norm)).fresh()
     for layer in model.weighted_layers().values():
         layer.weight.data = size * layer.weight.data.sign()
     proposer = Proposer(case.task, True, highest_rate=tolerated_rate(model))
     assert proposer.next([], math.inf).lr == rate
+    cut_down = proposer.next([], 1)
+    assert (cut_down.batch_size, cut_down.lr) == (8, rate / 4 if batch_norm else rate)

@@ -59,7 +59,7 @@ class Proposer:
     blind_work: float | None = None
     """Where no check has power: the work that the budget grants, all for the first candidate."""
     highest_rate: float = math.inf
-    """For the first `distill`; see `tolerated_rate`."""
+    """For the first `distill`, and finite only with BatchNorm; see `tolerated_rate`."""
 
     def next(self, tried: Sequence[Tried], work_left: float) -> Proposal | None:
         """The first proposal is cut down to the budget however small that is."""
@@ -116,11 +116,16 @@ class Proposer:
     def _sized(self, params: Distill, passed_rows: float) -> Distill:
         """Fewer rows make smaller batches before they make fewer steps. BatchNorm is frozen."""
         passed_rows = max(passed_rows, _SMALLEST_BATCH * _FEWEST_STEPS)
-        batch_size = max(_SMALLEST_BATCH, int(passed_rows / params.min_steps))
+        batch_size = min(
+            max(_SMALLEST_BATCH, int(passed_rows / params.min_steps)), params.batch_size
+        )
+        # Smaller batches take noisier steps, whose drift frozen statistics do not correct.
+        slower = batch_size / params.batch_size if self.highest_rate < math.inf else 1
         forget_rows = round(passed_rows * _FIRST_DISTILL.min_forget_share)
         params = _changed(
             params,
-            batch_size=min(batch_size, params.batch_size),
+            lr=params.lr * slower,
+            batch_size=batch_size,
             max_forget_rows=forget_rows,
             max_retain_rows=round(passed_rows) - forget_rows,
         )
