@@ -86,7 +86,8 @@ class Observed:
         """A figure never changes once it may have been read."""
         new = self._places[index] < 0
         self._places[index[new]] = len(self._logits) + np.arange(new.sum())
-        self._logits = torch.cat([self._logits, logits if new.all() else logits[new]])
+        added = logits if new.all() else logits[torch.from_numpy(new)]
+        self._logits = torch.cat([self._logits, added])
 
     def features(self, index: Index) -> Tensor:
         """The last hidden layer, of a few rows. Ask for it first: their logits come with it."""
