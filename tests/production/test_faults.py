@@ -184,7 +184,8 @@ def test_no_job_is_lost_and_none_is_published_twice(run, s3, tmp_path):
 
 def test_a_job_that_always_kills_its_child_fails_after_three_attempts(run):
     client, model = run.client, run.add_model()
-    job = client.unlearn(model, {"ids": [1]}, algorithm=samples.ENDLESS)
+    row = len(run.jobs)  # a new model never sees the rows that earlier jobs removed
+    job = client.unlearn(model, {"ids": [row]}, algorithm=samples.ENDLESS)
     for attempt in (1, 2, 3):
         until(lambda attempt=attempt: client.job(job).attempts == attempt)
         run.catch()[1].kill()
@@ -194,5 +195,5 @@ def test_a_job_that_always_kills_its_child_fails_after_three_attempts(run):
     assert (failed.status, failed.attempts, failed.deletion) == ("failed", 3, "pending")
     assert "killed by signal 9" in failed.error
     assert "unlearnd_failed_deletions 1.0" in run.api.http.get("/metrics").text
-    after = client.wait(client.unlearn(model, {"ids": [2]}, algorithm="retrain"), timeout=60)
+    after = client.wait(client.unlearn(model, {"ids": [row + 1]}, algorithm="retrain"), timeout=60)
     assert (after.status, client.job(job).deletion) == ("succeeded", "applied")
