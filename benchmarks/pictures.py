@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from benchmarks.verdicts.datasets import Arrays
+from unlearnd.contracts.experiment_report import Result
 
 Kept = TypeVar("Kept", bound=BaseModel)
 
@@ -40,6 +41,12 @@ def cached(
         unfinished.write_text(compute().model_dump_json(), encoding="utf-8")
         unfinished.replace(path)
     return kind.model_validate_json(path.read_bytes())
+
+
+def attacks_on(result: Result) -> str:
+    """The verdicts of the recovery attacks on a row's runs, and their mean residual."""
+    counts = ", ".join(f"{count} {word}" for word, count in result.recovery or () if count)
+    return counts + (f"; {result.residual.mean:.2f}" if result.residual else "")
 
 
 def print_table(title: str, header: list[str], rows: Iterable[Iterable[object]]) -> None:

@@ -1,6 +1,5 @@
 """The tables, as Markdown. Accuracies are percentages, averaged over a study's cases."""
 
-from collections import Counter
 from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
@@ -26,6 +25,12 @@ def _settings(algorithm: dict[str, Any]) -> str:
     return " ".join([*numbers, algorithm.get("batch_norm", "")]).strip()
 
 
+def _recovered(column: Column) -> str:
+    if (found := column.residual) is None:
+        return column.recovery
+    return f"{column.recovery}, {found.value:.2f} ({found.low:.2f} to {found.high:.2f})"
+
+
 def comparison(study: Study) -> None:
     trials = [Trials(case) for case in study.cases]
     models = {"original": [t.original() for t in trials]}
@@ -33,21 +38,25 @@ def comparison(study: Study) -> None:
     for name, grid in study.grids.items():
         models[name] = [t.method(t.choose(grid)) for t in trials]
     models["auto"] = [t.auto() for t in trials]
+    for name in ("boundary_shrink", "finetune"):
+        pairs = zip(trials, models[name], strict=True)
+        models[f"short retraining, as {name}"] = [t.at_the_cost_of(one) for t, one in pairs]
 
     def cells(columns: list[Column]) -> Iterable[str]:
         findings = [column.findings for column in columns]
         for rows in Accuracies.model_fields:
             yield _percent(getattr(found.accuracy.unlearned, rows) for found in findings)
         yield _percent(found.membership.unlearned.member_rate for found in findings)
+        yield "; ".join(dict.fromkeys(map(_recovered, columns)))
         work = sum(column.work or 0 for column in columns)
         yield f"1/{sum(t.retraining_work for t in trials) / work:.1f}" if work else ""
         yield "; ".join(dict.fromkeys(_settings(column.algorithm) for column in columns))
 
-    measures = [*Accuracies.model_fields, "Attack", "Work", "Settings"]
+    measures = [*Accuracies.model_fields, "Attack", "Recovery", "Work", "Settings"]
     rows = ([name, *cells(columns)] for name, columns in models.items())
     print_table(study.name, ["Model", *measures], rows)
-    verdicts = Counter(column.findings.verdict for column in models["auto"])
-    print("\nThe verdicts of auto:", ", ".join(f"{n} {word}" for word, n in verdicts.items()))
+    for column in models["auto"]:
+        print(f"\nauto ran {column.algorithm}: {column.findings.verdict}. {column.findings.reason}")
 
 
 def _swept(trials: Trials, *settings: ConcreteMethod) -> list[str]:

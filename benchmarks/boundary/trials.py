@@ -7,15 +7,19 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from benchmarks.boundary.passes import counted
 from benchmarks.pictures import cached
 from benchmarks.verdicts.cases import Case
 from unlearnd.contracts.errors import Diverged
 from unlearnd.contracts.methods import Auto, ConcreteMethod
-from unlearnd.contracts.report import Accuracies, Findings
-from unlearnd.engine.audit import Auditor
+from unlearnd.contracts.report import Accuracies, Findings, Residual, Verdict
+from unlearnd.engine.audit import Auditor, CheckSuite
+from unlearnd.engine.audit.checks.recovery import check_recovery
 from unlearnd.engine.audit.predictions import Predictions
+from unlearnd.engine.audit.verdict import decide
+from unlearnd.engine.experiment import short_retraining
+from unlearnd.engine.experiment.monitor import SearchMeter
 from unlearnd.engine.methods import apply_method
+from unlearnd.engine.models.work import Meter, counting
 from unlearnd.engine.run import UnlearningRun
 
 AUTO = Auto(fallback="none")
@@ -30,6 +34,9 @@ class Column(BaseModel):
     """One model of the main table."""
 
     findings: Findings
+    recovery: Verdict
+    """The verdict of the recovery attacks alone."""
+    residual: Residual | None
     algorithm: dict[str, Any] = {}
     work: float | None = None
 
@@ -44,6 +51,11 @@ class Trials:
     def auditor(self) -> Auditor:
         """For the figures alone, so without the costly checks of the weights."""
         return self.case.auditor(policy="outputs")
+
+    @cached_property
+    def _attacks(self) -> CheckSuite:
+        """Without a baseline, so that the retrained model is a control."""
+        return CheckSuite(self.auditor.context, "weights")
 
     @property
     def retraining_work(self) -> int:
@@ -75,11 +87,18 @@ class Trials:
 
         return self._cached(params, Column, compute)
 
+    def at_the_cost_of(self, column: Column) -> Column:
+        inputs = self.case.inputs
+        epochs = column.work / len(inputs.retain)
+        return self.method(short_retraining(self.auditor.original.model, inputs, epochs))
+
     def auto(self) -> Column:
         def compute() -> Column:
-            with counted() as passes:
-                _, outcome = UnlearningRun(self.case.auditor(), stages=passes).unlearn(AUTO)
-            return Column(findings=outcome, algorithm=outcome.algorithm, work=passes.work)
+            auditor, meter = self.case.auditor(), SearchMeter()
+            with counting(meter):
+                model, outcome = UnlearningRun(auditor, stages=meter).unlearn(AUTO)
+            column = self._column(model, algorithm=outcome.algorithm, work=meter.work)
+            return column.model_copy(update={"findings": outcome})
 
         return self._cached(AUTO, Column, compute)
 
@@ -114,12 +133,14 @@ class Trials:
         if self._best_run and self._best_run[0] == params:
             return self._best_run[1:]
         original = self.auditor.original.model
-        with counted() as passes:
+        with counting(meter := Meter()):
             model, _ = apply_method(original, self.case.inputs, params)
-        return self.auditor.predictions_of(model), passes.work
+        return self.auditor.predictions_of(model), meter.work
 
     def _column(self, model: Predictions, **fields: Any) -> Column:
-        return Column(findings=self.auditor.findings(model), **fields)
+        checks, residual = check_recovery(self._attacks.attacker, model)
+        recovery, findings = decide(checks, "weights")[0], self.auditor.findings(model)
+        return Column(findings=findings, recovery=recovery, residual=residual, **fields)
 
     def _cached(
         self, what: Auto | ConcreteMethod | str, kind: type[Any], compute: Callable[[], Any]

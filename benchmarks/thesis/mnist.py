@@ -4,8 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
-from benchmarks.pictures import cached, print_table, split
+import torch
+from torch import Tensor
+
+from benchmarks.pictures import attacks_on, cached, print_table, split
 from benchmarks.thesis.planes import BATCH_SIZE, FORMS
 from benchmarks.verdicts.cases import Case, Setup
 from unlearnd.contracts.architectures import MnistCnn, Preprocessing
@@ -14,11 +19,26 @@ from unlearnd.contracts.experiments import MethodGrid
 from unlearnd.contracts.methods import Auto, ConcreteMethod
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import ForgetRule
-from unlearnd.engine.experiment import Measured, Record, Trials, choose, summarise
+from unlearnd.engine.experiment import (
+    Measured,
+    Record,
+    Trials,
+    choose,
+    short_retraining,
+    summarise,
+)
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.training.inference import predict
 
 _EPOCH_FRACTION = 0.1
-_MEASURES = ("metric", "forgetting", "utility", "forget_test", "retain_test")
+_MEASURES = ("metric", "retained_metric", "forgetting", "utility", "forget_test", "retain_test")
+_SIX = 6
+_FORMS = {name: (name, form) for name, form in FORMS.items()} | {
+    "fanchuan, KL(uniform ‖ p)": (
+        "fanchuan",
+        FORMS["fanchuan"] | {"divergence": "uniform_to_model"},
+    )
+}
 
 
 @dataclass(frozen=True)
@@ -31,7 +51,9 @@ class Size:
     choosing_runs: int
     """For each rate."""
     runs: int
-    """With new seeds, for the chosen rate. There are as many held-out retrained models."""
+    """With new seeds, for the chosen rate."""
+    held_out: int
+    """Retrained models that are not among the baselines."""
 
 
 SIZES = {
@@ -43,6 +65,7 @@ SIZES = {
         rates=[1e-3, 3e-3, 1e-2],
         choosing_runs=1,
         runs=3,
+        held_out=5,
     ),
     "full": Size(
         (60_000, 5_000, 5_000),
@@ -51,8 +74,22 @@ SIZES = {
         rates=[float(f"1e-{n}") for n in range(8, 0, -1)],
         choosing_runs=10,
         runs=30,
+        held_out=30,
     ),
 }
+
+
+class _Trials(Trials):
+    """Also measures what the score's `forgetting` rewards."""
+
+    def on_sixes(self, model: Classifier) -> Tensor:
+        return predict(model, self.inputs.forget).softmax(1)
+
+    def measure(self, model: Classifier, seconds: float | None = None, **options: Any) -> Measured:
+        run = super().measure(model, seconds, **options)
+        if run.error is None:
+            run.measures["certainty"] = self.on_sixes(model).max(1).values.mean().item()
+        return run
 
 
 class Study:
@@ -67,11 +104,11 @@ class Study:
         first = self._size.baselines
         return [
             self._measured(f"retrained {n}", lambda n=n: self._case.retrained(n))
-            for n in range(first, first + self._size.runs)
+            for n in range(first, first + self._size.held_out)
         ]
 
-    def sweep(self, method: str) -> list[Record]:
-        grid = {name: [value] for name, value in FORMS[method].items()} | {"lr": self._size.rates}
+    def sweep(self, method: str, form: dict[str, Any]) -> list[Record]:
+        grid = {name: [value] for name, value in form.items()} | {"lr": self._size.rates}
         epochs = round(_EPOCH_FRACTION * self._size.recipe.epochs)
         return [
             Record(setting, self._runs(setting.algorithm, range(self._size.choosing_runs)))
@@ -80,27 +117,53 @@ class Study:
 
     def scored(self, algorithm: Auto | ConcreteMethod) -> list[Measured]:
         first = self._size.choosing_runs
-        return self._runs(algorithm, range(first, first + self._size.runs))
+        return self._runs(algorithm, range(first, first + self._size.runs), attack=True)
+
+    def at_the_cost_of(self, runs: list[Measured]) -> list[Measured]:
+        work = summarise("", runs).work.mean
+        return self.scored(short_retraining(self._setup.original(), self._case.inputs, work))
+
+    def made_up_outputs(self) -> dict[str, tuple[float, float]]:
+        """The `forgetting` and the certainty of answers to the sixes that no model gives."""
+        size, trials = self._size, self._trials
+        models = (self._case.retrained(n) for n in range(size.baselines + size.held_out))
+        outputs = torch.stack([trials.on_sixes(model) for model in models])
+        baselines, held_out = outputs[: size.baselines], outputs[size.baselines :]
+        even = torch.ones_like(outputs[0]).index_fill(1, torch.tensor(_SIX), 0) / 9
+        made_up = {
+            "even over the other digits": even,
+            "the retrained models' mean": held_out.mean(0),
+        }
+        return {
+            name: (
+                1 - (p - baselines).norm(dim=2).mean().item() / 2**0.5,
+                p.max(1).values.mean().item(),
+            )
+            for name, p in made_up.items()
+        }
 
     @cached_property
-    def _trials(self) -> Trials:
+    def _trials(self) -> _Trials:
         setup, case = self._setup, self._case
         baselines = [case.retrained(n) for n in range(self._size.baselines)]
         given = (setup.dataset, case.partition, setup.factory, setup.original(), baselines)
-        return Trials(*given, per_epoch=False)
+        return _Trials(*given, per_epoch=False)
 
-    def _runs(self, algorithm: Auto | ConcreteMethod, seeds: range) -> list[Measured]:
+    def _runs(
+        self, algorithm: Auto | ConcreteMethod, seeds: range, attack: bool = False
+    ) -> list[Measured]:
+        attacked = seeds if attack else ()
         return [
             self._cached(
                 algorithm.name,
                 f"{algorithm.model_dump_json()} seed {seed}",
-                lambda seed=seed: self._trials.run([algorithm], [seed])[0][0],
+                lambda seed=seed: self._trials.run([algorithm], [seed], attacked=attacked)[0][0],
             )
             for seed in seeds
         ]
 
     def _measured(self, key: str, model: Callable[[], Classifier]) -> Measured:
-        return self._cached(key.split()[0], key, lambda: self._trials.measure(model()))
+        return self._cached(key.split()[0], key, lambda: self._trials.measure(model(), attack=True))
 
     def _cached(self, name: str, key: str, compute: Callable[[], Measured]) -> Measured:
         return cached(self._setup.folder / "results", name, key, Measured, compute)
@@ -113,19 +176,37 @@ def _shown(spread: Spread | None, digits: int = 2) -> str:
 
 
 def show(study: Study) -> None:
-    sweeps = {method: study.sweep(method) for method in FORMS}
+    sweeps = {name: study.sweep(*form) for name, form in _FORMS.items()}
     rows = {"original": ("", study.original()), "retrained, held out": ("", study.retrained())}
     for method, records in sweeps.items():
         for best in (records[position].setting for position in choose(records)):
             rows[method] = best.values["lr"], study.scored(best.algorithm)
+    rows["short retraining, as finetune"] = "", study.at_the_cost_of(rows["finetune"][1])
     rows["auto"] = "", study.scored(Auto(fallback="none"))
+
+    def cells(runs: list[Measured]) -> list[str]:
+        result = summarise("", runs)
+        certainty = fmean(run.measures["certainty"] for run in runs if run.error is None)
+        return [
+            *(_shown(getattr(result, key), 3) for key in _MEASURES),
+            f"{certainty:.2f}",
+            _shown(result.work) if result.work else "",
+            _shown(result.class_recovery),
+            attacks_on(result),
+        ]
+
     print_table(
         "MNIST",
-        ["Model", "Rate", *_MEASURES],
-        (
-            [name, rate, *(_shown(getattr(summarise(name, runs), key), 3) for key in _MEASURES)]
-            for name, (rate, runs) in rows.items()
-        ),
+        ["Model", "Rate", *_MEASURES, "certainty", "work", "class_recovery", "Attacks"],
+        ([name, rate, *cells(runs)] for name, (rate, runs) in rows.items()),
+    )
+    print(
+        "\nEach retrained model:", [round(run.measures["metric"], 3) for run in study.retrained()]
+    )
+    print_table(
+        "MNIST: made-up answers to the sixes",
+        ["Outputs", "forgetting", "certainty"],
+        ([name, *(f"{x:.2f}" for x in found)] for name, found in study.made_up_outputs().items()),
     )
     print_table(
         "MNIST: the metric on validation rows, by rate",

@@ -17,17 +17,27 @@ from benchmarks.verdicts.datasets import Arrays
 from unlearnd.contracts.architectures import Mlp, Preprocessing
 from unlearnd.contracts.base import FIRST_RESERVED_SEED
 from unlearnd.contracts.experiments import MethodGrid, Setting
+from unlearnd.contracts.methods import Fanchuan
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import ForgetRule
 from unlearnd.data.selection.partition import partition_rows
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.experiment import Measured, Record, Trials, retrain_each
+from unlearnd.engine.experiment import (
+    Measured,
+    Record,
+    Trials,
+    retrain_each,
+    short_retraining,
+    summarise,
+)
 from unlearnd.engine.experiment.scoring import Scorer
 from unlearnd.engine.experiment.stacked import Stack, apply_stacked
+from unlearnd.engine.methods.fanchuan import towards_uniform
 from unlearnd.engine.models.checkpoints import Layout
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.inputs import UnlearningInputs
+from unlearnd.engine.training.vectors import flat
 
 
 @dataclass(frozen=True)
@@ -162,16 +172,28 @@ class Study:
         form = {name: [value] for name, value in FORMS.get(method, {}).items()}
         return MethodGrid(name=method, grid=form | grid).settings(self.epochs)
 
-    def sweep(self, settings: list[Setting], seeds: range) -> list[Record]:
+    def sweep(
+        self, settings: list[Setting], seeds: range, attacked: range = range(0)
+    ) -> list[Record]:
         algorithms = [setting.algorithm for setting in settings]
         made = cached(
             self._folder,
             algorithms[0].name,
-            f"{self.name}, {seeds}: {[setting.values for setting in settings]}",
+            f"{self.name}, {seeds}, {attacked}: {[one.model_dump_json() for one in algorithms]}",
             _Runs,
-            lambda: _Runs(self.trials.run(algorithms, seeds)),
+            lambda: _Runs(self.trials.run(algorithms, seeds, attacked=attacked)),
         )
         return [Record(setting, runs) for setting, runs in zip(settings, made.root, strict=True)]
+
+    def at_the_cost_of(self, runs: list[Measured]) -> Setting:
+        work = summarise("", runs).work.mean
+        return Setting(algorithm=short_retraining(self.original, self.case.inputs, work))
+
+    def first_gradient(self, divergence: str) -> float:
+        """The norm of the gradient that Fanchuan's first step gets from the forget rows."""
+        logits = self.original(self.case.inputs.forget.whole().x)
+        loss = towards_uniform(logits, Fanchuan(divergence=divergence))
+        return flat(torch.autograd.grad(loss, list(self.original.parameters()))).norm().item()
 
     def by_other_baselines(self, setting: Setting, seeds: range) -> list[float]:
         """The setting's mean metric, had each of the retrained models been the baseline."""

@@ -2,17 +2,21 @@
 
 import numpy as np
 
-from benchmarks.pictures import print_table
+from benchmarks.pictures import attacks_on, print_table
 from benchmarks.thesis.planes import FORMS, RATES, REGRET_C, Study
 from unlearnd.contracts.experiment_report import Result, Spread
+from unlearnd.contracts.experiments import Setting
 from unlearnd.engine.experiment import Measured, Record, choose, summarise
 
 _AUTO_RUNS_A_STEP = 10  # its runs do not stack, so they are cached in smaller steps
-_FINER_RATES = [0.001, 0.002, 0.003, 0.005, 0.01]
+_ATTACKED_RUNS = 10
+_PARTS = ("retained_metric", "forgetting", "utility", "forget_test", "retain_test", "work")
+_FINER_RATES = [0.0003, 0.0005, 0.001, 0.002, 0.003, 0.005, 0.01]
+_OTHER_KL = {"divergence": ["uniform_to_model"]}
 _FANCHUAN_FORMS = {
     "The thesis's": {},
-    "With the competition's KL": {"divergence": ["uniform_to_model"]},
-    "With its detach too": {"divergence": ["uniform_to_model"], "detach_retain": [True]},
+    "With the competition's KL": _OTHER_KL,
+    "With its detach too": _OTHER_KL | {"detach_retain": [True]},
 }
 
 
@@ -51,42 +55,46 @@ def show(study: Study) -> None:
 
 
 def _final(study: Study, sweeps: dict[str, list[Record]], seeds: range) -> None:
+    attacked, measure = seeds[:_ATTACKED_RUNS], study.trials.measure
+
     def line(name: str, runs: list[Measured], rate: str = "", published: str = "") -> list[str]:
         result = _result(runs)
-        parts = (result.forgetting, result.utility, result.forget_test, result.retain_test)
-        means = [f"{part.mean:.3f}" if part else "" for part in parts]
-        return [name, rate, _shown(result.metric), published, *means]
+        means = [f"{part.mean:.3f}" if (part := getattr(result, key)) else "" for key in _PARTS]
+        return [name, rate, _shown(result.metric), published, *means, attacks_on(result)]
 
+    def scored(setting: Setting, seeds: range = seeds) -> list[Measured]:
+        return study.sweep([setting], seeds, attacked)[0].runs
+
+    def best_of(records: list[Record]) -> tuple[list[Measured], str]:
+        chosen = records[choose(records)[0]].setting
+        return scored(chosen), f"{chosen.values['lr']:g}"
+
+    retrained = [
+        measure(model, attack=n < len(attacked)) for n, model in enumerate(study.retrained)
+    ]
     lines = [
-        line("original", [study.trials.measure(study.original)]),
-        line("retrained, held out", [study.trials.measure(model) for model in study.retrained]),
+        line("original", [measure(study.original, attack=True)]),
+        line("retrained, held out", retrained),
     ]
     for method, records in sweeps.items():
-        chosen = records[choose(records)[0]].setting
         rate, mean, deviation = study.plane.published[method]
-        runs = study.sweep([chosen], seeds)[0].runs
-        published = f"{mean:.2f} ± {deviation:.2f} ({rate:g})"
-        lines.append(line(f"`{method}`", runs, f"{chosen.values['lr']:g}", published))
-    records = study.sweep(study.settings("boundary_shrink", lr=RATES), range(study.runs_for_c))
-    shrink = records[choose(records)[0]].setting
-    runs = study.sweep([shrink], seeds)[0].runs
-    lines.append(line("`boundary_shrink`", runs, f"{shrink.values['lr']:g}"))
-    auto = study.settings("auto", fallback=["none"])
+        lines.append(
+            line(f"`{method}`", *best_of(records), f"{mean:.2f} ± {deviation:.2f} ({rate:g})")
+        )
+    for name, settings in (
+        ("`fanchuan`, KL(uniform ‖ p)", study.settings("fanchuan", lr=RATES, **_OTHER_KL)),
+        ("`boundary_shrink`", study.settings("boundary_shrink", lr=RATES)),
+    ):
+        lines.append(line(name, *best_of(study.sweep(settings, range(study.runs_for_c)))))
+    rival = study.at_the_cost_of(best_of(sweeps["finetune"])[0])
+    lines.append(line("short retraining, as `finetune`", scored(rival)))
+    (auto,) = study.settings("auto", fallback=["none"])
     steps = (seeds[n : n + _AUTO_RUNS_A_STEP] for n in range(0, len(seeds), _AUTO_RUNS_A_STEP))
-    lines.append(line("`auto`", [run for step in steps for run in study.sweep(auto, step)[0].runs]))
+    lines.append(line("`auto`", [run for step in steps for run in scored(auto, step)]))
     print_table(
-        f"{study.name}: test rows, {study.runs} runs each. {len(study.case.task.forget)} forget "
+        f"{study.name}: test rows, {study.runs} runs each. {len(study.case.inputs.forget)} forget "
         f"rows; the original took {study.original_epochs} epochs, so methods get {study.epochs}",
-        [
-            "",
-            "Rate",
-            "Metric",
-            "Published (rate)",
-            "Forgetting",
-            "Utility",
-            "forget_test",
-            "retain_test",
-        ],
+        ["", "Rate", "metric", "Published (rate)", *_PARTS, "Attacks"],
         lines,
     )
 
@@ -131,3 +139,5 @@ def _fanchuan_by_form(study: Study) -> None:
         ["Form", *(f"{rate:g}" for rate in _FINER_RATES)],
         lines,
     )
+    for divergence in ("model_to_uniform", "uniform_to_model"):
+        print(f"\nThe first gradient's norm, {divergence}: {study.first_gradient(divergence):.3g}")

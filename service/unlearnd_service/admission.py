@@ -28,7 +28,7 @@ from unlearnd.store.lineage import head_of, lineage_of, most_requested, reopened
 from unlearnd.store.people.replacement import refuse_if_retired
 from unlearnd.store.tables import File, Model
 from unlearnd_service.access import Access
-from unlearnd_service.suitability import check_suits, require_recipe
+from unlearnd_service.suitability import check_network_suits, check_suits, require_recipe
 
 _EFFORT_OF_WHERE = 5  # for each row of the dataset; a list of names takes 1
 _EFFORT_OF_A_SELECTED_ROW = 25
@@ -160,6 +160,7 @@ def admit_deletion(access: Access, request: UnlearnRequest) -> Admitted:
         require_recipe(admitted.model)
     check_suits(algorithm, admitted.model, admitted.dataset, admitted.partition)
     _refuse_for_an_ensemble(access, admitted.model, request)
+    check_network_suits(access, [algorithm], admitted.model, admitted.partition)
     return admitted
 
 

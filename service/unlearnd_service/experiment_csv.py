@@ -10,6 +10,7 @@ from unlearnd.contracts.experiment_report import (
     CsvTable,
     Epsilon,
     Measures,
+    Recovery,
     Result,
     Run,
     Spread,
@@ -27,6 +28,8 @@ _COLUMNS: dict[CsvTable, list[str]] = {
         "stacked",
         "algorithm",
         "error",
+        "same_cost_as",
+        *(f"recovery_{name}" for name in Recovery.model_fields),
     ],
     "runs": list(Run.model_fields),
     "epochs": ["epoch", "metric_mean", "metric_sd"],
@@ -51,7 +54,7 @@ def _lines(result: Result, table: CsvTable) -> Iterator[Line]:
         yield from map(dict, result.runs)
     elif table == "results":
         line: Line = dict(result) | {"runs": len(result.runs)}
-        for name in (*Measures.model_fields, "epsilon"):
+        for name in (*Measures.model_fields, "epsilon", "recovery"):
             line |= {f"{name}_{part}": value for part, value in getattr(result, name) or ()}
         yield {column: line.get(column) for column in _COLUMNS[table]}
     elif curve := result.per_epoch:

@@ -19,7 +19,7 @@ from unlearnd.store import experiments, strategies
 from unlearnd.store.lineage import lineage_of
 from unlearnd_service.access import Access
 from unlearnd_service.admission import admit_rule
-from unlearnd_service.suitability import check_suits, require_recipe
+from unlearnd_service.suitability import check_network_suits, check_suits, require_recipe
 
 # Measured without stacking. A fast model's part then has enough runs to stack well.
 _SECONDS_PER_PART = 120
@@ -66,6 +66,8 @@ def admit_experiment(access: Access, request: ExperimentRequest) -> tuple[Mask, 
     settings = request.settings(recipe.epochs if recipe else None)
     for setting in settings:
         check_suits(setting.algorithm, model, dataset, lambda: partition)
+    algorithms = [setting.algorithm for setting in settings]
+    check_network_suits(access, algorithms, model, lambda: partition, request.version)
     return selected, list(parts_of(request, settings, _retraining_seconds(recipe, dataset)))
 
 
@@ -87,7 +89,13 @@ def parts_of(request: ExperimentRequest, settings: list[Setting], seconds: float
     with_several_settings = {method for method in methods if methods.count(method) > 1}
     share = request.epoch_fraction or _USUAL_SHARE_OF_RETRAINING
     per_setting = request.repeats * seconds * share
-    for work, count in (("runs", len(settings)), ("runs_again", len(with_several_settings))):
+    waves = {
+        "runs": len(settings),
+        "runs_again": len(with_several_settings),
+        # At most: methods of equal cost share one.
+        "short_retraining": len(set(methods) - {"retrain"}) * request.short_retraining,
+    }
+    for work, count in waves.items():
         for items in _spans(count, count * per_setting):
             for repeats in _spans(request.repeats, per_setting, most=_MOST_PARTS // count):
                 yield Part(work=work, items=items, repeats=repeats)

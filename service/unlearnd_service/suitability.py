@@ -1,6 +1,6 @@
 """Checks that a method suits a model and the rows that it is to remove."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -8,7 +8,11 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.methods import Auto, ConcreteMethod, check_task
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition
+from unlearnd.engine.models.anatomy import check_recipe, is_demanding
+from unlearnd.store import experiments, strategies, training_records
 from unlearnd.store.tables import Model
+from unlearnd_service.access import Access
+from unlearnd_service.anatomy import anatomy_of
 
 _NEEDS_OF_A_RUN = {"whole_class", "other_class", "input_gradients"}
 
@@ -48,6 +52,30 @@ def check_suits(
             f"{name} steps along the gradient of the input, and this model reads tokens, which "
             "have none. Use auto or boundary_expand."
         )
+
+
+def check_network_suits(
+    access: Access,
+    algorithms: Iterable[Auto | ConcreteMethod],
+    model: Model,
+    partitioned: Callable[[], Partition],
+    version: int | None = None,
+) -> None:
+    """Raises `InvalidInput` if the network or its training does not allow one of the methods."""
+    methods = [one for one in algorithms if not isinstance(one, Auto) and is_demanding(one)]
+    if not methods:
+        return
+    recipe = strategies.recipe_of(model)
+    with access.read() as transaction:
+        session = transaction.session
+        anatomy = anatomy_of(session, model)
+        for name in dict.fromkeys(one.name for one in methods if "record" in one.needs):
+            start = experiments.start_of(session, model.id, version)
+            training_records.states_for(session, model, start, name)
+    for method in methods:
+        check_recipe(method, recipe)
+        if anatomy:  # without one, the job makes the same check
+            anatomy.check(method, recipe, len(partitioned().forget) + len(partitioned().retain))
 
 
 def _takes_tokens(model: Model, dataset: PreparedDataset) -> bool:

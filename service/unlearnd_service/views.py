@@ -14,6 +14,7 @@ from unlearnd.store.baselines import is_pool_model
 from unlearnd.store.job_kinds import JobKind
 from unlearnd.store.purge.plan import is_blocked
 from unlearnd_service import staleness
+from unlearnd_service.anatomy import record_size
 
 _READINESS: dict[JobStatus, Readiness] = {
     "queued": "preparing",
@@ -107,6 +108,7 @@ def model(session: Session, row: tables.Model) -> resources.Model:
         replaced_by=row.replaced_by,
         attest=row.attest,
         estimate=strategies.usual_estimate(session, row),
+        record_bytes=size.bytes if (size := record_size(session, row)) else None,
         metric=row.metric,
         threshold=row.threshold,
         warnings=[*row.warnings, *assurance.warnings_for(session, row)],

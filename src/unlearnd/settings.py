@@ -44,6 +44,7 @@ class Settings(BaseSettings):
     """A request that only reads gets half."""
     max_unpacked_bytes: int = Field(default=256 * GIB, gt=0)
     max_parameters: int = Field(default=2_000_000_000, gt=0)
+    max_record_bytes: int = Field(default=4 * GIB, gt=0)
     max_rule_length: int = Field(default=100_000, gt=0)
     max_rule_depth: int = Field(default=DEFAULT_MAX_DEPTH, gt=0, le=MOST_RULE_DEPTH)
     max_queued_jobs: int = Field(default=10_000, gt=0)

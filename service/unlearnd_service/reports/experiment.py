@@ -1,6 +1,6 @@
 """Renders the report page of an experiment."""
 
-from unlearnd.contracts.experiment_report import ExperimentReport
+from unlearnd.contracts.experiment_report import SHORT_RETRAINING, ExperimentReport
 from unlearnd_service.reports import experiment_charts as charts
 from unlearnd_service.reports.page import Context, render
 
@@ -12,6 +12,7 @@ def experiment_page(report: ExperimentReport, context: Context) -> str:
     chosen = {result.method: result for result in report.results if result.chosen}
     ranked = [chosen[best.method] for best in report.best if best.method in chosen]
     leading = [*(result for result in report.results if result.method in _REFERENCES), *ranked]
+    leading += [result for result in report.results if result.method == SHORT_RETRAINING]
     return render(
         "experiment.html",
         context,

@@ -15,6 +15,7 @@ from unlearnd.store.people.replacement import refuse_if_retired
 from unlearnd.store.tables import Dataset, File, Model, Version, new_id, utc_now
 from unlearnd_service import downloads, staleness, views
 from unlearnd_service.access import Access, Id, Transaction, Wait
+from unlearnd_service.anatomy import record_size
 from unlearnd_service.names import refuse_blank
 from unlearnd_service.paging import Paging
 from unlearnd_service.recipes import checked_metric, checked_threshold, fitted_to
@@ -133,6 +134,8 @@ def update_model(access: Access, id: Id, request: ModelUpdate) -> resources.Mode
         if "threshold" in request.model_fields_set:
             model.threshold = checked_threshold(request.threshold, model.dataset)
         _set_recipe(transaction, model, request.training, model.dataset)
+        if request.training and (size := record_size(transaction.session, model)):
+            size.check(request.training, access.service.settings.max_record_bytes)
         transaction.record("model.updated", model, fields=sorted(request.model_fields_set))
         return views.model(transaction.session, model)
 

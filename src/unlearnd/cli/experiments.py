@@ -70,6 +70,8 @@ def compare(
     seed: int | None = None,
     policy: Annotated[Literal["outputs", "weights"] | None, typer.Option(help="For auto.")] = None,
     stacked: Annotated[bool, typer.Option(help="Train a small model's runs as one.")] = True,
+    attacked: Annotated[int | None, typer.Option(help="Runs of each row to attack.")] = None,
+    short_retraining: Annotated[bool, typer.Option(help="Add one at each method's cost.")] = True,
     wait: Annotated[bool, typer.Option(help="Wait, then show the results.")] = True,
     csv: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the results here.")] = None,
     as_json: AsJson = False,
@@ -94,6 +96,8 @@ def compare(
             seed=seed,
             policy=policy,
             stacked=stacked,
+            attacked=attacked,
+            short_retraining=short_retraining,
             ignore_unmatched=ignore_unmatched,
             include_twins=include_twins,
         )
@@ -110,7 +114,15 @@ def compare(
 
 def render_report(report: ExperimentReport) -> None:
     """Prints an experiment's results as a table, then its errors and its best settings."""
-    titles = ("validation", "test metric", "forget test", "retain test", "gap", "seconds")
+    titles = (
+        "validation",
+        "test metric",
+        "forget test",
+        "retain test",
+        "residual",
+        "gap",
+        "seconds",
+    )
     figures = (Column(title, justify="right", overflow="fold") for title in titles)
     table = Table(Column("Method", overflow="fold"), *figures, box=box.SIMPLE_HEAD, padding=0)
     for row in report.results:
@@ -121,6 +133,7 @@ def render_report(report: ExperimentReport) -> None:
             _mean(row.metric) + spread,
             _mean(row.forget_test),
             _mean(row.retain_test),
+            _mean(row.residual, 2),
             _mean(row.average_gap, 1),
             _mean(row.seconds, 2),
             style="bold" if row.chosen else None,
@@ -144,7 +157,8 @@ def render_report(report: ExperimentReport) -> None:
 
 def _title(row: Result) -> str:
     values = (f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in row.settings.items())
-    return " ".join([row.method, *values])
+    rivals = [f"as {', '.join(row.same_cost_as)}"] * bool(row.same_cost_as)
+    return " ".join([row.method, *values, *rivals])
 
 
 def _mean(spread: Spread | None, digits: int = 3) -> str:

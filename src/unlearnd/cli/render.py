@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from pydantic import ByteSize
 from rich import box
 from rich.table import Table
 
@@ -54,6 +55,8 @@ def model(shown: Model) -> None:
         name, measured = ("RMSE", shown.rmse) if shown.rmse else ("accuracy", shown.accuracy)
         figures = ", ".join(f"{k} {_figure(v)}" for k, v in measured if v is not None)
         facts = f"version {shown.head}; {name}: {figures}"
+    if shown.record_bytes and not shown.error:
+        facts += f"; its record takes {ByteSize(shown.record_bytes).human_readable(separator=' ')}"
     if shown.replaced_by:
         facts += f"; retired, and replaced by {shown.replaced_by}"
     _line(f"{shown.id}  {shown.name}  {shown.status}  {facts}")

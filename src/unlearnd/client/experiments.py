@@ -28,6 +28,8 @@ class ExperimentCalls(BaseClient):
         stacked: bool = True,
         ignore_unmatched: bool = False,
         include_twins: bool = False,
+        attacked: int | None = None,
+        short_retraining: bool | None = None,
     ) -> Job:
         """Starts an experiment. Follow it with `wait`, then read `experiment_report`.
 
@@ -46,6 +48,8 @@ class ExperimentCalls(BaseClient):
             "seed": seed,
             "policy": policy,
             "stacked": stacked,
+            "attacked": attacked,
+            "short_retraining": short_retraining,
         }
         return self._http.send(Job, "POST", "/experiments", body)
 

@@ -1,7 +1,7 @@
 """Base classes and field types that all contracts share."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -27,6 +27,11 @@ class Reply(BaseModel):
     """Base class of what the service sends. Unknown fields are kept, so old clients still work."""
 
     model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
+
+
+def unless_default(default: Any, **limits: Any) -> Any:
+    """Declares a field that is not written at its default: older clients refuse unknown ones."""
+    return Field(default=default, exclude_if=lambda given: given == default, **limits)
 
 
 def _without_control_characters(text: str) -> str:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from unlearnd.contracts.base import Reply
 
 CsvTable = Literal["results", "runs", "epochs"]
+SHORT_RETRAINING = "short_retraining"
 
 
 class Spread(Reply):
@@ -46,6 +47,19 @@ class Measures(Reply):
     test_kl: Spread | None = None
     seconds: Spread | None = None
     """The time of the method alone. A stacked run counts as its share of the stack's time."""
+    work: Spread | None = None
+    """The rows that passed through the network, in epochs of training on the retained rows."""
+    retained_utility: Spread | None = None
+    """`utility` on the test rows that the rule does not select, where remembering earns nothing."""
+    retained_metric: Spread | None = None
+    """`retained_utility` times `forgetting`."""
+    residual: Spread | None = None
+    """The share of the original's membership signal that the strongest recovery attack finds.
+
+    It is over the attacked runs, and `null` where no attack has power.
+    """
+    class_recovery: Spread | None = None
+    """The recall of removed classes after an attacker has fitted the last layer again."""
 
 
 class Run(Reply):
@@ -78,11 +92,20 @@ class Epsilon(Reply):
     """The number of models on each side of the comparison."""
 
 
+class Recovery(Reply):
+    """How many of the attacked runs the recovery attacks alone would give each verdict."""
+
+    passed: int
+    inconclusive: int
+    failed: int
+
+
 class Result(Measures):
     """One row of the results: a setting of a method, the original, or the retrained models."""
 
     method: str
-    """A method's name, `original`, or `retrained` for the held-out retrained models."""
+    """A method's name, `original`, `retrained` for the held-out retrained models, or
+    `short_retraining`."""
     settings: dict[str, Any]
     """The grid's values for this row."""
     algorithm: dict[str, Any] | None
@@ -97,6 +120,9 @@ class Result(Measures):
     diverged: int = 0
     """How many runs diverged. The measures leave them out; in choosing, each scores 0."""
     error: str | None = None
+    same_cost_as: list[str] = []
+    """For `short_retraining`: the methods whose chosen settings take as much `work`."""
+    recovery: Recovery | None = None
     epsilon: Epsilon | None = None
     per_epoch: Curve | None = None
     runs: list[Run]
@@ -124,7 +150,8 @@ class Comparison(Reply):
     """The results of an experiment, and each method's best setting."""
 
     results: list[Result]
-    """`original`, `retrained`, then each method's settings in the order of the request."""
+    """`original`, `retrained`, each method's settings in the order of the request, and last the
+    short retrainings."""
     best: list[Best]
     """The highest `validation_metric` first. A method whose every run diverged is left out."""
 

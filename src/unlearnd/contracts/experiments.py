@@ -95,6 +95,10 @@ class ExperimentRequest(Contract):
     retrained: Annotated[Count, Field(le=MOST_RETRAINED)] | None = None
     """Further retrained models, held out and scored like runs. By default `repeats` up to 3 or,
     from 8 repeats, twice `repeats`: per-row epsilon and its ceiling need that many."""
+    attacked: Annotated[StrictInt, Field(ge=0, le=1000)] = 5
+    """How many runs of each row the recovery attacks are tried on."""
+    short_retraining: bool = True
+    """Whether each method's chosen setting is set against a retraining of the same cost."""
     epoch_fraction: Annotated[float, Field(gt=0, le=100)] | None = 0.2
     """The share of the recipe's epochs for grids that name none. `null` keeps each method's own."""
     seed: Seed = 0
@@ -144,13 +148,15 @@ class ExperimentRequest(Contract):
 class Part(Contract):
     """A share of an experiment's work, which one job runs."""
 
-    work: Literal["baselines", "retrained", "runs", "runs_again"]
+    work: Literal["baselines", "retrained", "runs", "runs_again", "short_retraining"]
     items: tuple[int, int]
-    """A half-open range of the models, the settings, or the chosen settings to run again."""
+    """A half-open range of the models, the settings, the chosen settings to run again, or the
+    short retrainings."""
     repeats: tuple[int, int] = (0, 0)
 
     @property
     def kind(self) -> str:
         """The kind of its job. Parts of one kind run in parallel, after the kinds before them."""
-        waves = {"baselines": "experiment_baselines", "runs_again": "experiment_reruns"}
-        return waves.get(self.work, "experiment_runs")
+        if self.work in ("runs_again", "short_retraining"):
+            return "experiment_reruns"
+        return "experiment_baselines" if self.work == "baselines" else "experiment_runs"

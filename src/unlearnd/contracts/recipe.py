@@ -1,10 +1,10 @@
 """How a model was trained: all that is needed to train it again."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from unlearnd.contracts.base import Contract, Count, Name, ResourceId
+from unlearnd.contracts.base import Contract, Count, Name, ResourceId, unless_default
 from unlearnd.contracts.strategies import Plain, Strategy
 
 Optimizer = Literal["sgd", "adam", "adamw", "rmsprop", "adadelta", "muon"]
@@ -24,11 +24,6 @@ OWN_WEIGHTS_AS_START = (
 )
 
 
-def _unless_default(default: Any, **limits: Any) -> Any:
-    """Declares a field that is not written at its default: older clients refuse unknown ones."""
-    return Field(default=default, exclude_if=lambda given: given == default, **limits)
-
-
 class Recipe(Contract):
     """How a model was trained, so that the service can retrain it."""
 
@@ -38,28 +33,31 @@ class Recipe(Contract):
     batch_size: Count = 64
     schedule: Schedule = "constant"
     """`step` without `milestones` has two: after a half and after three quarters of the steps."""
-    warmup_epochs: float = _unless_default(0.0, ge=0)
+    warmup_epochs: float = unless_default(0.0, ge=0)
     """The rate rises from 0 over this many epochs, and the schedule spans the rest."""
-    milestones: list[Count] = _unless_default([], max_length=10_000)
+    milestones: list[Count] = unless_default([], max_length=10_000)
     """After each of these numbers of epochs, the rate is multiplied by `gamma`."""
-    gamma: float = _unless_default(GAMMA, gt=0, le=1)
+    gamma: float = unless_default(GAMMA, gt=0, le=1)
     momentum: float = Field(default=SGD_MOMENTUM, ge=0, lt=1)
     """For `sgd` only."""
-    nesterov: bool = _unless_default(False)
+    nesterov: bool = unless_default(False)
     """For `sgd` only."""
-    betas: tuple[_Share, _Share] = _unless_default(ADAM_BETAS)
+    betas: tuple[_Share, _Share] = unless_default(ADAM_BETAS)
     """For `adam` and `adamw` only."""
     weight_decay: Rate = 0.0
-    clip_grad_norm: float | None = _unless_default(None, gt=0)
+    decay_to_init: float = unless_default(0.0, ge=0, le=1e30)
+    """λ of the penalty (λ / 2) · ‖w - w_init‖², which holds the weights near a pretrained `init`.
+    Layers that the file lacks are held near 0."""
+    clip_grad_norm: float | None = unless_default(None, gt=0)
     """The gradients are scaled down to at most this L2 norm, taken over all of them."""
-    loss: RegressionLoss | None = _unless_default(None)
+    loss: RegressionLoss | None = unless_default(None)
     """For regression only, where the default is `mse`."""
-    class_weights: _Weights | Literal["balanced"] | None = _unless_default(None)
+    class_weights: _Weights | Literal["balanced"] | None = unless_default(None)
     """The loss's weight for each class, or `pos_weight` for each of several labels. The service
     replaces `balanced` with its values."""
-    class_weights_fitted: bool = _unless_default(False)
+    class_weights_fitted: bool = unless_default(False)
     """Whether they were computed from the dataset's rows."""
-    label_smoothing: _Share = _unless_default(0.0)
+    label_smoothing: _Share = unless_default(0.0)
     patience: Count | None = None
     """Stop after this many epochs without a better validation loss, and keep the best weights."""
     augment: list[Augmentation] = Field(default=[], max_length=2)
@@ -70,7 +68,7 @@ class Recipe(Contract):
     """Layers or parameters, such as `layer1`, that training left as they are in `init`."""
     seconds: float | None = Field(default=None, gt=0)
     """How long the training took. The service fills it in when it trains the model."""
-    strategy: Strategy = _unless_default(Plain())
+    strategy: Strategy = unless_default(Plain())
     """How the service trains, so that an exact deletion costs less than the whole training."""
 
     @field_validator("augment", mode="before")
@@ -87,6 +85,9 @@ class Recipe(Contract):
             and not (self.optimizer == "sgd" and self.momentum),
             "`betas` are for the optimizers `adam` and `adamw`": self.betas != ADAM_BETAS
             and self.optimizer not in ("adam", "adamw"),
+            "`decay_to_init` needs a file of pretrained weights as `init`": bool(
+                self.decay_to_init and not self.pretrained_file
+            ),
             "`warmup_epochs` must be less than `epochs`": self.warmup_epochs >= self.epochs,
             "`one_cycle` has a warm-up of its own; with `warmup_epochs`, use `cosine`": bool(
                 self.warmup_epochs and self.schedule == "one_cycle"
@@ -110,6 +111,18 @@ class Recipe(Contract):
         """Gives the recipe with this schedule alone, and no early stopping, for a shorter run."""
         plain: dict[str, object] = {"warmup_epochs": 0.0, "milestones": [], "patience": None}
         return self.model_copy(update=plain | {"schedule": schedule} | changes)
+
+    @property
+    def beyond_plain_sgd(self) -> list[str]:
+        """The fields by which a step is more than the rate times its rows' mean gradient."""
+        differs = {
+            "optimizer": self.optimizer != "sgd",
+            "momentum": self.optimizer == "sgd" and self.momentum,
+            "clip_grad_norm": self.clip_grad_norm,
+            "class_weights": self.class_weights,
+            "augment": self.augment,
+        }
+        return [field for field, applies in differs.items() if applies]
 
     @property
     def pretrained_file(self) -> str | None:

@@ -71,6 +71,9 @@ class Score(Reply):
     forgetting: float
     metric: float | None
     loss_ratio: float | None
+    retained_utility: float | None = None
+    """`utility` on the test rows that no request selects, so that remembering earns nothing."""
+    retained_metric: float | None = None
 
 
 class Attack(Reply):

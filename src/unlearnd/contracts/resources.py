@@ -131,6 +131,9 @@ class Model(Reply):
     """
     estimate: Estimate | None = None
     """What one person's exact deletion is expected to cost. `null` without a recipe."""
+    record_bytes: int | None = None
+    """For the strategy `recorded`: the size of a record of all training rows. It is stated before
+    the training begins."""
     replaces: str | None = None
     replaced_by: str | None = None
     """Set once the model is retired."""

@@ -67,12 +67,22 @@ class Sisa(Contract):
         return self
 
 
+class Recorded(Contract):
+    """Trains plainly, and keeps each step for `amnesiac_subtract` and `deltagrad`."""
+
+    name: Literal["recorded"] = "recorded"
+    max_bytes: Annotated[StrictInt, Field(ge=1, le=2**60)] | None = None
+    """A larger record is refused. UNLEARND_MAX_RECORD_BYTES holds in any case."""
+
+
 def _name_as_strategy(value: object) -> object:
     return {"name": value} if isinstance(value, str) else value
 
 
 Strategy = Annotated[
-    Plain | Layered | Sisa, Field(discriminator="name"), BeforeValidator(_name_as_strategy)
+    Plain | Layered | Sisa | Recorded,
+    Field(discriminator="name"),
+    BeforeValidator(_name_as_strategy),
 ]
 
 
@@ -117,6 +127,8 @@ class Standing(Reply):
     """Whether the utility reference was trained by them."""
     lost: float | None = None
     """The utility that the strategy cost, when it was last declined."""
+    saves_work: bool = False
+    """Whether it is adopted, and makes a deletion cheaper than a retraining."""
 
     def rules_out(self, max_utility_loss: float = MAX_UTILITY_LOSS) -> bool:
         """Tells whether the strategy is known to cost more than a request allows."""

@@ -12,7 +12,7 @@ from unlearnd.contracts.base import LOSSES, METRIC_NAMES
 from unlearnd.contracts.errors import Diverged, InvalidInput
 from unlearnd.contracts.methods import Retrain
 from unlearnd.contracts.report import Findings, Outcome, Seconds, UnusedWeights
-from unlearnd.contracts.strategies import PRETRAINED_SCOPE, Plain, Standing, StrategyUse
+from unlearnd.contracts.strategies import PRETRAINED_SCOPE, Plain, Recorded, Standing, StrategyUse
 from unlearnd.data.arrays import Index
 from unlearnd.engine.audit import Auditor
 from unlearnd.engine.audit.predictions import Predictions
@@ -83,7 +83,8 @@ class ExactRun:
             return self._retrain(seed, declined, f"Its result failed a check: {findings.reason}")
         notes = [PRETRAINED_SCOPE] if use.pretrained else []
         if use.status == "adopted":
-            notes.append(f"The model now trains by `{strategy.name}`, which keeps deletions cheap.")
+            gain = "each step" if isinstance(strategy, Recorded) else "deletions cheap"
+            notes.append(f"The model now trains by `{strategy.name}`, which keeps {gain}.")
         algorithm = trained.settings.model_dump()
         outcome = self._outcome(findings, algorithm, use, trained.unused_weights, notes)
         return ExactResult(model, outcome, is_reference=use.status == "adopted")

@@ -104,7 +104,7 @@ def delete_model(session: Session, model: Model) -> None:
     states.discard(session, states.of(session, model.id))
     tombstones.add(session, [states.folder_of(model.id)])
     model.erased, model.name, model.input, model.warnings = "deleted", "", {}, []
-    model.architecture = {"name": model.architecture["name"]}
+    model.architecture, model.anatomy = {"name": model.architecture["name"]}, None
 
 
 def _refuse_if_open(found: Iterable[Job]) -> None:

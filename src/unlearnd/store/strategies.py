@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.methods import Retrain, asks_for_the_recipe
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import UnlearnRequest
-from unlearnd.contracts.strategies import Estimate, Plain, Sisa, Standing, StrategyUse
+from unlearnd.contracts.strategies import Estimate, Plain, Recorded, Sisa, Standing, StrategyUse
 from unlearnd.data.arrays import Mask
 from unlearnd.proof import canonical
 from unlearnd.store import lineage, states
@@ -40,6 +40,12 @@ def is_ensemble(version: Version) -> bool:
     return bool(version.strategy and version.strategy["ensemble"])
 
 
+def was_trained_by(version: Version, recipe: Recipe) -> bool:
+    """Tells whether a version's weights came from this recipe's strategy."""
+    record = version.strategy
+    return bool(record and record["recipe"] == _digest(recipe) and record["status"] != "declined")
+
+
 def standing_of(session: Session, model: Model) -> Standing:
     """Reads from the utility reference what became of the model's present strategy."""
     recipe = recipe_of(model)
@@ -50,7 +56,7 @@ def standing_of(session: Session, model: Model) -> Standing:
         return Standing()
     if record["status"] == "declined":
         return Standing(lost=record["utility_loss"])
-    return Standing(adopted=True)
+    return Standing(adopted=True, saves_work=not isinstance(recipe.strategy, Recorded))
 
 
 def estimate_for(session: Session, model: Model, request: UnlearnRequest, forget: Mask) -> Estimate:
@@ -58,7 +64,7 @@ def estimate_for(session: Session, model: Model, request: UnlearnRequest, forget
     if not forget.any():
         return Estimate(method="none", seconds=None)
     standing, algorithm, recipe = standing_of(session, model), request.algorithm, recipe_of(model)
-    if not (recipe and asks_for_the_recipe(algorithm, request.policy, adopted=standing.adopted)):
+    if not (recipe and asks_for_the_recipe(algorithm, request.policy, adopted=standing.saves_work)):
         return Estimate(method=None if algorithm.name == "auto" else algorithm.name, seconds=None)
     if standing.adopted:
         repeated = states.holding((s for s in states.of(session, model.id) if s.seconds), forget)

@@ -329,6 +329,8 @@ class Model(Erasable):
     """Its owner states that it was trained without everyone who was excluded by this time."""
     attested_by: Mapped[str | None]
     """The id of that owner's API key."""
+    anatomy: Mapped[Json | None] = mapped_column(JSON(none_as_null=True), deferred=True)
+    """The engine's `Anatomy` of the network. Models from before schema 0007 have none."""
 
     job: Mapped[Job] = relationship(lazy="joined")
     dataset: Mapped[Dataset] = relationship(lazy="joined")

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -12,14 +13,18 @@ from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.experiment import (
     Measured,
     Record,
+    Rival,
     Trials,
     conclude,
     retrain_each,
+    rivals_of,
+    short_retraining,
     to_run_again,
 )
 from unlearnd.engine.models.checkpoints import Layout
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd_worker.compute.dispatch import compute
+from unlearnd_worker.compute.strategies import record_in
 from unlearnd_worker.compute.unlearn import VERSIONS
 from unlearnd_worker.compute.workspace import Workspace, partition_of
 from unlearnd_worker.payloads.deletions import BaselineMade
@@ -29,10 +34,12 @@ from unlearnd_worker.payloads.experiments import (
     Conclude,
     Concluded,
     ExperimentSetup,
+    MakeRivals,
     MakeRuns,
     MeasureRetrained,
     TrainBaselines,
 )
+from unlearnd_worker.payloads.strategies import RecordFiles
 
 _FILE = "runs.json"
 
@@ -44,6 +51,8 @@ class _PartRuns(BaseModel):
     retrained: list[Measured] = []
     runs: dict[int, list[Measured]] = {}
     again: dict[int, list[Measured]] = {}
+    rivals: dict[int, list[Measured]] = {}
+    """The short retrainings' runs, by their position in `rivals_of`."""
 
     def save(self, workspace: Workspace) -> None:
         """Writes the runs into the part's output folder."""
@@ -78,9 +87,10 @@ def measure_retrained(payload: MeasureRetrained, workspace: Workspace) -> None:
     """Measures the held-out retrained models, first training those that are not stored."""
     trials = _trials(payload.setup, workspace)
     workspace.stages.begin("training")
-    runs = trials.retrain(payload.seeds, workspace.stages)
+    runs = trials.retrain(payload.seeds, workspace.stages, attacked=payload.attacked)
     for stored in payload.stored:
-        run = trials.measure(trials.inputs.factory.load(stored.weights)[0], stored.seconds)
+        model = trials.inputs.factory.load(stored.weights)[0]
+        run = trials.measure(model, stored.seconds, attack=stored.attack)
         runs.append(run.model_copy(update={"seed": stored.seed}))
     runs.sort(key=lambda run: run.seed or 0)
     _PartRuns(digest=payload.setup.digest, retrained=runs).save(workspace)
@@ -91,15 +101,26 @@ def make_runs(payload: MakeRuns, workspace: Workspace) -> None:
     """Runs this part's settings with each of its seeds, and saves the measurements."""
     setup, positions = payload.setup, list(range(len(payload.setup.settings)))
     if payload.earlier is not None:
-        positions = to_run_again(_gather(setup, payload.earlier)[1])
-    positions, trials = positions[payload.items], _trials(setup, workspace)
+        positions = to_run_again(_gather(setup, payload.earlier).records)
+    positions, trials = positions[payload.items], _trials(setup, workspace, payload.record)
     workspace.stages.begin("unlearning")
     algorithms = [setup.settings[position].algorithm for position in positions]
-    runs = dict(
-        zip(positions, trials.run(algorithms, payload.seeds, workspace.stages), strict=True)
-    )
+    runs = trials.run(algorithms, payload.seeds, workspace.stages, attacked=payload.attacked)
     part = _PartRuns(digest=setup.digest)
-    (part.runs if payload.earlier is None else part.again).update(runs)
+    (part.runs if payload.earlier is None else part.again).update(zip(positions, runs, strict=True))
+    part.save(workspace)
+
+
+@compute.register
+def make_rivals(payload: MakeRivals, workspace: Workspace) -> None:
+    """Retrains at the costs of some of the chosen settings, and saves the measurements."""
+    setup, part = payload.setup, _PartRuns(digest=payload.setup.digest)
+    if own := dict(list(enumerate(_gather(setup, payload.earlier).rivals))[payload.items]):
+        trials = _trials(setup, workspace)
+        workspace.stages.begin("training")
+        methods = [short_retraining(trials.original, trials.inputs, r.work) for r in own.values()]
+        runs = trials.run(methods, payload.seeds, workspace.stages, attacked=payload.attacked)
+        part.rivals.update(zip(own, runs, strict=True))
     part.save(workspace)
 
 
@@ -107,7 +128,7 @@ def make_runs(payload: MakeRuns, workspace: Workspace) -> None:
 def sum_up(payload: Conclude, workspace: Workspace) -> Concluded:
     """Merges the runs of all parts into the comparison of methods."""
     workspace.stages.begin("reporting")
-    retrained, records = _gather(payload.setup, payload.parts)
+    gathered = _gather(payload.setup, payload.parts)
     trials = _trials(payload.setup, workspace)
     rows = {
         "forget_rows": len(trials.inputs.forget),
@@ -115,11 +136,15 @@ def sum_up(payload: Conclude, workspace: Workspace) -> Concluded:
         "validation_rows": len(trials.evaluator.validation),
         "test_rows": len(trials.evaluator.test),
     }
-    comparison = conclude(trials.measure(trials.original), retrained, records)
+    comparison = conclude(
+        trials.measure(trials.original, attack=payload.attack_original), *gathered
+    )
     return Concluded(comparison, rows, workspace.device, VERSIONS)
 
 
-def _trials(setup: ExperimentSetup, workspace: Workspace) -> Trials:
+def _trials(
+    setup: ExperimentSetup, workspace: Workspace, record: RecordFiles | None = None
+) -> Trials:
     dataset, factory = workspace.open(setup.model)
     selections = setup.requests.to_remove + setup.requests.removed
     return Trials(
@@ -132,13 +157,20 @@ def _trials(setup: ExperimentSetup, workspace: Workspace) -> Trials:
         policy=setup.policy,
         stacked=setup.stacked,
         stored_outputs=[weights.parent for weights in (setup.start, *setup.baselines)],
+        record=record_in(record, dataset),
     )
 
 
-def _gather(setup: ExperimentSetup, parts: list[Path]) -> tuple[list[Measured], list[Record]]:
+class _Gathered(NamedTuple):
+    retrained: list[Measured]
+    records: list[Record]
+    rivals: list[Rival]
+
+
+def _gather(setup: ExperimentSetup, folders: list[Path]) -> _Gathered:
     retrained, records = [], [Record(setting) for setting in setup.settings]
-    for folder in parts:
-        part = _PartRuns.model_validate_json((folder / _FILE).read_bytes())
+    parts = [_PartRuns.model_validate_json((folder / _FILE).read_bytes()) for folder in folders]
+    for part in parts:
         if part.digest != setup.digest:
             raise UnlearndError(CHANGED)
         retrained += part.retrained
@@ -146,4 +178,7 @@ def _gather(setup: ExperimentSetup, parts: list[Path]) -> tuple[list[Measured], 
             records[position].runs += runs
         for position, runs in part.again.items():
             records[position].again += runs
-    return retrained, records
+    rivals = rivals_of(records)
+    for position, runs in (item for part in parts for item in part.rivals.items()):
+        rivals[position].runs += runs
+    return _Gathered(retrained, records, rivals)

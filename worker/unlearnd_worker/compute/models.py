@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -13,11 +14,13 @@ from unlearnd.data.features.encoding import encoding_warnings
 from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.engine.audit.context import measured_retain
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.models.checkpoints import review_upload
+from unlearnd.engine.models.anatomy import Anatomy
+from unlearnd.engine.models.checkpoints import Layout, review_upload
 from unlearnd.engine.models.defaults import with_input_defaults, with_ties
-from unlearnd.engine.models.ensembles import layout_of_one
+from unlearnd.engine.models.ensembles import one_of
 from unlearnd.engine.models.loading import check_sizes, refuse_as_pretrained
 from unlearnd.engine.models.spec import ModelSpec
+from unlearnd.engine.models.survey import survey
 from unlearnd.engine.strategies.dispatch import check_strategy, train_by_strategy
 from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.device import open_on_device
@@ -25,7 +28,26 @@ from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd_worker.compute.dispatch import compute
 from unlearnd_worker.compute.strategies import states_with_outputs, training_of
 from unlearnd_worker.compute.workspace import Workspace
-from unlearnd_worker.payloads.models import ModelPrepared, PrepareModel
+from unlearnd_worker.payloads.models import ModelPrepared, PrepareModel, SurveyModel
+
+
+def _completed(
+    spec: ModelSpec, left_out: list[bytes], upload: Path | None
+) -> tuple[ModelSpec, PreparedDataset, Partition]:
+    """Checks a model's size, and fills in its input's defaults from the rows that stay."""
+    check_sizes(spec, upload)
+    stored = PreparedDataset(spec.dataset)
+    partition = partition_rows(stored, forgotten=union(left_out, len(stored)))
+    spec = with_input_defaults(spec, upload is not None, stored.train & ~partition.excluded)
+    return spec, stored, partition
+
+
+@compute.register
+def survey_untrained(payload: SurveyModel, workspace: Workspace) -> Anatomy:
+    """Describes a network before it is trained."""
+    spec, _, partition = _completed(payload.model, payload.left_out, None)
+    data, factory = open_on_device(spec, workspace.device)
+    return survey(factory.blank(), UnlearningInputs.of(factory, data, partition).retain.example())
 
 
 @compute.register
@@ -33,10 +55,7 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
     """Loads or trains a model, measures its accuracy, and saves it as the first version."""
     spec, upload = replace(payload.model, saved_folder=payload.checkpoint), payload.checkpoint
     key = payload.weights_key
-    check_sizes(spec, upload)
-    stored = PreparedDataset(spec.dataset)
-    partition = partition_rows(stored, forgotten=union(payload.left_out, len(stored)))
-    spec = with_input_defaults(spec, upload is not None, stored.train & ~partition.excluded)
+    spec, stored, partition = _completed(spec, payload.left_out, upload)
     data, factory = open_on_device(spec, workspace.device)
     if upload is not None:
         spec = with_ties(spec, factory, upload, key)
@@ -66,7 +85,7 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
             classifier = (trained := train_by_strategy(training)).model
         else:
             classifier = train_from_start(inputs, payload.seed, workspace.stages)
-        seconds, layout = time.perf_counter() - began, layout_of_one(classifier)
+        seconds, layout = time.perf_counter() - began, Layout.of(one_of(classifier).network)
 
     workspace.stages.begin("evaluating")
     predictions = Predictions(classifier, inputs.retain, trained.logits if trained else None)
@@ -74,7 +93,10 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
         predictions, layout, data, partition, workspace.stages, reference=True
     )
     warnings += _about_the_fit(data, predictions, partition, weights.by_split.train)
-    prepared = ModelPrepared(weights, warnings, seconds, spec.architecture, spec.preprocessing)
+    anatomy = survey(one_of(classifier), inputs.retain.example())
+    prepared = ModelPrepared(
+        weights, warnings, seconds, spec.architecture, spec.preprocessing, anatomy
+    )
     if not (training and trained):
         return prepared
     return replace(

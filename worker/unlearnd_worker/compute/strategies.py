@@ -16,10 +16,12 @@ from unlearnd.engine.strategies.sisa import check_size, train_shards
 from unlearnd.engine.strategies.states import States
 from unlearnd.engine.training.device import open_on_device
 from unlearnd.engine.training.inputs import UnlearningInputs
+from unlearnd.engine.training.record import TrainingRecord
 from unlearnd_worker.compute.dispatch import compute
 from unlearnd_worker.compute.workspace import Workspace
 from unlearnd_worker.payloads.strategies import (
     STATES_FOLDER,
+    RecordFiles,
     StatesLeft,
     StrategyInputs,
     TrainShards,
@@ -45,7 +47,13 @@ def training_of(
         layout,
         spec.max_parameters,
         workspace.stages,
+        spec.max_record_bytes,
     )
+
+
+def record_in(given: RecordFiles | None, dataset: PreparedDataset) -> TrainingRecord | None:
+    """Opens a training's record, if there is one."""
+    return TrainingRecord.read(given.files, unpack(given.rows, len(dataset))) if given else None
 
 
 def states_left(training: Training) -> StatesLeft:

@@ -23,7 +23,12 @@ from unlearnd.engine.run import UnlearningRun
 from unlearnd.engine.strategies import row_cache
 from unlearnd.engine.strategies.base import Training
 from unlearnd_worker.compute.dispatch import compute
-from unlearnd_worker.compute.strategies import states_left, states_with_outputs, training_of
+from unlearnd_worker.compute.strategies import (
+    record_in,
+    states_left,
+    states_with_outputs,
+    training_of,
+)
 from unlearnd_worker.compute.workspace import Workspace, partition_of
 from unlearnd_worker.payloads.deletions import Unlearn, Unlearned
 from unlearnd_worker.payloads.strategies import StatesLeft
@@ -57,6 +62,7 @@ def run(payload: Unlearn, workspace: Workspace) -> Unlearned:
             trained_on=dataset.train & ~union(payload.reference_removed, rows),
             least_confidence=payload.reference_confidence,
         ),
+        record=record_in(payload.record, dataset),
     )
     for predictions, weights in zip(
         (auditor.original, *auditor.context.baselines),

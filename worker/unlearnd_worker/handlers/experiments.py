@@ -1,6 +1,7 @@
 """Handles an experiment in phases: baselines, runs, reruns of the best settings, and the report.
 
-Each phase's parts are queued behind those of the phase before.
+Each phase's parts are queued behind those of the phase before. The short retrainings run beside
+the reruns.
 """
 
 import hashlib
@@ -26,6 +27,7 @@ from unlearnd.store.tables import Baseline, Job
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.baselines import keep_baseline, nothing
 from unlearnd_worker.handlers.context import ModelContext
+from unlearnd_worker.handlers.training_records import record_for
 from unlearnd_worker.payloads import experiments as payloads
 from unlearnd_worker.payloads.deletions import Requests
 
@@ -128,27 +130,35 @@ def make_runs(attempt: Attempt) -> Publish:
 
 def _payload_for(
     experiment: _Experiment, part: Part
-) -> payloads.MeasureRetrained | payloads.MakeRuns:
+) -> payloads.MeasureRetrained | payloads.MakeRuns | payloads.MakeRivals:
     request, items = experiment.request, slice(*part.items)
     if part.work == "retrained":
         own = experiment.references.held_out[items]
+        attacked = experiment.references.held_out[: request.attacked]
         stored = [
             payloads.StoredModel(
-                experiment.context.weights(model.artifact), model.seed, model.seconds
+                experiment.context.weights(model.artifact),
+                model.seed,
+                model.seconds,
+                model in attacked,
             )
             for model in own
             if isinstance(model, Baseline)
         ]
         seeds = [model for model in own if isinstance(model, int)]
-        return payloads.MeasureRetrained(experiment.setup, stored, seeds)
+        return payloads.MeasureRetrained(
+            experiment.setup, stored, seeds, [seed for seed in seeds if seed in attacked]
+        )
     again = part.work == "runs_again"
     first_seed = request.seed + again * request.repeats
-    return payloads.MakeRuns(
-        experiment.setup,
-        items,
-        range(first_seed + part.repeats[0], first_seed + part.repeats[1]),
-        experiment.folders(JobKind.EXPERIMENT_RUNS) if again else None,
-    )
+    setup, run_seeds = experiment.setup, range(first_seed, first_seed + request.repeats)
+    own_seeds, to_attack = run_seeds[slice(*part.repeats)], run_seeds[: request.attacked]
+    earlier = [] if part.work == "runs" else experiment.folders(JobKind.EXPERIMENT_RUNS)
+    if part.work == "short_retraining":
+        return payloads.MakeRivals(setup, items, own_seeds, earlier, to_attack)
+    settings = setup.settings if again else setup.settings[items]
+    record = record_for(experiment.context, experiment.start, (s.algorithm for s in settings))
+    return payloads.MakeRuns(setup, items, own_seeds, earlier if again else None, to_attack, record)
 
 
 def report(attempt: Attempt) -> Publish:
@@ -157,7 +167,7 @@ def report(attempt: Attempt) -> Publish:
         experiment = _Experiment(session, job, attempt)
         model, request, start = experiment.context.model, experiment.request, experiment.start
         parts = experiment.folders(JobKind.EXPERIMENT_RUNS, JobKind.EXPERIMENT_RERUNS)
-        payload = payloads.Conclude(experiment.setup, parts)
+        payload = payloads.Conclude(experiment.setup, parts, request.attacked > 0)
     concluded = attempt.compute(payload, payloads.Concluded)
 
     whole = ExperimentReport(

@@ -5,16 +5,17 @@ from dataclasses import replace
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.requests import ModelRequest
-from unlearnd.contracts.strategies import Plain, Standing
+from unlearnd.contracts.strategies import Plain, Recorded, Standing
 from unlearnd.data.arrays import union
-from unlearnd.store import figures, lineage, webhooks
+from unlearnd.engine.models.anatomy import Anatomy
+from unlearnd.store import figures, jobs, lineage, webhooks
 from unlearnd.store.people import replacement
 from unlearnd.store.tables import Job, Json, Version
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext, model_of
 from unlearnd_worker.handlers.shards import share_out
 from unlearnd_worker.handlers.strategies import SavedStates
-from unlearnd_worker.payloads.models import ModelPrepared, PrepareModel, Weights
+from unlearnd_worker.payloads.models import ModelPrepared, PrepareModel, SurveyModel, Weights
 
 
 def prepare(attempt: Attempt) -> Publish:
@@ -42,6 +43,7 @@ def prepare(attempt: Attempt) -> Publish:
             saved = SavedStates(context, union(payload.left_out, len(context.dataset)), Standing())
     if saved:
         if checkpoint is None:
+            _state_the_records_size(attempt, payload)
             share_out(attempt, payload.model, saved)
         payload = replace(payload, strategy=saved.inputs())
     prepared = attempt.compute(payload, ModelPrepared)
@@ -53,6 +55,7 @@ def prepare(attempt: Attempt) -> Publish:
         model.warnings = prepared.warnings
         model.architecture = prepared.architecture.model_dump(mode="json")
         model.input = prepared.preprocessing.model_dump(mode="json")
+        model.anatomy = prepared.anatomy.model_dump()
         if model.training and prepared.training_seconds:
             seconds = prepared.training_seconds + (saved.seconds_on_parts if saved else 0)
             model.training = model.training | {"seconds": seconds}
@@ -66,6 +69,15 @@ def prepare(attempt: Attempt) -> Publish:
             replacement.take_over(session, model)
 
     return publish
+
+
+def _state_the_records_size(attempt: Attempt, payload: PrepareModel) -> None:
+    """Stores the anatomy of a model that is to be `recorded`: its reply gives the size by it."""
+    if payload.model.recipe and isinstance(payload.model.recipe.strategy, Recorded):
+        anatomy = attempt.compute(SurveyModel(payload.model, payload.left_out), Anatomy)
+        with attempt.store.database.write() as session:
+            if jobs.is_held(session, attempt.claim):
+                model_of(session, jobs.of(session, attempt.claim)).anatomy = anatomy.model_dump()
 
 
 def add_version(

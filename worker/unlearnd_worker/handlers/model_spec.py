@@ -43,4 +43,5 @@ def model_spec(session: Session, model: Model, attempt: Attempt) -> ModelSpec:
         metric=model.metric,
         threshold=model.threshold,
         saved_folder=saved_folder,
+        max_record_bytes=attempt.settings.max_record_bytes,
     )

@@ -25,6 +25,7 @@ from unlearnd_worker.handlers.model import add_version
 from unlearnd_worker.handlers.shards import share_out
 from unlearnd_worker.handlers.shares import Shares
 from unlearnd_worker.handlers.strategies import SavedStates
+from unlearnd_worker.handlers.training_records import record_for
 from unlearnd_worker.payloads.deletions import Unlearn, Unlearned
 
 
@@ -66,6 +67,8 @@ def run(attempt: Attempt) -> Publish:
             max_utility_loss=getattr(request, "max_utility_loss", MAX_UTILITY_LOSS),
             head_sha256=head.sha256,
         )
+        if saved is None and policy != "exact" and isinstance(request, UnlearnRequest):
+            payload = replace(payload, record=record_for(context, head, [request.algorithm]))
         shares = Shares.of(context)
     if saved is None:
         result = attempt.compute(payload, Unlearned)
@@ -145,7 +148,7 @@ def _saved_states(
     if isinstance(recipe.strategy, Plain) and not strategies.is_ensemble(head):
         return None
     standing = strategies.standing_of(context.session, context.model)
-    if not asks_for_the_recipe(request.algorithm, policy, adopted=standing.adopted):
+    if not asks_for_the_recipe(request.algorithm, policy, adopted=standing.saves_work):
         return None
     return SavedStates(context, context.partition.excluded, standing)
 

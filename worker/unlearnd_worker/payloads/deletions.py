@@ -9,7 +9,7 @@ from unlearnd.contracts.methods import Auto, ConcreteMethod
 from unlearnd.contracts.report import Accuracies, Outcome
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd_worker.payloads.models import Weights
-from unlearnd_worker.payloads.strategies import StatesLeft, StrategyInputs
+from unlearnd_worker.payloads.strategies import RecordFiles, StatesLeft, StrategyInputs
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class Unlearn:
     head_sha256: str = ""
     strategy: StrategyInputs | None = None
     """Set if the request is carried out by the recipe's strategy, or the head is an ensemble."""
+    record: RecordFiles | None = None
 
 
 @dataclass(frozen=True)

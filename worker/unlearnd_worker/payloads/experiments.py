@@ -8,6 +8,7 @@ from unlearnd.contracts.experiment_report import Comparison
 from unlearnd.contracts.experiments import Setting
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd_worker.payloads.deletions import BaselineMade, Requests
+from unlearnd_worker.payloads.strategies import RecordFiles
 
 CHANGED = (
     "The model's recipe, baselines or deletion requests changed while the experiment ran, so its "
@@ -55,6 +56,7 @@ class StoredModel:
     weights: Path
     seed: int | None
     seconds: float | None
+    attack: bool
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class MeasureRetrained:
     stored: list[StoredModel]
     seeds: list[int]
     """The seeds of the models that must be trained first."""
+    attacked: list[int]
+    """Those of them to try the recovery attacks on."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,21 @@ class MakeRuns:
     seeds: range
     earlier: list[Path] | None
     """The folders of the parts whose runs choose the settings."""
+    attacked: range
+    """The seeds of the runs to try the recovery attacks on."""
+    record: RecordFiles | None
+
+
+@dataclass(frozen=True)
+class MakeRivals:
+    """Asks the child to run some of the short retrainings, once for each seed."""
+
+    setup: ExperimentSetup
+    items: slice
+    seeds: range
+    earlier: list[Path]
+    """The folders of the parts whose runs tell the costs."""
+    attacked: range
 
 
 @dataclass(frozen=True)
@@ -85,6 +104,7 @@ class Conclude:
 
     setup: ExperimentSetup
     parts: list[Path]
+    attack_original: bool
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from unlearnd.contracts.architectures import Architecture, Preprocessing
 from unlearnd.contracts.base import Metric
 from unlearnd.contracts.resources import ModelAccuracy
 from unlearnd.contracts.strategies import StrategyUse
+from unlearnd.engine.models.anatomy import Anatomy
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd_worker.payloads.strategies import StatesLeft, StrategyInputs
 
@@ -38,6 +39,14 @@ class PrepareModel:
 
 
 @dataclass(frozen=True)
+class SurveyModel:
+    """Asks the child for the `Anatomy` of a model that it is going to train."""
+
+    model: ModelSpec
+    left_out: list[bytes]
+
+
+@dataclass(frozen=True)
 class ModelPrepared:
     """The result of `PrepareModel`."""
 
@@ -47,5 +56,6 @@ class ModelPrepared:
     architecture: Architecture
     preprocessing: Preprocessing
     """Like `architecture`, completed with defaults from the data and the files."""
+    anatomy: Anatomy
     strategy: StrategyUse | None = None
     states: StatesLeft | None = None

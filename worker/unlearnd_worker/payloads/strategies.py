@@ -1,6 +1,7 @@
 """What a child needs to train by a model's strategy, and the states that it leaves."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from unlearnd.contracts.strategies import Standing
 from unlearnd.engine.models.spec import ModelSpec
@@ -19,6 +20,16 @@ class StrategyInputs:
     """The key of the hashes that place its people."""
     saved: list[Saved]
     standing: Standing
+
+
+@dataclass(frozen=True)
+class RecordFiles:
+    """The record of a model's training."""
+
+    files: dict[str, Path]
+    """By slot."""
+    rows: bytes
+    """The packed mask of the rows that it trained on."""
 
 
 @dataclass(frozen=True)

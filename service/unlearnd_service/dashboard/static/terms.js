@@ -61,6 +61,7 @@ const TERMS = {
   patience: "Patience",
   augment: "Augmentation",
   init: "Starting weights",
+  decay_to_init: "Decay towards them",
   frozen: "Frozen layers",
   seconds: "Seconds that it took",
   strategy: "Strategy",
@@ -73,6 +74,7 @@ const TERMS = {
   shards: "Shards",
   slices: "Slices",
   aggregate: "Shards answer by",
+  "strategy.max_bytes": "Largest record, in bytes",
 
   subjects: "Subject ids",
   ids: "Row ids",

@@ -32,7 +32,8 @@ from unlearnd.contracts.methods.boundary import (
     NegativeGradient,
     RandomLabels,
 )
-from unlearnd.contracts.methods.leading import NegGradPlus, SalUn, Scrub, Ssd
+from unlearnd.contracts.methods.earlier import AmnesiacSubtract, DeltaGrad, Ntk, Ssse
+from unlearnd.contracts.methods.leading import NegGradPlus, SalUn, Scrub, Ssd, Transpose
 from unlearnd.contracts.methods.thesis import Fanchuan, Finetune, Kookmin, Regret, Seif
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "ROWS_BUDGET",
     "Algorithm",
     "Amnesiac",
+    "AmnesiacSubtract",
     "Auto",
     "BatchNormMode",
     "BoundaryExpand",
@@ -50,6 +52,7 @@ __all__ = [
     "BoundaryShrink",
     "Budget",
     "ConcreteMethod",
+    "DeltaGrad",
     "Distill",
     "Fanchuan",
     "Finetune",
@@ -58,6 +61,7 @@ __all__ = [
     "Method",
     "NegGradPlus",
     "NegativeGradient",
+    "Ntk",
     "RandomLabels",
     "Regret",
     "RestartTop",
@@ -68,6 +72,8 @@ __all__ = [
     "Share",
     "ShrinkPerturb",
     "Ssd",
+    "Ssse",
+    "Transpose",
     "asks_for_the_recipe",
     "check_task",
     "may_retrain",
@@ -94,6 +100,11 @@ ConcreteMethod = (
     | Distill
     | ShrinkPerturb
     | RestartTop
+    | Transpose
+    | AmnesiacSubtract
+    | DeltaGrad
+    | Ntk
+    | Ssse
 )
 Algorithm = Annotated[Auto | ConcreteMethod, Field(discriminator="name")]
 ALGORITHMS: dict[str, type[Method]] = {

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from unlearnd.contracts.base import Contract, Count, Policy
-from unlearnd.contracts.methods.base import Method, Passes, Share
+from unlearnd.contracts.methods.base import Layers, Method, Passes, Share
 from unlearnd.contracts.recipe import Optimizer, Rate, Recipe
 
 
@@ -113,6 +113,7 @@ class Distill(Method):
     """Forget rows are repeated until they are about this share of each pass."""
     max_forget_rows: Count = 1500
     max_retain_rows: Count = 6000
+    layers: Layers = None
 
 
 class ShrinkPerturb(Method):
@@ -129,6 +130,7 @@ class ShrinkPerturb(Method):
     """By default a fifth of the recipe's, or as many as `min_steps` takes."""
     min_steps: Count = 300
     batch_size: Count | None = None
+    layers: Layers = None
 
 
 # The recipe that `shrink_perturb` assumes for a model without one.

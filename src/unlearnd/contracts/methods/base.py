@@ -2,9 +2,9 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from unlearnd.contracts.base import Contract, Count
+from unlearnd.contracts.base import Contract, Count, Name
 from unlearnd.contracts.recipe import Optimizer, Rate
 
 Need = Literal[
@@ -15,16 +15,41 @@ Need = Literal[
     "whole_class",
     "other_class",
     "input_gradients",
+    "convolutions",
+    "decay_to_init",
+    "record",
+    "plain_sgd",
 ]
 BatchNormMode = Literal["frozen", "train"]
 Share = Annotated[float, Field(gt=0, le=1)]
 Passes = Annotated[float, Field(gt=0, le=1e6)]
+HEAD = "head"
+"""In `layers`, stands for the output layer, unless the network has a layer of this name."""
+
+
+def _name_as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Layers = Annotated[
+    Annotated[list[Name], Field(min_length=1, max_length=10_000)] | None,
+    BeforeValidator(_name_as_list),
+    Field(
+        description="The only layers to change, such as `layer3`, `4` or `head`. By default, all.",
+        exclude_if=lambda layers: layers is None,  # older clients refuse unknown parameters
+    ),
+]
 
 
 class Method(Contract):
     """Base class of a method's parameters. `needs` lists what the method requires to run."""
 
     needs: ClassVar[tuple[Need, ...]] = ()
+
+    @property
+    def only_layers(self) -> list[str] | None:
+        """The layers that the method may change, or `None` for all."""
+        return getattr(self, "layers", None)
 
 
 class RetainTraining(Method):
@@ -36,6 +61,7 @@ class RetainTraining(Method):
     epochs: Count = 5
     batch_size: Count = 64
     batch_norm: BatchNormMode = "train"
+    layers: Layers = None
 
 
 class ReadsForgetRows(Method):
@@ -55,3 +81,4 @@ class ForgetTraining(ReadsForgetRows):
     batch_size: Count = 64
     batch_norm: BatchNormMode = "frozen"
     """The authors use `train`, which leaves statistics of the forget rows in the model."""
+    layers: Layers = None

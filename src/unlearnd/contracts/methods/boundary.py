@@ -5,7 +5,13 @@ from typing import Literal
 from pydantic import Field
 
 from unlearnd.contracts.base import Count
-from unlearnd.contracts.methods.base import BatchNormMode, ForgetTraining, Method, ReadsForgetRows
+from unlearnd.contracts.methods.base import (
+    BatchNormMode,
+    ForgetTraining,
+    Layers,
+    Method,
+    ReadsForgetRows,
+)
 from unlearnd.contracts.recipe import Optimizer, Rate
 
 
@@ -66,6 +72,7 @@ class Amnesiac(ReadsForgetRows):
     epochs: Count = 3
     batch_size: Count = 64
     batch_norm: BatchNormMode = "train"
+    layers: Layers = None
 
 
 class Fisher(Method):

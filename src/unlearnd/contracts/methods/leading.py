@@ -46,6 +46,15 @@ class SalUn(ReadsForgetRows, RetainTraining):
     """The share of the weights that is trained."""
 
 
+class Transpose(RetainTraining):
+    """Transposes each convolution kernel, then fine-tunes (CT; Cadet et al., 2024)."""
+
+    needs = ("retain_rows", "convolutions")
+    name: Literal["transpose"] = "transpose"
+    lr: Rate = 1e-3
+    epochs: Count = 3
+
+
 class Ssd(ReadsForgetRows):
     """Dampens weights that matter far more to the forget rows than to all (Foster et al., 2024)."""
 

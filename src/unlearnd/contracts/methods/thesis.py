@@ -4,8 +4,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from unlearnd.contracts.base import Count, Name
-from unlearnd.contracts.methods.base import BatchNormMode, ReadsForgetRows, RetainTraining, Share
+from unlearnd.contracts.base import Count, Name, unless_default
+from unlearnd.contracts.methods.base import (
+    BatchNormMode,
+    Layers,
+    ReadsForgetRows,
+    RetainTraining,
+    Share,
+)
 from unlearnd.contracts.recipe import Optimizer, Rate
 
 
@@ -24,7 +30,14 @@ class Regret(RetainTraining):
     squared: bool = True
     """Whether the distance in the exponent is squared."""
     layers: list[Name] | None = Field(default=None, min_length=1)
-    """Layers that the penalty covers, such as `layer3` or `4`. By default, all."""
+    """Layers that the penalty covers, such as `layer3`, `4` or `head`. By default, all."""
+    freeze_rest: bool = unless_default(False)
+    """Whether only `layers` train, as in other methods. In the thesis all of them do."""
+
+    @property
+    def only_layers(self) -> list[str] | None:
+        """The layers that the method may change, or `None` for all."""
+        return self.layers if self.freeze_rest else None
 
 
 class Fanchuan(ReadsForgetRows):
@@ -53,6 +66,7 @@ class Fanchuan(ReadsForgetRows):
     """KL(uniform || p) as in the competition, or KL(p || uniform) as in the thesis."""
     detach_retain: bool = True
     batch_norm: BatchNormMode = "train"
+    layers: Layers = None
 
 
 class Kookmin(ReadsForgetRows, RetainTraining):

@@ -34,6 +34,7 @@ from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.tasks import Scores
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, no_progress, portion
+from unlearnd.engine.training.record import TrainingRecord
 from unlearnd.engine.training.unused import unused_keys
 
 
@@ -58,9 +59,10 @@ class Auditor:
         baselines: Sequence[Classifier] = (),
         pool: Scores | None = None,
         reference: UtilityReference | None = None,
+        record: TrainingRecord | None = None,
     ) -> None:
         """`requests` are the selections that `partition` was made from, if there are several."""
-        self.inputs = UnlearningInputs.of(factory, dataset, partition)
+        self.inputs = replace(UnlearningInputs.of(factory, dataset, partition), record=record)
         self.policy = policy
         self.original = self.predictions_of(original)
         strata = strata_of(

@@ -9,7 +9,7 @@ import torch
 
 from unlearnd.contracts.base import LOSSES, METRIC_NAMES, decimals_for
 from unlearnd.contracts.report import Accuracies, AccuracyTable, Attack, Sample, Score, Utility
-from unlearnd.data.arrays import Floats
+from unlearnd.data.arrays import Floats, Index
 from unlearnd.data.selection.partition import Partition
 from unlearnd.engine.audit.context import AuditContext, measured_retain
 from unlearnd.engine.audit.predictions import Predictions
@@ -60,7 +60,8 @@ def _retain_sample(table: Iterable[Accuracies | None], partition: Partition) -> 
 def thesis_score(context: AuditContext, model: Predictions) -> Score:
     """Computes Jutglar Puig's (2025) score, as a mean over the baselines.
 
-    Utility is a ratio of accuracies on all test rows, as in the thesis's tables.
+    Utility is a ratio of accuracies on all test rows, as in the thesis's tables, or on the
+    retained ones.
     """
     test, partition = np.flatnonzero(context.dataset.test), context.partition
     retain = measured_retain(partition)
@@ -68,17 +69,22 @@ def thesis_score(context: AuditContext, model: Predictions) -> Score:
     def loss(predictions: Predictions) -> float:
         return float(predictions.utility(retain, "log_loss").mean())
 
+    def ratio(baseline: Predictions, rows: Index) -> float | None:
+        accuracy, reference = model.accuracy(rows), baseline.accuracy(rows)
+        return accuracy / reference if accuracy is not None and reference else None
+
     def against(baseline: Predictions) -> Score:
         pairs = zip(model.parts(partition.forget), baseline.parts(partition.forget), strict=True)
         gaps = [(a.double().softmax(1) - b.double().softmax(1)).norm(dim=1) for a, b in pairs]
         forgetting = 1 - torch.cat(gaps).mean().item() / math.sqrt(2)
-        accuracy, reference = model.accuracy(test), baseline.accuracy(test)
-        utility = accuracy / reference if accuracy is not None and reference else None
+        utility, retained = ratio(baseline, test), ratio(baseline, partition.retain_test)
         return Score(
             utility=utility,
             forgetting=forgetting,
             metric=None if utility is None else utility * forgetting,
             loss_ratio=loss(model) / loss(baseline) if loss(baseline) else None,
+            retained_utility=retained,
+            retained_metric=None if retained is None else retained * forgetting,
         )
 
     scores = [against(baseline) for baseline in context.baselines]

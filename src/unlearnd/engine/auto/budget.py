@@ -13,12 +13,11 @@ from functools import cached_property
 
 from unlearnd.contracts.methods import BUDGET_WITHOUT_RECIPE, CLASS_BUDGET, ROWS_BUDGET, Budget
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.work import counting
 from unlearnd.engine.training.device_cache import wait_for
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OptimizerLoop, seeded
 
-INFERENCE = 0.4
-"""The work of one row without a gradient, its scoring included."""
 QUICK_SECONDS = 10.0
 """`auto` retrains without a search if that takes at most this long."""
 QUICK_SECONDS_FOR_A_FEW_ROWS = 60.0
@@ -82,7 +81,7 @@ class Costs:
         size = min(_TIMED_BATCH, len(rows))
         loop, step_seconds = OptimizerLoop(model.parameters(), "adam", 0, 100), list[float]()
         model.start_training()
-        with seeded(0):
+        with seeded(0), counting(None):
             batches = rows.sample(size).endless(size)
             wait_for(rows.device)
             while len(step_seconds) < 3 or sum(step_seconds) < _TIMED_SECONDS:

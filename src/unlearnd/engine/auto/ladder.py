@@ -7,9 +7,11 @@ from functools import cached_property
 from unlearnd.contracts.methods import ASSUMED_RECIPE, RestartTop, Retrain
 from unlearnd.contracts.report import Verdict
 from unlearnd.engine.audit import CheckSuite
-from unlearnd.engine.auto.budget import INFERENCE, SMALLEST_USEFUL_SHARE
+from unlearnd.engine.auto.budget import SMALLEST_USEFUL_SHARE
 from unlearnd.engine.auto.cut import highest_clean_cut
+from unlearnd.engine.methods.retrain import shortened
 from unlearnd.engine.models.dataflow import Cut
+from unlearnd.engine.models.work import INFERENCE
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.short_recipe import short_recipe
 
@@ -64,9 +66,7 @@ class Ladder:
         optimizer, lr = self._settings.optimizer, self._settings.lr * rung.rate
         if not self._may_retrain or rung.cut.lower:
             return RestartTop(layer=rung.cut.layer, epochs=rung.epochs, optimizer=optimizer, lr=lr)
-        if rung.epochs >= self._recipe.epochs:
-            return Retrain()
-        return Retrain(fraction=rung.epochs / self._recipe.epochs, optimizer=optimizer, lr=lr)
+        return shortened(self._recipe, self._settings.model_copy(update={"lr": lr}), rung.epochs)
 
     def next(self, climbed: Sequence[Climbed]) -> Rung | None:
         """Proposes the next rung, or `None` to give up. There is always a first."""

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from unlearnd.contracts.methods import ALGORITHMS, Distill
-from unlearnd.engine.auto.budget import INFERENCE, SMALLEST_USEFUL_SHARE
+from unlearnd.engine.auto.budget import SMALLEST_USEFUL_SHARE
 from unlearnd.engine.auto.diagnosis import Diagnosis
 from unlearnd.engine.methods.distill import repeats
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.work import INFERENCE
 from unlearnd.engine.training.inputs import UnlearningInputs
 
 _FIRST_DISTILL = Distill(

@@ -15,9 +15,9 @@ from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.holdout import split_rows
 from unlearnd.engine.audit import CheckSuite
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.auto.budget import INFERENCE
 from unlearnd.engine.auto.diagnosis import DIVERGED, Diagnosis
 from unlearnd.engine.auto.proposals import Proposer, Tried
+from unlearnd.engine.models.work import INFERENCE
 
 MOST_CANDIDATES = 8
 _MOST_EQUAL_MISSES = 3

@@ -2,16 +2,21 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
+from unlearnd.contracts.report import Verdict
 from unlearnd.data.arrays import Index
 from unlearnd.engine.audit import figures
+from unlearnd.engine.audit.attacks.attacker import Attacker
+from unlearnd.engine.audit.checks.recovery import check_class_recovery, check_recovery
 from unlearnd.engine.audit.context import AuditContext, sample
 from unlearnd.engine.audit.predictions import Predictions
+from unlearnd.engine.audit.verdict import decide
 from unlearnd.engine.auto.search import search_and_verdict_rows
 from unlearnd.engine.experiment.scoring import SCORES, Scorer
 from unlearnd.engine.experiment.stacked.stack import flat_weights
@@ -34,6 +39,8 @@ class Measured(BaseModel):
     """The confidence on a fixed sample of the forget rows, for per-row epsilon."""
     per_epoch: dict[str, list[float]] | None = None
     diverged: bool = False
+    recovery: Verdict | None = None
+    """The verdict of the recovery attacks alone, if the run was attacked."""
     error: str | None = None
     """Why the run gave no model."""
 
@@ -61,15 +68,19 @@ class Evaluator:
         forget = partition.forget
         self._on_test = Scorer(baselines, forget, self.test)
         self._on_validation = Scorer(baselines, forget, self.validation)
+        self._on_retained = Scorer(baselines, forget, self._partition.retain_test)
         self.each_epoch = Scorer(
             baselines, sample(forget, _ROWS_EACH_EPOCH), sample(self.validation, _ROWS_EACH_EPOCH)
         )
         self._of_baselines = self._figures(baselines)
 
-    def measure(self, model: Classifier, seconds: float | None = None) -> Measured:
-        """Takes every measure of a model. `seconds` is the time that its method took."""
+    def measure(self, model: Classifier, *, attack: bool = False, **cost: float | None) -> Measured:
+        """Takes every measure of a model. `cost` holds its method's `seconds` and `work`."""
         context, forget = self._context, self._partition.forget
-        predictions = Predictions(model, context.original.rows)
+        predictions = context.original
+        if model is not predictions.model:
+            predictions = Predictions(model, predictions.rows)
+        recovery, recovered = self._attack(predictions) if attack else (None, {})
         predictions.compute(self._rows)
         found = self._figures([predictions])
         pairs = [(found[name], self._of_baselines[name]) for name in _IN_AVERAGE_GAP]
@@ -86,14 +97,31 @@ class Evaluator:
             "weight_change": distance_to(context.original),
             "forget_kl": self._divergence(predictions, forget),
             "test_kl": self._divergence(predictions, self.test),
-            "seconds": seconds,
         }
+        found |= cost | recovered
+        if len(self._partition.retain_test):
+            metric, _, utility = self._on_retained(predictions.logits).tolist()
+            found |= {"retained_metric": metric, "retained_utility": utility}
         return Measured(
+            recovery=recovery,
             measures={k: v for k, v in found.items() if v is not None and math.isfinite(v)},
             confidence=predictions.scores(sample(forget, _EPSILON_ROWS))
             .confidence.round(4)
             .tolist(),
         )
+
+    @cached_property
+    def _attacker(self) -> Attacker:
+        return Attacker(self._context)
+
+    def _attack(self, model: Predictions) -> tuple[Verdict, dict[str, float | None]]:
+        """Runs the recovery attacks of a deletion's audit, with these baselines."""
+        checks, residual = check_recovery(self._attacker, model)
+        of_classes = check_class_recovery(self._attacker, model)
+        return decide(checks + of_classes, "weights")[0], {
+            "residual": residual.value if residual else None,
+            "class_recovery": of_classes[0].value if of_classes else None,
+        }
 
     def _figures(self, models: list[Predictions]) -> dict[str, float | None]:
         """Gives the accuracies and attack figures, as in a deletion's report."""

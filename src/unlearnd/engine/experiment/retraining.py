@@ -1,4 +1,4 @@
-"""Trains baselines and held-out retrained models, stacked where the model allows it."""
+"""Trains the models that runs are compared with, stacked where the model allows it."""
 
 import copy
 import math
@@ -8,17 +8,20 @@ from typing import NamedTuple, TypeVar
 
 from unlearnd.aliases import with_old_names
 from unlearnd.contracts.errors import Diverged
-from unlearnd.contracts.methods import Retrain
+from unlearnd.contracts.methods import RestartTop, Retrain
 from unlearnd.engine.experiment.stacked import (
     FEWEST_RUNS,
     most_runs,
     stack_key,
     train_stack_from_start,
 )
+from unlearnd.engine.methods.retrain import shortened
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.dataflow import trace
 from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, no_progress, portion, seeded
+from unlearnd.engine.training.short_recipe import short_recipe
 
 Item = TypeVar("Item")
 
@@ -31,6 +34,19 @@ class Retrained(NamedTuple):
     """None if the training diverged."""
     seconds: float
     stacked: bool
+
+
+def short_retraining(
+    original: Classifier, inputs: UnlearningInputs, work: float
+) -> Retrain | RestartTop:
+    """Gives the training from a fresh start that `auto` would run for `work` epochs' cost."""
+    settings, step_cost = short_recipe(original, inputs)
+    one_step = 1 / inputs.retain.batch_count(settings.batch_size)
+    epochs = max(round(work / step_cost, 3), one_step)
+    if recipe := inputs.factory.recipe:
+        return shortened(recipe, settings, epochs)
+    first = trace(original, inputs.retain.example()).cuts[0].layer
+    return RestartTop(layer=first, epochs=epochs, optimizer=settings.optimizer, lr=settings.lr)
 
 
 def in_stacks(items: Sequence[Item], most: int) -> list[Sequence[Item]]:

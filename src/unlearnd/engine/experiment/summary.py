@@ -1,5 +1,6 @@
 """Summarises runs for the report: each setting's figures, and each method's best setting."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from unlearnd.contracts.experiment_report import (
+    SHORT_RETRAINING,
     Best,
     Comparison,
     Curve,
     Measures,
+    Recovery,
     Result,
     Run,
     Spread,
@@ -20,6 +23,9 @@ from unlearnd.contracts.experiments import Setting
 from unlearnd.engine.experiment.epsilon import epsilon_of
 from unlearnd.engine.experiment.measuring import Measured
 from unlearnd.engine.experiment.scoring import SCORES
+
+_ALIKE = 1.1
+"""Costs within this factor share a short retraining, at the least of them."""
 
 
 @dataclass
@@ -36,6 +42,15 @@ class Record:
     """
 
 
+@dataclass
+class Rival:
+    """A short retraining, and the methods whose chosen settings cost as much."""
+
+    work: float
+    methods: list[str]
+    runs: list[Measured] = field(default_factory=list)
+
+
 def summarise(method: str, runs: Sequence[Measured], **fields: Any) -> Result:
     """Aggregates runs into one result. `fields` set or override fields of the `Result`."""
     finished = [run for run in runs if run.error is None]
@@ -49,6 +64,7 @@ def summarise(method: str, runs: Sequence[Measured], **fields: Any) -> Result:
         stacked=any(run.stacked for run in runs),
         diverged=sum(run.diverged for run in runs),
         error=next((run.error for run in runs if run.error), None),
+        recovery=_recovery(finished),
         per_epoch=_curve(finished),
         runs=[Run(**_scores(run)) for run in runs],
         **described | fields,
@@ -75,8 +91,27 @@ def to_run_again(records: Sequence[Record]) -> list[int]:
     return [position for position in choose(records) if methods.count(methods[position]) > 1]
 
 
+def rivals_of(records: Sequence[Record]) -> list[Rival]:
+    """Plans a short retraining for each cost among the chosen settings, the cheapest first."""
+    costs = [
+        (work.mean, name)
+        for record in (records[position] for position in choose(records))
+        if (name := record.setting.algorithm.name) != "retrain"
+        and (work := _spread(record.runs, "work"))
+    ]
+    rivals: list[Rival] = []
+    for work_done, method in sorted(costs):
+        if not rivals or work_done > _ALIKE * rivals[-1].work:
+            rivals.append(Rival(work_done, []))
+        rivals[-1].methods.append(method)
+    return rivals
+
+
 def conclude(
-    original: Measured, retrained: Sequence[Measured], records: Sequence[Record]
+    original: Measured,
+    retrained: Sequence[Measured],
+    records: Sequence[Record],
+    rivals: Sequence[Rival] = (),
 ) -> Comparison:
     """Builds the report's results from the original, the retrained models and all settings."""
     of_retrained = [run.confidence for run in retrained if run.error is None]
@@ -103,11 +138,24 @@ def conclude(
                 best_run=TracedRun(**_scores(ranked[-1]), per_epoch=ranked[-1].per_epoch),
                 worst_run=TracedRun(**_scores(ranked[0]), per_epoch=ranked[0].per_epoch),
             )
+    for rival in (rival for rival in rivals if rival.runs):
+        confidences = [run.confidence for run in rival.runs if run.error is None]
+        epsilon = epsilon_of(confidences, of_retrained)
+        results.append(
+            summarise(SHORT_RETRAINING, rival.runs, same_cost_as=rival.methods, epsilon=epsilon)
+        )
     held_out = summarise("retrained", retrained, epsilon=epsilon_of(None, of_retrained))
     if not retrained:
         held_out.error = "No retrained model is left to hold out. Register another baseline."
     references = [summarise("original", [original]), held_out]
     return Comparison(results=references + results, best=[best[n] for n in chosen if n in best])
+
+
+def _recovery(runs: Sequence[Measured]) -> Recovery | None:
+    verdicts = Counter[str](run.recovery for run in runs if run.recovery)
+    return (
+        Recovery(**{name: verdicts[name] for name in Recovery.model_fields}) if verdicts else None
+    )
 
 
 def _scores(run: Measured) -> dict[str, Any]:

@@ -1,9 +1,8 @@
 """Makes an experiment's runs, stacked where the model and the method allow it."""
 
 import copy
-import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +16,7 @@ from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition
 from unlearnd.engine.audit import Auditor
 from unlearnd.engine.experiment.measuring import Evaluator, Measured
+from unlearnd.engine.experiment.monitor import Monitor, SearchMeter
 from unlearnd.engine.experiment.retraining import in_stacks, retrain_each
 from unlearnd.engine.experiment.scoring import Logits, Trace
 from unlearnd.engine.experiment.stacked import Stack, apply_stacked, most_runs, stack_key
@@ -24,9 +24,11 @@ from unlearnd.engine.experiment.stacked.stack import evaluating
 from unlearnd.engine.methods import apply_in_place
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.factory import ModelFactory
+from unlearnd.engine.models.work import Meter, counting
 from unlearnd.engine.run import UnlearningRun
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.loop import OnStep, no_progress, portion
+from unlearnd.engine.training.record import TrainingRecord
 
 _DIVERGED = "The run diverged: its loss or its outputs are not finite. Lower `lr`."
 
@@ -48,11 +50,12 @@ class Trials:
         stacked: bool = True,
         per_epoch: bool = True,
         stored_outputs: Sequence[Path] = (),
+        record: TrainingRecord | None = None,
     ) -> None:
         """`stored_outputs` are the folders of the original and the baselines, in that order."""
         # `auto` searches with this auditor, so it must not hold the baselines that score it.
         self._auditor = Auditor(
-            dataset, partition, factory, original, policy=policy, requests=requests
+            dataset, partition, factory, original, policy=policy, requests=requests, record=record
         )
         self.inputs, self.original = self._auditor.inputs, original
         self._stacked, self._per_epoch = stacked, per_epoch
@@ -63,18 +66,29 @@ class Trials:
             model.recall(folder)
         self.evaluator = Evaluator(self._auditor.context, predictions)
 
-    def measure(self, model: Classifier, seconds: float | None = None) -> Measured:
+    def measure(
+        self,
+        model: Classifier,
+        seconds: float | None = None,
+        *,
+        work: float | None = None,
+        attack: bool = False,
+    ) -> Measured:
         """Measures a model, such as the original. Non-finite outputs give a diverged run."""
         try:
-            return self.evaluator.measure(model, seconds)
+            return self.evaluator.measure(model, attack=attack, seconds=seconds, work=work)
         except Diverged:
             return _failure(Diverged())
 
-    def retrain(self, seeds: Sequence[int], on_step: OnStep = no_progress) -> list[Measured]:
+    def retrain(
+        self, seeds: Sequence[int], on_step: OnStep = no_progress, *, attacked: Container[int] = ()
+    ) -> list[Measured]:
         """Trains and measures held-out retrained models. The seeds must not be the baselines'."""
         runs = []
         for made in retrain_each(self.inputs, seeds, on_step, stacked=self._stacked):
-            run = self.measure(made.model, made.seconds) if made.model else _failure(Diverged())
+            run = _failure(Diverged())
+            if made.model:
+                run = self.measure(made.model, made.seconds, attack=made.seed in attacked)
             runs.append(run.model_copy(update={"seed": made.seed, "stacked": made.stacked}))
         return runs
 
@@ -83,8 +97,10 @@ class Trials:
         algorithms: Sequence[Auto | ConcreteMethod],
         seeds: Sequence[int],
         on_step: OnStep = no_progress,
+        *,
+        attacked: Container[int] = (),
     ) -> list[list[Measured]]:
-        """Runs each algorithm with each seed.
+        """Runs each algorithm with each seed, and the recovery attacks on the `attacked` seeds.
 
         A failed run records its error, and stops no other.
         """
@@ -94,7 +110,7 @@ class Trials:
             report = portion(on_step, done / total, (done + len(group)) / total)
             settings = [algorithms[position] for position, _ in group]
             try:
-                made = self._make(settings, [seed for _, seed in group], report)
+                made = self._make(settings, [seed for _, seed in group], report, attacked)
             except (Diverged, InvalidInput) as error:
                 made = [_failure(error)] * len(group)
             for (position, seed), run in zip(group, made, strict=True):
@@ -127,51 +143,70 @@ class Trials:
         return most_runs(self.original, self.inputs.retain, max(sizes))
 
     def _make(
-        self, settings: Sequence[Auto | ConcreteMethod], seeds: Sequence[int], on_step: OnStep
+        self,
+        settings: Sequence[Auto | ConcreteMethod],
+        seeds: Sequence[int],
+        on_step: OnStep,
+        attacked: Container[int],
     ) -> list[Measured]:
         if isinstance(settings[0], Auto):
-            return [self._auto(settings[0], seeds[0])]
+            return [self._auto(settings[0], seeds[0], seeds[0] in attacked)]
         methods = [setting for setting in settings if not isinstance(setting, Auto)]
         if len(methods) == 1:
-            return [self._alone(methods[0], seeds[0], on_step)]
-        return self._together(methods, seeds, on_step)
+            return [self._alone(methods[0], seeds[0], on_step, seeds[0] in attacked)]
+        return self._together(methods, seeds, on_step, attacked)
 
-    def _auto(self, auto: Auto, seed: int) -> Measured:
-        recipe = self.inputs.factory.recipe
-        deletion = UnlearningRun(self._auditor, retrain_seconds=recipe.seconds if recipe else None)
-        predictions, outcome = deletion.unlearn(auto, seed)
-        run = self.measure(predictions.model, outcome.seconds.unlearn)
+    def _auto(self, auto: Auto, seed: int, attack: bool) -> Measured:
+        recipe, meter = self.inputs.factory.recipe, SearchMeter()
+        retrain_seconds = recipe.seconds if recipe else None
+        with counting(meter):
+            deletion = UnlearningRun(self._auditor, retrain_seconds=retrain_seconds, stages=meter)
+            predictions, outcome = deletion.unlearn(auto, seed)
+        work = self._in_epochs(meter)
+        run = self.measure(predictions.model, outcome.seconds.unlearn, work=work, attack=attack)
         return run.model_copy(update={"algorithm": auto.model_dump()})
 
-    def _alone(self, params: ConcreteMethod, seed: int, on_step: OnStep) -> Measured:
+    def _alone(self, params: ConcreteMethod, seed: int, on_step: OnStep, attack: bool) -> Measured:
         model = copy.deepcopy(self.original)
 
         def logits(rows: Index) -> Tensor:
             with evaluating(model):
                 return predict(model, self.inputs.retain.at(rows))
 
-        monitor = _Monitor(self._trace(params, logits), on_step)
-        resolved = apply_in_place(model, self.inputs, params, seed, monitor)
+        monitor = Monitor(self._trace(params, logits), on_step)
+        with counting(monitor.meter):
+            resolved = apply_in_place(model, self.inputs, params, seed, monitor)
         monitor.end()
-        return monitor.described(self.measure(model, monitor.seconds), resolved)
+        work = self._in_epochs(monitor.meter)
+        run = self.measure(model, monitor.seconds, work=work, attack=attack)
+        return monitor.described(run, resolved)
 
     def _together(
-        self, settings: Sequence[ConcreteMethod], seeds: Sequence[int], on_step: OnStep
+        self,
+        settings: Sequence[ConcreteMethod],
+        seeds: Sequence[int],
+        on_step: OnStep,
+        attacked: Container[int],
     ) -> list[Measured]:
         stack, rows = Stack(self.original, seeds), self.inputs.retain
-        trace = self._trace(settings[0], lambda index: stack.predict(rows.at(index)))
-        monitor = _Monitor(trace, portion(on_step, 0, 0.7))
-        resolved = apply_stacked(stack, self.inputs, settings, monitor)
+        scores = self._trace(settings[0], lambda index: stack.predict(rows.at(index)))
+        monitor = Monitor(scores, portion(on_step, 0, 0.7))
+        with counting(monitor.meter):
+            resolved = apply_stacked(stack, self.inputs, settings, monitor)
         monitor.end()
-        runs = []
+        runs, seconds, work = [], monitor.seconds / len(stack), self._in_epochs(monitor.meter)
         for run, params in enumerate(resolved):
             if stack.diverged[run]:
                 runs.append(_failure(Diverged()))
             else:
-                measured = self.measure(stack.member(run), monitor.seconds / len(stack))
+                attack = seeds[run] in attacked
+                measured = self.measure(stack.member(run), seconds, work=work, attack=attack)
                 runs.append(monitor.described(measured, params, run))
             on_step(0.7 + 0.3 * len(runs) / len(stack))
         return runs
+
+    def _in_epochs(self, meter: Meter) -> float:
+        return round(meter.work / len(self.inputs.retain), 6)
 
     def _trace(self, params: ConcreteMethod, logits: Logits) -> Trace | None:
         if not self._per_epoch or not hasattr(params, "epochs"):
@@ -180,33 +215,6 @@ class Trials:
         if isinstance(params, Retrain) and recipe:
             epochs = (epochs or recipe.epochs) * (params.fraction or 1)
         return Trace(self.evaluator.each_epoch, logits, epochs)
-
-
-class _Monitor:
-    """An `OnStep` that forwards progress, updates the trace, and times the method alone."""
-
-    def __init__(self, trace: Trace | None, on_step: OnStep) -> None:
-        self._trace, self._on_step = trace, on_step
-        self._began, self.seconds = time.perf_counter(), 0.0
-
-    def __call__(self, fraction: float) -> None:
-        self._on_step(fraction)
-        if self._trace:
-            began = time.perf_counter()
-            self._trace(fraction)
-            self._began += time.perf_counter() - began
-
-    def end(self) -> None:
-        self.seconds = time.perf_counter() - self._began
-        if self._trace:
-            self._trace.end()
-
-    def described(self, run: Measured, resolved: ConcreteMethod, at: int | None = None) -> Measured:
-        epochs = getattr(resolved, "epochs", None)
-        if epochs and isinstance(resolved, Retrain):
-            epochs *= resolved.fraction or 1
-        curves = self._trace.curves(epochs, at) if self._trace and epochs else None
-        return run.model_copy(update={"algorithm": resolved.model_dump(), "per_epoch": curves})
 
 
 def _failure(error: Diverged | InvalidInput) -> Measured:

@@ -20,6 +20,7 @@ from unlearnd.contracts.methods import (
     check_task,
 )
 from unlearnd.engine.methods.restart_top import cut_at
+from unlearnd.engine.methods.scope import scoped
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.device_cache import wait_for
 from unlearnd.engine.training.inputs import UnlearningInputs
@@ -66,7 +67,7 @@ def apply_in_place(
     It serves callers that measure the model during the run.
     """
     check_task(params, model.task.name)
-    with seeded(seed):
+    with scoped(model, inputs, params), seeded(seed):
         resolved = METHODS[params.name](model, inputs, params, on_step)
     model.eval().zero_grad()
     wait_for(inputs.factory.device)  # callers time the method

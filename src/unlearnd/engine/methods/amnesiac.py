@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from unlearnd.contracts.methods import Amnesiac
-from unlearnd.engine.methods.labels import forget_then_retain, other_label_drawer
+from unlearnd.engine.methods.labels import other_label_drawer
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, fit
@@ -16,7 +16,7 @@ def amnesiac(
 ) -> Amnesiac:
     """Gives the forget rows fixed random wrong labels, and trains on them and the retained rows."""
     forget = inputs.forget.share(params.forget_fraction)
-    rows = forget_then_retain(forget, inputs.retain)
+    rows = forget.joined(inputs.retain)
     labels = torch.tensor(rows.labels, device=model.device)
     labels[: len(forget)] = other_label_drawer(inputs)(labels[: len(forget)])
 

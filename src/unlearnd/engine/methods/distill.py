@@ -52,7 +52,8 @@ def distill(
             outputs * params.temperature**2 + (feature_weights[batch.positions] * distance).mean()
         )
 
-    if params.reset_outputs:
+    head = model.output_parameters(logits.shape[1]).values()
+    if params.reset_outputs and all(map(model.may_change, head)):
         model.reset_outputs(np.unique(forget.labels).tolist(), logits.shape[1])
     model.start_training("frozen")
     steps = steps_for(rows, params.batch_size, epochs)

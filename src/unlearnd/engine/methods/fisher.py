@@ -1,5 +1,7 @@
 """Fisher forgetting (Golatkar et al., 2020)."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -20,19 +22,29 @@ def fisher(model: Classifier, inputs: UnlearningInputs, params: Fisher, on_step:
 
     The output weights of the classes that this request removes are zeroed first.
     """
-    weights = trainable(model)
-    rows = inputs.retain.sample(params.max_retain_rows)
+    add_noise(model, inputs.retain, params, on_step, lambda: _zero_output_rows(model, inputs))
+    return params
+
+
+def add_noise(
+    model: Classifier,
+    retain: Rows,
+    params: Fisher,
+    on_step: OnStep,
+    centre: Callable[[], object] = tuple,
+) -> None:
+    """Takes the Fisher, lets `centre` move the weights, and adds the noise."""
+    weights, rows = trainable(model), retain.sample(params.max_retain_rows)
     information = _diagonal_fisher(model, weights, rows, params.max_classes, on_step)
     embeddings = [layer for layer in model.modules() if isinstance(layer, nn.Embedding)]
     padding = {layer.weight: layer.padding_idx for layer in embeddings}
     with torch.no_grad():
-        _zero_output_rows(model, inputs)
+        centre()
         for weight, f in zip(weights, information, strict=True):
             deviation = (params.alpha * f.reciprocal().clamp(max=params.cap)).sqrt()
             if padding.get(weight) is not None:  # it is used, but gets no gradient, so F is 0
                 deviation[padding[weight]] = 0
             weight += deviation * torch.randn(weight.shape).to(weight.device)
-    return params
 
 
 def _diagonal_fisher(

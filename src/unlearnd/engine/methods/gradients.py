@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep
 from unlearnd.engine.training.rows import Batch, Rows
 from unlearnd.engine.training.splitter import Splitter
@@ -15,6 +16,12 @@ from unlearnd.engine.training.splitter import Splitter
 def trainable(model: Classifier) -> list[Tensor]:
     """Lists the parameters that require gradients. A shared weight is listed once."""
     return [weight for weight in model.parameters() if weight.requires_grad]
+
+
+def trained_by_recipe(model: Classifier, inputs: UnlearningInputs) -> list[Tensor]:
+    """Lists the parameters that the recipe does not freeze: those that a record holds."""
+    frozen = model.parameters_under(inputs.factory.recipe.frozen if inputs.factory.recipe else ())
+    return [weight for weight in model.parameters() if weight not in frozen]
 
 
 def gradients_of(loss: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, ...]:

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.engine.training.rows import Rows
 
 
 def classes_to_choose_from(inputs: UnlearningInputs) -> Tensor:
@@ -34,8 +33,3 @@ def other_label_drawer(inputs: UnlearningInputs) -> Callable[[Tensor], Tensor]:
         return kept[place].to(labels.device)
 
     return draw
-
-
-def forget_then_retain(forget: Rows, retain: Rows) -> Rows:
-    """Joins both sets. The positions below `len(forget)` are the forget rows."""
-    return retain.at(np.concatenate([forget.index, retain.index]))

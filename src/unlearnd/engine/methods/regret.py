@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.methods import Regret
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.survey import survey
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, fit
 from unlearnd.engine.training.rows import Batch
@@ -13,7 +13,7 @@ from unlearnd.engine.training.rows import Batch
 
 def regret(model: Classifier, inputs: UnlearningInputs, params: Regret, on_step: OnStep) -> Regret:
     """Minimises the retained rows' loss plus c * exp(-|w - w0|^2). It never reads forget rows."""
-    layers, keys = covered(model, params)
+    layers, keys = covered(model, inputs, params)
     weights = [model.network.get_parameter(key) for key in keys]
 
     def flat() -> Tensor:
@@ -36,14 +36,11 @@ def penalty(moved: Tensor, squared: bool) -> Tensor:
     return torch.exp(-distance)
 
 
-def covered(model: Classifier, params: Regret) -> tuple[list[str], list[str]]:
+def covered(
+    model: Classifier, inputs: UnlearningInputs, params: Regret
+) -> tuple[list[str], list[str]]:
     """Gives the layers that the penalty covers, and the keys of their weights."""
-    named = dict(model.network.named_parameters())
-    known = list(dict.fromkeys(key.partition(".")[0] for key in named))
-    layers = params.layers or known
-    keys_of = {layer: [k for k in named if f"{k}.".startswith(f"{layer}.")] for layer in layers}
-    if unknown := [layer for layer, keys in keys_of.items() if not keys]:
-        raise InvalidInput(
-            f"No weights are in the `layers` {some(unknown)}. Use {some(known, 50)}."
-        )
-    return layers, [key for key in named if any(key in keys for keys in keys_of.values())]
+    if params.layers:
+        return params.layers, survey(model, inputs.retain.example()).under(params.layers)
+    keys = [key for key, _ in model.network.named_parameters()]
+    return list(dict.fromkeys(key.partition(".")[0] for key in keys)), keys

@@ -27,6 +27,13 @@ def retrain(
     return resolved
 
 
+def shortened(recipe: Recipe, settings: Recipe, epochs: float) -> Retrain:
+    """Gives the retraining of `epochs` by the optimiser and rate of `settings`, or the whole."""
+    if epochs >= recipe.epochs:
+        return Retrain()
+    return Retrain(fraction=epochs / recipe.epochs, optimizer=settings.optimizer, lr=settings.lr)
+
+
 def recipe_for(inputs: UnlearningInputs, params: Retrain) -> tuple[Recipe, Retrain]:
     """Gives the model's recipe with the overrides in `params`, and the resolved parameters."""
     if inputs.factory.recipe is None:

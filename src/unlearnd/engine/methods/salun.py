@@ -9,7 +9,7 @@ from unlearnd.engine.methods.gradients import (
     summed_gradients,
     trainable,
 )
-from unlearnd.engine.methods.labels import forget_then_retain, other_label_drawer
+from unlearnd.engine.methods.labels import other_label_drawer
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, fit, portion
@@ -37,6 +37,6 @@ def salun(model: Classifier, inputs: UnlearningInputs, params: SalUn, on_step: O
         labels[forgotten] = other_labels(labels[forgotten])
         return model.loss(batch.x, labels)
 
-    rows = forget_then_retain(forget, inputs.retain)
+    rows = forget.joined(inputs.retain)
     fit(model, rows, params, loss, portion(on_step, 0.05, 1), lr_factors=lr_factors)
     return params

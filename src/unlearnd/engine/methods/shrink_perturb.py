@@ -37,7 +37,9 @@ def perturb(model: Classifier, inputs: UnlearningInputs, keep: float) -> None:
     """Sets w to keep * w + (1 - keep) * a fresh initialisation, and resets the buffers."""
     fresh = inputs.factory.fresh()
     for weight, initial in zip(model.parameters(), fresh.parameters(), strict=True):
-        weight.lerp_(initial, 1 - keep)
+        if model.may_change(weight):
+            weight.lerp_(initial, 1 - keep)
     # BatchNorm's statistics include the forget rows, and no longer fit the weights.
     for statistic, initial_value in zip(model.buffers(), fresh.buffers(), strict=True):
-        statistic.copy_(initial_value)
+        if model.may_change(statistic):
+            statistic.copy_(initial_value)

@@ -8,7 +8,6 @@ from unlearnd.engine.methods.gradients import (
     batch_gradients,
     trainable,
 )
-from unlearnd.engine.methods.labels import forget_then_retain
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, portion
@@ -18,7 +17,7 @@ from unlearnd.engine.training.rows import Rows
 def ssd(model: Classifier, inputs: UnlearningInputs, params: Ssd, on_step: OnStep) -> Ssd:
     """Scales down the weights that matter far more to the forget rows than to all rows."""
     weights, forget = trainable(model), inputs.forget.share(params.forget_fraction)
-    everything = forget_then_retain(inputs.forget, inputs.retain).sample(params.max_rows)
+    everything = inputs.forget.joined(inputs.retain).sample(params.max_rows)
 
     def importance(rows: Rows, on_step: OnStep) -> list[Tensor]:
         means = [torch.zeros_like(weight) for weight in weights]

@@ -1,16 +1,17 @@
 """A user's network with its preprocessing: rows in, logits out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.methods import BatchNormMode
+from unlearnd.engine.models import work
 from unlearnd.engine.models.network import Network
 from unlearnd.engine.models.pictures import reshaped
 from unlearnd.engine.models.precision import without_tf32
@@ -38,6 +39,10 @@ class Classifier(nn.Module):
         self._has_plain_head = True
         self.mixed_precision = False
         """Whether training steps compute in bfloat16. Weights and evaluation stay in float32."""
+        self.initial_weights: Callable[[], Mapping[str, Tensor]] = dict
+        """Gives what the recipe's `decay_to_init` holds each parameter near, if it has one."""
+        self._frozen: set[Tensor] = set()
+        self._frozen_norms: list[_NormBase] = []
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Puts a copy's recurrent weights into one block again, or cuDNN would in every call."""
@@ -81,6 +86,36 @@ class Classifier(nn.Module):
         if found and found == set(parameters.values()):
             raise InvalidInput("`training.frozen` leaves nothing to train. Name fewer layers.")
         return found
+
+    def anchors(self) -> dict[Tensor, Tensor]:
+        """Gives `initial_weights` by parameter."""
+        initial = self.initial_weights()
+        return {w: initial[name] for name, w in self.network.named_parameters() if name in initial}
+
+    @contextmanager
+    def changing_only(self, names: Collection[str], with_statistics: bool = True) -> Iterator[None]:
+        """Freezes all other parameters for a block.
+
+        `with_statistics`, a normalisation layer with no named parameter keeps its statistics too.
+        """
+        named = dict(self.network.named_parameters())
+        frozen = {weight: weight.requires_grad for key, weight in named.items() if key not in names}
+        norms = (layer for layer in self.network.modules() if isinstance(layer, _NormBase))
+        if frozen and with_statistics:
+            self._frozen_norms = [n for n in norms if all(w in frozen for w in n.parameters())]
+        self._frozen = {*frozen, *(b for norm in self._frozen_norms for b in norm.buffers())}
+        try:
+            for weight in frozen:
+                weight.requires_grad_(False)
+            yield
+        finally:
+            self._frozen, self._frozen_norms = set(), []
+            for weight, learnt in frozen.items():
+                weight.requires_grad_(learnt)
+
+    def may_change(self, tensor: Tensor) -> bool:
+        """Tells whether `changing_only` leaves a parameter or a buffer free."""
+        return tensor not in self._frozen
 
     def find_output_layer(self, sample: Tensor) -> None:
         """Finds the output layer by running the model on `sample`, and leaves it in eval mode.
@@ -126,6 +161,18 @@ class Classifier(nn.Module):
         self.train()
         for layer in self.batch_norms():
             layer.train(batch_norm == "train")
+        for frozen in self._frozen_norms:
+            frozen.eval()
+
+    @contextmanager
+    def in_full_precision(self) -> Iterator[None]:
+        """Makes a block's training steps compute in float32."""
+        mixed, self.mixed_precision = self.mixed_precision, False
+        try:
+            with without_tf32() if self.mean.is_cuda else nullcontext():
+                yield
+        finally:
+            self.mixed_precision = mixed
 
     def training_precision(self) -> AbstractContextManager[object]:
         """Gives a context that autocasts to bfloat16 if the model uses mixed precision."""
@@ -147,6 +194,7 @@ class Classifier(nn.Module):
         logits = logits.float() if logits.dtype == torch.bfloat16 else logits
         if logits.ndim == 1 and len(logits) == len(x):
             logits = logits[:, None]
+        work.count_pass(logits, len(logits))
         return self.task.shaped(logits)
 
     def loss(self, x: Tensor, targets: Tensor) -> Tensor:

@@ -52,9 +52,9 @@ def _run_all(run: Run, ensemble: Any, x: Tensor) -> Tensor:
     return combined
 
 
-def layout_of_one(model: Classifier) -> Layout:
-    """Gives the layout that keeps the keys and dtypes of a network, or of an ensemble's members."""
-    return Layout.of((model.members[0] if isinstance(model, EnsembleClassifier) else model).network)
+def one_of(model: Classifier) -> Classifier:
+    """Gives an ensemble's first member, or any other model itself."""
+    return model.members[0] if isinstance(model, EnsembleClassifier) else model
 
 
 def load_version(factory: ModelFactory, checkpoint: Path) -> tuple[Classifier, Layout]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -190,11 +191,24 @@ class ModelFactory:
         squashes = self.task.name == "regression"
         return build_network(self.architecture, shape, self.classes, self.saved, squashes)
 
+    @cached_property
+    def _initial_weights(self) -> dict[str, Tensor]:
+        """The pretrained weights, and zeros for the layers that they lack."""
+        assert self.pretrained is not None
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            model = self._unfilled()
+            for weight in model.parameters():
+                weight.zero_()
+        load_pretrained(model, read_checkpoint(self.pretrained))
+        return {name: w.detach().to(self.device) for name, w in model.network.named_parameters()}
+
     def _place(self, model: Classifier) -> Classifier:
         for layer in model.modules():
             if isinstance(layer, nn.Conv2d) and model.channels_last:
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
         model.mixed_precision = self.mixed_precision
+        if self.recipe and self.recipe.decay_to_init:  # a function, so that copies share them
+            model.initial_weights = lambda: self._initial_weights
         return model.to(self.device).eval()
 
 

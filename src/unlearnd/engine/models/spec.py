@@ -1,5 +1,6 @@
 """Describes a stored model. It imports no torch, so a worker's supervisor can build one."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +28,7 @@ class ModelSpec:
     threshold: float | None = None
     saved_folder: Path | None = None
     """For `huggingface`: the head's folder or, before there is a head, the upload."""
+    max_record_bytes: float = math.inf
 
     @property
     def starts_clean(self) -> bool:

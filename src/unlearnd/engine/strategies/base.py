@@ -12,7 +12,7 @@ from torch import Tensor
 from unlearnd.contracts.columns import CategoryColumn, Column
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.report import UnusedWeights
-from unlearnd.contracts.strategies import Layered, Sisa, StrategyStatus, StrategyUse
+from unlearnd.contracts.strategies import Layered, Recorded, Sisa, StrategyStatus, StrategyUse
 from unlearnd.data.arrays import Index, Mask
 from unlearnd.engine.models.checkpoints import Layout
 from unlearnd.engine.models.classifier import Classifier
@@ -40,6 +40,7 @@ class Training:
     max_parameters: float = math.inf
     """The limit for an ensemble's networks together."""
     on_step: OnStep = no_progress
+    max_record_bytes: float = math.inf
 
     @property
     def recipe(self) -> Recipe:
@@ -105,7 +106,7 @@ class Trained:
     """A strategy's result."""
 
     model: Classifier
-    settings: Layered | Sisa
+    settings: Layered | Sisa | Recorded
     """With every default resolved."""
     retrained: list[str]
     warnings: list[str] = field(default_factory=list)

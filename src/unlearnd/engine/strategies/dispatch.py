@@ -1,6 +1,7 @@
 """Chooses the code for a recipe's strategy."""
 
-from unlearnd.contracts.strategies import Layered, Sisa
+from unlearnd.contracts.strategies import Layered, Recorded, Sisa
+from unlearnd.engine.strategies import recorded
 from unlearnd.engine.strategies.base import Trained, Training
 from unlearnd.engine.strategies.layered import train_layered
 from unlearnd.engine.strategies.layered.plan import plan_for
@@ -12,6 +13,8 @@ def train_by_strategy(training: Training) -> Trained:
     strategy = training.recipe.strategy
     if isinstance(strategy, Layered):
         return train_layered(training, strategy)
+    if isinstance(strategy, Recorded):
+        return recorded.train_recorded(training, strategy)
     assert isinstance(strategy, Sisa)
     return train_sisa(training, strategy)
 
@@ -23,3 +26,5 @@ def check_strategy(training: Training) -> None:
         plan_for(training.blank(), training.rows, training.recipe, strategy)
     elif isinstance(strategy, Sisa):
         check_size(training, strategy)
+    elif isinstance(strategy, Recorded):
+        recorded.check_size(training, training.blank())

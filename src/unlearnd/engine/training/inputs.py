@@ -3,10 +3,15 @@
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from unlearnd.aliases import with_old_names
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.data.arrays import Mask
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition
 from unlearnd.engine.models.factory import ModelFactory
+from unlearnd.engine.training.record import TrainingRecord
 from unlearnd.engine.training.rows import Rows
 
 
@@ -23,6 +28,8 @@ class UnlearningInputs:
     retain: Rows
     validation: Rows
     removed_classes: tuple[int, ...] = ()
+    record: TrainingRecord | None = None
+    """The record of the model's training. It may name rows that earlier jobs removed."""
 
     @classmethod
     @with_old_names
@@ -31,3 +38,13 @@ class UnlearningInputs:
         retain = Rows.of(dataset, partition.retain, factory.device)
         forget, validation = retain.at(partition.forget), retain.at(partition.retain_val)
         return cls(factory, forget, retain, validation, partition.removed_classes)
+
+    def required_record(self, method: str) -> TrainingRecord:
+        """Gives the record. Raises `InvalidInput` if there is none."""
+        if self.record is None:
+            raise InvalidInput(f"{method} needs a model that the strategy `recorded` trained.")
+        return self.record
+
+    def retained_mask(self) -> Mask:
+        """Tells for each row of the dataset whether it is a retained training row."""
+        return np.isin(np.arange(len(self.retain.targets)), self.retain.index)

@@ -74,6 +74,8 @@ class OptimizerLoop:
         self._scheduled = steps / (part[1] - part[0])
         self._before = part[0] * self._scheduled
         self._lr_factors = lr_factors or {}
+        self._anchors: Mapping[Tensor, Tensor] = {}
+        self._decay_to_init = 0.0
         self._unread_losses = torch.zeros(())
         self._splitter = Splitter()
         self._lr, self._clip_grad_norm = lr, clip_grad_norm
@@ -111,8 +113,13 @@ class OptimizerLoop:
         recipe: Recipe,
         steps: int,
         part: tuple[float, float] = (0, 1),
+        *,
+        anchors: Mapping[Tensor, Tensor],
     ) -> Self:
-        """Builds the loop with a recipe's optimiser, and with its schedule fitted to `steps`."""
+        """Builds the loop with a recipe's optimiser, and with its schedule fitted to `steps`.
+
+        `anchors` holds what the recipe's `decay_to_init` draws each parameter to.
+        """
         loop = cls(
             parameters,
             recipe.optimizer,
@@ -126,6 +133,7 @@ class OptimizerLoop:
             part=part,
         )
         loop._rate = partial(recipe_rate_factor, recipe)
+        loop._anchors, loop._decay_to_init = anchors, recipe.decay_to_init
         return loop
 
     def state(self) -> dict[str, Tensor]:
@@ -177,6 +185,9 @@ class OptimizerLoop:
     def update(self) -> None:
         """Takes one optimiser step with the gradients that the parameters hold."""
         factor = self._rate(self._before + self.done, self._scheduled)
+        for weight, anchor in self._anchors.items():
+            if weight.requires_grad and weight.grad is not None:
+                weight.grad.add_(weight.detach() - anchor, alpha=self._decay_to_init)
         for group in self._optimizer.param_groups:
             group["lr"] = self._lr * factor
             if self._clip_grad_norm:

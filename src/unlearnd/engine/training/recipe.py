@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from unlearnd.contracts.recipe import Recipe
+from unlearnd.engine.models import work
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.tasks import in_parts
 from unlearnd.engine.training.augment import augment
@@ -37,11 +38,11 @@ def train(
     rows. A training in stages covers `part` of the schedule in each, and is `resumed` from the
     state of the loop that the stage before returned.
     """
-    frozen = model.parameters_under(recipe.frozen)
+    frozen = [weight for weight in model.parameters_under(recipe.frozen) if weight.requires_grad]
     for parameter in frozen:
         parameter.requires_grad_(False)
     steps = steps_for(rows, recipe.batch_size, epochs or recipe.epochs)
-    loop = OptimizerLoop.by_recipe(model.parameters(), recipe, steps, part)
+    loop = OptimizerLoop.by_recipe(model.parameters(), recipe, steps, part, anchors=model.anchors())
     if recipe.patience and validation:
         loop.pace.sure_steps = sure_steps(steps, rows, recipe)
     if resumed:
@@ -63,6 +64,7 @@ def train(
                 if graph_step.fits(batch.x):
                     loop.watch(graph_step(augment(batch.x, recipe.augment), batch.y))
                     loop.update()
+                    work.count_replay(len(batch.y))
                 else:
                     loop.step_on(batch, loss)
                 on_step(loop.done / loop.steps)

@@ -60,6 +60,10 @@ class Rows:
         """Gives another set of the same dataset. `index` addresses the whole dataset."""
         return replace(self, index=index)
 
+    def joined(self, other: "Rows") -> Self:
+        """Gives this set's rows, followed by those of another set of the same dataset."""
+        return self.at(np.concatenate([self.index, other.index]))
+
     def sample(self, count: int) -> Self:
         """Draws at most `count` of the rows, without replacement."""
         if count >= len(self):
@@ -85,6 +89,10 @@ class Rows:
         elif x.is_floating_point():
             x = x.float()
         return Batch(x, y, positions)
+
+    def whole(self) -> Batch:
+        """Reads all of the set's rows as one batch."""
+        return self.take(torch.arange(len(self)))
 
     def example(self) -> Tensor:
         """Gives the inputs of a batch of two rows, for tracing a model."""

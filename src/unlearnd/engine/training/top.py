@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from unlearnd.contracts.recipe import Recipe
+from unlearnd.engine.models import work
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.dataflow import Cut, input_of, on_input
 from unlearnd.engine.training.inference import batch_outputs
@@ -30,10 +31,14 @@ def train_top(
     """
     steps, sample = steps_for(rows, recipe.batch_size, epochs), _sample(rows)
     if not (_fit_on_disk(model, cut, rows) and can_cache(model, cut, sample, rows.example())):
-        fit_top(model, cut, model, rows, recipe, steps, portion(on_step, 0.2, 1))
+        with work.scaled(1, cut.share):
+            fit_top(model, cut, model, rows, recipe, steps, portion(on_step, 0.2, 1))
         return
     forward = partial(run_top, model, cut.layer, rows.example())
-    with _features(model, cut, rows, portion(on_step, 0, 0.2)) as features:
+    with (
+        _features(model, cut, rows, portion(on_step, 0, 0.2)) as features,
+        work.scaled(cut.share, cut.share),
+    ):
         fit_top(model, cut, forward, features, recipe, steps, portion(on_step, 0.2, 1))
 
 
@@ -51,7 +56,7 @@ def fit_top(
     frozen = {state[key] for key in cut.lower} | fixed
     if not (trained := [p for p in model.parameters() if p not in frozen and p.requires_grad]):
         return
-    loop = OptimizerLoop.by_recipe(trained, recipe, steps)
+    loop = OptimizerLoop.by_recipe(trained, recipe, steps, anchors=model.anchors())
     with ExitStack() as stack:
         for parameter in model.parameters():
             if parameter in frozen:

@@ -9,6 +9,7 @@ const STRATEGIES = [
   ["plain", "Plain: a deletion repeats the whole training"],
   ["layered", "Layered: most deletions retrain only the upper layers"],
   ["sisa", "SISA: a deletion retrains one shard of an ensemble"],
+  ["recorded", "Recorded: keeps each step, to compare methods on a small model"],
 ];
 const AUGMENTATIONS = [[undefined, "None"], [["crop", "flip"], "Crop and flip"], [["crop"], "Crop"], [["flip"], "Flip"]];
 const OWN_FILE = "a file";
@@ -39,6 +40,7 @@ function recipeTable(dataset, earlierFile) {
     patience: whole({ hint: "Epochs without progress before it stops.", when: among("strategy.name", "plain") }),
     augment: oneOf(AUGMENTATIONS, { when: () => dataset().input_shape.length === 3 }),
     init: oneOf(earlierFile ? [...starts, [earlierFile, "Pretrained, from the same file as before"]] : starts),
+    decay_to_init: real({ when: among("init", OWN_FILE, earlierFile) }),
     frozen: texts({ hint: "One on each line." }),
     seconds: real({ hint: "If it was trained elsewhere." }),
     "strategy.name": oneOf(STRATEGIES, { hint: "It decides what an exact deletion costs, and may cost some accuracy." }),
@@ -50,6 +52,7 @@ function recipeTable(dataset, earlierFile) {
     "strategy.shards": whole({ initial: 10, when: sisa }),
     "strategy.slices": whole({ initial: 1, when: sisa }),
     "strategy.aggregate": oneOf([["mean", "Their mean"], ["vote", "A vote"]], { when: sisa }),
+    "strategy.max_bytes": whole({ hint: "By default the service's limit.", when: among("strategy.name", "recorded") }),
   };
 }
 
@@ -61,7 +64,7 @@ export function recipeFields(dataset, uploads, given) {
   const start = recipe.control("init");
   const first = ["epochs", "lr", "batch_size", "optimizer", "schedule"];
   const [strategy, ...itsSettings] = Object.keys(table).filter((path) => path.startsWith("strategy."));
-  const rest = Object.keys(table).filter((path) => ![...first, strategy, ...itsSettings, "init"].includes(path));
+  const rest = Object.keys(table).filter((path) => ![...first, strategy, ...itsSettings, "init", "decay_to_init"].includes(path));
 
   async function value(tell) {
     const typed = recipe.value();
@@ -78,6 +81,7 @@ export function recipeFields(dataset, uploads, given) {
       recipe.grid(...rest),
       recipe.field("init"),
       onlyIf(start, () => start.value === OWN_FILE, field("Pretrained weights", pretrained, "Those that the training began from.")),
+      recipe.field("decay_to_init"),
     ),
   ];
   return { fields, value, update: recipe.update };

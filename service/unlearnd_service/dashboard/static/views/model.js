@@ -2,7 +2,7 @@
 
 import { follow, get, getAll, isOpen, path, session } from "../api.js";
 import { badge, buttonLink, card, facts, fill, firstOf, h, link, more, name, notice, page } from "../dom.js";
-import { METRICS, count, digest, expected, json, kindOf, measure, moment, outcome } from "../format.js";
+import { METRICS, bytes, count, digest, expected, json, kindOf, measure, moment, outcome } from "../format.js";
 import { action, feedbackArea } from "../forms.js";
 import { failure, warnings } from "../messages.js";
 import { mention } from "../names.js";
@@ -84,6 +84,7 @@ function details(shown, dataset, baselines, signal) {
       ["Architecture", architecture.name],
       ["Recipe", training ? `${optimizer}, ${count(epochs, "epoch")}, rate ${lr}` : "None, so it cannot be retrained"],
       ["Strategy", training && (training.strategy?.name ?? "plain")],
+      ["Record of its training", shown.record_bytes && bytes(shown.record_bytes)],
       ["One person's exact deletion", expected(shown.estimate)],
       ["Judged by", METRICS[shown.metric] + (shown.threshold === null ? "" : ` at a threshold of ${shown.threshold}`)],
       ["Baselines", baselines.length - pool || "None"],

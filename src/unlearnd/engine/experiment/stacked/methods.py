@@ -39,7 +39,7 @@ from unlearnd.engine.training.loop import OnStep, no_progress, steps_for
 from unlearnd.engine.training.rows import Batch
 
 _NOT_IN_A_STACK = {"augment", "frozen", "warmup_epochs", "milestones", "gamma"}
-_NOT_IN_A_STACK |= {"nesterov", "betas", "clip_grad_norm"}
+_NOT_IN_A_STACK |= {"nesterov", "betas", "clip_grad_norm", "decay_to_init"}
 _MAY_DIFFER = {"optimizer", "lr", "uniform_lr", "contrastive_lr", "weight_decay", "c", "keep"}
 """The parameters that may differ between the runs of one stack."""
 
@@ -73,7 +73,7 @@ def _finetune(
 def _regret(
     stack: Stack, inputs: UnlearningInputs, runs: list[Regret], on_step: OnStep
 ) -> list[Regret]:
-    layers, keys = covered(stack.template, runs[0])
+    layers, keys = covered(stack.template, inputs, runs[0])
     named = stack.template.network.named_parameters()
     is_covered = torch.cat([torch.full_like(w, key in keys).flatten() for key, w in named])
     original_weights, c = (
@@ -145,7 +145,8 @@ def _retrain(
 ) -> list[Retrain]:
     recipes, resolved = zip(*(retraining_recipe(inputs, run) for run in runs), strict=True)
     restart(stack, inputs)
-    train_stack(stack, inputs.retain, recipes, on_step, validation=inputs.validation)
+    epochs = recipes[0].epochs * (runs[0].fraction or 1)
+    train_stack(stack, inputs.retain, recipes, on_step, validation=inputs.validation, epochs=epochs)
     return list(resolved)
 
 
@@ -177,7 +178,7 @@ def stack_key(params: Auto | ConcreteMethod, inputs: UnlearningInputs) -> str | 
     )
     if params.name not in _METHODS or (only_alone and isinstance(params, Retrain | ShrinkPerturb)):
         return None
-    if isinstance(params, Retrain) and params.is_short:
+    if params.only_layers:
         return None
     optimizer = params.model_dump().get("optimizer") or (recipe and recipe.optimizer)
     if optimizer == "muon":  # it needs whole kernels, and a stack's weights are flat

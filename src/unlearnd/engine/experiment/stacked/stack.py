@@ -10,9 +10,11 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.nn import functional as F
 
+from unlearnd.engine.models import work
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.loop import seeded
 from unlearnd.engine.training.rows import Rows
+from unlearnd.engine.training.vectors import assign, flat
 
 _VALUES_A_BATCH = 2**20
 
@@ -45,7 +47,9 @@ class Stack:
             return logits
 
         state = self.named_weights() | self.buffers
-        logits: Tensor = vmap(one_run, in_dims=(0, None if shared else 0))(state, x)
+        with work.counting(None):
+            logits: Tensor = vmap(one_run, in_dims=(0, None if shared else 0))(state, x)
+        work.count_pass(logits, logits.shape[1])  # for one run
         return logits
 
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -73,9 +77,7 @@ class Stack:
     @torch.no_grad()
     def member(self, run: int) -> Classifier:
         """Gives one run as an ordinary model. The next call overwrites it: copy it to keep it."""
-        parts = self.weights[run].split([shape.numel() for shape in self._shapes.values()])
-        for weight, part in zip(self._model.parameters(), parts, strict=True):
-            weight.copy_(part.view(weight.shape))
+        assign(list(self._model.parameters()), self.weights[run])
         for key, buffer in self.buffers.items():
             self._model.get_buffer(key).copy_(buffer[run])
         return self._model.eval()
@@ -108,7 +110,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 def flat_weights(model: nn.Module) -> Tensor:
     """Concatenates a model's parameters into one detached vector."""
-    return torch.cat([weight.detach().flatten() for weight in model.parameters()])
+    return flat(model.parameters())
 
 
 def values_a_row(model: Classifier) -> int:
