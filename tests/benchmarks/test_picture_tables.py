@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from benchmarks.boundary import tables
-from benchmarks.boundary.passes import counted
 from benchmarks.boundary.studies import Study
 from benchmarks.boundary.timing import timing
 from benchmarks.boundary.trials import Trials
@@ -16,7 +15,6 @@ from unlearnd.contracts import methods as m
 from unlearnd.contracts.architectures import Mlp, Preprocessing
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import ForgetRule
-from unlearnd.engine.methods import apply_method
 from unlearnd.engine.training.rows import Rows
 
 
@@ -48,10 +46,7 @@ def test_settings_are_chosen_without_a_test_row(case, monkeypatch):
 
 
 def test_work_is_counted_in_rows_trained_on(case):
-    original = case.setup.original()
-    with counted() as passes:
-        apply_method(original, case.inputs, m.Finetune(epochs=3))
-    assert passes.work == pytest.approx(3 * 300)
+    assert Trials(case).method(m.Finetune(epochs=3)).work == pytest.approx(3 * 300)
 
 
 def test_a_second_run_prints_the_same_tables_and_computes_nothing(case, capsys):
@@ -75,7 +70,9 @@ def test_a_second_run_prints_the_same_tables_and_computes_nothing(case, capsys):
 def test_the_mnist_table_scores_the_rate_that_won_on_validation(tmp_path, capsys):
     arrays = samples.blobs(400, 600, classes=8) | {"classes": list("01234567")}
     file, recipe = samples.save(tmp_path, arrays), Recipe(lr=0.01, epochs=10)
-    size = mnist.Size((400, 200, 400), recipe, 2, rates=[0, 0.1], choosing_runs=1, runs=2)
+    size = mnist.Size(
+        (400, 200, 400), recipe, 2, rates=[0, 0.1], choosing_runs=1, runs=2, held_out=2
+    )
     setup = Setup(tmp_path, lambda: split(file, *size.rows), Mlp(), Preprocessing(), recipe)
     mnist.show(mnist.Study(setup, size))
     first = capsys.readouterr().out

@@ -14,6 +14,7 @@ from tests.support.plain_methods import (
     X,
     make,
 )
+from tests.support.prerequisites import suited
 from unlearnd.contracts import methods as m
 from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.errors import Diverged, InvalidInput
@@ -41,13 +42,20 @@ def settings(name, **wanted):
     return kind(**{key: value for key, value in wanted.items() if key in kind.model_fields})
 
 
+def made_for(name, folder, *rows, **options):
+    """Like `make`, with what the method needs and without what it refuses."""
+    needs = m.ALGORITHMS[name].needs
+    options = {} if "plain_sgd" in needs else options
+    return suited(name, *make(*rows, convolution="convolutions" in needs, **options), folder)
+
+
 def test_every_listed_algorithm_has_a_method():
     assert {*METHODS, "auto"} == set(m.ALGORITHMS)
 
 
 @EVERY_METHOD
 def test_the_seed_fixes_the_bytes_and_every_parameter_is_resolved(name, tmp_path):
-    original, inputs = make(batch_norm=True, dropout=0.2)
+    original, inputs = made_for(name, tmp_path, batch_norm=True, dropout=0.2)
     params = settings(name, batch_size=4, epochs=2)
 
     def run(params, seed, folder):
@@ -60,13 +68,14 @@ def test_the_seed_fixes_the_bytes_and_every_parameter_is_resolved(name, tmp_path
     assert None not in resolved.model_dump(exclude={"fraction"}).values()
     assert run(params, 1, "b")[0] == first
     assert run(resolved, 1, "c")[0] == first
-    assert run(params, 2, "d")[0] != first
+    draws_nothing = name in ("amnesiac_subtract", "deltagrad", "ntk", "ssse")
+    assert (run(params, 2, "d")[0] == first) == draws_nothing
 
 
 @EVERY_METHOD
 @pytest.mark.parametrize(("forget", "batch_size"), [([2], 31), ([2, 5, 8], 2), ([2, 5], 1)])
-def test_batches_of_one_row_work_with_batch_norm(name, forget, batch_size):
-    original, inputs = make(forget, batch_norm=True)
+def test_batches_of_one_row_work_with_batch_norm(name, forget, batch_size, tmp_path):
+    original, inputs = made_for(name, tmp_path, forget, batch_norm=True)
     params = settings(name, batch_size=batch_size, epochs=1, lr=0.01, batch_norm="train")
     model, _ = apply_method(original, inputs, params)
     assert model(X).isfinite().all()
@@ -74,8 +83,8 @@ def test_batches_of_one_row_work_with_batch_norm(name, forget, batch_size):
 
 
 @EVERY_METHOD
-def test_a_method_reads_only_what_it_says_it_needs(name, setting, monkeypatch):
-    original, inputs = setting
+def test_a_method_reads_only_what_it_says_it_needs(name, tmp_path, monkeypatch):
+    original, inputs = made_for(name, tmp_path)
     read, take = set(), Rows.take
 
     def spy(rows, positions):
@@ -87,7 +96,8 @@ def test_a_method_reads_only_what_it_says_it_needs(name, setting, monkeypatch):
     kind = m.ALGORITHMS[name]
     apply_method(original, inputs, settings(name, epochs=1))
     sets = {"forget_rows": inputs.forget, "retain_rows": inputs.retain}
-    assert read == {row for need in kind.needs if need in sets for row in sets[need].index}
+    needed = {row for need in kind.needs if need in sets for row in sets[need].index}
+    assert read == (needed or {0, 31}), "two retained rows show any method the network's shape"
 
 
 def test_retraining_owes_nothing_to_the_weights_or_buffers():
@@ -135,8 +145,8 @@ def test_regret_names_the_layers_that_exist(setting):
 
 
 @EVERY_METHOD
-def test_progress_only_rises_and_ends_at_one(name, setting):
-    told = []
+def test_progress_only_rises_and_ends_at_one(name, tmp_path):
+    setting, told = made_for(name, tmp_path), []
     apply_method(*setting, settings(name, epochs=3, batch_size=8), on_step=told.append)
     assert told == sorted(told)
     assert told[-1] == pytest.approx(1)
@@ -171,6 +181,21 @@ NETWORKS = {
     own_models.HandwrittenAttention: ((1, 8, 8), 4),
 }
 
+_FLAT = {"convolutions": "needs a convolution"}
+_NO_INPUT_GRADIENTS = {"input_gradients": "to step along"}
+_NOT_ROWWISE = {"plain_sgd": "BatchNorm or dropout"}
+LACKING = {
+    OneLogit: _FLAT | _NO_INPUT_GRADIENTS,
+    all_convolutions: _NOT_ROWWISE,
+    own_models.Mlp: _FLAT | _NOT_ROWWISE,
+    own_models.Tied: _FLAT | _NOT_ROWWISE,
+    own_models.Aliasing: _FLAT | _NOT_ROWWISE,
+    own_models.Tabular: _FLAT,
+    own_models.Encoder: _FLAT | _NOT_ROWWISE | _NO_INPUT_GRADIENTS,
+    own_models.Recurrent: _FLAT | _NOT_ROWWISE,
+    own_models.HandwrittenAttention: _NOT_ROWWISE,
+}
+
 
 @cache
 def on_network(build):
@@ -189,11 +214,12 @@ def on_network(build):
 
 @EVERY_METHOD
 @pytest.mark.parametrize("build", NETWORKS)
-def test_any_classifier(name, build):
-    original, inputs, x = on_network(build)
+def test_any_classifier(name, build, tmp_path):
+    *setting, x = on_network(build)
+    original, inputs = suited(name, *setting, tmp_path)
     params = settings(name, epochs=1, lr=0.01, batch_size=8)
-    if (original.takes_tokens or build is OneLogit) and "input_gradients" in params.needs:
-        with pytest.raises(InvalidInput, match="to step along"):
+    if refusals := [why for need, why in LACKING.get(build, {}).items() if need in params.needs]:
+        with pytest.raises(InvalidInput, match=refusals[0]):
             apply_method(original, inputs, params)
         return
     model, _ = apply_method(original, inputs, params)

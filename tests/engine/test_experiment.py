@@ -8,15 +8,27 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from pydantic import TypeAdapter
 
+from tests.support.prerequisites import BEYOND_A_PLAIN_MLP
 from unlearnd.contracts.experiment_report import Measures
 from unlearnd.contracts.experiments import MethodGrid
-from unlearnd.contracts.methods import ALGORITHMS, Algorithm, Auto, Fanchuan, Finetune, Regret
+from unlearnd.contracts.methods import (
+    ALGORITHMS,
+    Algorithm,
+    Auto,
+    Fanchuan,
+    Finetune,
+    Fisher,
+    Regret,
+    Retrain,
+)
 from unlearnd.engine.experiment import (
     Measured,
     Record,
     Trials,
     choose,
     conclude,
+    rivals_of,
+    short_retraining,
     summarise,
     to_run_again,
 )
@@ -90,6 +102,11 @@ def test_each_measure_is_its_plain_formula(case, trials):
         "validation_metric": metric(validation),
         "forgetting": over_baselines(forgetting),
         "utility": over_baselines(lambda b: accuracy(model, test) / accuracy(b, test)),
+        "retained_metric": metric(retained := sets["retain_test"]),
+        "retained_utility": over_baselines(
+            lambda b: accuracy(model, retained) / accuracy(b, retained)
+        ),
+        "work": 2,
         "average_gap": 100 * np.mean(gaps),
         "weight_distance": over_baselines(distance),
         "weight_change": distance(trials.original),
@@ -97,7 +114,49 @@ def test_each_measure_is_its_plain_formula(case, trials):
         "test_kl": kl(test),
     }
     assert {name: found.measures[name] for name in expected} == pytest.approx(expected, rel=1e-4)
-    assert set(Measures.model_fields) - set(found.measures) == {"tpr_at_1_percent_fpr"}
+    missing = set(Measures.model_fields) - set(found.measures)
+    assert missing == {"tpr_at_1_percent_fpr", "residual", "class_recovery"}
+
+
+def test_remembering_earns_nothing_in_the_retained_score(trials):
+    found = trials.measure(trials.original).measures
+    assert found["utility"] > 1.08
+    assert found["retained_utility"] == pytest.approx(1, abs=0.02)
+
+
+def test_the_attacks_tell_a_hidden_class_from_a_removed_one(cases):
+    trials = trials_of(cases["memorised class"])
+    made = trials.run([Fisher(alpha=0), Retrain()], range(2), attacked=[0])
+    hidden, removed = (summarise("", runs) for runs in made)
+    assert [run.recovery for runs in made for run in runs] == ["failed", None, "passed", None]
+    assert dict(hidden.recovery) == {"passed": 0, "inconclusive": 0, "failed": 1}
+    assert hidden.residual.mean > 0.7 > 0.3 > removed.residual.mean
+
+
+@pytest.mark.parametrize("seeds", [range(1), range(3)], ids=["alone", "stacked"])
+@pytest.mark.parametrize("work", [0.5, 7])
+def test_a_short_retraining_costs_what_it_was_given(case, trials, work, seeds):
+    rival = short_retraining(trials.original, case.inputs, work)
+    ((first, *_),) = trials.run([rival], seeds)
+    assert first.measures["work"] == pytest.approx(work, abs=0.06)  # one batch
+    assert (first.measures["forget"], first.stacked) == (0, len(seeds) > 1)
+    assert short_retraining(trials.original, case.inputs, 1000) == Retrain()
+
+
+def test_methods_of_alike_cost_share_a_short_retraining():
+    costs = {"regret": 4.3, "finetune": 4, "retrain": 40, "fanchuan": 4.5, "ssd": 1}
+    records = [
+        Record(
+            MethodGrid(name=name).settings()[0],
+            [Measured(measures={"validation_metric": 1, "work": work})],
+        )
+        for name, work in costs.items()
+    ]
+    assert [(rival.work, rival.methods) for rival in rivals_of(records)] == [
+        (1, ["ssd"]),
+        (4, ["finetune", "regret"]),
+        (4.5, ["fanchuan"]),
+    ]
 
 
 def test_the_score_at_an_epoch_is_that_of_a_run_that_ends_there(trials):
@@ -123,8 +182,9 @@ def test_stacked_or_not_the_figures_are_the_same(case, trials):
 
 def test_every_method_runs_and_its_settings_repeat_the_run(case, trials):
     progress = []
-    algorithms = [MethodGrid(name=name).settings(3)[0].algorithm for name in ALGORITHMS]
-    algorithms = [algorithm for algorithm in algorithms if not isinstance(algorithm, Auto)]
+    names = [name for name in ALGORITHMS if name not in {"auto", *BEYOND_A_PLAIN_MLP}]
+    grids = (MethodGrid(name=n, grid={"block_size": [100]} if n == "ssse" else {}) for n in names)
+    algorithms = [grid.settings(3)[0].algorithm for grid in grids]
     for (run,) in trials.run(algorithms, [5], progress.append):
         pasted = TypeAdapter(Algorithm).validate_python(run.algorithm)
         again = trials.measure(apply_method(trials.original, case.inputs, pasted, 5)[0])

@@ -10,6 +10,7 @@ from torch import nn
 
 from benchmarks.verdicts.controls import impostors
 from tests.support import samples
+from tests.support.prerequisites import suited
 from unlearnd.contracts import methods as m
 from unlearnd.contracts.architectures import Mlp, Preprocessing
 from unlearnd.contracts.errors import InvalidInput
@@ -89,18 +90,20 @@ def test_six_steps_equal_plain_pytorchs(task, fields, loss):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("name", METHODS)
-def test_a_method_runs_or_says_that_it_needs_classes(cases, task, name):
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "transpose"])
+def test_a_method_runs_or_says_that_it_needs_classes(cases, task, name, tmp_path):
     case, kind = cases[task], m.ALGORITHMS[name]
     wanted = {"epochs": 1, "threshold": 0, "dampening": 0.001, "fraction": 0.02}
+    wanted |= {"block_size": 100, "period": 100}
     params = kind(**{key: value for key, value in wanted.items() if key in kind.model_fields})
     original = case.setup.original()
     if "classes" in kind.needs:
         with pytest.raises(InvalidInput, match=f"{name} needs one class for each row"):
             apply_method(original, case.inputs, params)
         return
-    x = case.inputs.forget.take(torch.arange(8)).x
-    outputs = apply_method(original, case.inputs, params)[0](x)
+    original, inputs = suited(name, original, case.inputs, tmp_path)
+    x = inputs.forget.take(torch.arange(8)).x
+    outputs = apply_method(original, inputs, params)[0](x)
     assert outputs.isfinite().all()
     assert outputs.shape == original(x).shape
     assert not torch.equal(outputs, original(x))

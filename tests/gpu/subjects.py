@@ -21,6 +21,7 @@ from unlearnd.graph.describe import describe
 ROWS, HELD_OUT = 64, 48
 RECIPE = {"optimizer": "adam", "lr": 0.01, "epochs": 2, "batch_size": 32}
 _SHORT = {"epochs": 1, "min_steps": 2, "max_retain_rows": 8, "batch_size": 32, "lr": 1e-4}
+_SHORT |= {"block_size": 50, "burn_in": 2}
 
 
 class Lstm(nn.Module):
@@ -82,6 +83,8 @@ class Subject:
     task: str = "classification"
     recipe: dict = field(default_factory=dict)
     takes_tokens: bool = False
+    has_kernels: bool = False
+    is_rowwise: bool = False
 
     def write(self, folder):
         """Person n is `folder.name` and n, so that no two tests' datasets share anyone."""
@@ -102,6 +105,9 @@ class Subject:
         """Gives the shortest settings of each method that suits the model, by its name."""
         lacking = {"classes"} if self.task != "classification" else set()
         lacking |= {"input_gradients"} if self.takes_tokens else set()
+        lacking |= set() if self.has_kernels else {"convolutions"}
+        lacking |= set() if self.is_rowwise else {"plain_sgd"}
+        lacking |= set() if self.arrays else {"decay_to_init"}  # its start is a whole folder
         return {
             name: kind(**{key: value for key, value in _SHORT.items() if key in kind.model_fields})
             for name, kind in ALGORITHMS.items()
@@ -126,9 +132,10 @@ SUBJECTS = {
         partial(_pictures, 6, 3),
         {"name": "sequential", "layers": _CNN}.copy,
         recipe={"augment": ["crop", "flip"], "class_weights": [1, 2, 1, 1], "optimizer": "muon"},
+        has_kernels=True,
     ),
     "lstm": Subject(partial(_blobs, 2, 4), partial(_graph, Lstm, 2, 4)),
-    "gru": Subject(_tokens, partial(_graph, PackedGru, 5), takes_tokens=True),
+    "gru": Subject(_tokens, partial(_graph, PackedGru, 5), takes_tokens=True, is_rowwise=True),
     "attention": Subject(
         partial(_pictures, 8, 1), partial(_graph, own_models.HandwrittenAttention, 1, 8, 8)
     ),

@@ -10,6 +10,7 @@ import torch
 from pydantic import TypeAdapter
 
 from tests.gpu.subjects import RECIPE, ROWS, SUBJECTS, subjects
+from tests.support.prerequisites import suited
 from unlearnd.contracts.architectures import Architecture, Preprocessing
 from unlearnd.contracts.datasets import ReadOptions
 from unlearnd.contracts.recipe import Recipe
@@ -58,11 +59,11 @@ def trained(gpu, tmp_path):
 
 
 @pytest.mark.parametrize("name", subjects("cnn", "lstm", "gru", "bert", "regression", "multilabel"))
-def test_every_method_leaves_a_model_that_the_cpu_agrees_with(trained, name):
+def test_every_method_leaves_a_model_that_the_cpu_agrees_with(trained, name, tmp_path):
     original, inputs = trained(name)
     x = inputs.forget.take(torch.arange(len(inputs.forget))).x.cpu()
     for params in SUBJECTS[name].methods().values():
-        model, _ = apply_method(original, inputs, params)
+        model, _ = apply_method(*suited(params.name, original, inputs, tmp_path), params)
         assert torch.cuda.current_stream().query(), "a clock would miss the queued work"
         assert all(tensor.is_cuda for tensor in model.state_dict().values())
         logits = predict(model, inputs.forget)

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from tests.support import samples
+from tests.support.prerequisites import BEYOND_A_PLAIN_MLP
 from tests.support.samples import ENDLESS, QUICK
 from tests.support.server import until
 from unlearnd.contracts.methods import ALGORITHMS
@@ -102,7 +103,11 @@ ALWAYS_RUN = {"auto", "retrain", "finetune", "boundary_shrink"}
 
 @pytest.mark.parametrize(
     "name",
-    [n if n in ALWAYS_RUN else pytest.param(n, marks=pytest.mark.thorough) for n in ALGORITHMS],
+    [
+        name if name in ALWAYS_RUN else pytest.param(name, marks=pytest.mark.thorough)
+        for name in ALGORITHMS
+        if name not in BEYOND_A_PLAIN_MLP
+    ],
 )
 def test_the_same_request_and_seed_give_the_same_bytes(client, model, name):
     short = {"fallback": "none", "epochs": 1, "threshold": 1, "max_retain_rows": 100}

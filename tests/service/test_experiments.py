@@ -17,7 +17,7 @@ from unlearnd_service.experiment_plan import parts_of
 
 RULE = {"classes": [1]}
 SHORT_RECIPE = RECIPE | {"epochs": 10}
-ONE_RUN = {"repeats": 1, "baselines": 1}
+ONE_RUN = {"repeats": 1, "baselines": 1, "short_retraining": False, "attacked": 0}
 
 
 def add_model(client, checkpoint, folder, name, training=SHORT_RECIPE, arrays=None):
@@ -57,7 +57,7 @@ def finished(client, *arguments, **options):
 
 def test_the_report_has_a_row_for_each_setting_and_for_both_references(client, http, compared):
     model, job, report = compared
-    original, retrained, idle, tuned, wild, misspelt, shrink = report.results
+    original, retrained, idle, tuned, wild, misspelt, shrink, *rivals = report.results
     assert [(row.method, row.chosen, row.stacked, len(row.runs)) for row in report.results] == [
         ("original", False, False, 1),
         ("retrained", False, True, 16),
@@ -66,13 +66,20 @@ def test_the_report_has_a_row_for_each_setting_and_for_both_references(client, h
         ("finetune", False, True, 8),
         ("regret", False, True, 8),
         ("boundary_shrink", True, False, 8),
+        ("short_retraining", False, True, 8),
+        ("short_retraining", False, True, 8),
     ]
+    for rival, method in zip(rivals, (shrink, tuned), strict=True):
+        assert rival.same_cost_as == [method.method]
+        assert rival.work.mean == pytest.approx(method.work.mean, abs=0.11)  # one batch
+        assert rival.forget.mean == 0
+    attacked = [sum(dict(row.recovery).values()) for row in (original, retrained, tuned, *rivals)]
+    assert attacked == [1, 5, 5, 5, 5]
     assert (idle.metric.mean, idle.metric.sd) == pytest.approx((original.metric.mean, 0))
     assert original.forget.mean > 0.9 > 0.1 > retrained.forget.mean
     assert tuned.metric.mean == pytest.approx(np.mean([run.metric for run in tuned.runs]))
-    assert all(
-        getattr(tuned, name) for name in set(Measures.model_fields) - {"tpr_at_1_percent_fpr"}
-    )
+    missing = {name for name in Measures.model_fields if not getattr(tuned, name)}
+    assert missing == {"tpr_at_1_percent_fpr", "residual"}, "these rows leave no trace to attack"
     assert (report.protocol.epochs, tuned.per_epoch.epochs) == (2, [0, 1, 2])
     assert (wild.diverged, wild.metric, misspelt.metric) == (8, None, None)
     assert "`layers`" in misspelt.error
@@ -112,7 +119,7 @@ def test_the_csv_holds_the_same_figures(client, http, compared):
     assert (results[3]["lr"], results[3]["chosen"], results[4]["metric_sd"]) == ("0.3", "true", "")
     assert float(results[3]["metric_sd"]) == report.results[3].metric.sd
     assert json.loads(results[3]["algorithm"]) == report.results[3].algorithm
-    assert (len(runs), len(epochs)) == (1 + 16 + 5 * 8, 3 * 3)
+    assert (len(runs), len(epochs)) == (1 + 16 + 7 * 8, 5 * 3)
     assert http.get(f"/jobs/{model.job}/report.csv").status_code == 404
 
 
@@ -234,7 +241,7 @@ def test_cut_into_many_parts_it_gives_the_same_figures(client, model):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "parts"), [(0.01, 4), (100, 2 + 17 + 8 + 2), (1e300, 2 + 20 + 32 + 10)]
+    ("seconds", "parts"), [(0.01, 5), (100, 2 + 17 + 8 + 2 + 4), (1e300, 2 + 20 + 32 + 10 + 20)]
 )
 def test_parts_cover_every_run_once(seconds, parts):
     methods = [{"name": "finetune", "grid": {"lr": [1, 2, 3]}}, {"name": "regret"}]
@@ -250,6 +257,7 @@ def test_parts_cover_every_run_once(seconds, parts):
         ("retrained", 20, 1),
         ("runs", 4, 10),
         ("runs_again", 1, 10),
+        ("short_retraining", 2, 10),
     ):
         assert covered(work) == [(n, r) for n in range(items) for r in range(repeats)]
     assert len(planned) == parts
@@ -264,4 +272,4 @@ def test_the_command_prints_the_table_and_settings_to_paste(server, compared, tm
     assert "retrained" in done.stdout
     pasted = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
     assert {"name": "auto", "budget": None, "fallback": "none"} in pasted
-    assert len((tmp_path / "out.csv").read_text().splitlines()) == 1 + 2 + 3
+    assert len((tmp_path / "out.csv").read_text().splitlines()) == 1 + 2 + 3 + 2

@@ -10,14 +10,14 @@ import transformers
 from torch import nn
 
 from tests.support import samples, strategies
-from tests.support.in_process import InProcess
+from tests.support.desk import Desk
 from tests.support.saved_models import messages, text_folder
 from tests.support.strategies import LAYERED, NETWORK, SISA, STRATEGIES, recipe
 from unlearnd.client import ApiError, Rejected, UnlearndError, load_ensemble
 from unlearnd.engine.audit import predictions
 from unlearnd.proof import envelope
 from unlearnd.proof.statement import Statement
-from unlearnd.store import states, tombstones
+from unlearnd.store import states
 
 HOPELESS = {"name": "layered", "core": 0, "top": {"lr": 1e-9}}
 
@@ -234,37 +234,6 @@ def test_the_report_names_the_columns_whose_encoding_stays(client, tmp_path):
     dataset = client.add_dataset(tmp_path / "table.csv", label="label", subject="who")
     model = client.add_model(None, dataset, architecture=NETWORK, training=recipe(SISA))
     assert forget(client, model, "p1").strategy.fitted_on_rows == ["ward", "dose"]
-
-
-class Desk(InProcess):
-    def __init__(self, folder, monkeypatch, strategy, **settings):
-        super().__init__(folder, monkeypatch, **settings)
-        body = {"architecture": NETWORK, "training": recipe(strategy)}
-        dataset = self.add_dataset(strategies.people())
-        self.model = self.run("/models", name="m", dataset=dataset, **body)["id"]
-
-    def report(self, url, **body):
-        job = self.run(url, **body)
-        assert job["error"] is None
-        return self.http.get(f"/jobs/{job['id']}/report").json()
-
-    def forget(self, person, **options):
-        return self.report("/unlearn", model=self.model, forget={"subjects": [person]}, **options)
-
-    def purge(self):
-        return self.report(f"/models/{self.model}/purge")["destroyed"]["states"]
-
-    def states(self):
-        with self.store.database.read() as session:
-            return {state.slot: state for state in states.of(session, self.model)}
-
-    def files(self):
-        tombstones.destroy_due(self.store)
-        folder = states.folder_of(self.model)
-        return {f"{folder}/{name}" for name in self.store.artifacts.names(folder)}
-
-    def has_just_its_files(self):
-        return self.files() == {state.file for state in self.states().values()}
 
 
 def test_after_a_purge_a_deletion_still_runs_the_network_on_few_rows(tmp_path, monkeypatch):

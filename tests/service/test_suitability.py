@@ -5,13 +5,14 @@ import pytest
 import torch
 
 from tests.support import samples
+from tests.support.prerequisites import BEYOND_A_PLAIN_MLP
 from unlearnd.contracts.methods import ALGORITHMS
 
 
 def refusals(http, model, forget):
     """For each method that is refused, why. A preview admits as a request does."""
     found = {}
-    for name in ALGORITHMS:
+    for name in ALGORITHMS.keys() - BEYOND_A_PLAIN_MLP:
         body = {"model": model.id, "forget": forget, "algorithm": {"name": name}}
         reply = http.post("/unlearn/preview", json=body)
         if reply.status_code != 200:
@@ -26,6 +27,34 @@ def test_every_method_suits_a_class_and_all_but_distill_suit_rows(http, model):
     found = refusals(http, model, {"ids": [0, 1]})
     assert found.keys() == {"distill"}
     assert "removes whole classes" in found["distill"]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "said"),
+    [
+        ({"name": "transpose"}, "this network has none"),
+        ({"name": "amnesiac_subtract"}, "`training.strategy` `recorded`"),
+        ({"name": "deltagrad"}, "`training.strategy` `recorded`"),
+        ({"name": "ntk"}, "`training.decay_to_init`"),
+        (
+            {"name": "ssse", "max_bytes": 1000},
+            f"({16 * 420**2:,} bytes) of memory, for 420 weights",
+        ),
+        ({"name": "finetune", "layers": ["fc"]}, "Use '0', '2', a part of one, or 'head'"),
+    ],
+    ids=str,
+)
+def test_what_a_model_lacks_is_named_at_once(client, http, model, algorithm, said):
+    asked = {"model": model.id, "forget": {"classes": [1]}}
+    grid = {key: [value] for key, value in algorithm.items() if key != "name"}
+    for route, body in (
+        ("/unlearn", {"algorithm": algorithm}),
+        ("/experiments", {"methods": [{"name": algorithm["name"], "grid": grid}]}),
+    ):
+        reply = http.post(route, json=asked | body)
+        assert reply.status_code == 422
+        assert said in reply.json()["detail"]
+    assert [job.kind for job in client.jobs(model)] == ["model"]
 
 
 def test_relabelling_needs_another_class(http, model):

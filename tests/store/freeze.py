@@ -33,6 +33,7 @@ def live_a_little(server, folder):
     contents["strategies"] = [
         strategies.add_model(client, folder, strategy).id for strategy in STRATEGIES.values()
     ]
+    contents["recorded"] = strategies.add_model(client, folder, "recorded", epochs=2).id
     client.update_model(model, training=samples.RECIPE | {"epochs": 200})
     open_job = client.unlearn(model, {"subjects": ["p0"]}, algorithm="retrain")
     until(lambda: client.job(open_job).status == "running")

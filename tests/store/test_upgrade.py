@@ -48,6 +48,9 @@ def test_a_frozen_folder_keeps_its_results_and_finishes_its_open_request(archive
             job = client.wait(client.unlearn(model, {"subjects": ["p9"]}))
             use = client.report(job).strategy
             assert (use.status, use.damaged_states) == ("kept", [])
+        if model := contents.get("recorded"):
+            job = client.unlearn(model, {"subjects": ["p9"]}, algorithm="amnesiac_subtract")
+            assert client.wait(job).status == "succeeded"
 
     # Fails where a released migration was edited, in place of adding one.
     with Database(folder / "unlearnd.sqlite3").engine.connect() as connection:

@@ -13,6 +13,7 @@ from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import seeded
 from unlearnd.engine.training.recipe import train
 from unlearnd.engine.training.rows import Rows
+from unlearnd.graph.describe import describe
 
 SEED, ALL = 5, 1000
 RECIPE = Recipe(optimizer="sgd", lr=0.1, epochs=3, batch_size=ALL, weight_decay=0.01)
@@ -21,9 +22,16 @@ X = torch.randn(33, 4, generator=torch.Generator().manual_seed(0)) + 2 * F.one_h
 XF, YF, XR, YR = X[Y == 2], Y[Y == 2], X[Y != 2], Y[Y != 2]
 
 
-def make(forget=None, removed=(2,), **architecture):
+def _with_a_convolution(batch_norm=False, dropout=0):
+    body = [nn.Unflatten(1, (1, 2, 2)), nn.Conv2d(1, 6, 2), *[nn.BatchNorm2d(6)] * batch_norm]
+    rest = [nn.ReLU(), *[nn.Dropout(dropout)] * bool(dropout), nn.Flatten(), nn.Linear(6, 3)]
+    return describe(nn.Sequential(*body, *rest), (4,), 3)
+
+
+def make(forget=None, removed=(2,), convolution=False, **options):
     """A trained model, and the task of forgetting class 2."""
-    factory = ModelFactory(Mlp(hidden=[6], **architecture), Preprocessing(), (4,), 3, RECIPE)
+    network = _with_a_convolution(**options) if convolution else Mlp(hidden=[6], **options)
+    factory = ModelFactory(network, Preprocessing(), (4,), 3, RECIPE)
     rows = Rows(X.numpy(), Y.numpy(), np.arange(33))
     with seeded(0):
         model = factory.fresh()
