@@ -81,7 +81,7 @@ def test_auto_retrains_exactly_and_records_that(client, tmp_path):
 def test_a_purge_destroys_the_record_that_holds_a_removed_person(desk, name):
     assert published(desk, "p1", name)["guarantee"] != "exact"
     assert set(desk.states()) == SLOTS
-    assert set(desk.purge()) == {f"{desk.model}/{slot}" for slot in SLOTS}
+    assert set(desk.purge(accept_inconclusive=True)) == {f"{desk.model}/{slot}" for slot in SLOTS}
     assert (desk.files(), list(desk.folder.rglob("record-*"))) == (set(), [])
     assert "a purge" in refusal(desk, "p2", name)
 

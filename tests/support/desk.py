@@ -21,8 +21,8 @@ class Desk(InProcess):
     def forget(self, person, **options):
         return self.report("/unlearn", model=self.model, forget={"subjects": [person]}, **options)
 
-    def purge(self):
-        return self.report(f"/models/{self.model}/purge")["destroyed"]["states"]
+    def purge(self, **options):
+        return self.report(f"/models/{self.model}/purge", **options)["destroyed"]["states"]
 
     def states(self):
         with self.store.database.read() as session:
