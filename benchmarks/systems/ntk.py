@@ -19,18 +19,19 @@ from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.vectors import flat
 
 _CLASSES, _ROWS_A_CLASS, _FORGOTTEN = 5, 100, 25
-WIDTHS = (16, 32)
+NETWORK = Sequential(
+    layers=[
+        *convnet([3, 16, 32, 32], 32, batch_norm=False).layers[:-1],
+        Layer(type="Linear", in_features=128, out_features=_CLASSES),
+    ]
+)
 PRETRAINING = Recipe(lr=2e-3, epochs=8, schedule="cosine")
 RECIPE = Recipe(
     optimizer="sgd", lr=0.01, epochs=31, batch_size=128, init="pretrained", decay_to_init=0.1
 )
+RECIPES = [RECIPE, RECIPE.model_copy(update={"decay_to_init": 0.01, "epochs": 93})]
+"""So small a network fits its rows only under less than the authors' penalty."""
 _PREPROCESSING = Preprocessing(mean=[0.5], std=[0.25])
-
-
-def _network(width: int) -> Sequential:
-    body = convnet([3, width, 2 * width, 2 * width], 32, batch_norm=False).layers[:-1]
-    head = Layer(type="Linear", in_features=8 * width, out_features=_CLASSES)
-    return Sequential(layers=[*body, head])
 
 
 def _five_classes(path: Path, first: int, rows_a_class: int) -> Arrays:
@@ -43,10 +44,10 @@ def _five_classes(path: Path, first: int, rows_a_class: int) -> Arrays:
     return arrays
 
 
-def _pretrained(data: Path, folder: Path, network: Sequential) -> Path:
+def _pretrained(data: Path, folder: Path) -> Path:
     """The body alone: the fine-tuning starts a new head."""
     arrays = partial(_five_classes, data / "cifar10.npz", _CLASSES, 4000)
-    model = Setup(folder, arrays, network, _PREPROCESSING, PRETRAINING).original()
+    model = Setup(folder, arrays, NETWORK, _PREPROCESSING, PRETRAINING).original()
     state, head = model.network.state_dict(), f"{model.output_path}."
     body = {key: weight.contiguous() for key, weight in state.items() if not key.startswith(head)}
     safetensors.torch.save_file(body, folder / "body.safetensors")
@@ -70,7 +71,8 @@ def _table(setup: Setup) -> None:
             found[name].append([*errors, distance(model, original), distance(model, retrained)])
     forms, weights = [".1f"] * 3 + [".2f"] * 2, len(flat(original.parameters()))
     print_table(
-        f"NTK, {weights:,} weights: errors in %, over {_FORGOTTEN} rows of each class in turn",
+        f"NTK, {weights:,} weights, decay {setup.recipe.decay_to_init}: errors in %, over "
+        f"{_FORGOTTEN} rows of each class in turn",
         ["Model", "Forget", "Retain", "Test", "From the original", "From the retrained", "Each"],
         (
             [name, *map(spread, zip(*runs, strict=True), forms), [round(run[0]) for run in runs]]
@@ -81,7 +83,6 @@ def _table(setup: Setup) -> None:
 
 def run(data: Path, cache: Path) -> None:
     arrays = partial(_five_classes, data / "cifar10.npz", 0, _ROWS_A_CLASS)
-    for width in WIDTHS:
-        network = _network(width)
-        start = _pretrained(data, cache / f"ntk-start-{width}", network)
-        _table(Setup(cache / "ntk", arrays, network, _PREPROCESSING, RECIPE, start))
+    start = _pretrained(data, cache / "ntk-start")
+    for recipe in RECIPES:
+        _table(Setup(cache / "ntk", arrays, NETWORK, _PREPROCESSING, recipe, start))

@@ -71,7 +71,7 @@ def run(data: Path, cache: Path) -> None:
             )
             lines.append([f"{decay:g}", f"{name}: {len(forget)} rows", *distances])
     print_table(
-        "SSSE: the distance from the retrained weights (and from those with the same total penalty)",
+        "SSSE: the distance from the retrained weights (with the same total penalty)",
         ["Weight decay", "Forget", "Untouched", *(f"Damping {damping:g}" for damping in _LEVELS)],
         lines,
     )
