@@ -34,6 +34,7 @@ ALIASES = {
     "engine.audit:Anchor": "engine.audit:UtilityReference",
     "engine.audit:Judge": "engine.audit:CheckSuite",
     "engine.audit.observed:Observed": "engine.audit.predictions:Predictions",
+    "engine.auto.budget:INFERENCE": "engine.models.work:INFERENCE",
     "engine.blueprint:Blueprint": "engine.models.factory:ModelFactory",
     "engine.deletion:Deletion": "engine.run:UnlearningRun",
     "engine.loop:Descent": "engine.training.loop:OptimizerLoop",
