@@ -1,5 +1,6 @@
 """NTK forgetting on five classes of CIFAR-10, from weights that learnt the other five."""
 
+import copy
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -15,8 +16,10 @@ from unlearnd.contracts.architectures import Layer, Preprocessing, Sequential
 from unlearnd.contracts.methods import Ntk
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.methods import apply_method
+from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.strategies.plain import train_from_start
-from unlearnd.engine.training.vectors import flat
+from unlearnd.engine.training.loop import seeded
+from unlearnd.engine.training.vectors import assign, flat
 
 _CLASSES, _ROWS_A_CLASS, _FORGOTTEN = 5, 100, 25
 NETWORK = Sequential(
@@ -45,13 +48,21 @@ def _five_classes(path: Path, first: int, rows_a_class: int) -> Arrays:
 
 
 def _pretrained(data: Path, folder: Path) -> Path:
-    """The body alone: the fine-tuning starts a new head."""
+    """With a new head, which is part of the start that the penalty holds the weights near."""
     arrays = partial(_five_classes, data / "cifar10.npz", _CLASSES, 4000)
     model = Setup(folder, arrays, NETWORK, _PREPROCESSING, PRETRAINING).original()
-    state, head = model.network.state_dict(), f"{model.output_path}."
-    body = {key: weight.contiguous() for key, weight in state.items() if not key.startswith(head)}
-    safetensors.torch.save_file(body, folder / "body.safetensors")
-    return folder / "body.safetensors"
+    with seeded(0):
+        model.network[-1].reset_parameters()
+    state = {key: weight.contiguous() for key, weight in model.network.state_dict().items()}
+    safetensors.torch.save_file(state, folder / "start.safetensors")
+    return folder / "start.safetensors"
+
+
+def _stretched(original: Classifier, moved: Classifier, length: float) -> Classifier:
+    model, start = copy.deepcopy(original), flat(original.parameters())
+    step = flat(moved.parameters()) - start
+    assign(list(model.parameters()), start + step * length / step.norm())
+    return model
 
 
 def _table(setup: Setup) -> None:
@@ -63,8 +74,9 @@ def _table(setup: Setup) -> None:
         models = {
             "original": original,
             "retrained": (retrained := train_from_start(inputs, 0)),
-            "ntk": apply_method(original, inputs, Ntk())[0],
+            "ntk": (moved := apply_method(original, inputs, Ntk())[0]),
             "ntk, not rescaled": apply_method(original, inputs, Ntk(rescale=False))[0],
+            "ntk, as far as retraining": _stretched(original, moved, distance(original, retrained)),
         }
         for name, model in models.items():
             errors = (100 - percent_correct(model, s) for s in (inputs.forget, inputs.retain, test))
@@ -79,6 +91,8 @@ def _table(setup: Setup) -> None:
             for name, runs in found.items()
         ),
     )
+    reshuffled = distance(original, train_from_start(everything, 1))
+    print(f"\nAnother order of the batches moves the original by {reshuffled:.2f}.", flush=True)
 
 
 def run(data: Path, cache: Path) -> None:
