@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from benchmarks.verdicts.cases import Case
 from unlearnd.contracts.architectures import Mlp
 from unlearnd.contracts.errors import Diverged
 from unlearnd.contracts.methods import Auto, Budget, Distill, Retrain, ShrinkPerturb
@@ -176,6 +177,18 @@ def test_where_no_attack_has_power_auto_gives_an_exact_result(cases):
     outcome = run(cases["never memorised"], NO_RETRAINING, 2.0)
     assert (outcome.verdict, outcome.retrained, outcome.residual) == ("passed", True, None)
     assert (outcome.algorithm["name"], outcome.algorithm["layer"]) == ("restart_top", "0")
+
+
+def test_attacks_that_too_few_rows_rule_out_take_nothing_from_the_budget(cases):
+    setup = cases["memorised on top"].setup
+    case = Case("a few rows", setup, lambda _: ForgetRule(ids=[0, 1, 2]), 0)
+    features = 0.4 * len(case.inputs.retain)
+    ladder = Ladder(
+        CheckSuite(case.auditor().context, "weights"), case.inputs, 2 * features, may_retrain=False
+    )
+    rung = ladder.next([])
+    assert rung.cut.lower
+    assert rung.epochs * len(case.inputs.retain) * rung.cut.share == pytest.approx(features)
 
 
 def test_a_search_that_repeats_its_failure_stops(cases, monkeypatch):

@@ -113,6 +113,8 @@ class Attacker:
     @property
     def training_work(self) -> tuple[int, int]:
         """How many rows the training attacks train one model on, and how many they run it on."""
+        if not self.has_enough_rows:
+            return 0, 0
         on_retained = not self.context.partition.only_whole_classes
         trainings = len(list(self.rows.folds())) + on_retained
         steps = trainings * finetuning.STEPS
