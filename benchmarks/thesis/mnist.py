@@ -182,7 +182,8 @@ def show(study: Study) -> None:
         for best in (records[position].setting for position in choose(records)):
             rows[method] = best.values["lr"], study.scored(best.algorithm)
     rows["short retraining, as finetune"] = "", study.at_the_cost_of(rows["finetune"][1])
-    rows["auto"] = "", study.scored(Auto(fallback="none"))
+    rows["auto"] = "", study.scored(Auto())
+    rows["auto, no fallback"] = "", study.scored(Auto(fallback="none"))
 
     def cells(runs: list[Measured]) -> list[str]:
         result = summarise("", runs)

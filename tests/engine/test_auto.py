@@ -184,11 +184,26 @@ def test_attacks_that_too_few_rows_rule_out_take_nothing_from_the_budget(cases):
     case = Case("a few rows", setup, lambda _: ForgetRule(ids=[0, 1, 2]), 0)
     features = 0.4 * len(case.inputs.retain)
     ladder = Ladder(
-        CheckSuite(case.auditor().context, "weights"), case.inputs, 2 * features, may_retrain=False
+        CheckSuite(case.auditor().context, "weights"), case.inputs, 4 * features, may_retrain=False
     )
     rung = ladder.next([])
     assert rung.cut.lower
-    assert rung.epochs * len(case.inputs.retain) * rung.cut.share == pytest.approx(features)
+    assert rung.epochs * len(case.inputs.retain) * rung.cut.share == pytest.approx(3 * features)
+
+
+@pytest.mark.parametrize(("left", "keeps_layers"), [(-500, False), (5, False), (10_000, True)])
+def test_a_budget_that_the_attacks_would_use_up_goes_to_an_exact_candidate(
+    cases, left, keeps_layers
+):
+    case = cases["memorised on top"]
+    suite, rows = CheckSuite(case.auditor().context, "weights"), len(case.inputs.retain)
+    trained, run = suite.attacker.training_work
+    allowance = 0.4 * rows + 2 * (trained + 0.4 * run) + left
+    ladder = Ladder(suite, case.inputs, allowance, may_retrain=False)
+    ladder._short = replace(ladder._short, epochs=2 * allowance / rows)
+    rung = ladder.next([])
+    assert bool(rung.cut.lower) == keeps_layers
+    assert rung.epochs > 1
 
 
 def test_a_search_that_repeats_its_failure_stops(cases, monkeypatch):

@@ -81,9 +81,10 @@ class Ladder:
 
     def _first(self) -> Rung:
         short = self._short
-        affordable = self._within(short, self._allowance).epochs / short.epochs
-        if not self._may_retrain and affordable < SMALLEST_USEFUL_SHARE:
-            return self._top
+        if not self._may_retrain and self._affordable(short) < SMALLEST_USEFUL_SHARE * short.epochs:
+            if self._overhead >= self._allowance:  # it would leave a new top untrained
+                return short
+            return max(self._top, short, key=self._affordable)
         most = _TOP_SHARE_OF_SHORT * self._work(short)
         if self._overhead >= most:  # saves the probing
             return short
@@ -91,6 +92,10 @@ class Ladder:
         is_cheaper = top.epochs >= short.epochs
         self.lacks_power = is_cheaper and not self._suite.has_power()
         return top if is_cheaper and not self.lacks_power else short
+
+    def _affordable(self, rung: Rung) -> float:
+        """Gives the epochs of a rung that the whole allowance pays for."""
+        return self._within(rung, self._allowance).epochs
 
     def _after(self, climbed: Sequence[Climbed]) -> list[Rung]:
         """Lists what is worth trying after a miss, the most promising first."""
