@@ -116,8 +116,10 @@ class Study:
         ]
 
     def scored(self, algorithm: Auto | ConcreteMethod) -> list[Measured]:
-        first = self._size.choosing_runs
-        return self._runs(algorithm, range(first, first + self._size.runs), attack=True)
+        """`auto` runs as often as there are retrained models to stand beside."""
+        size = self._size
+        first, count = size.choosing_runs, size.held_out if algorithm.name == "auto" else size.runs
+        return self._runs(algorithm, range(first, first + count), attack=True)
 
     def at_the_cost_of(self, runs: list[Measured]) -> list[Measured]:
         work = summarise("", runs).work.mean
@@ -175,6 +177,10 @@ def _shown(spread: Spread | None, digits: int = 2) -> str:
     return f"{spread.mean:.{digits}f}" + ("" if spread.sd is None else f" ± {spread.sd:.{digits}f}")
 
 
+def _one(run: Measured) -> str:
+    return "{metric:.2f} ({retain_test:.2f})".format(**run.measures)
+
+
 def show(study: Study) -> None:
     sweeps = {name: study.sweep(*form) for name, form in _FORMS.items()}
     rows = {"original": ("", study.original()), "retrained, held out": ("", study.retrained())}
@@ -201,8 +207,14 @@ def show(study: Study) -> None:
         ["Model", "Rate", *_MEASURES, "certainty", "work", "class_recovery", "Attacks"],
         ([name, rate, *cells(runs)] for name, (rate, runs) in rows.items()),
     )
-    print(
-        "\nEach retrained model:", [round(run.measures["metric"], 3) for run in study.retrained()]
+    print_table(
+        "MNIST: each run's metric (retain_test)",
+        ["Model", "Runs"],
+        (
+            [name, ", ".join(_one(run) for run in runs if run.error is None)]
+            for name, (_, runs) in rows.items()
+            if name.startswith(("retrained", "auto"))
+        ),
     )
     print_table(
         "MNIST: made-up answers to the sixes",
