@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from benchmarks.verdicts.datasets import Arrays
-from unlearnd.contracts.experiment_report import Result
+from unlearnd.contracts.experiment_report import Result, Spread
 
 Kept = TypeVar("Kept", bound=BaseModel)
 
@@ -41,6 +41,12 @@ def cached(
         unfinished.write_text(compute().model_dump_json(), encoding="utf-8")
         unfinished.replace(path)
     return kind.model_validate_json(path.read_bytes())
+
+
+def shown(spread: Spread | None, digits: int = 2) -> str:
+    if spread is None:
+        return "diverged"
+    return f"{spread.mean:.{digits}f}" + ("" if spread.sd is None else f" ± {spread.sd:.{digits}f}")
 
 
 def attacks_on(result: Result) -> str:

@@ -11,12 +11,12 @@ from benchmarks.verdicts.cases import Setup
 from unlearnd.contracts.strategies import Recorded
 from unlearnd.data.arrays import Index
 from unlearnd.data.selection.partition import partition_rows
+from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.strategies.assignment import Assignment
 from unlearnd.engine.strategies.base import Training
 from unlearnd.engine.strategies.recorded import train_recorded
 from unlearnd.engine.strategies.states import States
-from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.record import TrainingRecord
 from unlearnd.engine.training.rows import Rows
@@ -33,11 +33,17 @@ def without(setup: Setup, forget: Sequence[int] | Index = ()) -> UnlearningInput
 def recorded(
     setup: Setup, inputs: UnlearningInputs, folder: Path
 ) -> tuple[Classifier, TrainingRecord]:
+    return recorded_by(Assignment.of(setup.dataset, b"key"), inputs, folder)
+
+
+def recorded_by(
+    assignment: Assignment, inputs: UnlearningInputs, folder: Path
+) -> tuple[Classifier, TrainingRecord]:
     """Trains on the retained rows by the strategy `recorded`, as a worker does."""
-    recipe = setup.recipe.model_copy(update={"strategy": Recorded()})
+    recipe = inputs.factory.recipe.model_copy(update={"strategy": Recorded()})
     inputs = replace(inputs, factory=replace(inputs.factory, recipe=recipe))
     stays, states = inputs.retained_mask(), States([], folder)
-    training = Training(inputs, stays, Assignment.of(setup.dataset, b"key"), 0, states)
+    training = Training(inputs, stays, assignment, 0, states)
     model = train_recorded(training, Recorded()).model
     return model, TrainingRecord.read({slot: folder / slot for slot in states.written}, stays)
 
@@ -51,7 +57,7 @@ def distance(one: Classifier, other: Classifier) -> float:
 
 
 def percent_correct(model: Classifier, rows: Rows) -> float:
-    return 100 * float((predict(model, rows).argmax(1).numpy() == rows.labels).mean())
+    return 100 * Predictions(model, rows).accuracy(rows.index)
 
 
 def spread(values: Sequence[float], form: str = ".1f") -> str:

@@ -3,7 +3,6 @@
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -61,7 +60,7 @@ def run(data: Path, cache: Path) -> None:
     for decay in _LEVELS:
         original = optimum(everything, decay)
         for name, forget in sets.items():
-            inputs = without(setup, np.asarray(forget))
+            inputs = without(setup, forget)
             models = [apply_method(original, inputs, Ssse(damping=d))[0] for d in _LEVELS]
             # The formula takes the penalty to be a fixed sum, which fewer rows then share.
             targets = [optimum(inputs, decay * n) for n in (1, len(rows) / len(inputs.retain))]

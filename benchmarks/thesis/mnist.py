@@ -10,11 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.pictures import attacks_on, cached, print_table, split
+from benchmarks.pictures import attacks_on, cached, print_table, shown, split
 from benchmarks.thesis.planes import BATCH_SIZE, FORMS
 from benchmarks.verdicts.cases import Case, Setup
 from unlearnd.contracts.architectures import MnistCnn, Preprocessing
-from unlearnd.contracts.experiment_report import Spread
 from unlearnd.contracts.experiments import MethodGrid
 from unlearnd.contracts.methods import Auto, ConcreteMethod
 from unlearnd.contracts.recipe import Recipe
@@ -171,12 +170,6 @@ class Study:
         return cached(self._setup.folder / "results", name, key, Measured, compute)
 
 
-def _shown(spread: Spread | None, digits: int = 2) -> str:
-    if spread is None:
-        return "diverged"
-    return f"{spread.mean:.{digits}f}" + ("" if spread.sd is None else f" ± {spread.sd:.{digits}f}")
-
-
 def _one(run: Measured) -> str:
     return "{metric:.2f} ({retain_test:.2f})".format(**run.measures)
 
@@ -195,10 +188,10 @@ def show(study: Study) -> None:
         result = summarise("", runs)
         certainty = fmean(run.measures["certainty"] for run in runs if run.error is None)
         return [
-            *(_shown(getattr(result, key), 3) for key in _MEASURES),
+            *(shown(getattr(result, key), 3) for key in _MEASURES),
             f"{certainty:.2f}",
-            _shown(result.work) if result.work else "",
-            _shown(result.class_recovery),
+            shown(result.work) if result.work else "",
+            shown(result.class_recovery),
             attacks_on(result),
         ]
 
@@ -225,7 +218,7 @@ def show(study: Study) -> None:
         "MNIST: the metric on validation rows, by rate",
         ["Method", *(str(record.setting.values["lr"]) for record in sweeps["finetune"])],
         (
-            [method, *(_shown(summarise(method, r.runs).validation_metric) for r in records)]
+            [method, *(shown(summarise(method, r.runs).validation_metric) for r in records)]
             for method, records in sweeps.items()
         ),
     )

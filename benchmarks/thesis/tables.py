@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from benchmarks.pictures import attacks_on, print_table
+from benchmarks.pictures import attacks_on, print_table, shown
 from benchmarks.thesis.planes import FORMS, RATES, REGRET_C, Study
-from unlearnd.contracts.experiment_report import Result, Spread
+from unlearnd.contracts.experiment_report import Result
 from unlearnd.contracts.experiments import Setting
 from unlearnd.engine.experiment import Measured, Record, choose, summarise
 
@@ -20,12 +20,6 @@ _FANCHUAN_FORMS = {
 }
 
 
-def _shown(spread: Spread | None) -> str:
-    if spread is None:
-        return "diverged"
-    return f"{spread.mean:.2f}" + ("" if spread.sd is None else f" ± {spread.sd:.2f}")
-
-
 def _result(runs: list[Measured]) -> Result:
     return summarise("", runs)
 
@@ -33,7 +27,7 @@ def _result(runs: list[Measured]) -> Result:
 def _on_validation(record: Record) -> str:
     result = _result(record.runs)
     lost = f" ({result.diverged} diverged)" if 0 < result.diverged < len(record.runs) else ""
-    return _shown(result.validation_metric) + lost
+    return shown(result.validation_metric) + lost
 
 
 def show(study: Study) -> None:
@@ -60,7 +54,7 @@ def _final(study: Study, sweeps: dict[str, list[Record]], seeds: range) -> None:
     def line(name: str, runs: list[Measured], rate: str = "", published: str = "") -> list[str]:
         result = _result(runs)
         means = [f"{part.mean:.3f}" if (part := getattr(result, key)) else "" for key in _PARTS]
-        return [name, rate, _shown(result.metric), published, *means, attacks_on(result)]
+        return [name, rate, shown(result.metric), published, *means, attacks_on(result)]
 
     def scored(setting: Setting, seeds: range = seeds) -> list[Measured]:
         return study.sweep([setting], seeds, attacked)[0].runs
@@ -106,7 +100,7 @@ def _at_published_rates(study: Study, seeds: range) -> None:
         metric = _result(study.sweep([setting], seeds)[0].runs).metric
         low, middle, high = np.percentile(study.by_other_baselines(setting, seeds), [5, 50, 95])
         others = f"{middle:.2f} ({low:.2f} to {high:.2f})"
-        lines.append([f"`{method}`", f"{rate:g}", f"{mean:.2f}", _shown(metric), others])
+        lines.append([f"`{method}`", f"{rate:g}", f"{mean:.2f}", shown(metric), others])
     print_table(
         f"{study.name}: test rows, at the published rates",
         ["", "Rate", "Published", "Metric", "By other baselines: median (5% to 95%)"],
@@ -120,7 +114,7 @@ def _regret_by_c(study: Study) -> None:
     )
 
     def mean(record: Record) -> str:
-        return _shown(_result(record.runs).validation_metric).partition(" ")[0]
+        return shown(_result(record.runs).validation_metric).partition(" ")[0]
 
     print_table(
         f"{study.name}: Regret's mean metric on validation rows, {study.runs_for_c} runs each",

@@ -1,6 +1,5 @@
 """`transpose` and the four earlier systems, each against its formula in plain torch."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
@@ -49,7 +48,7 @@ def assert_near(ours, expected, start):
 
 def test_transpose():
     original, inputs = make(convolution=True)
-    state = copy.deepcopy(original.network.state_dict())
+    state = original.network.state_dict()
     net = nn.Sequential(
         nn.Unflatten(1, (1, 2, 2)), nn.Conv2d(1, 6, 2), nn.ReLU(), nn.Flatten(), nn.Linear(6, 3)
     )

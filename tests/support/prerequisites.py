@@ -5,14 +5,10 @@ from dataclasses import replace
 import numpy as np
 import safetensors.torch
 
+from benchmarks.systems.common import recorded_by
 from unlearnd.contracts.methods import ALGORITHMS
-from unlearnd.contracts.strategies import Recorded
 from unlearnd.engine.strategies.assignment import Assignment
-from unlearnd.engine.strategies.base import Training
 from unlearnd.engine.strategies.plain import train_from_start
-from unlearnd.engine.strategies.recorded import train_recorded
-from unlearnd.engine.strategies.states import States
-from unlearnd.engine.training.record import TrainingRecord
 
 PLAIN_SGD = {"optimizer": "sgd", "momentum": 0.0, "lr": 0.02, "class_weights": None, "augment": []}
 BEYOND_A_PLAIN_MLP = {"transpose", "amnesiac_subtract", "deltagrad", "ntk"}
@@ -30,13 +26,9 @@ def _on_all_rows(inputs):
 
 def recorded(inputs, folder, **changes):
     """Gives a model trained on the forget rows too, and the inputs with its record."""
-    inputs = _by_recipe(inputs, changes | {"strategy": Recorded()})
-    everything, states = _on_all_rows(inputs), States([], folder)
-    stays = everything.retained_mask()
-    hashes = np.random.default_rng(0).integers(2**64, size=len(stays), dtype=np.uint64)
-    training = Training(everything, stays, Assignment(hashes, None, None), 0, states)
-    model = train_recorded(training, Recorded()).model
-    record = TrainingRecord.read({slot: folder / slot for slot in states.written}, stays)
+    inputs, count = _by_recipe(inputs, changes), len(inputs.retain.targets)
+    hashes = np.random.default_rng(0).integers(2**64, size=count, dtype=np.uint64)
+    model, record = recorded_by(Assignment(hashes, None, None), _on_all_rows(inputs), folder)
     return model, replace(inputs, record=record)
 
 

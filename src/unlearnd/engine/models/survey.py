@@ -7,6 +7,7 @@ from torch.nn.modules.conv import _ConvNd
 from unlearnd.engine.models import work
 from unlearnd.engine.models.anatomy import Anatomy
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.generators import gpus_in_use
 
 
 @torch.no_grad()
@@ -15,7 +16,7 @@ def survey(model: Classifier, example: Tensor) -> Anatomy:
     named = dict(model.network.named_parameters())
     name_of = {parameter: name for name, parameter in named.items()}
     shared = model.network.named_parameters(remove_duplicate=False)
-    with work.counting(None), torch.random.fork_rng(_gpus_in_use()):
+    with work.counting(None), torch.random.fork_rng(gpus_in_use()):
         outputs = model.eval()(example).shape[1]
         is_rowwise = not (model.batch_norms() or _draws_in_training(model, example))
     return Anatomy(
@@ -28,13 +29,9 @@ def survey(model: Classifier, example: Tensor) -> Anatomy:
     )
 
 
-def _gpus_in_use() -> list[int]:
-    return [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-
-
 def _draws_in_training(model: Classifier, example: Tensor) -> bool:
     def generators() -> Tensor:
-        return torch.cat([torch.get_rng_state(), *map(torch.cuda.get_rng_state, _gpus_in_use())])
+        return torch.cat([torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus_in_use())])
 
     before, statistics = generators(), [buffer.clone() for buffer in model.buffers()]
     model.train()(example)

@@ -14,6 +14,7 @@ from unlearnd.contracts.errors import Diverged
 from unlearnd.contracts.methods import BatchNormMode
 from unlearnd.contracts.recipe import ADAM_BETAS, SGD_MOMENTUM, Optimizer, Recipe, Schedule
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.generators import gpus_in_use
 from unlearnd.engine.training.muon import Muon
 from unlearnd.engine.training.pace import Pace
 from unlearnd.engine.training.rows import Batch, Rows
@@ -41,8 +42,7 @@ def seeded(seed: int) -> Iterator[None]:
 
     Methods draw all their randomness from that generator, so this fixes a whole run.
     """
-    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(devices=devices):
+    with torch.random.fork_rng(devices=gpus_in_use()):
         torch.manual_seed(seed)
         yield
 
