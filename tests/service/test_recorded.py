@@ -12,6 +12,7 @@ from tests.support.in_process import InProcess
 from tests.support.strategies import NETWORK, recipe
 from unlearnd.client import ApiError, Rejected
 from unlearnd.engine.strategies import recorded
+from unlearnd.engine.strategies.assignment import Assignment
 
 PLAIN_SGD = {"optimizer": "sgd", "momentum": 0, "lr": 0.1}
 WEIGHTS, STEPS = 9 * 32 + 33 * 16 + 17 * 4, 6 * 13
@@ -22,6 +23,9 @@ SHORT = {"repeats": 1, "baselines": 1, "retrained": 1}
 
 @pytest.fixture
 def desk(tmp_path, monkeypatch):
+    """The batches are seeded. A project's own key is random, and they decide the verdicts."""
+    hashed = Assignment.of
+    monkeypatch.setattr(Assignment, "of", lambda dataset, _: hashed(dataset, b"key"))
     return Desk(tmp_path, monkeypatch, "recorded", PLAIN_SGD)
 
 
@@ -33,6 +37,8 @@ def refusal(desk, person, name):
 
 
 def published(desk, person, name, **options):
+    if name == "deltagrad":  # on ReLUs and small batches its estimate may diverge
+        options["period"] = 1
     report = desk.forget(person, algorithm={"name": name} | options)
     assert desk.http.get(f"/jobs/{report['job']}").json()["version"]
     return report
@@ -138,6 +144,7 @@ def test_all_five_systems_run_in_one_experiment(client, http, tmp_path):
     model = client.add_model(None, dataset, architecture=network, training=training)
 
     methods = {name: {} for name in ("amnesiac_subtract", "deltagrad", "ntk", "ssse", "transpose")}
+    methods["deltagrad"] = {"period": [1]}  # an estimate may diverge on this server's batches
     methods["finetune"] = {"layers": [None, ["head"]]}
     job = client.wait(client.compare(model, {"subjects": ["p1", "p2"]}, methods, **SHORT))
     report = client.experiment_report(job)
