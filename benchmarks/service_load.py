@@ -22,8 +22,8 @@ from sqlalchemy import insert, select, text, update
 from tests.support import backing
 from tests.support.cluster import Cluster, bearer
 from tests.support.server import API_KEY, until
-from unlearnd.store import jobs
-from unlearnd.store.tables import Deletion, Job, Project, new_id
+from unlearnd.store.db.tables import Deletion, Job, Project, new_id
+from unlearnd.store.queue import jobs
 
 MIB = 2**20
 

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from unlearnd.settings import Settings
 from unlearnd.store import open_database
-from unlearnd.store.tables import Base, UtcDateTime
+from unlearnd.store.db.tables import Base, UtcDateTime
 
 
 def _render(kind: str, item: Any, _: object) -> str | Literal[False]:

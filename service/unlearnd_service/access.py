@@ -14,17 +14,20 @@ from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
 from unlearnd.contracts.errors import InvalidInput, Unavailable, some
+from unlearnd.core.requests import advancing
+from unlearnd.core.requests import lifecycle as requests
 from unlearnd.settings import Settings
-from unlearnd.store import Store, audit_log, catalog, jobs
-from unlearnd.store.job_kinds import JobKind
-from unlearnd.store.keys import Caller
-from unlearnd.store.people import requests, settling
+from unlearnd.store import Store, catalog
+from unlearnd.store.db import audit_log
+from unlearnd.store.db.keys import Caller
+from unlearnd.store.db.tables import Dataset, Job, Lane, Model, Owned
+from unlearnd.store.queue import jobs
+from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd.store.row_tables import RecentRowTables
-from unlearnd.store.tables import Dataset, Job, Lane, Model, Owned
-from unlearnd_service.idempotency import IdempotentRequest
+from unlearnd_service.background.startup import Startup
+from unlearnd_service.background.waiting import Watcher
+from unlearnd_service.http.idempotency import IdempotentRequest
 from unlearnd_service.metrics import Traffic
-from unlearnd_service.startup import Startup
-from unlearnd_service.waiting import Watcher
 
 UPLOAD_PATH = "/files"
 
@@ -98,9 +101,9 @@ class Transaction:
     def record(self, action: str, target: Owned, **details: object) -> None:
         """Appends an entry by the caller to the audit log."""
         self.recorded.append(target)
-        if action in settling.REMEDIES:
+        if action in advancing.REMEDIES:
             requests.reconsider(self.session, self.caller.project_id)
-        if action in settling.EVENTS:  # any idle worker moves people's requests on
+        if action in advancing.EVENTS:  # any idle worker moves people's requests on
             self.lanes_to_notify.add("prepare")
         audit_log.record(self.session, self.caller.key_id, action, target, **details)
 

@@ -11,14 +11,16 @@ from starlette.types import Lifespan
 import unlearnd
 from unlearnd.settings import Settings
 from unlearnd.store import Store
-from unlearnd.store.jobs import Notify
-from unlearnd_service import excess, idempotency, openapi, problems
+from unlearnd.store.queue.jobs import Notify
 from unlearnd_service.access import Service
-from unlearnd_service.deliveries import Courier
-from unlearnd_service.gate import Gate
-from unlearnd_service.helpers.pool import Helpers
-from unlearnd_service.observer import Observer
-from unlearnd_service.reconciler import Reconciler
+from unlearnd_service.background.deliveries import Courier
+from unlearnd_service.background.reconciler import Reconciler
+from unlearnd_service.background.waiting import Watcher
+from unlearnd_service.http import excess, idempotency, openapi, problems
+from unlearnd_service.http.gate import Gate
+from unlearnd_service.http.helpers.pool import Helpers
+from unlearnd_service.http.observer import Observer
+from unlearnd_service.http.triage import Triage
 from unlearnd_service.routes import (
     baselines,
     datasets,
@@ -37,8 +39,6 @@ from unlearnd_service.routes import (
     unlearn,
     webhooks,
 )
-from unlearnd_service.triage import Triage
-from unlearnd_service.waiting import Watcher
 
 
 class _Api(FastAPI):

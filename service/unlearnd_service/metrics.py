@@ -6,9 +6,9 @@ from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollec
 from sqlalchemy import ColumnElement, func, select, true
 from sqlalchemy.orm import Session
 
-from unlearnd.store import jobs, lineage
-from unlearnd.store.people.requests import UNFINISHED
-from unlearnd.store.tables import (
+from unlearnd.core.ledger import lineage
+from unlearnd.core.requests.lifecycle import UNFINISHED
+from unlearnd.store.db.tables import (
     LANES,
     Deletion,
     Delivery,
@@ -19,6 +19,7 @@ from unlearnd.store.tables import (
     Tombstone,
     utc_now,
 )
+from unlearnd.store.queue import jobs
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

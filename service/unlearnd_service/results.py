@@ -1,8 +1,8 @@
 """Finds a finished job, for the routes that return its results."""
 
 from unlearnd.contracts.errors import Conflict
-from unlearnd.store import jobs
-from unlearnd.store.tables import Job
+from unlearnd.store.db.tables import Job
+from unlearnd.store.queue import jobs
 from unlearnd_service.access import Transaction
 
 

@@ -13,7 +13,7 @@ from tests.support.people import Office, one_of_each_kind
 from tests.support.samples import QUICK
 from tests.support.server import API_KEY, Server, clean_environment
 from unlearnd.contracts.requests import UnlearnRequest
-from unlearnd.store.people import requests
+from unlearnd.core.requests import lifecycle as requests
 
 UNKNOWN = ["=1+1", "<img src=x onerror=alert(1)>", *(f"nobody-{n}" for n in range(12))]
 

@@ -6,9 +6,9 @@ import pytest
 from tests.support import samples
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.requests import ForgetRule
+from unlearnd.core.identity.digests import Digester, load
 from unlearnd.data.dataset import ROWS_A_BATCH
 from unlearnd.data.ingest.prepare import prepare_dataset
-from unlearnd.store.digests import Digester, load
 
 X = np.arange(12, dtype=np.float32).reshape(6, 2)
 Y = np.array([0, 1, 2, 0, 1, 2])

@@ -25,7 +25,7 @@ from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import seeded
 from unlearnd.engine.training.rows import Rows
-from unlearnd.graph.describe import describe
+from unlearnd.graph.trace.describe import describe
 
 
 @pytest.fixture

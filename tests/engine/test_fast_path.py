@@ -29,7 +29,7 @@ from unlearnd.engine.training.device import cpu_quota
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.rows import Rows
-from unlearnd.graph.describe import describe
+from unlearnd.graph.trace.describe import describe
 
 
 @pytest.mark.parametrize(("scatters", "mixed"), [(False, True), (True, False)])

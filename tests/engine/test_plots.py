@@ -21,7 +21,7 @@ from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.plots import make_plots
 from unlearnd.engine.plots.attention import attention_maps
 from unlearnd.engine.plots.projection import project
-from unlearnd.graph.describe import describe
+from unlearnd.graph.trace.describe import describe
 
 CONVOLUTIONS = [
     Layer(type="Conv2d", in_channels=1, out_channels=4, kernel_size=3, padding=1),

@@ -19,7 +19,7 @@ from unlearnd.engine.methods import apply_method
 from unlearnd.engine.run import UnlearningRun
 from unlearnd.engine.training.loop import seeded
 from unlearnd.engine.training.recipe import train
-from unlearnd.graph.describe import describe
+from unlearnd.graph.trace.describe import describe
 
 
 def findings_of(auditor, model):

@@ -23,7 +23,7 @@ from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import seeded
 from unlearnd.engine.training.rows import Rows
 from unlearnd.engine.training.schedules import rate_factor
-from unlearnd.graph.describe import describe
+from unlearnd.graph.trace.describe import describe
 
 SHAPE = (3, 8, 8)
 

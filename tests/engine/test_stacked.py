@@ -30,7 +30,7 @@ from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.rows import Rows
-from unlearnd.graph.describe import describe
+from unlearnd.graph.trace.describe import describe
 
 RECIPE = Recipe(lr=0.01, epochs=3, batch_size=32, schedule="cosine", weight_decay=0.01)
 PLAIN = Mlp(hidden=[5, 10])

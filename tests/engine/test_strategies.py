@@ -34,7 +34,7 @@ from unlearnd.engine.strategies.manifest import Saved
 from unlearnd.engine.strategies.states import States
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.graph.describe import describe
+from unlearnd.graph.trace.describe import describe
 
 LAYERED, SISA = {"name": "layered", "core": 0.3}, {"name": "sisa", "shards": 3, "slices": 3}
 RECIPE = {"optimizer": "adam", "lr": 0.01, "epochs": 2, "batch_size": 16, "schedule": "cosine"}

@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from tests.support import own_models, samples
 from tests.support.saved_models import messages, text_folder
 from unlearnd.contracts.methods import ALGORITHMS
-from unlearnd.graph.describe import describe
+from unlearnd.graph.trace.describe import describe
 
 ROWS, HELD_OUT = 64, 48
 RECIPE = {"optimizer": "adam", "lr": 0.01, "epochs": 2, "batch_size": 32}

@@ -7,8 +7,8 @@ from tests.gpu.subjects import RECIPE, SUBJECTS, subjects
 from tests.support.in_process import InProcess
 from unlearnd.engine.audit.attacks import attacker, finetuning
 from unlearnd.engine.strategies import layered
-from unlearnd.store.job_kinds import JobKind
-from unlearnd.store.tables import Job
+from unlearnd.store.db.tables import Job
+from unlearnd.store.queue.job_kinds import JobKind
 
 STRATEGIES = {
     "layered": {"name": "layered", "core": 0.5},

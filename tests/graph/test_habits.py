@@ -17,7 +17,7 @@ from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.engine.models.dataflow import trace
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.training.folding import folded
-from unlearnd.graph.describe import Untraceable, describe
+from unlearnd.graph.trace.describe import Untraceable, describe
 
 
 class Habit(nn.Module):

@@ -16,9 +16,9 @@ from unlearnd.contracts.graph import Graph
 from unlearnd.contracts.layers import LAYER_ARGUMENTS
 from unlearnd.contracts.operations import OPERATIONS
 from unlearnd.engine.models.factory import ModelFactory
-from unlearnd.graph.describe import describe
-from unlearnd.graph.operations import function_of
-from unlearnd.graph.values import decode, encode
+from unlearnd.graph.run.operations import function_of
+from unlearnd.graph.run.values import decode, encode
+from unlearnd.graph.trace.describe import describe
 
 LINEAR = {"type": "Linear", "in_features": 8, "out_features": 4}
 

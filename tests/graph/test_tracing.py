@@ -16,8 +16,8 @@ from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.graph import Graph
 from unlearnd.engine.models.architectures.graph import graph_network
 from unlearnd.engine.models.factory import ModelFactory
-from unlearnd.graph.describe import describe
-from unlearnd.graph.network import build_tree, runner
+from unlearnd.graph.run.network import build_tree, runner
+from unlearnd.graph.trace.describe import describe
 
 
 def plain(output):

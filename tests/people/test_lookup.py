@@ -14,8 +14,9 @@ from tests.support import people, samples
 from tests.support.launcher import unlearnd
 from tests.support.server import clean_environment
 from unlearnd.client import Client
-from unlearnd.store import catalog, lineage
-from unlearnd.store.tables import Model
+from unlearnd.core.ledger import lineage
+from unlearnd.store import catalog
+from unlearnd.store.db.tables import Model
 
 NAMES = [*(f"p{n}" for n in range(8)), "q0", "q1", "typo"]
 

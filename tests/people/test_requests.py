@@ -9,10 +9,10 @@ import pytest
 from tests.support import people, samples
 from unlearnd.contracts.proof import Certificate
 from unlearnd.contracts.requests import UnlearnRequest
+from unlearnd.core.requests import lifecycle as requests
+from unlearnd.core.requests.certificates import Certifier
 from unlearnd.proof import envelope
 from unlearnd.proof.statement import Statement
-from unlearnd.store.people import requests
-from unlearnd.store.people.certificates import Certifier
 
 
 def certified(office, request):

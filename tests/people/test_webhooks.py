@@ -15,10 +15,10 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from tests.support.people import Office
 from tests.support.server import until
-from unlearnd.store import webhooks
-from unlearnd.store.tables import Delivery
-from unlearnd_service.deliveries import Courier
-from unlearnd_service.reconciler import Reconciler
+from unlearnd.store.db import webhooks
+from unlearnd.store.db.tables import Delivery
+from unlearnd_service.background.deliveries import Courier
+from unlearnd_service.background.reconciler import Reconciler
 
 
 class Receiver(HTTPServer):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.marker import Marker
 from tests.support.server import Server, until
-from unlearnd.store.tables import Base
+from unlearnd.store.db.tables import Base
 
 
 @pytest.mark.thorough

@@ -7,7 +7,7 @@ import pytest
 from tests.support import samples
 from tests.support.cluster import bearer
 from unlearnd.client import Client
-from unlearnd.store import idempotency
+from unlearnd.store.db import idempotency
 
 
 @pytest.fixture

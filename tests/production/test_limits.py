@@ -15,7 +15,7 @@ from tests.support.server import API_KEY, Server, until
 from unlearnd.client import ApiError, Rejected
 from unlearnd.contracts.errors import UnlearndError
 from unlearnd.store import effort
-from unlearnd.store.tables import Model
+from unlearnd.store.db.tables import Model
 from unlearnd_worker import compute
 from unlearnd_worker.child import refusal
 

@@ -11,9 +11,9 @@ import pytest
 from tests.support import backing, faults, launcher, samples, strategies
 from tests.support.cluster import Cluster
 from tests.support.server import until
+from unlearnd.core.erasure.erasing import ERASED_ERROR
 from unlearnd.proof import envelope
 from unlearnd.proof.statement import Statement
-from unlearnd.store.erasure import ERASED_ERROR
 from unlearnd_worker.machine import DISK_FULL
 
 pytestmark = pytest.mark.thorough

@@ -11,11 +11,13 @@ from tests.support.in_process import InProcess
 from tests.support.samples import ENDLESS, QUICK
 from tests.support.server import Server, until
 from unlearnd.contracts.proof import Certificate
+from unlearnd.core.deletions import admission
+from unlearnd.core.evidence import certificates
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.proof import envelope
 from unlearnd.proof.statement import Statement
-from unlearnd.store import certificates, jobs, row_tables
-from unlearnd_service import admission
+from unlearnd.store import row_tables
+from unlearnd.store.queue import jobs
 from unlearnd_worker.attempt import Attempt
 from unlearnd_worker.supervisor import Supervisor
 

@@ -16,8 +16,8 @@ from tests.support.server import Server, until
 from unlearnd.contracts.errors import QueueFull
 from unlearnd.settings import Settings
 from unlearnd.store import effort, open_database
-from unlearnd.store.tables import Model, Project
-from unlearnd_service import turns
+from unlearnd.store.db.tables import Model, Project
+from unlearnd_service.http import turns
 
 JSON = {"Content-Type": "application/json"}
 MEMORY = 800_000_000
@@ -26,7 +26,7 @@ MEMORY = 800_000_000
 def helpers_of(server):
     children = psutil.Process(server.process.pid).children()
     alive = (child for child in children if child.status() != psutil.STATUS_ZOMBIE)
-    return [child for child in alive if "unlearnd_service.helpers" in child.cmdline()]
+    return [child for child in alive if "unlearnd_service.http.helpers" in child.cmdline()]
 
 
 def padded(body):

@@ -16,12 +16,12 @@ from tests.store.freeze import FROZEN
 from tests.support import samples, strategies
 from tests.support.damage import HARMS, Vandal
 from tests.support.in_process import InProcess
-from unlearnd.cli import store as command
+from unlearnd.cli.server import check_store as command
 from unlearnd.client import Client, UnlearndError
 from unlearnd.contracts.errors import Unavailable
 from unlearnd.contracts.resources import Job as JobReply
-from unlearnd.store import signing
-from unlearnd.store.tables import Baseline, Job, SavedState
+from unlearnd.core.evidence import signing
+from unlearnd.store.db.tables import Baseline, Job, SavedState
 
 SHORT = samples.RECIPE | {"epochs": 3}
 RETRAIN = {"name": "retrain"}

@@ -12,8 +12,8 @@ from tests.support.samples import MLP, RECIPE
 from tests.support.server import API_KEY, clean_environment
 from unlearnd.contracts.experiment_report import Comparison, Measures, Result
 from unlearnd.contracts.experiments import ExperimentRequest
-from unlearnd_service.experiment_csv import as_csv
-from unlearnd_service.experiment_plan import parts_of
+from unlearnd.core.deletions.experiments import parts_of
+from unlearnd_service.views.experiment_csv import as_csv
 
 RULE = {"classes": [1]}
 SHORT_RECIPE = RECIPE | {"epochs": 10}

@@ -5,9 +5,10 @@ from sqlalchemy import select
 
 from tests.support import samples
 from tests.support.in_process import InProcess
-from unlearnd.store import jobs, lineage
-from unlearnd.store.job_kinds import JobKind
-from unlearnd.store.tables import Deletion, Job, Version
+from unlearnd.core.ledger import lineage
+from unlearnd.store.db.tables import Deletion, Job, Version
+from unlearnd.store.queue import jobs
+from unlearnd.store.queue.job_kinds import JobKind
 
 
 @pytest.fixture

@@ -16,11 +16,14 @@ from tests.support import samples
 from tests.support.in_process import InProcess
 from unlearnd.contracts.errors import Unavailable
 from unlearnd.contracts.proof import Certificate
+from unlearnd.core.deletions import admission, intake
+from unlearnd.core.ledger import staleness
 from unlearnd.proof.statement import Statement
-from unlearnd.store import catalog, database, intake, jobs
-from unlearnd.store.folder import FolderArtifacts
-from unlearnd.store.tables import Job
-from unlearnd_service import admission, staleness
+from unlearnd.store import catalog
+from unlearnd.store.artifacts.folder import FolderArtifacts
+from unlearnd.store.db import database
+from unlearnd.store.db.tables import Job
+from unlearnd.store.queue import jobs
 from unlearnd_worker.attempt import Attempt
 from unlearnd_worker.handlers import purge
 

@@ -12,8 +12,8 @@ from tests.support.launcher import unlearnd
 from tests.support.server import API_KEY, clean_environment, until
 from unlearnd.client import ApiError
 from unlearnd.client.admin import AdminClient
-from unlearnd.store import jobs
-from unlearnd_service.reconciler import Reconciler
+from unlearnd.store.queue import jobs
+from unlearnd_service.background.reconciler import Reconciler
 
 
 @pytest.fixture(scope="module")

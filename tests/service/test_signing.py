@@ -9,8 +9,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from tests.support import samples
 from tests.support.in_process import InProcess
 from unlearnd.contracts.errors import InvalidInput, Unavailable
+from unlearnd.core.evidence import signing
 from unlearnd.proof import envelope
-from unlearnd.store import signing, tombstones
+from unlearnd.store import tombstones
 
 
 def key_file(path):

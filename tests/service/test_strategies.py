@@ -14,10 +14,10 @@ from tests.support.desk import Desk
 from tests.support.saved_models import messages, text_folder
 from tests.support.strategies import LAYERED, NETWORK, SISA, STRATEGIES, recipe
 from unlearnd.client import ApiError, Rejected, UnlearndError, load_ensemble
+from unlearnd.core.models import states
 from unlearnd.engine.audit import predictions
 from unlearnd.proof import envelope
 from unlearnd.proof.statement import Statement
-from unlearnd.store import states
 
 HOPELESS = {"name": "layered", "core": 0, "top": {"lr": 1e-9}}
 

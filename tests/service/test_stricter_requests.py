@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from tests.support import samples
 from tests.support.in_process import InProcess
-from unlearnd.store.tables import Job
+from unlearnd.store.db.tables import Job
 
 CLASS, ROWS = {"classes": [0]}, {"ids": [1, 2]}
 HIDE = {"policy": "outputs", "algorithm": {"name": "auto", "fallback": "none"}}

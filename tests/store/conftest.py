@@ -1,7 +1,7 @@
 import pytest
 
-from unlearnd.store import keys
-from unlearnd.store.database import Database
+from unlearnd.store.db import keys
+from unlearnd.store.db.database import Database
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -13,13 +13,14 @@ from tests.support import samples
 from tests.support.backing import free_port
 from unlearnd.contracts.errors import Unavailable
 from unlearnd.data.ingest.prepare import prepare_dataset
-from unlearnd.store import catalog, hashing
-from unlearnd.store.database import Database
-from unlearnd.store.errors import Damaged, StoreRefused
-from unlearnd.store.folder import FolderArtifacts
-from unlearnd.store.manifest import Manifest
-from unlearnd.store.s3 import S3Artifacts
-from unlearnd.store.tables import Dataset, Job, StoredFile
+from unlearnd.store import catalog
+from unlearnd.store.artifacts import hashing
+from unlearnd.store.artifacts.errors import Damaged, StoreRefused
+from unlearnd.store.artifacts.folder import FolderArtifacts
+from unlearnd.store.artifacts.manifest import Manifest
+from unlearnd.store.artifacts.s3 import S3Artifacts
+from unlearnd.store.db.database import Database
+from unlearnd.store.db.tables import Dataset, Job, StoredFile
 
 KEEP_SECONDS = 60
 SERVERS = ["s3", "minio"]

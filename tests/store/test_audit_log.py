@@ -8,9 +8,9 @@ from alembic import command
 from sqlalchemy import select, text
 from sqlalchemy.orm import Session
 
-from unlearnd.store import audit_log, keys
-from unlearnd.store.database import _alembic_config
-from unlearnd.store.tables import AuditEntry, Project
+from unlearnd.store.db import audit_log, keys
+from unlearnd.store.db.database import _alembic_config
+from unlearnd.store.db.tables import AuditEntry, Project
 
 
 def append(database, project_id, **details):

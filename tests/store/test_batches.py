@@ -8,8 +8,8 @@ import pytest
 from tests.store.test_jobs import EXPIRED, Queue
 from unlearnd.contracts.errors import Conflict
 from unlearnd.contracts.requests import UnlearnRequest
-from unlearnd.store import batches, jobs
-from unlearnd.store.tables import Deletion
+from unlearnd.store.db.tables import Deletion
+from unlearnd.store.queue import batches, jobs
 
 
 class Requests(Queue):

@@ -6,9 +6,10 @@ import pytest
 from sqlalchemy import select
 
 from unlearnd.contracts.errors import Conflict, QueueFull
-from unlearnd.store import jobs, keys
-from unlearnd.store.job_kinds import JobKind
-from unlearnd.store.tables import AuditEntry, Deletion, Job
+from unlearnd.store.db import keys
+from unlearnd.store.db.tables import AuditEntry, Deletion, Job
+from unlearnd.store.queue import jobs
+from unlearnd.store.queue.job_kinds import JobKind
 
 EXPIRED = -1
 

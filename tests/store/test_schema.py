@@ -9,9 +9,9 @@ from sqlalchemy import text
 
 from tests.support.backing import free_port
 from unlearnd.contracts.errors import Unavailable
-from unlearnd.store import keys
-from unlearnd.store.database import Database, lock
-from unlearnd.store.tables import Base
+from unlearnd.store.db import keys
+from unlearnd.store.db.database import Database, lock
+from unlearnd.store.db.tables import Base
 
 
 def test_migrations_give_the_declared_schema(database):

@@ -11,8 +11,8 @@ from alembic.runtime.migration import MigrationContext
 from tests.store.freeze import FROZEN
 from tests.support.server import Server
 from unlearnd.client import Client
-from unlearnd.store.database import Database
-from unlearnd.store.tables import Base
+from unlearnd.store.db.database import Database
+from unlearnd.store.db.tables import Base
 
 
 def test_the_present_schema_has_been_frozen(tmp_path):

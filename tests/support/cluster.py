@@ -12,7 +12,7 @@ from tests.support import launcher
 from tests.support.backing import free_port
 from tests.support.server import API_KEY, clean_environment, until
 from unlearnd.client.admin import AdminClient
-from unlearnd.store.database import Database
+from unlearnd.store.db.database import Database
 
 
 def bearer(secret):

@@ -3,7 +3,8 @@
 from tests.support import strategies
 from tests.support.in_process import InProcess
 from tests.support.strategies import NETWORK, recipe
-from unlearnd.store import states, tombstones
+from unlearnd.core.models import states
+from unlearnd.store import tombstones
 
 
 class Desk(InProcess):

@@ -24,9 +24,9 @@ from pathlib import Path
 from unittest import mock
 
 _PRELOADED = [
-    "unlearnd.cli.local",
-    "unlearnd.cli.parts",
-    "unlearnd.store.s3",
+    "unlearnd.cli.server.local",
+    "unlearnd.cli.server.parts",
+    "unlearnd.store.artifacts.s3",
     "sqlalchemy.dialects.postgresql.psycopg",
     "psycopg",
     "unlearnd_worker.preload",

@@ -13,7 +13,7 @@ from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import seeded
 from unlearnd.engine.training.recipe import train
 from unlearnd.engine.training.rows import Rows
-from unlearnd.graph.describe import describe
+from unlearnd.graph.trace.describe import describe
 
 SEED, ALL = 5, 1000
 RECIPE = Recipe(optimizer="sgd", lr=0.1, epochs=3, batch_size=ALL, weight_decay=0.01)

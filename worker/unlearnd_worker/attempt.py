@@ -15,8 +15,9 @@ from unlearnd.contracts.errors import Unavailable, UnlearndError
 from unlearnd.contracts.resources import Progress
 from unlearnd.proof.statement import Statement
 from unlearnd.settings import Settings
-from unlearnd.store import Store, jobs
-from unlearnd.store.tables import Job
+from unlearnd.store import Store
+from unlearnd.store.db.tables import Job
+from unlearnd.store.queue import jobs
 from unlearnd_worker import machine
 from unlearnd_worker.child import Child, Died, Done, Refused
 

@@ -13,8 +13,8 @@ from urllib.parse import parse_qs, urlsplit
 from celery import Celery
 from kombu.common import Broadcast
 
-from unlearnd.store.jobs import Notify
-from unlearnd.store.tables import LANES, Lane
+from unlearnd.store.db.tables import LANES, Lane
+from unlearnd.store.queue.jobs import Notify
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from unlearnd import logs
 from unlearnd.contracts.errors import Unavailable
 from unlearnd.settings import Settings
 from unlearnd.store import Store
-from unlearnd.store.jobs import Notify
-from unlearnd.store.tables import LANES, Lane
+from unlearnd.store.db.tables import LANES, Lane
+from unlearnd.store.queue.jobs import Notify
 from unlearnd_worker import child
 from unlearnd_worker.supervisor import Supervisor
 

@@ -11,13 +11,17 @@ from sqlalchemy.orm import Session
 
 from unlearnd import logs
 from unlearnd.contracts.errors import Unavailable
+from unlearnd.core.evidence import certificates, signing
+from unlearnd.core.models import states
+from unlearnd.core.requests import advancing
 from unlearnd.proof import canonical
 from unlearnd.proof.statement import Statement
 from unlearnd.settings import Settings
-from unlearnd.store import Store, audit_log, batches, certificates, jobs, signing, states, webhooks
-from unlearnd.store.job_kinds import JobKind
-from unlearnd.store.people import settling
-from unlearnd.store.tables import Job, Lane
+from unlearnd.store import Store
+from unlearnd.store.db import audit_log, webhooks
+from unlearnd.store.db.tables import Job, Lane
+from unlearnd.store.queue import batches, jobs
+from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd_worker.attempt import Attempt, ChildDied, Interrupted, Publish
 from unlearnd_worker.child import refusal
 from unlearnd_worker.handlers import HANDLERS
@@ -65,11 +69,11 @@ class Supervisor:
     def _settle_requests(self) -> None:
         """Moves people's requests on. Workers do that, since only they may have the signing key."""
         with self._store.database.read() as session:
-            projects = settling.projects_due(session)
+            projects = advancing.projects_due(session)
         for project_id in projects:
             try:
                 key = signing.signer(self._store, self._settings.signing_key_file)
-                for lane in settling.settle(self._store, project_id, key):
+                for lane in advancing.settle(self._store, project_id, key):
                     self._notify(lane)
             except Unavailable as error:
                 log.warning("%s", logs.outage(error))

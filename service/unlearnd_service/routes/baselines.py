@@ -4,16 +4,16 @@ from fastapi import APIRouter, Response
 
 from unlearnd.contracts import resources
 from unlearnd.contracts.requests import BaselinesRequest
+from unlearnd.core.deletions.admission import admit_baselines
+from unlearnd.core.deletions.intake import without_rule
+from unlearnd.core.models.baselines import baselines_of
 from unlearnd.data.arrays import pack
-from unlearnd.store import jobs
-from unlearnd.store.baselines import baselines_of
-from unlearnd.store.intake import without_rule
-from unlearnd.store.job_kinds import JobKind
-from unlearnd.store.tables import Baseline, Model, new_id
-from unlearnd_service import views
+from unlearnd.store.db.tables import Baseline, Model, new_id
+from unlearnd.store.queue import jobs
+from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd_service.access import Access, Id
-from unlearnd_service.admission import admit_baselines
-from unlearnd_service.paging import Paging
+from unlearnd_service.http.paging import Paging
+from unlearnd_service.views import resources as views
 
 router = APIRouter(tags=["baselines"])
 

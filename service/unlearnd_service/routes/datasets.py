@@ -7,14 +7,14 @@ from unlearnd.contracts import datasets, resources
 from unlearnd.contracts.datasets import DatasetRequest
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.people import DatasetUpdate
-from unlearnd.store import populations
-from unlearnd.store.job_kinds import JobKind
-from unlearnd.store.people import exclusions
-from unlearnd.store.tables import Dataset, File, new_id
-from unlearnd_service import views
+from unlearnd.core.identity import populations
+from unlearnd.core.ledger import exclusions
+from unlearnd.store.db.tables import Dataset, File, new_id
+from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd_service.access import Access, Id, Wait
-from unlearnd_service.names import refuse_blank
-from unlearnd_service.paging import Paging
+from unlearnd_service.http.paging import Paging
+from unlearnd_service.views import resources as views
+from unlearnd_service.views.names import refuse_blank
 
 router = APIRouter(tags=["datasets"])
 

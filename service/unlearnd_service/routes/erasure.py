@@ -9,14 +9,16 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts import resources
 from unlearnd.contracts.base import ResourceId
 from unlearnd.contracts.purge import PurgeRequest
-from unlearnd.store import erasure, jobs, tombstones
+from unlearnd.core.erasure import erasing
+from unlearnd.core.erasure.purge import confirmation
+from unlearnd.store import tombstones
+from unlearnd.store.artifacts.errors import StoreRefused
 from unlearnd.store.catalog import Thing
-from unlearnd.store.errors import StoreRefused
-from unlearnd.store.job_kinds import JobKind
-from unlearnd.store.purge import confirmation
-from unlearnd.store.tables import Dataset, File, Job, Model
-from unlearnd_service import views
+from unlearnd.store.db.tables import Dataset, File, Job, Model
+from unlearnd.store.queue import jobs
+from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd_service.access import Access, Id
+from unlearnd_service.views import resources as views
 
 router = APIRouter(tags=["erasure"])
 
@@ -58,7 +60,7 @@ def purge(
 @router.delete("/files/{id}", status_code=204)
 def delete_file(access: Access, id: Id) -> None:
     """Deletes an uploaded file. Answers 409 while a dataset, a model or an open job uses it."""
-    _delete(access, File, id, erasure.delete_file)
+    _delete(access, File, id, erasing.delete_file)
 
 
 @router.delete("/datasets/{id}", status_code=204)
@@ -67,7 +69,7 @@ def delete_dataset(access: Access, id: Id, files: WithFiles = False) -> None:
 
     Answers 409 while a model uses it. Without `files`, its uploads stay.
     """
-    _delete(access, Dataset, id, erasure.delete_dataset, files)
+    _delete(access, Dataset, id, erasing.delete_dataset, files)
 
 
 @router.delete("/models/{id}", status_code=204)
@@ -76,7 +78,7 @@ def delete_model(access: Access, id: Id, files: WithFiles = False) -> None:
 
     Answers 409 while it has an open job. Its jobs, reports and certificates stay.
     """
-    _delete(access, Model, id, erasure.delete_model, files)
+    _delete(access, Model, id, erasing.delete_model, files)
 
 
 def _delete(
@@ -92,8 +94,8 @@ def _delete(
         erase(transaction.session, thing)
         transaction.record(f"{table.__name__.lower()}.deleted", thing)
         if files and isinstance(thing, Dataset | Model):
-            for file in erasure.unused_uploads(transaction.session, thing):
-                erasure.erase_file(transaction.session, file, "deleted")
+            for file in erasing.unused_uploads(transaction.session, thing):
+                erasing.erase_file(transaction.session, file, "deleted")
                 transaction.record("file.deleted", file)
     try:
         tombstones.destroy_due(access.service.store, id)

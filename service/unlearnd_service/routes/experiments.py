@@ -6,16 +6,16 @@ from unlearnd.contracts import resources
 from unlearnd.contracts.errors import NotFound
 from unlearnd.contracts.experiment_report import CsvTable, ExperimentReport
 from unlearnd.contracts.experiments import ExperimentRequest
+from unlearnd.core.deletions.experiments import admit_experiment
+from unlearnd.core.deletions.intake import without_rule
 from unlearnd.data.arrays import pack
-from unlearnd.store import jobs
-from unlearnd.store.intake import without_rule
-from unlearnd.store.job_kinds import JobKind
-from unlearnd.store.tables import new_id
-from unlearnd_service import views
+from unlearnd.store.db.tables import new_id
+from unlearnd.store.queue import jobs
+from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd_service.access import Access, Id
-from unlearnd_service.experiment_csv import as_csv
-from unlearnd_service.experiment_plan import admit_experiment
 from unlearnd_service.results import succeeded
+from unlearnd_service.views import resources as views
+from unlearnd_service.views.experiment_csv import as_csv
 
 router = APIRouter(tags=["experiments"])
 

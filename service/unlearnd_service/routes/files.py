@@ -12,13 +12,13 @@ from starlette.requests import ClientDisconnect
 from unlearnd.contracts import resources
 from unlearnd.contracts.base import Name
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.store import erasure
-from unlearnd.store.tables import UPLOAD_NAME, File, new_id
-from unlearnd_service import views
+from unlearnd.core.erasure import erasing
+from unlearnd.store.db.tables import UPLOAD_NAME, File, new_id
 from unlearnd_service.access import Access, Id
-from unlearnd_service.idempotency import Replay
-from unlearnd_service.names import refuse_blank
-from unlearnd_service.paging import Paging
+from unlearnd_service.http.idempotency import Replay
+from unlearnd_service.http.paging import Paging
+from unlearnd_service.views import resources as views
+from unlearnd_service.views.names import refuse_blank
 
 router = APIRouter(tags=["files"])
 
@@ -80,7 +80,7 @@ def _keep(access: Access, file: File, folder: Path) -> resources.File:
 def list_files(access: Access, paging: Paging) -> resources.Page[resources.File]:
     """Lists the project's uploads, newest first, each with what uses it."""
     with access.read() as transaction:
-        users = erasure.users_of_files(transaction.session, access.caller.project_id)
+        users = erasing.users_of_files(transaction.session, access.caller.project_id)
         return paging.page(
             transaction, File, select(File), lambda s, row: views.file(s, row, users[row.id])
         )

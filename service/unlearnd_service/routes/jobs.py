@@ -12,14 +12,16 @@ from unlearnd.contracts.experiment_report import ExperimentReport
 from unlearnd.contracts.proof import Certificate
 from unlearnd.contracts.purge import PurgeReport
 from unlearnd.contracts.report import Report
+from unlearnd.core.ledger import staleness
 from unlearnd.proof import canonical
-from unlearnd.store import jobs
-from unlearnd.store.job_kinds import JobKind
-from unlearnd.store.tables import Job, Model, Version
-from unlearnd_service import downloads, staleness, views
+from unlearnd.store.db.tables import Job, Model, Version
+from unlearnd.store.queue import jobs
+from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd_service.access import Access, Id, Transaction, Wait
-from unlearnd_service.paging import Paging
+from unlearnd_service.http import downloads
+from unlearnd_service.http.paging import Paging
 from unlearnd_service.results import succeeded
+from unlearnd_service.views import resources as views
 
 router = APIRouter(tags=["jobs"])
 

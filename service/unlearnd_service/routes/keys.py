@@ -5,11 +5,11 @@ from sqlalchemy import select
 
 from unlearnd.contracts.keys import ApiKey, KeyRequest, Project, ProjectRequest
 from unlearnd.contracts.resources import Page
-from unlearnd.store import keys, tables
-from unlearnd_service import key_views
+from unlearnd.store.db import keys, tables
 from unlearnd_service.access import Access, Id
-from unlearnd_service.names import refuse_blank
-from unlearnd_service.paging import Paging
+from unlearnd_service.http.paging import Paging
+from unlearnd_service.views import keys as key_views
+from unlearnd_service.views.names import refuse_blank
 
 router = APIRouter(tags=["keys"])
 

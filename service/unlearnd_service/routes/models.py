@@ -9,16 +9,18 @@ from unlearnd.contracts import resources
 from unlearnd.contracts.errors import Gone, InvalidInput
 from unlearnd.contracts.recipe import OWN_WEIGHTS_AS_START, Recipe
 from unlearnd.contracts.requests import ModelRequest, ModelUpdate
-from unlearnd.store.job_kinds import JobKind
-from unlearnd.store.lineage import head_of
-from unlearnd.store.people.replacement import refuse_if_retired
-from unlearnd.store.tables import Dataset, File, Model, Version, new_id, utc_now
-from unlearnd_service import downloads, staleness, views
+from unlearnd.core.ledger import staleness
+from unlearnd.core.ledger.lineage import head_of
+from unlearnd.core.models.anatomy import record_size
+from unlearnd.core.models.recipes import checked_metric, checked_threshold, fitted_to
+from unlearnd.core.requests.replacement import refuse_if_retired
+from unlearnd.store.db.tables import Dataset, File, Model, Version, new_id, utc_now
+from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd_service.access import Access, Id, Transaction, Wait
-from unlearnd_service.anatomy import record_size
-from unlearnd_service.names import refuse_blank
-from unlearnd_service.paging import Paging
-from unlearnd_service.recipes import checked_metric, checked_threshold, fitted_to
+from unlearnd_service.http import downloads
+from unlearnd_service.http.paging import Paging
+from unlearnd_service.views import resources as views
+from unlearnd_service.views.names import refuse_blank
 
 router = APIRouter(tags=["models"])
 

@@ -12,15 +12,18 @@ from unlearnd.contracts.keys import ApiKey
 from unlearnd.contracts.plots import ROW_PLOTS_FILE, RowPlots
 from unlearnd.contracts.purge import PurgeReport
 from unlearnd.contracts.report import Report
-from unlearnd.store import catalog, tables
-from unlearnd.store.artifacts import Artifacts
-from unlearnd.store.job_kinds import JobKind
-from unlearnd_service import dashboard, key_views, views
+from unlearnd.store import catalog
+from unlearnd.store.artifacts.base import Artifacts
+from unlearnd.store.db import tables
+from unlearnd.store.queue.job_kinds import JobKind
+from unlearnd_service import dashboard
 from unlearnd_service.access import Access, Id, Transaction
 from unlearnd_service.reports.deletion import deletion_page
 from unlearnd_service.reports.experiment import experiment_page
 from unlearnd_service.reports.page import POLICY, Context, render
 from unlearnd_service.results import succeeded
+from unlearnd_service.views import keys as key_views
+from unlearnd_service.views import resources as views
 
 router = APIRouter()
 

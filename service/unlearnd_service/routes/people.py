@@ -9,14 +9,16 @@ from starlette.concurrency import run_in_threadpool
 from unlearnd.contracts import people
 from unlearnd.contracts.base import Name, ResourceId
 from unlearnd.contracts.proof import LookupRequest
+from unlearnd.core.identity import populations
+from unlearnd.core.identity.digests import Digester
+from unlearnd.core.ledger import exclusions, lookup, person
 from unlearnd.data import lists
-from unlearnd.store import audit_log, catalog, lookup, populations
-from unlearnd.store.digests import Digester
-from unlearnd.store.people import exclusions, person
-from unlearnd.store.tables import Dataset, Model, Project, SubjectRequest, utc_now
-from unlearnd_service import request_views
+from unlearnd.store import catalog
+from unlearnd.store.db import audit_log
+from unlearnd.store.db.tables import Dataset, Model, Project, SubjectRequest, utc_now
 from unlearnd_service.access import Access, Transaction
 from unlearnd_service.routes.files import RAW_BODY
+from unlearnd_service.views import requests as request_views
 
 router = APIRouter(tags=["people"])
 

@@ -10,11 +10,12 @@ from unlearnd.contracts import proof
 from unlearnd.contracts.base import Name
 from unlearnd.contracts.errors import InvalidInput, NotFound
 from unlearnd.contracts.resources import Page
-from unlearnd.store import audit_log, certificates, signing
-from unlearnd.store.tables import AuditEntry, SigningKey
-from unlearnd_service import key_views
+from unlearnd.core.evidence import certificates, signing
+from unlearnd.store.db import audit_log
+from unlearnd.store.db.tables import AuditEntry, SigningKey
 from unlearnd_service.access import Access, Service
-from unlearnd_service.paging import Paging
+from unlearnd_service.http.paging import Paging
+from unlearnd_service.views import keys as key_views
 
 router = APIRouter(tags=["proof"])
 

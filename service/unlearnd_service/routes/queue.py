@@ -8,11 +8,12 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Conflict, NotFound
 from unlearnd.contracts.resources import Page, QueuedJob
-from unlearnd.store import catalog, jobs
-from unlearnd.store.tables import Job, Project
-from unlearnd_service import views
+from unlearnd.store import catalog
+from unlearnd.store.db.tables import Job, Project
+from unlearnd.store.queue import jobs
 from unlearnd_service.access import Access, Id
-from unlearnd_service.paging import Paging
+from unlearnd_service.http.paging import Paging
+from unlearnd_service.views import resources as views
 
 router = APIRouter(tags=["jobs"])
 

@@ -11,14 +11,15 @@ from unlearnd.contracts.base import Name
 from unlearnd.contracts.errors import Conflict
 from unlearnd.contracts.proof import Certificate
 from unlearnd.contracts.resources import Page
-from unlearnd.store import jobs
-from unlearnd.store.digests import Digester
-from unlearnd.store.people import preview, requests
-from unlearnd.store.tables import SubjectRequest, utc_now
-from unlearnd_service import request_views
+from unlearnd.core.identity.digests import Digester
+from unlearnd.core.requests import lifecycle as requests
+from unlearnd.core.requests import preview
+from unlearnd.store.db.tables import SubjectRequest, utc_now
+from unlearnd.store.queue import jobs
 from unlearnd_service.access import Access, Id, Wait
-from unlearnd_service.names import refuse_blank
-from unlearnd_service.paging import Paging
+from unlearnd_service.http.paging import Paging
+from unlearnd_service.views import requests as request_views
+from unlearnd_service.views.names import refuse_blank
 
 router = APIRouter(tags=["requests"])
 

@@ -7,15 +7,20 @@ from fastapi import APIRouter, Response
 from unlearnd.contracts import resources
 from unlearnd.contracts.methods import ALGORITHMS
 from unlearnd.contracts.requests import AuditRequest, DeletionRequest, UnlearnRequest
+from unlearnd.core.deletions.admission import (
+    Admitted,
+    admit_audit,
+    admit_deletion,
+    preview_deletion,
+)
+from unlearnd.core.deletions.intake import Intake, without_rule
+from unlearnd.core.models.recipes import trial_of_recipe
 from unlearnd.data.arrays import pack
-from unlearnd.store import batches, jobs
-from unlearnd.store.intake import Intake, without_rule
-from unlearnd.store.job_kinds import JobKind
-from unlearnd.store.tables import Deletion
-from unlearnd_service import views
+from unlearnd.store.db.tables import Deletion
+from unlearnd.store.queue import batches, jobs
+from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd_service.access import Access, Id
-from unlearnd_service.admission import Admitted, admit_audit, admit_deletion, preview_deletion
-from unlearnd_service.recipes import trial_of_recipe
+from unlearnd_service.views import resources as views
 
 router = APIRouter(tags=["unlearn"])
 

@@ -5,11 +5,11 @@ from sqlalchemy import select
 
 from unlearnd.contracts import webhooks
 from unlearnd.contracts.resources import Page
-from unlearnd.store.tables import Webhook, new_id
-from unlearnd_service import request_views
+from unlearnd.store.db.tables import Webhook, new_id
 from unlearnd_service.access import Access, Id
-from unlearnd_service.deliveries import allowed_url
-from unlearnd_service.paging import Paging
+from unlearnd_service.background.deliveries import allowed_url
+from unlearnd_service.http.paging import Paging
+from unlearnd_service.views import requests as request_views
 
 router = APIRouter(tags=["webhooks"])
 

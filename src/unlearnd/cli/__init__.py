@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from unlearnd.cli import (
+from unlearnd.cli.commands import (
     datasets,
     deletions,
     demo,

@@ -37,7 +37,7 @@ class LocalService:
         folder = [] if data_dir is None else [str(Path(data_dir).resolve())]
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "unlearnd.cli.local", str(port), *folder],
+                [sys.executable, "-P", "-m", "unlearnd.cli.server.local", str(port), *folder],
                 env=environment,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -194,7 +194,7 @@ class ModelCalls(BaseClient):
         inputs: Mapping[str, str | Sequence[str]] | None,
     ) -> tuple[Json, Json | None]:
         """Gives a module's `architecture`, and `input` with the columns that `inputs` implies."""
-        from unlearnd.graph import upload
+        from unlearnd.graph.trace import upload
 
         data = self._dataset_of(dataset)
         if not (data.input_shape and data.classes):
@@ -217,7 +217,7 @@ class ModelCalls(BaseClient):
             return self._uploaded(source)
         with tempfile.TemporaryDirectory() as scratch:
             if isinstance(source, Module):
-                from unlearnd.graph import upload
+                from unlearnd.graph.trace import upload
 
                 packed = Path(scratch, f"{type(source).__name__}.pt")
                 upload.save_weights(source, packed)

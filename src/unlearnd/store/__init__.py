@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Self
 
 from unlearnd.settings import Settings
-from unlearnd.store.artifacts import Artifacts
-from unlearnd.store.database import Database
-from unlearnd.store.folder import FolderArtifacts
-from unlearnd.store.manifest import Manifest
+from unlearnd.store.artifacts.base import Artifacts
+from unlearnd.store.artifacts.folder import FolderArtifacts
+from unlearnd.store.artifacts.manifest import Manifest
+from unlearnd.store.db.database import Database
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def open_database(settings: Settings) -> Database:
 def _open_artifacts(settings: Settings, manifest: Manifest) -> Artifacts:
     url, keep_seconds = settings.store_url, settings.keep_temporary_seconds
     if url and url.startswith("s3://"):
-        from unlearnd.store.s3 import S3Artifacts  # boto3 is slow to import
+        from unlearnd.store.artifacts.s3 import S3Artifacts  # boto3 is slow to import
 
         return S3Artifacts(url, data_folder(settings), keep_seconds, manifest)
     root = Path(url).resolve() if url else data_folder(settings) / "store"

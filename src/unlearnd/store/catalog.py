@@ -11,10 +11,10 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Conflict, Gone, NotFound
 from unlearnd.data.dataset import INPUTS_FILE, ROWS_FILE, SUMMARY_FILE, PreparedDataset, Summary
-from unlearnd.store.artifacts import Artifacts, files_in
-from unlearnd.store.database import lock
-from unlearnd.store.errors import UNMATCHED, Damaged
-from unlearnd.store.tables import UPLOAD_NAME, Dataset, Erasable, File, Job, Model, Owned
+from unlearnd.store.artifacts.base import Artifacts, files_in
+from unlearnd.store.artifacts.errors import UNMATCHED, Damaged
+from unlearnd.store.db.database import lock
+from unlearnd.store.db.tables import UPLOAD_NAME, Dataset, Erasable, File, Job, Model, Owned
 
 Thing = TypeVar("Thing", bound=Owned)
 Prepared = TypeVar("Prepared", Dataset, Model)

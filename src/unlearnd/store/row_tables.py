@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from unlearnd.data.dataset import ROWS_A_BATCH, PreparedDataset
-from unlearnd.store.artifacts import Artifacts
+from unlearnd.store.artifacts.base import Artifacts
 from unlearnd.store.catalog import RowTable
-from unlearnd.store.tables import Dataset
+from unlearnd.store.db.tables import Dataset
 
 _KEPT_COLUMNS = {"id", "subject", "split", "label", "target", "fingerprint"}
 _MOST_ROWS = 500_000  # of all kept tables together: some 50 MB

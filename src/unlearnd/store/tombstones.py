@@ -13,9 +13,9 @@ from sqlalchemy import delete, or_, select, update
 from sqlalchemy.orm import Session
 
 from unlearnd.store import Store
-from unlearnd.store.database import clock
-from unlearnd.store.errors import StoreRefused
-from unlearnd.store.tables import Cache, Tombstone
+from unlearnd.store.artifacts.errors import StoreRefused
+from unlearnd.store.db.database import clock
+from unlearnd.store.db.tables import Cache, Tombstone
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ the result. It changes nothing itself, so an attempt may die at any point.
 from collections.abc import Callable
 from pkgutil import resolve_name
 
-from unlearnd.store.job_kinds import JobKind
+from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd_worker.attempt import Attempt, Publish
 
 HANDLERS: dict[JobKind, Callable[[Attempt], Publish]] = {

@@ -5,8 +5,8 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.base import FIRST_POOL_SEED, FIRST_RESERVED_SEED
 from unlearnd.contracts.errors import InvalidInput, UnlearndError
-from unlearnd.store import baselines, figures
-from unlearnd.store.tables import Baseline, Job, Model, new_id
+from unlearnd.core.models import baselines, figures
+from unlearnd.store.db.tables import Baseline, Job, Model, new_id
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext
 from unlearnd_worker.payloads.deletions import BaselineMade, MakeBaseline

@@ -7,14 +7,15 @@ from pathlib import Path
 from sqlalchemy.orm import Session, undefer
 
 from unlearnd.contracts.base import Policy
+from unlearnd.core.ledger.lineage import Lineage, lineage_of, reopened
 from unlearnd.data.arrays import Mask, union
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.engine.models.spec import ModelSpec
-from unlearnd.store import batches, catalog
-from unlearnd.store.artifacts import OUTPUTS_FILE, WEIGHTS_FILE
-from unlearnd.store.lineage import Lineage, lineage_of, reopened
-from unlearnd.store.tables import File, Job, Model
+from unlearnd.store import catalog
+from unlearnd.store.artifacts.base import OUTPUTS_FILE, WEIGHTS_FILE
+from unlearnd.store.db.tables import File, Job, Model
+from unlearnd.store.queue import batches
 from unlearnd_worker.attempt import Attempt
 from unlearnd_worker.handlers.model_spec import model_spec
 from unlearnd_worker.payloads.deletions import Requests

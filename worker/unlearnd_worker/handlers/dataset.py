@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.datasets import DatasetRequest
 from unlearnd.store import catalog
-from unlearnd.store.tables import Dataset, File, Job
+from unlearnd.store.db.tables import Dataset, File, Job
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.payloads.datasets import DatasetPrepared, PrepareDataset
 

@@ -19,11 +19,11 @@ from unlearnd.contracts.experiment_report import (
     ExperimentReport,
 )
 from unlearnd.contracts.experiments import ExperimentRequest, Part
+from unlearnd.core.models import baselines, experiments
 from unlearnd.data.arrays import pack, union
 from unlearnd.data.selection.partition import partition_rows
-from unlearnd.store import baselines, experiments
-from unlearnd.store.job_kinds import JobKind
-from unlearnd.store.tables import Baseline, Job
+from unlearnd.store.db.tables import Baseline, Job
+from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.baselines import keep_baseline, nothing
 from unlearnd_worker.handlers.context import ModelContext

@@ -3,12 +3,13 @@
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
+from unlearnd.core.identity import linked_datasets, populations
+from unlearnd.core.identity.digests import Digester, RowDigests, ids_are_positions
+from unlearnd.core.ledger import exclusions
 from unlearnd.data.arrays import pack
 from unlearnd.data.dataset import PreparedDataset
-from unlearnd.store import catalog, linked_datasets, populations
-from unlearnd.store.digests import Digester, RowDigests, ids_are_positions
-from unlearnd.store.people import exclusions
-from unlearnd.store.tables import Dataset, Job
+from unlearnd.store import catalog
+from unlearnd.store.db.tables import Dataset, Job
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers import dataset, model
 from unlearnd_worker.handlers.context import model_of

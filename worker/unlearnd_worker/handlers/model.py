@@ -6,11 +6,14 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.requests import ModelRequest
 from unlearnd.contracts.strategies import Plain, Recorded, Standing
+from unlearnd.core.ledger import lineage
+from unlearnd.core.models import figures
+from unlearnd.core.requests import replacement
 from unlearnd.data.arrays import union
 from unlearnd.engine.models.anatomy import Anatomy
-from unlearnd.store import figures, jobs, lineage, webhooks
-from unlearnd.store.people import replacement
-from unlearnd.store.tables import Job, Json, Version
+from unlearnd.store.db import webhooks
+from unlearnd.store.db.tables import Job, Json, Version
+from unlearnd.store.queue import jobs
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext, model_of
 from unlearnd_worker.handlers.shards import share_out

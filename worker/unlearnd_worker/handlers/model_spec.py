@@ -6,9 +6,10 @@ from pydantic import TypeAdapter
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.architectures import Architecture, HuggingFace, Preprocessing
+from unlearnd.core.models import strategies
 from unlearnd.engine.models.spec import ModelSpec
-from unlearnd.store import catalog, strategies
-from unlearnd.store.tables import File, Model
+from unlearnd.store import catalog
+from unlearnd.store.db.tables import File, Model
 from unlearnd_worker.attempt import Attempt
 
 _ARCHITECTURE: TypeAdapter[Architecture] = TypeAdapter(Architecture)

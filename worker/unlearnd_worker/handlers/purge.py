@@ -13,28 +13,24 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Conflict, Unavailable, UnlearndError
 from unlearnd.contracts.purge import PurgeReport, PurgeRequest, Reason
+from unlearnd.core.erasure import inventory
+from unlearnd.core.erasure.purge import confirmation, remains
+from unlearnd.core.erasure.purge.commit import Rewritten, Stored, commit
+from unlearnd.core.erasure.purge.names import words_in
+from unlearnd.core.erasure.purge.plan import BLOCKED, Plan, make_plan
+from unlearnd.core.erasure.purge.rows import Cut, stored_targets
+from unlearnd.core.evidence.certificates import checkpoints_on_record
+from unlearnd.core.identity import populations, purged
+from unlearnd.core.identity.digests import Digester
+from unlearnd.core.ledger import lineage
 from unlearnd.data.arrays import pack
 from unlearnd.proof import canonical
 from unlearnd.proof.statement import Statement
-from unlearnd.store import (
-    audit_log,
-    catalog,
-    inventory,
-    jobs,
-    lineage,
-    populations,
-    purged,
-    tombstones,
-)
-from unlearnd.store.certificates import checkpoints_on_record
-from unlearnd.store.database import VACUUM, clock
-from unlearnd.store.digests import Digester
-from unlearnd.store.purge import confirmation, remains
-from unlearnd.store.purge.commit import Rewritten, Stored, commit
-from unlearnd.store.purge.names import words_in
-from unlearnd.store.purge.plan import BLOCKED, Plan, make_plan
-from unlearnd.store.purge.rows import Cut, stored_targets
-from unlearnd.store.tables import Deletion, Job, SubjectRequest
+from unlearnd.store import catalog, tombstones
+from unlearnd.store.db import audit_log
+from unlearnd.store.db.database import VACUUM, clock
+from unlearnd.store.db.tables import Deletion, Job, SubjectRequest
+from unlearnd.store.queue import jobs
 from unlearnd_worker.attempt import Attempt, Interrupted, Publish
 from unlearnd_worker.payloads.purge import DatasetRewritten, Rewrite
 

@@ -13,9 +13,9 @@ from unlearnd.contracts.strategies import Sisa, Standing
 from unlearnd.data.arrays import pack
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.engine.strategies.manifest import chain_of
-from unlearnd.store import jobs
-from unlearnd.store.job_kinds import JobKind
-from unlearnd.store.tables import Job
+from unlearnd.store.db.tables import Job
+from unlearnd.store.queue import jobs
+from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext
 from unlearnd_worker.handlers.strategies import SavedStates

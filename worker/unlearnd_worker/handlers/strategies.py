@@ -13,11 +13,12 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.errors import Unavailable, UnlearndError
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.strategies import Standing, StrategyUse
+from unlearnd.core.identity.digests import Digester
+from unlearnd.core.models import states, strategies
 from unlearnd.data.arrays import Mask, unpack
 from unlearnd.engine.strategies.manifest import Saved, State
-from unlearnd.store import states, strategies, tombstones
-from unlearnd.store.digests import Digester
-from unlearnd.store.tables import Json, SavedState
+from unlearnd.store import tombstones
+from unlearnd.store.db.tables import Json, SavedState
 from unlearnd_worker.handlers.context import ModelContext
 from unlearnd_worker.payloads.strategies import STATES_FOLDER, StrategyInputs
 

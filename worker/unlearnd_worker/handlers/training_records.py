@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from unlearnd.contracts.errors import InvalidInput, Unavailable, UnlearndError
 from unlearnd.contracts.methods import Auto, ConcreteMethod
+from unlearnd.core.models import training_records
 from unlearnd.engine.models.record_size import GRADIENTS
-from unlearnd.store import training_records
-from unlearnd.store.tables import Version
+from unlearnd.store.db.tables import Version
 from unlearnd_worker.handlers.context import ModelContext
 from unlearnd_worker.payloads.strategies import RecordFiles
 

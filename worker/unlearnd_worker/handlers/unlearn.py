@@ -12,18 +12,19 @@ from unlearnd.contracts.methods import Auto, ConcreteMethod, asks_for_the_recipe
 from unlearnd.contracts.report import Check, Outcome, Provenance, Report
 from unlearnd.contracts.requests import AuditRequest, UnlearnRequest
 from unlearnd.contracts.strategies import PRETRAINED_SCOPE, Plain
+from unlearnd.core.deletions.shares import Shares
+from unlearnd.core.evidence.certificates import checkpoints_in, intact_checkpoints
+from unlearnd.core.ledger import lineage
+from unlearnd.core.models import figures, states, strategies
+from unlearnd.core.models.baselines import baselines_for, pool_of
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.proof.statement import Statement
-from unlearnd.store import figures, lineage, states, strategies
-from unlearnd.store.baselines import baselines_for, pool_of
-from unlearnd.store.certificates import checkpoints_in, intact_checkpoints
-from unlearnd.store.job_kinds import JobKind
-from unlearnd.store.tables import Job, Version
+from unlearnd.store.db.tables import Job, Version
+from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext
 from unlearnd_worker.handlers.model import add_version
 from unlearnd_worker.handlers.shards import share_out
-from unlearnd_worker.handlers.shares import Shares
 from unlearnd_worker.handlers.strategies import SavedStates
 from unlearnd_worker.handlers.training_records import record_for
 from unlearnd_worker.payloads.deletions import Unlearn, Unlearned

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from unlearnd.aliases import with_old_names
 from unlearnd.contracts.base import SHORT_RETRAINING_SEED, Policy
 from unlearnd.contracts.methods import ShrinkPerturb
 from unlearnd.contracts.report import (
@@ -38,7 +37,6 @@ from unlearnd.engine.training.record import TrainingRecord
 from unlearnd.engine.training.unused import unused_keys
 
 
-@with_old_names
 class Auditor:
     """Judges whether models have forgotten one request's rows.
 

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from unlearnd.aliases import with_old_names
 from unlearnd.data.arrays import Floats, Index, Mask
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition
@@ -17,7 +16,6 @@ from unlearnd.engine.tasks import Scores, Task
 MOST_RETAINED_ROWS = 10_000
 
 
-@with_old_names
 @dataclass(frozen=True)
 class UtilityReference:
     """Which rows the upload or the last retraining got correct, and was trained on.

@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unlearnd.aliases import with_old_names
 from unlearnd.contracts.base import Metric
 from unlearnd.data.arrays import Floats, Index, Mask
 from unlearnd.engine.audit.logit_store import MOST_IN_MEMORY, LogitStore
@@ -38,7 +37,6 @@ class _Parts:
         return map(self.read, self.parts)
 
 
-@with_old_names
 class Predictions:
     """Computes a model's outputs by dataset row, and caches them. Do not change the model after."""
 

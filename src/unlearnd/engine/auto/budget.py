@@ -10,18 +10,13 @@ import statistics
 import time
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from unlearnd.aliases import old_names_of
 from unlearnd.contracts.methods import BUDGET_WITHOUT_RECIPE, CLASS_BUDGET, ROWS_BUDGET, Budget
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.work import counting
 from unlearnd.engine.training.device_cache import wait_for
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OptimizerLoop, seeded
-
-if not TYPE_CHECKING:  # a type checker would accept any name
-    __getattr__ = old_names_of(__name__)
 
 QUICK_SECONDS = 10.0
 """`auto` retrains without a search if that takes at most this long."""

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from unlearnd.aliases import with_old_names
 from unlearnd.contracts.errors import Diverged
 from unlearnd.contracts.methods import RestartTop, Retrain
 from unlearnd.engine.experiment.stacked import (
@@ -60,7 +59,6 @@ def in_stacks(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
     return [items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count)]
 
 
-@with_old_names
 def retrain_each(
     inputs: UnlearningInputs,
     seeds: Sequence[int],

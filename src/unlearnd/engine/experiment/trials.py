@@ -8,7 +8,6 @@ from typing import Literal
 
 from torch import Tensor
 
-from unlearnd.aliases import with_old_names
 from unlearnd.contracts.errors import Diverged, InvalidInput
 from unlearnd.contracts.methods import Auto, ConcreteMethod, Retrain
 from unlearnd.data.arrays import Index, Mask
@@ -33,7 +32,6 @@ from unlearnd.engine.training.record import TrainingRecord
 _DIVERGED = "The run diverged: its loss or its outputs are not finite. Lower `lr`."
 
 
-@with_old_names
 class Trials:
     """Runs methods on one model and one forget set, and measures each against the baselines."""
 

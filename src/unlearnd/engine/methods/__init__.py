@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
-from unlearnd.aliases import with_old_names
 from unlearnd.contracts.methods import (
     ALGORITHMS,
     Auto,
@@ -42,7 +41,6 @@ def starts_from_scratch(
     return isinstance(params, Retrain)
 
 
-@with_old_names
 def apply_method(
     original: Classifier,
     inputs: UnlearningInputs,

@@ -1,13 +1,11 @@
 """Plain training: one run of the recipe over all retained rows. An exact deletion repeats it."""
 
-from unlearnd.aliases import with_old_names
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, no_progress, seeded
 from unlearnd.engine.training.recipe import train
 
 
-@with_old_names
 def train_from_start(
     inputs: UnlearningInputs, seed: int, on_step: OnStep = no_progress
 ) -> Classifier:

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unlearnd.aliases import with_old_names
 from unlearnd.contracts.base import TASK_METRICS, Metric, TaskName
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import Recipe
@@ -29,7 +28,6 @@ def in_parts(index: Index, outputs: int) -> list[Index]:
     return np.split(index, range(size, len(index), size))
 
 
-@with_old_names
 class Scores(NamedTuple):
     """Per-row membership scores. For each, a higher value looks more like a member."""
 

@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from unlearnd.aliases import with_old_names
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.arrays import Mask
 from unlearnd.data.dataset import PreparedDataset
@@ -15,7 +14,6 @@ from unlearnd.engine.training.record import TrainingRecord
 from unlearnd.engine.training.rows import Rows
 
 
-@with_old_names
 @dataclass(frozen=True)
 class UnlearningInputs:
     """The model factory and the rows that a method may use.
@@ -32,7 +30,6 @@ class UnlearningInputs:
     """The record of the model's training. It may name rows that earlier jobs removed."""
 
     @classmethod
-    @with_old_names
     def of(cls, factory: ModelFactory, dataset: PreparedDataset, partition: Partition) -> Self:
         """Builds the inputs from a dataset's partition."""
         retain = Rows.of(dataset, partition.retain, factory.device)

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 from torch.func import vmap
 
-from unlearnd.aliases import with_old_names
 from unlearnd.contracts.methods import (
     Auto,
     ConcreteMethod,
@@ -186,7 +185,6 @@ def stack_key(params: Auto | ConcreteMethod, inputs: UnlearningInputs) -> str | 
     return params.model_dump_json(exclude=_MAY_DIFFER)
 
 
-@with_old_names
 def apply_stacked(
     stack: Stack,
     inputs: UnlearningInputs,

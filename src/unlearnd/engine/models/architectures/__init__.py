@@ -13,7 +13,7 @@ from unlearnd.engine.models.architectures.plugin import plugin_network
 from unlearnd.engine.models.architectures.sequential import mlp, sequential
 from unlearnd.engine.models.huggingface import SavedModel
 from unlearnd.engine.models.network import Network
-from unlearnd.graph.network import tie
+from unlearnd.graph.run.network import tie
 
 
 def build_network(

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from unlearnd.contracts.graph import Graph, Program, Step
 from unlearnd.engine.models.architectures.recurrent import allow_gradients_in_eval
 from unlearnd.engine.models.network import Network
-from unlearnd.graph.liveness import without_idle_layers
-from unlearnd.graph.network import build_tree, runner
-from unlearnd.graph.operations import changes_a_tensor
+from unlearnd.graph.run.liveness import without_idle_layers
+from unlearnd.graph.run.network import build_tree, runner
+from unlearnd.graph.run.operations import changes_a_tensor
 
 _SQUASHING = {"softmax", "log_softmax", "logsoftmax", "sigmoid"}
 _KEEPING_VALUES = {"view", "reshape", "squeeze", "flatten", "contiguous", "identity", "float", "to"}

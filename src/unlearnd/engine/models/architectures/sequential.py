@@ -5,7 +5,7 @@ import math
 from torch import Tensor, nn
 
 from unlearnd.contracts import architectures as specs
-from unlearnd.graph.layers import build_layers
+from unlearnd.graph.run.layers import build_layers
 
 _SQUASHING = (nn.Softmax, nn.LogSoftmax, nn.Sigmoid)
 

@@ -1,0 +1,1 @@
+"""The API process's own work: its start, its maintenance, webhooks and waiting."""

@@ -1,0 +1,1 @@
+"""What every request passes through: authentication, limits, paging and error replies."""

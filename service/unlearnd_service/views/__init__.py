@@ -1,0 +1,1 @@
+"""Converts table rows to API replies."""

@@ -1,0 +1,123 @@
+"""Converts people's requests and webhooks to API replies."""
+
+import base64
+from collections.abc import Sequence
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts import people, webhooks
+from unlearnd.contracts.people import Attention, AttentionCode, RequestModel
+from unlearnd.core.requests.assessment import Survey, latest_jobs, weakest
+from unlearnd.core.requests.lifecycle import UNFINISHED
+from unlearnd.store.db import tables
+from unlearnd_service.views.names import names_of
+
+_REPLACE = "or retrain the model yourself without them, and add it as an attested replacement"
+_WORDS: dict[AttentionCode, tuple[str, str]] = {
+    "nobody_matched": (
+        "No dataset of the population holds any of these people.",
+        "Check their ids and the population. If they were wrong, withdraw this request and send "
+        "it again. If they are right, leave it: the people stay excluded from all training.",
+    ),
+    "inconclusive": (
+        "The checks could not show that the model {name} has forgotten them.",
+        "Retry with the policy `exact`, which needs the model's recipe; accept the inconclusive "
+        f"result; {_REPLACE}.",
+    ),
+    "verdict_failed": (
+        "The removal from the model {name} failed its checks, so the model is unchanged.",
+        f"Read the job's report. Correct the model's recipe and retry, {_REPLACE}.",
+    ),
+    "job_failed": ("The job on the model {name} failed. {error}", "Settle the cause, then retry."),
+    "job_cancelled": (
+        "The job on the model {name} was cancelled.",
+        "Retry, or withdraw the request.",
+    ),
+    "no_recipe": (
+        "The policy `exact` needs retraining, and the model {name} has no recipe.",
+        f"Give the model its recipe, retry with a weaker policy, {_REPLACE}.",
+    ),
+    "rows_purged": (
+        "The model {name} may not have forgotten them as the policy asks, and their rows are "
+        "purged, so no job can remove them.",
+        f"Replace it with a model that the service trains, {_REPLACE}.",
+    ),
+    "purge_blocked": (
+        "The purge is blocked by {name}. {error}",
+        "Settle that, and the purge starts by itself.",
+    ),
+    "purge_failed": ("The purge did not finish. {error}", "Settle the cause, then retry."),
+}
+
+
+def request(session: Session, row: tables.SubjectRequest) -> people.SubjectRequest:
+    """Returns a request's reply. An open one is assessed anew."""
+    if row.status == "open":
+        latest = latest_jobs(session, row)
+        surveys = session.info.setdefault("surveys", {})  # one for all the requests of a list
+        survey = surveys.get(row.project_id) or Survey(session, row.project_id)
+        surveys[row.project_id] = survey
+        models = survey.progress(row, latest).models
+    else:
+        names = names_of(session, row.project_id, [model["model"] for model in row.models])
+        models = [RequestModel(**model, name=names.get(model["model"])) for model in row.models]
+    attention = row.attention if row.status == "needs_attention" else []
+    jobs = select(tables.Job.id).filter_by(request_id=row.id).order_by(tables.Job.seq)
+    return people.SubjectRequest(
+        id=row.id,
+        status=row.status,
+        reference=row.reference,
+        population=row.population,
+        policy=row.policy,
+        purge=row.purge,
+        accept_inconclusive=row.accept_inconclusive,
+        received_at=row.received_at,
+        due_at=row.due_at,
+        overdue=row.status in UNFINISHED and row.due_at < tables.utc_now(),
+        subject_count=row.subject_count,
+        not_found_count=len(row.not_found_at),
+        jobs=[*session.scalars(jobs), *filter(None, [row.purge_job])],
+        models=models,
+        guarantee=weakest(models) if row.status == "done" else None,
+        attention=[_attention(session, row, stored) for stored in attention],
+        purged_by=row.purged_by,
+        created_at=row.created_at,
+        finished_at=row.finished_at,
+    )
+
+
+def new_request(
+    session: Session, row: tables.SubjectRequest, subjects: Sequence[str]
+) -> people.SubjectRequest:
+    """Returns the reply to the POST that named these subjects, with those that matched nobody."""
+    not_found = [subjects[at] for at in row.not_found_at]
+    return request(session, row).model_copy(update={"not_found": not_found})
+
+
+def _attention(session: Session, row: tables.SubjectRequest, stored: tables.Json) -> Attention:
+    model, job, about = stored.get("model"), stored.get("job"), stored.get("id")
+    error = stored.get("reason") or session.scalar(select(tables.Job.error).filter_by(id=job))
+    thing = about or model or ""
+    name = names_of(session, row.project_id, [thing]).get(thing)
+    reason, next_step = _WORDS[stored["code"]]
+    reason = reason.format(name=f'"{name}"' if name else thing, error=error or "").strip()
+    return Attention(code=stored["code"], reason=reason, next_step=next_step, model=model, job=job)
+
+
+def webhook(
+    session: Session, row: tables.Webhook, *, with_secret: bool = False
+) -> webhooks.Webhook:
+    """Returns a webhook's reply."""
+    waiting = select(func.count(tables.Delivery.seq)).filter_by(webhook_id=row.id)
+    return webhooks.Webhook(
+        id=row.id,
+        url=row.url,
+        events=row.events,
+        secret=f"whsec_{base64.b64encode(row.secret).decode()}" if with_secret else None,
+        waiting=session.scalars(waiting).one(),
+        given_up=row.given_up,
+        last_error=row.last_error,
+        disabled=row.disabled,
+        created_at=row.created_at,
+    )

@@ -1,0 +1,191 @@
+"""Converts table rows to API replies."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts import datasets, resources
+from unlearnd.contracts.resources import JobStatus, Progress, Readiness
+from unlearnd.core.erasure import erasing
+from unlearnd.core.erasure.purge.plan import is_blocked
+from unlearnd.core.ledger import assurance, lineage, staleness
+from unlearnd.core.models import figures, strategies
+from unlearnd.core.models.anatomy import record_size
+from unlearnd.core.models.baselines import is_pool_model
+from unlearnd.store.db import tables
+from unlearnd.store.queue.job_kinds import JobKind
+
+_READINESS: dict[JobStatus, Readiness] = {
+    "queued": "preparing",
+    "running": "preparing",
+    "succeeded": "ready",
+    "failed": "rejected",
+    "cancelled": "rejected",
+}
+
+
+def _rejection(job: tables.Job) -> str | None:
+    if job.status == "cancelled":
+        return f"{job.error or 'Its job was cancelled.'} Add it again."
+    return job.error
+
+
+def file(
+    session: Session,
+    row: tables.File,
+    users: Sequence[tables.Dataset | tables.Model | tables.Job] | None = None,
+) -> resources.File:
+    """Returns a file's reply. What uses it is looked up, unless it is given."""
+    if users is None:
+        users = erasing.users_of_files(session, row.project_id)[row.id]
+    used_by = [
+        resources.FileUse(id=user.id, name=None, status=user.status)
+        if isinstance(user, tables.Job)
+        else resources.FileUse(id=user.id, name=user.name, status=_READINESS[user.job.status])
+        for user in users
+    ]
+    return resources.File(
+        id=row.id,
+        name=row.name,
+        sha256=row.sha256,
+        size=row.size,
+        used_by=used_by,
+        created_at=row.created_at,
+    )
+
+
+def dataset(_: Session, row: tables.Dataset) -> datasets.Dataset:
+    """Returns a dataset's reply, with its summary once it is prepared."""
+    shown = {k: v for k, v in (row.summary or {}).items() if k in datasets.Dataset.model_fields}
+    shown["warnings"] = [*shown.get("warnings", []), *(row.warnings or [])]
+    return datasets.Dataset(
+        id=row.id,
+        name=row.name,
+        status=_READINESS[row.job.status],
+        error=_rejection(row.job),
+        job=row.job_id,
+        follows=row.follows,
+        sha256=row.sha256,
+        created_at=row.created_at,
+        population=row.population,
+        **shown,
+    )
+
+
+def version(_: Session, row: tables.Version) -> resources.Version:
+    """Returns a version's reply."""
+    return resources.Version(
+        version=row.number,
+        job=row.job_id,
+        sha256=row.sha256,
+        **figures.in_reply(row.accuracy),
+        purged=row.erased is not None,
+        created_at=row.created_at,
+    )
+
+
+def model(session: Session, row: tables.Model) -> resources.Model:
+    """Returns a model's reply, with its first and latest versions and its pending rows."""
+    shown = lineage.first_and_latest(session, row.id, resources.MOST_VERSIONS_SHOWN)
+    versions = [version(session, each) for each in shown]
+    return resources.Model(
+        id=row.id,
+        name=row.name,
+        status=_READINESS[row.job.status],
+        error=_rejection(row.job),
+        job=row.job_id,
+        dataset=row.dataset_id,
+        architecture=row.architecture,
+        input=row.input,
+        training=row.training,
+        accuracy=versions[-1].accuracy if versions else None,
+        rmse=versions[-1].rmse if versions else None,
+        head=versions[-1].version if versions else None,
+        versions=versions,
+        pending_rows=lineage.pending_rows(session, row),
+        replaces=row.replaces,
+        replaced_by=row.replaced_by,
+        attest=row.attest,
+        estimate=strategies.usual_estimate(session, row),
+        record_bytes=size.bytes if (size := record_size(session, row)) else None,
+        metric=row.metric,
+        threshold=row.threshold,
+        warnings=[*row.warnings, *assurance.warnings_for(session, row)],
+        created_at=row.created_at,
+    )
+
+
+def _progress(row: tables.Job) -> Progress:
+    if row.status == "succeeded":
+        return Progress(stage="done", fraction=1)
+    if row.status == "running":
+        return Progress(**row.progress) if row.progress else Progress(stage="starting", fraction=0)
+    return Progress(stage=row.status, fraction=0)
+
+
+def standing(session: Session, row: tables.Job) -> tuple[JobStatus, Progress, datetime | None]:
+    """Returns a job's status, progress and start. A job with parts shows theirs, combined.
+
+    A request in a batch shows the progress of its leader.
+    """
+    status, progress, started_at = row.status, _progress(row), row.started_at
+    if row.status == "running" and row.batch_id not in (None, row.id):
+        progress = _progress(session.scalars(select(tables.Job).filter_by(id=row.batch_id)).one())
+    # A job with parts waits in the queue while they work.
+    if row.status == "queued" and row.deletion is None:
+        parts = session.scalars(select(tables.Job).filter_by(part_of=row.id)).all()
+        if starts := [part.started_at for part in parts if part.started_at]:
+            done = sum(1 if p.stage == "evaluating" else p.fraction for p in map(_progress, parts))
+            status, started_at = "running", min(starts)
+            stage = "comparing" if row.kind == JobKind.EXPERIMENT else "training"
+            progress = Progress(stage=stage, fraction=done / len(parts))
+    return status, progress, started_at
+
+
+def job(session: Session, row: tables.Job) -> resources.Job:
+    """Returns a job's reply."""
+    status, progress, started_at = standing(session, row)
+    superseded_by, warnings = staleness.of_job(session, row)
+    is_purge = row.kind == JobKind.PURGE
+    has_rule = row.kind in (JobKind.UNLEARN, JobKind.AUDIT)
+    return resources.Job(
+        id=row.id,
+        kind=row.kind,
+        status=status,
+        verdict=row.verdict,
+        error=row.error,
+        progress=progress,
+        attempts=row.attempts,
+        model=row.model_id,
+        version=row.version,
+        batch_id=row.batch_id,
+        reference=row.reference,
+        deletion=row.deletion.state if row.deletion else None,
+        request=row.request_id,
+        not_found=row.matches["not_found"] if has_rule and row.matches else 0,
+        dry_run=is_purge and row.request.get("dry_run", False),
+        blocked=is_purge and (is_blocked(row) or bool((row.report or {}).get("blockers"))),
+        superseded_by=superseded_by,
+        warnings=warnings,
+        created_at=row.created_at,
+        started_at=started_at,
+        finished_at=row.finished_at,
+    )
+
+
+def baseline(_: Session, row: tables.Baseline) -> resources.Baseline:
+    """Returns a baseline's reply."""
+    source: Literal["registered", "trained"] = "registered" if row.seed is None else "trained"
+    return resources.Baseline(
+        id=row.id,
+        source="pool" if is_pool_model(row) else source,
+        seed=row.seed,
+        cumulative_rows=row.cumulative_rows,
+        **figures.in_reply(row.accuracy),
+        seconds=row.seconds,
+        sha256=row.sha256,
+        created_at=row.created_at,
+    )

@@ -1,0 +1,281 @@
+"""`unlearnd forget`, and the commands that follow its job."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unlearnd.cli import render, rules
+from unlearnd.cli.commands import erasure, experiments
+from unlearnd.cli.terminal import (
+    AsJson,
+    ExitCode,
+    connect,
+    err,
+    json_option,
+    show,
+    show_all,
+)
+from unlearnd.client import Client
+from unlearnd.contracts.base import Policy
+from unlearnd.contracts.experiment_report import ExperimentReport
+from unlearnd.contracts.purge import PurgeReport
+from unlearnd.contracts.report import Report
+from unlearnd.contracts.resources import DeletionState, Job
+
+app = typer.Typer()
+
+_AnyReport = Report | ExperimentReport | PurgeReport
+
+PolicyOption = Annotated[Policy | None, typer.Option(help="By default, weights.")]
+Reference = Annotated[str | None, typer.Option(help="Your name for the request.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Wait until the job has ended.")]
+Output = Annotated[
+    Path | None,
+    typer.Option(
+        "--output", "-o", dir_okay=False, help="Wait, then save the model: .safetensors or .pt."
+    ),
+]
+AttentionMaps = Annotated[
+    bool,
+    typer.Option("--attention-maps", help="For pictures: report.html shows where the model looks."),
+]
+Force = Annotated[bool, typer.Option("--force", help="Save the model even if its verdict failed.")]
+
+
+def _check_folder(output: Path | None) -> None:
+    if output is not None and not output.parent.is_dir():
+        raise typer.BadParameter(f"the folder {output.parent} does not exist", param_hint="-o")
+
+
+def _report_of(client: Client, job: Job) -> _AnyReport:
+    if job.kind == "experiment":
+        return client.experiment_report(job)
+    return client.purge_report(job) if job.kind == "purge" else client.report(job)
+
+
+def _render_report(report: _AnyReport) -> None:
+    if isinstance(report, Report):
+        render.report(report)
+    elif isinstance(report, ExperimentReport):
+        experiments.render_report(report)
+    else:
+        erasure.render_report(report)
+
+
+def _conclude(
+    job: Job, wait: bool, as_json: bool, output: Path | None = None, force: bool = False
+) -> None:
+    """Waits for a job if asked to, shows it, saves its result, and exits with its code."""
+    report, saved = None, None
+    with connect() as client:
+        if wait or output:
+            err.print(f"Waiting for {job.id}; it goes on if you interrupt.", style="dim")
+            job = client.wait(job)
+        without_verdict = job.kind in ("experiment", "purge") and job.status == "succeeded"
+        if job.verdict is not None or without_verdict:
+            report = _report_of(client, job)
+        refused = job.verdict == "failed" and job.deletion is not None and not force
+        if output and job.status == "succeeded" and not refused:
+            saved = client.download(job, output, force=force)
+    render.job_with_report(job, report, as_json, _render_report)
+    if output and job.status == "succeeded":
+        unsaved = f"Not saved: the verdict is failed. `unlearnd job {job.id} --force -o` saves it."
+        err.print(f"Saved {saved}" if saved else unsaved, soft_wrap=True)
+    raise typer.Exit(ExitCode.of(job))
+
+
+@app.command()
+def forget(
+    model: str,
+    classes: rules.Classes = None,
+    ids: rules.Ids = None,
+    subjects: rules.Subjects = None,
+    ids_file: rules.IdsFile = None,
+    subjects_file: rules.SubjectsFile = None,
+    where: rules.Where = None,
+    ignore_unmatched: rules.IgnoreUnmatched = False,
+    include_twins: rules.IncludeTwins = False,
+    algorithm: Annotated[str | None, typer.Option(help="A name, JSON, or @FILE.")] = None,
+    policy: PolicyOption = None,
+    seed: int | None = None,
+    max_utility_loss: Annotated[
+        float | None, typer.Option(help="What auto may give up of the metric; by default 0.01.")
+    ] = None,
+    batch: Annotated[
+        bool | None,
+        typer.Option(
+            "--batch/--no-batch",
+            help="May it share a run? By default yes, unless it names a seed or a method.",
+        ),
+    ] = None,
+    reference: Reference = None,
+    attention_maps: AttentionMaps = False,
+    trial: Annotated[bool, typer.Option("--trial", help="Record nothing; keep the head.")] = False,
+    preview: Annotated[bool, typer.Option("--preview", help="Only count the rows.")] = False,
+    wait: Wait = False,
+    output: Output = None,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Ask a model to forget rows.
+
+    Exit code: 0 passed or nothing to forget, 1 refused or the job failed, 3 the verdict is
+    failed, 4 the verdict is inconclusive.
+    """
+    ids = rules.with_file(ids, ids_file, "id", model)
+    subjects = rules.with_file(subjects, subjects_file, "subject", model)
+    rule = rules.forget_rule(classes, ids, subjects, where)
+    _check_folder(output)
+    if preview:
+        with connect() as client:
+            counted = client.preview(
+                model,
+                rule,
+                ignore_unmatched=ignore_unmatched,
+                include_twins=include_twins,
+                policy=policy,
+            )
+        show(counted, as_json, render.preview)
+        return
+    with connect() as client:
+        job = client.unlearn(
+            model,
+            rule,
+            algorithm=json_option(algorithm, "--algorithm"),
+            policy=policy,
+            seed=seed,
+            max_utility_loss=max_utility_loss,
+            batch=batch,
+            reference=reference,
+            attention_maps=attention_maps,
+            promote=not trial,
+            ignore_unmatched=ignore_unmatched,
+            include_twins=include_twins,
+        )
+    _conclude(job, wait, as_json, output, force)
+
+
+@app.command()
+def check_recipe(model: str, as_json: AsJson = False) -> None:
+    """Retrain a model as a trial, to see whether its recipe reproduces it."""
+    with connect() as client:
+        job = client.check_recipe(model)
+    _conclude(job, True, as_json, None, False)
+
+
+@app.command()
+def audit(
+    model: str,
+    checkpoint: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
+    classes: rules.Classes = None,
+    ids: rules.Ids = None,
+    subjects: rules.Subjects = None,
+    ids_file: rules.IdsFile = None,
+    subjects_file: rules.SubjectsFile = None,
+    where: rules.Where = None,
+    ignore_unmatched: rules.IgnoreUnmatched = False,
+    include_twins: rules.IncludeTwins = False,
+    policy: PolicyOption = None,
+    reference: Reference = None,
+    attention_maps: AttentionMaps = False,
+    promote: Annotated[bool, typer.Option("--promote", help="Make it the model's head.")] = False,
+    wait: Wait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Judge a checkpoint that was unlearned elsewhere. Exit codes are those of `forget`."""
+    ids = rules.with_file(ids, ids_file, "id", model)
+    subjects = rules.with_file(subjects, subjects_file, "subject", model)
+    with connect() as client:
+        job = client.audit(
+            model,
+            rules.forget_rule(classes, ids, subjects, where),
+            checkpoint,
+            policy=policy,
+            reference=reference,
+            attention_maps=attention_maps,
+            promote=promote,
+            ignore_unmatched=ignore_unmatched,
+            include_twins=include_twins,
+        )
+    _conclude(job, wait, as_json)
+
+
+@app.command()
+def baselines(
+    model: str,
+    classes: rules.Classes = None,
+    ids: rules.Ids = None,
+    subjects: rules.Subjects = None,
+    ids_file: rules.IdsFile = None,
+    subjects_file: rules.SubjectsFile = None,
+    where: rules.Where = None,
+    ignore_unmatched: rules.IgnoreUnmatched = False,
+    include_twins: rules.IncludeTwins = False,
+    count: Annotated[int | None, typer.Option(help="How many to train.")] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="One that you retrained.")
+    ] = None,
+    wait: Wait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Train or register retrained models for later deletions to be judged against.
+
+    Without a rule, --count trains a reference pool that serves every later request.
+    """
+    ids = rules.with_file(ids, ids_file, "id", model)
+    subjects = rules.with_file(subjects, subjects_file, "subject", model)
+    has_rule = classes or ids or subjects or where
+    with connect() as client:
+        job = client.add_baselines(
+            model,
+            rules.forget_rule(classes, ids, subjects, where) if has_rule else None,
+            count=count,
+            checkpoint=checkpoint,
+            ignore_unmatched=ignore_unmatched,
+            include_twins=include_twins,
+        )
+    _conclude(job, wait, as_json)
+
+
+@app.command("job")
+def show_job(
+    job: str,
+    cancel: Annotated[
+        bool, typer.Option("--cancel", help="Stop it, or withdraw it if it failed.")
+    ] = False,
+    wait: Wait = False,
+    output: Output = None,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show, wait for or cancel a job. Exit codes are those of `forget`."""
+    _check_folder(output)
+    with connect() as client:
+        found = client.cancel(job) if cancel else client.job(job)
+    if cancel:
+        show(found, as_json, render.job)
+    else:
+        _conclude(found, wait, as_json, output, force)
+
+
+@app.command("jobs")
+def list_jobs(
+    model: str | None = None,
+    deletion: Annotated[
+        DeletionState | None, typer.Option(help="Only deletions in this state.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List jobs, newest first."""
+    with connect() as client:
+        found = list(client.jobs(model, deletion=deletion))
+    show_all(found, as_json, render.job)
+
+
+@app.command("report")
+def show_report(job: str, as_json: AsJson = False) -> None:
+    """Show a job's report."""
+    with connect() as client:
+        report = _report_of(client, client.job(job))
+    show(report, as_json, _render_report)

@@ -1,0 +1,94 @@
+"""`unlearnd key` and `unlearnd project`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unlearnd.cli.commands.servers import require_extra
+from unlearnd.cli.terminal import AsJson, err, out, show, show_all
+from unlearnd.client.admin import AdminClient
+from unlearnd.contracts.errors import NotFound
+from unlearnd.contracts.keys import ApiKey, Project, Role
+
+app = typer.Typer()
+keys = typer.Typer(help="Create, list and revoke your project's API keys.", no_args_is_help=True)
+projects = typer.Typer(help="Create and list projects.", no_args_is_help=True)
+app.add_typer(keys, name="key")
+app.add_typer(projects, name="project")
+
+
+def _print_key(key: ApiKey) -> None:
+    state = f"revoked {key.revoked_at:%Y-%m-%d}" if key.revoked_at else "active"
+    out.print(f"{key.id}  {key.role:5}  {state}  {key.name}", soft_wrap=True)
+
+
+def _print_secret(key: ApiKey) -> None:
+    """Prints only the secret to standard output, so that `KEY=$(unlearnd key create ...)` works."""
+    err.print(f"Created the {key.role} key {key.id}. Its secret is shown only now.", soft_wrap=True)
+    print(key.secret)
+
+
+def _print_project(project: Project) -> None:
+    out.print(f"{project.id}  {project.name}", soft_wrap=True)
+
+
+@keys.command("create")
+def create_key(
+    name: Annotated[str, typer.Argument(help="Who or what will use it.")],
+    role: Annotated[Role, typer.Option()],
+    as_json: AsJson = False,
+) -> None:
+    """Create a key, and print its secret."""
+    with AdminClient() as client:
+        show(client.create_key(name, role), as_json, _print_secret)
+
+
+@keys.command("list")
+def list_keys(as_json: AsJson = False) -> None:
+    """List keys, newest first."""
+    with AdminClient() as client:
+        show_all(client.keys(), as_json, _print_key)
+
+
+@keys.command("revoke")
+def revoke_key(id: str, as_json: AsJson = False) -> None:
+    """Make a key stop working."""
+    with AdminClient() as client:
+        show(client.revoke_key(id), as_json, _print_key)
+
+
+@keys.command("recover")
+def recover_key(
+    project: Annotated[str, typer.Argument(help="The project's name.")],
+    data_dir: Annotated[Path | None, typer.Option(exists=True, file_okay=False)] = None,
+) -> None:
+    """Print a new admin key for a project that lost its own. Needs the database, and no key."""
+    require_extra("api", "sqlalchemy")
+    from unlearnd.settings import load_settings
+    from unlearnd.store import open_database
+    from unlearnd.store.db import audit_log
+    from unlearnd.store.db import keys as stored
+
+    database, secret = open_database(load_settings(data_dir=data_dir)), stored.new_secret()
+    database.check_schema()
+    with database.write() as session:
+        if (found := stored.project_named(session, project)) is None:
+            raise NotFound("No project has this name. See `unlearnd project list`.")
+        key = stored.create(session, found.id, "recovered admin key", "admin", secret)
+        audit_log.record(session, audit_log.SERVICE, "key.recovered", key)
+    print(secret)
+
+
+@projects.command("create")
+def create_project(name: str, as_json: AsJson = False) -> None:
+    """Create a project, and print its first admin key."""
+    with AdminClient() as client:
+        show(client.create_project(name), as_json, _print_secret)
+
+
+@projects.command("list")
+def list_projects(as_json: AsJson = False) -> None:
+    """List projects, newest first."""
+    with AdminClient() as client:
+        show_all(client.projects(), as_json, _print_project)

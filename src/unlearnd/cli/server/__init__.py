@@ -1,0 +1,1 @@
+"""Starts the API and the workers. These modules need the extra `api` or `server`."""

@@ -1,0 +1,1 @@
+"""The service's rules, in layers. It uses neither HTTP nor torch."""

@@ -1,0 +1,1 @@
+"""Takes a deletion from its admission, through the queue, to its published result."""

@@ -1,0 +1,107 @@
+"""Validates an experiment, and splits its work into parts that workers can share."""
+
+import math
+from collections.abc import Iterator
+from functools import reduce
+from itertools import pairwise
+
+import numpy as np
+
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.experiments import ExperimentRequest, Part, Setting
+from unlearnd.contracts.recipe import Recipe
+from unlearnd.contracts.requests import DeletionRequest
+from unlearnd.contracts.strategies import IS_AN_ENSEMBLE
+from unlearnd.core.deletions.admission import admit_rule
+from unlearnd.core.deletions.suitability import check_network_suits, check_suits, require_recipe
+from unlearnd.core.ledger.lineage import lineage_of
+from unlearnd.core.models import experiments, strategies
+from unlearnd.data.arrays import Mask
+from unlearnd.data.dataset import PreparedDataset
+from unlearnd.data.selection.partition import partition_rows
+from unlearnd_service.access import Access
+
+# Measured without stacking. A fast model's part then has enough runs to stack well.
+_SECONDS_PER_PART = 120
+_MOST_PARTS = 32  # for each kind of work
+_VALUES_PER_SECOND = 1e6  # a rough training speed, for a recipe with no measured time
+_USUAL_SHARE_OF_RETRAINING = 0.2
+_FEWEST_HELD_OUT = 10
+
+
+def admit_experiment(access: Access, request: ExperimentRequest) -> tuple[Mask, list[Part]]:
+    """Validates an experiment, and returns the selected rows and the parts in queue order."""
+    rule = request.model_dump(include={"model", "forget", "ignore_unmatched", "include_twins"})
+    admitted = admit_rule(access, DeletionRequest(**rule))
+    model, dataset, selected = admitted.model, admitted.dataset, admitted.selection.rows
+    if (task := dataset.summary.task) != "classification":
+        raise InvalidInput(
+            "An experiment's scores need one class for each row, and this dataset's task is "
+            f"{task}. Compare methods by trials: send each to /unlearn with `promote` false."
+        )
+    with access.read() as transaction:
+        session = transaction.session
+        start = experiments.start_of(session, model.id, request.version)
+        if strategies.is_ensemble(start):
+            raise InvalidInput(IS_AN_ENSEMBLE)
+        history = lineage_of(session, model.id)
+        removed = experiments.removed_rows(session, history, start, selected)
+        forgotten = reduce(np.logical_or, removed, np.zeros_like(selected))
+        partition = partition_rows(dataset, selected | history.carried(len(dataset)), forgotten)
+        if not len(partition.forget):
+            raise InvalidInput(
+                f"The rule selects no row that version {start.number} was trained on and still "
+                "holds, so there is nothing to compare. Change the rule, or name an earlier "
+                "`version`."
+            )
+        experiments.references_of(session, model, partition.excluded & dataset.train, request)
+    if (~dataset.train & ~forgotten).sum() < _FEWEST_HELD_OUT:
+        raise InvalidInput(
+            "An experiment chooses and scores settings on held-out rows, and this dataset has "
+            f"under {_FEWEST_HELD_OUT}. Add it again with test or validation rows."
+        )
+    if request.epoch_fraction and "epoch_fraction" in request.model_fields_set:
+        require_recipe(model, "`epoch_fraction`")
+    recipe = strategies.recipe_of(model)
+    settings = request.settings(recipe.epochs if recipe else None)
+    for setting in settings:
+        check_suits(setting.algorithm, model, dataset, lambda: partition)
+    algorithms = [setting.algorithm for setting in settings]
+    check_network_suits(access, algorithms, model, lambda: partition, request.version)
+    return selected, list(parts_of(request, settings, _retraining_seconds(recipe, dataset)))
+
+
+def _retraining_seconds(recipe: Recipe | None, dataset: PreparedDataset) -> float:
+    if recipe and recipe.seconds:
+        return recipe.seconds
+    values = dataset.summary.rows.train * math.prod(dataset.summary.input_shape)
+    return values * (recipe.epochs if recipe else 25) / _VALUES_PER_SECOND
+
+
+def parts_of(request: ExperimentRequest, settings: list[Setting], seconds: float) -> Iterator[Part]:
+    """Yields an experiment's parts in queue order, sized by the `seconds` of one retraining."""
+    for models in _spans(request.baselines, request.baselines * seconds):
+        yield Part(work="baselines", items=models)
+    for models in _spans(request.retrained_count, request.retrained_count * seconds):
+        yield Part(work="retrained", items=models)
+
+    methods = [setting.algorithm.name for setting in settings]
+    with_several_settings = {method for method in methods if methods.count(method) > 1}
+    share = request.epoch_fraction or _USUAL_SHARE_OF_RETRAINING
+    per_setting = request.repeats * seconds * share
+    waves = {
+        "runs": len(settings),
+        "runs_again": len(with_several_settings),
+        # At most: methods of equal cost share one.
+        "short_retraining": len(set(methods) - {"retrain"}) * request.short_retraining,
+    }
+    for work, count in waves.items():
+        for items in _spans(count, count * per_setting):
+            for repeats in _spans(request.repeats, per_setting, most=_MOST_PARTS // count):
+                yield Part(work=work, items=items, repeats=repeats)
+
+
+def _spans(count: int, seconds: float, most: int = _MOST_PARTS) -> list[tuple[int, int]]:
+    """Splits `range(count)` into even spans, for work that takes `seconds` in all."""
+    spans = max(1, min(count, most, round(min(seconds / _SECONDS_PER_PART, most))))
+    return list(pairwise(count * n // spans for n in range(spans + 1))) if count else []

@@ -1,0 +1,1 @@
+"""Destroys stored data: deleted resources, and all that a purge finds."""

@@ -1,0 +1,184 @@
+"""Deletes files, datasets and models. Jobs, reports, certificates and the audit log stay.
+
+The caller holds the catalog lock exclusively, and destroys the tombstoned artifacts after its
+commit.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, undefer
+
+from unlearnd.contracts.errors import Conflict, some
+from unlearnd.core.deletions.intake import without_rule
+from unlearnd.core.identity import linked_datasets
+from unlearnd.core.models import baselines, states
+from unlearnd.store import tombstones
+from unlearnd.store.db.tables import Baseline, Dataset, Erasure, File, Job, Model
+from unlearnd.store.queue import jobs
+from unlearnd.store.queue.job_kinds import JobKind
+
+ERASED_ERROR = "The job failed. Its message was erased, since it may have quoted the data."
+
+
+def delete_file(session: Session, file: File) -> None:
+    """Deletes a file, or raises `Conflict` if a dataset, a model or an open job uses it."""
+    if users := [user.id for user in users_of_files(session, file.project_id)[file.id]]:
+        raise Conflict(
+            f"The file is in use by {some(users)}. Delete or cancel these first.", code="in_use"
+        )
+    erase_file(session, file, "deleted")
+
+
+def users_of_files(
+    session: Session, project_id: str
+) -> defaultdict[str, list[Dataset | Model | Job]]:
+    """Returns the datasets, models and open jobs that use each upload, by its id."""
+    users: defaultdict[str, list[Dataset | Model | Job]] = defaultdict(list)
+    datasets = select(Dataset).filter_by(project_id=project_id, erased=None)
+    things: list[Dataset | Model] = [*session.scalars(datasets), *models_in(session, project_id)]
+    for thing in things:
+        start = initial_weights(thing) if isinstance(thing, Model) else None
+        for file_id in filter(None, {*files_of(thing), start}):
+            users[file_id].append(thing)
+    for file_id, readers in awaited_checkpoints(session, project_id).items():
+        users[file_id] += [job for job in readers if job.kind != JobKind.MODEL]
+    return users
+
+
+def unused_uploads(session: Session, deleted: Dataset | Model) -> list[File]:
+    """Returns the uploads that a deleted dataset or model was made from, unless others use them."""
+    users = users_of_files(session, deleted.project_id)
+    own = select(File).where(File.id.in_(files_of(deleted))).filter_by(erased=None)
+    return [file for file in session.scalars(own) if not users[file.id]]
+
+
+def files_of(thing: Dataset | Model) -> set[str]:
+    """Returns the ids of the uploads that a dataset or model was made from."""
+    ids = (
+        (thing.file_id, thing.test_file_id)
+        if isinstance(thing, Dataset)
+        else (thing.checkpoint_id,)
+    )
+    return set(filter(None, ids))
+
+
+def delete_dataset(session: Session, dataset: Dataset) -> None:
+    """Deletes a dataset that no model uses. Its deletion requests still bind linked datasets."""
+    if models := session.scalars(
+        select(Model.id).filter_by(dataset_id=dataset.id, erased=None)
+    ).all():
+        raise Conflict(
+            f"The dataset is in use by {some(models)}. Delete these first.", code="in_use"
+        )
+    _refuse_if_open(member.job for member in linked_datasets.datasets_of(session, dataset))
+    tombstones.add(session, filter(None, [jobs.folder_of(dataset.job), dataset.job.artifact]))
+    withhold_texts(dataset.job)
+    dataset.erased = dataset.job.erased = "deleted"
+    dataset.name = ""
+    dataset.summary = dataset.train = dataset.row_marks = dataset.purged_marks = None
+    dataset.subject_marks = dataset.warnings = None
+
+
+def delete_model(session: Session, model: Model) -> None:
+    """Deletes a model, its jobs' outputs and the baselines that no other model shares.
+
+    Its deletion requests still bind the other models on its data.
+    """
+    own = jobs_of(session, [model])
+    _refuse_if_open(own)
+    others = [other for other in models_in(session, model.project_id) if other is not model]
+    still_used, key = set(map(baselines.model_key, others)), baselines.model_key(model)
+    spared = set()
+    for baseline in baselines_in(session, model.project_id):
+        if baseline.model_key in still_used:
+            spared.add(jobs.maker_of(baseline.artifact))
+        elif baseline.model_key == key:
+            erase_baseline(session, baseline)
+    for job in own:
+        withhold_texts(job)
+        if job.kind == JobKind.PURGE:  # its published output is the rewritten dataset
+            tombstones.add(session, jobs.unpublished_attempts(job))
+        elif job.id not in spared:
+            erase_output(session, job, "deleted")
+    for version in model.versions:
+        version.erased = "deleted"
+    states.discard(session, states.of(session, model.id))
+    tombstones.add(session, [states.folder_of(model.id)])
+    model.erased, model.name, model.input, model.warnings = "deleted", "", {}, []
+    model.architecture, model.anatomy = {"name": model.architecture["name"]}, None
+
+
+def _refuse_if_open(found: Iterable[Job]) -> None:
+    if ids := [job.id for job in found if job.status in jobs.OPEN and job.part_of is None]:
+        raise Conflict(
+            f"It is in use by {some(ids)}. Wait for these jobs, or cancel them.", code="in_use"
+        )
+
+
+def erase_file(session: Session, file: File, how: Erasure) -> None:
+    """Marks a file as erased, clears its name, and tombstones its content."""
+    tombstones.add(session, [file.artifact])
+    file.erased, file.name = how, ""
+
+
+def erase_output(session: Session, job: Job, how: Erasure) -> None:
+    """Marks a job as erased, and tombstones all that its attempts wrote."""
+    tombstones.add(session, [jobs.folder_of(job)])
+    job.erased = how
+
+
+def erase_baseline(session: Session, baseline: Baseline) -> None:
+    """Deletes a baseline's row, and tombstones its artifact."""
+    tombstones.add(session, [baseline.artifact])
+    session.delete(baseline)
+
+
+def withhold_texts(job: Job) -> None:
+    """Removes from a job's request and error the text that may quote the data.
+
+    What a worker still needs stays, as do the ids of the files that the job read.
+    """
+    if job.kind == JobKind.DATASET:
+        job.request = {}
+    elif job.kind == JobKind.MODEL:
+        job.request = job.request | {"name": "withheld", "input": {}}
+    else:
+        job.request = without_rule(job.request)
+    if job.error and job.kind != JobKind.PURGE:
+        job.error = ERASED_ERROR
+
+
+def jobs_of(session: Session, models: Sequence[Model]) -> list[Job]:
+    """Returns the jobs of these models, oldest first."""
+    query = select(Job).where(Job.model_id.in_([model.id for model in models]))
+    return list(session.scalars(query.options(undefer(Job.request)).order_by(Job.seq)))
+
+
+def models_in(session: Session, project_id: str) -> Sequence[Model]:
+    """Returns a project's models that are not erased."""
+    return session.scalars(select(Model).filter_by(project_id=project_id, erased=None)).all()
+
+
+def baselines_in(session: Session, project_id: str) -> Sequence[Baseline]:
+    """Returns a project's baselines, oldest first."""
+    query = select(Baseline).filter_by(project_id=project_id)
+    return session.scalars(query.order_by(Baseline.seq)).all()
+
+
+def initial_weights(model: Model) -> str | None:
+    """Returns the recipe's `init`: a file's id, or the name of a random start."""
+    return (model.training or {}).get("init")
+
+
+def awaited_checkpoints(session: Session, project_id: str) -> dict[str, list[Job]]:
+    """Returns the open jobs that are going to read a checkpoint, by its file id."""
+    query = select(Job).filter_by(project_id=project_id, part_of=None)
+    readers: dict[str, list[Job]] = {}
+    for job in session.scalars(
+        query.where(Job.status.in_(jobs.OPEN)).options(undefer(Job.request))
+    ):
+        if file_id := job.request.get("checkpoint"):
+            readers.setdefault(file_id, []).append(job)
+    return readers

@@ -1,0 +1,175 @@
+"""Applies a purge to the database, in one transaction.
+
+Before it, nothing has changed. After it, no row refers to the old files, and their tombstones get
+them destroyed even after a crash.
+"""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, undefer
+
+from unlearnd.core.erasure import erasing
+from unlearnd.core.erasure.purge.names import redacted
+from unlearnd.core.erasure.purge.plan import Plan
+from unlearnd.core.erasure.purge.rows import Cut
+from unlearnd.core.identity.digests import RowDigests
+from unlearnd.core.ledger import exclusions
+from unlearnd.core.models import baselines, states
+from unlearnd.data.arrays import pack
+from unlearnd.store import tombstones
+from unlearnd.store.artifacts.base import CHECKPOINT_PREFIX, Artifacts
+from unlearnd.store.db.tables import Baseline, Dataset, Inheritance, Job, Json, Model, new_id
+from unlearnd.store.queue import jobs
+from unlearnd.store.queue.job_kinds import JobKind
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An artifact's key, with the digest of its content."""
+
+    artifact: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """A dataset without its purged rows, and what goes with it."""
+
+    dataset: Stored
+    summary: Json
+    inputs: dict[str, Json]
+    """Each model's new `input`, by model id."""
+    folds: dict[str, Stored]
+    """Each pool fold's rewritten scores, by baseline id."""
+    purged_digests: bytes
+    words: set[str]
+
+
+def commit(
+    session: Session, artifacts: Artifacts, plan: Plan, rewritten: dict[str, Rewritten]
+) -> None:
+    """Tombstones what the plan destroys, switches to the rewritten datasets, and redacts texts."""
+    _destroy(session, artifacts, plan)
+    for cut in plan.choice.cuts:
+        _renumber(session, plan, cut)
+        _switch(session, plan, cut, rewritten[cut.dataset.id])
+    for dataset in (cut.dataset for cut in plan.choice.cuts if cut.dataset.warnings):
+        dataset.warnings = exclusions.dataset_warnings(session, dataset)
+    _withhold(session, plan, {word for one in rewritten.values() for word in one.words})
+
+
+def _destroy(session: Session, artifacts: Artifacts, plan: Plan) -> None:
+    # What was given up earlier, and is still there, may hold the rows too.
+    things: list[Dataset | Model] = [*plan.datasets, *plan.models]
+    ids = {id for t in things for id in (t.id, t.job_id, *erasing.files_of(t))}
+    ids |= {id for job in plan.jobs for id in (job.id, job.request.get("checkpoint")) if id}
+    tombstones.add(session, tombstones.open_keys_of(session, ids))
+    for file in plan.uploads.files:
+        erasing.erase_file(session, file, "purged")
+    for version in plan.versions:
+        version.erased = "purged"
+    for baseline in plan.baselines:
+        erasing.erase_baseline(session, baseline)
+    states.discard(session, plan.states)
+    for model in plan.models:
+        states.discard_strays(session, artifacts, model.id)
+    heads = {jobs.maker_of(v.artifact) for model in plan.models for v in model.kept_versions}
+    for job in plan.outputs:
+        if job.id not in heads:
+            erasing.erase_output(session, job, job.erased or "purged")
+            continue
+        extras = [
+            n for n in artifacts.names(str(job.artifact)) if not n.startswith(CHECKPOINT_PREFIX)
+        ]
+        tombstones.add(session, [f"{job.artifact}/{name}" for name in extras])
+        tombstones.add(session, jobs.unpublished_attempts(job))
+        job.erased = "purged"
+    for job in plan.jobs:
+        if job.kind == JobKind.PURGE and job.status not in jobs.OPEN:
+            tombstones.add(session, jobs.unpublished_attempts(job))
+    session.flush()
+
+
+def _renumber(session: Session, plan: Plan, cut: Cut) -> None:
+    """Rewrites every stored set of rows, since the rows after a purged one change position."""
+
+    def remaining(packed: bytes) -> bytes:
+        return pack(cut.rows.unpack(packed)[~cut.drop])
+
+    models = plan.models_on(cut)
+    ids = [model.id for model in models]
+    selecting = select(Job).where(Job.model_id.in_(ids), Job.selection.is_not(None))
+    for job in session.scalars(selecting.options(undefer(Job.selection))).all():
+        assert job.selection is not None
+        if job.status in jobs.OPEN and job.matches:
+            taken = int((cut.rows.unpack(job.selection) & cut.trained_on).sum())
+            job.matches = job.matches | {"purged_rows": job.matches["purged_rows"] + taken}
+        job.selection = remaining(job.selection)
+        if job.deletion and job.deletion.people:
+            job.deletion.people = remaining(job.deletion.people)
+    for inheritance in session.scalars(select(Inheritance).where(Inheritance.model_id.in_(ids))):
+        inheritance.selection = remaining(inheritance.selection)
+    for version in (version for model in models for version in model.versions):
+        version.hits = version.hits and remaining(version.hits)
+    for state in (state for model in models for state in states.of(session, model.id)):
+        state.rows = remaining(state.rows)
+
+
+def _switch(session: Session, plan: Plan, cut: Cut, new: Rewritten) -> None:
+    dataset = cut.dataset
+    tombstones.add(session, [jobs.folder_of(dataset.job), str(dataset.job.artifact)])
+    dataset.job.artifact, dataset.sha256 = new.dataset.artifact, new.dataset.sha256
+    dataset.summary, dataset.train = new.summary, pack(cut.rows.train[~cut.drop])
+    dataset.row_marks = dataset.row_marks and RowDigests(dataset.row_marks).without(cut.drop)
+    dataset.subject_marks = dataset.subject_marks and cut.rows.subjects[~cut.drop].tobytes()
+    dataset.purged_rows += int(cut.trained_on.sum())
+    dataset.purged_marks = (dataset.purged_marks or b"") + new.purged_digests
+    erasing.withhold_texts(dataset.job)
+    for model in plan.models_on(cut):
+        model.input = new.inputs[model.id]
+    for model, fold in plan.pools:
+        if model.dataset is dataset:
+            _keep_fold(session, model, fold, new.folds[fold.id])
+
+
+def _keep_fold(session: Session, model: Model, fold: Baseline, scores: Stored) -> None:
+    identity = {
+        "project_id": fold.project_id,
+        "model_key": baselines.model_key(model),
+        "forget_key": fold.forget_key,
+        "origin": fold.origin,
+    }
+    if session.scalar(select(Baseline).filter_by(**identity)) is not None:
+        tombstones.add(session, [scores.artifact])
+        return
+    session.add(
+        Baseline(
+            **identity,
+            id=new_id("baseline"),
+            recipe_key=fold.recipe_key,
+            seed=fold.seed,
+            cumulative_rows=fold.cumulative_rows,
+            artifact=scores.artifact,
+            sha256=scores.sha256,
+            accuracy=fold.accuracy,
+            seconds=fold.seconds,
+        )
+    )
+
+
+def _withhold(session: Session, plan: Plan, words: set[str]) -> None:
+    rejected = (
+        [d for d in plan.datasets if d.job.status == "failed"] if plan.choice.requests else []
+    )
+    for job in (*plan.jobs, *(dataset.job for dataset in (*rejected, *plan.uploads.rejected))):
+        erasing.withhold_texts(job)
+    for dataset in (*plan.datasets, *plan.uploads.rejected):
+        dataset.name = redacted(dataset.name, words)
+    for model in plan.models:
+        model.name = redacted(model.name, words)
+        model.warnings = [redacted(warning, words) for warning in model.warnings]
+    # Some other file that could not be read may have named the same people.
+    failed = select(Dataset).filter_by(project_id=plan.project_id).join(Dataset.job)
+    for dataset in session.scalars(failed.where(Job.error.is_not(None))):
+        dataset.job.error, dataset.job.request = redacted(str(dataset.job.error), words), {}

@@ -1,0 +1,30 @@
+"""Redacts purged ids, subjects and class names from names, warnings and error messages."""
+
+import re
+from collections.abc import Iterable
+
+from unlearnd.core.identity.digests import values_of, whole_subjects
+from unlearnd.data.arrays import Mask
+from unlearnd.data.dataset import PreparedDataset
+
+_SHORTEST_WORD, _SHORTEST_NUMBER = 3, 5  # shorter ones occur by chance: "v2", "visits 2024"
+
+
+def words_in(dataset: PreparedDataset, drop: Mask) -> set[str]:
+    """Returns the ids, subjects and class names that disappear with the dropped rows."""
+    emptied = dataset.emptied_classes(drop)
+    words = [
+        *values_of(dataset, "id", drop),
+        *values_of(dataset, "subject", whole_subjects(dataset, drop)),
+        *(names[t] for names in (dataset.summary.classes, dataset.summary.labels) for t in emptied),
+    ]
+    return {w for w in words if len(w) >= (_SHORTEST_NUMBER if w.isdigit() else _SHORTEST_WORD)}
+
+
+def redacted(text: str, words: Iterable[str]) -> str:
+    """Replaces each of the words with `[purged]`, as a whole word and in any case."""
+    lower = text.lower()
+    for word in sorted((w for w in words if w.lower() in lower), key=len, reverse=True):
+        alone = rf"(?<![^\W_]){re.escape(word)}(?![^\W_])"
+        text = re.sub(alone, "[purged]", text, flags=re.IGNORECASE)
+    return text

@@ -1,0 +1,263 @@
+"""Finds all that a purge would destroy, and all that blocks it. Nothing here changes a row."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.purge import (
+    Destroyed,
+    PurgedDataset,
+    PurgedVersion,
+    PurgeReport,
+    PurgeRequest,
+    Reason,
+)
+from unlearnd.core.erasure import erasing
+from unlearnd.core.erasure.purge import uploads
+from unlearnd.core.erasure.purge.rows import Choice, Cut, TargetsOf, choose, choose_people
+from unlearnd.core.identity import linked_datasets, populations
+from unlearnd.core.ledger.assurance import Assurance
+from unlearnd.core.models import baselines, states
+from unlearnd.core.requests.replacement import retired_by
+from unlearnd.store import catalog
+from unlearnd.store.db.tables import (
+    Baseline,
+    Dataset,
+    Job,
+    Model,
+    SavedState,
+    SubjectRequest,
+    Version,
+)
+from unlearnd.store.queue import jobs
+from unlearnd.store.queue.job_kinds import JobKind
+
+BLOCKED = "The purge is blocked, and has destroyed nothing."
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a purge would destroy, rewrite and keep, and what blocks it."""
+
+    project_id: str
+    choice: Choice
+    datasets: list[Dataset]
+    """The model's dataset and all that are linked to it, or else those of the population."""
+    models: list[Model]
+    """The models on the datasets that lose rows, or were deleted or rejected; and retired ones."""
+    jobs: list[Job]
+    """The jobs of those models, and the purges that belong to no model."""
+    versions: list[Version]
+    outputs: list[Job]
+    baselines: list[Baseline]
+    states: list[SavedState]
+    pools: list[tuple[Model, Baseline]]
+    """Pool folds whose scores for the remaining rows are kept, under the model's new key."""
+    uploads: uploads.Uploads
+    blockers: list[Reason]
+    must_wait: bool
+    """Whether some of the blockers will end by themselves."""
+
+    def models_on(self, cut: Cut) -> list[Model]:
+        """Returns the models on the dataset that `cut` takes rows from."""
+        return [model for model in self.models if model.dataset is cut.dataset]
+
+    @property
+    def basis(self) -> object:
+        """A value that is equal for two plans if the files rewritten for one serve the other."""
+        return (
+            [(cut.dataset.job.artifact, cut.drop.tobytes()) for cut in self.choice.cuts],
+            [(model.id, model.input) for model in self.models],
+            [(model.id, fold.id) for model, fold in self.pools],
+        )
+
+    def report(self, job: Job, dry_run: bool) -> PurgeReport:
+        """Describes the plan as a report. The commit fills in the new datasets' digests."""
+        datasets = [
+            PurgedDataset(
+                id=cut.dataset.id,
+                rows=int(cut.drop.sum()),
+                training_rows=int(cut.trained_on.sum()),
+                sha256_before=str(cut.dataset.sha256),
+                sha256_after=None,
+            )
+            for cut in self.choice.cuts
+        ]
+        return PurgeReport(
+            job=job.id,
+            model=job.model_id or "",
+            dry_run=dry_run,
+            requests=self.choice.requests,
+            skipped=self.choice.skipped,
+            blockers=self.blockers,
+            destroyed=Destroyed(
+                datasets=datasets,
+                files=[file.id for file in self.uploads.files],
+                versions=[PurgedVersion(model=v.model_id, version=v.number) for v in self.versions],
+                job_outputs=[output.id for output in self.outputs if output.artifact],
+                baselines=[baseline.id for baseline in self.baselines],
+                states=[f"{state.model_id}/{state.slot}" for state in self.states],
+            ),
+            kept=self.uploads.kept,
+        )
+
+
+def is_blocked(purge: Job) -> bool:
+    """Tells whether a purge has failed for its blockers."""
+    return (purge.error or "").startswith(BLOCKED)
+
+
+def make_plan(session: Session, purge: Job, targets_of: TargetsOf) -> Plan:
+    """Plans a purge: of the rows that its model has forgotten, or else of its requests' people."""
+    if purge.model_id is None:
+        own = select(SubjectRequest).filter_by(project_id=purge.project_id, purge_job=purge.id)
+        standing = own.where(SubjectRequest.status != "withdrawn").order_by(SubjectRequest.seq)
+        requests = session.scalars(standing).all()
+        return plan_for_requests(session, purge.project_id, requests, targets_of)
+    model = catalog.get(session, Model, purge.project_id, purge.model_id)
+    accept = PurgeRequest.model_validate(purge.request).accept_inconclusive
+    choice = choose(session, model, purge, accept, targets_of)
+    datasets = linked_datasets.datasets_of(session, model.dataset)
+    return _plan(session, purge.project_id, choice, datasets, retired_by(session, model), accept)
+
+
+def plan_for_requests(
+    session: Session, project_id: str, requests: Sequence[SubjectRequest], targets_of: TargetsOf
+) -> Plan:
+    """Plans the purge of the people of some requests, which have the same population."""
+    population = requests[0].population if requests else None
+    own = populations.datasets_in(session, project_id, population)
+    roots = {dataset.link_root for dataset in own}
+    unknown = select(Dataset).filter_by(project_id=project_id, population=None)
+    datasets = [
+        *own,
+        *(
+            dataset
+            for dataset in session.scalars(unknown.order_by(Dataset.seq))
+            if dataset.job.status in jobs.OPEN
+            or (not dataset.is_ready and dataset.link_root in roots)
+        ),
+    ]
+    retired = [model for model in populations.models_on(session, own) if model.replaced_by]
+    accept = all(request.accept_inconclusive for request in requests)
+    choice = choose_people(own, requests, targets_of)
+    return _plan(session, project_id, choice, datasets, retired, accept)
+
+
+def _plan(
+    session: Session,
+    project_id: str,
+    choice: Choice,
+    datasets: list[Dataset],
+    retired: list[Model],
+    accept: bool,
+) -> Plan:
+    # A deleted or rejected dataset has no row table, so its files may hold any row.
+    unknown = [d for d in datasets if not d.is_ready and d.job.status not in jobs.OPEN]
+    touched = [*(cut.dataset for cut in choice.cuts), *(unknown if choice.requests else [])]
+    with_weights = [model for model in retired if model.kept_versions]
+    models = list(dict.fromkeys([*populations.models_on(session, touched), *with_weights]))
+    for_people = select(Job).filter_by(project_id=project_id, kind=JobKind.PURGE, model_id=None)
+    their_jobs = [*erasing.jobs_of(session, models), *session.scalars(for_people)]
+
+    versions = [version for m in models for version in uploads.superseded(m.kept_versions, m)]
+    former_heads = {jobs.maker_of(version.artifact) for version in versions}
+    ended = [job for job in their_jobs if job.status not in jobs.OPEN and job.kind != JobKind.PURGE]
+    outputs = [job for job in ended if job.erased is None or job.id in former_heads]
+    sources = set[str]().union(*map(erasing.files_of, touched), *map(erasing.files_of, models))
+    sources |= {job.request["checkpoint"] for job in ended if job.request.get("checkpoint")}
+    found = uploads.find(
+        session, project_id, sources, datasets, models, with_refused=bool(choice.requests)
+    )
+
+    stored = erasing.baselines_in(session, project_id)
+    keys = {m: baselines.model_key(m) for m in erasing.models_in(session, project_id)}
+    ours = {key: m for m, key in keys.items() if m in models}
+    only_ours = ours.keys() - {key for m, key in keys.items() if m not in models}
+    makers = {job.id for job in outputs}
+    unfinished = [
+        *(_unfinished(datasets, their_jobs) if choice.requests else []),
+        *_still_at_work(models, their_jobs),
+    ]
+    blockers = [
+        *(b for cut in choice.cuts for b in _not_forgotten(session, cut, models, accept)),
+        *unfinished,
+        *found.blockers,
+    ]
+    return Plan(
+        project_id=project_id,
+        choice=choice,
+        datasets=datasets,
+        models=models,
+        jobs=their_jobs,
+        versions=versions,
+        outputs=outputs,
+        baselines=[
+            b for b in stored if b.model_key in only_ours or jobs.maker_of(b.artifact) in makers
+        ],
+        states=[state for model in models for state in _states_to_go(session, model, choice.cuts)],
+        pools=[
+            (ours[fold.model_key], fold)
+            for fold in stored
+            if fold.model_key in ours and baselines.is_pool_model(fold)
+        ],
+        uploads=found,
+        blockers=list({blocker.id: blocker for blocker in blockers}.values()),
+        must_wait=bool(unfinished),
+    )
+
+
+def _states_to_go(session: Session, model: Model, cuts: list[Cut]) -> Sequence[SavedState]:
+    stored = states.of(session, model.id)
+    if model.replaced_by:
+        return stored
+    return [s for c in cuts if c.dataset is model.dataset for s in states.holding(stored, c.drop)]
+
+
+def _not_forgotten(
+    session: Session, cut: Cut, models: list[Model], accept_inconclusive: bool
+) -> Iterator[Reason]:
+    """Yields a blocker for a dataset left empty, and for each model that may hold the rows."""
+    if not (cut.rows.train & ~cut.drop).any():
+        yield Reason(id=cut.dataset.id, reason="It would have no training row left. Delete it.")
+    for model in (m for m in models if m.dataset is cut.dataset and cut.trained_on.any()):
+        if model.checkpoint_id and model.job.status in jobs.OPEN:
+            reason = "It is being prepared, and was trained on the rows. Send it the request next."
+            yield Reason(id=model.id, reason=reason)
+        if not model.is_ready or model.replaced_by:
+            continue
+        assurance = Assurance(session, model)
+        if rows := int((cut.trained_on & ~assurance.removed).sum()):
+            reason = f"It has not forgotten {rows} of the rows. Send it the request, or delete it."
+            yield Reason(id=model.id, reason=reason)
+        elif (rows := int((cut.drop & assurance.doubtful).sum())) and not accept_inconclusive:
+            reason = (
+                f"Its removal of {rows} of the rows is inconclusive. See `accept_inconclusive`."
+            )
+            yield Reason(id=model.id, reason=reason)
+
+
+def _unfinished(datasets: list[Dataset], their_jobs: list[Job]) -> Iterator[Reason]:
+    """Yields a blocker for each dataset being prepared, and each job with finished parts.
+
+    Any other open job starts again on the rewritten data.
+    """
+    for dataset in datasets:
+        if dataset.job.status in jobs.OPEN:
+            yield Reason(id=dataset.id, reason="It is being prepared. Wait until it is ready.")
+    begun = {job.part_of for job in their_jobs if job.status == "succeeded"}
+    for job in their_jobs:
+        if job.id in begun and job.status in jobs.OPEN:
+            yield Reason(id=job.id, reason="It is half done. Wait for it, or cancel it.")
+
+
+def _still_at_work(models: list[Model], their_jobs: list[Job]) -> Iterator[Reason]:
+    """Yields a blocker for each open job that needs a retired model's weights."""
+    retired = {model.id for model in models if model.replaced_by}
+    for job in their_jobs:
+        if job.model_id in retired and job.status in jobs.OPEN and job.kind != JobKind.PURGE:
+            yield Reason(
+                id=job.id, reason="It works on a retired model. Wait for it, or cancel it."
+            )

@@ -1,0 +1,144 @@
+"""Chooses the requests that a purge covers, and the rows that go with them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.purge import Reason
+from unlearnd.core.identity import digests, linked_datasets, populations
+from unlearnd.core.ledger.assurance import Assurance
+from unlearnd.data.arrays import Index, Mask
+from unlearnd.store import catalog
+from unlearnd.store.artifacts.base import Artifacts
+from unlearnd.store.db.tables import Dataset, Job, Model, SubjectRequest
+
+TargetsOf = Callable[[Dataset], Index]
+
+_NOT_REMOVED = "This model has not removed its rows. Send the request again."
+_INCONCLUSIVE = (
+    "Its removal is inconclusive, or does not meet its policy. Send the request again or retrain, "
+    "or purge with `accept_inconclusive`."
+)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The rows that one dataset loses."""
+
+    rows: linked_datasets.Rows
+    drop: Mask
+
+    @property
+    def dataset(self) -> Dataset:
+        """The dataset that loses the rows."""
+        return self.rows.dataset
+
+    @property
+    def trained_on(self) -> Mask:
+        """The dropped rows that are training rows."""
+        return self.drop & self.rows.train
+
+
+@dataclass
+class Choice:
+    """The requests that a purge covers or skips, and the rows that each dataset loses."""
+
+    requests: list[str] = field(default_factory=list)
+    skipped: list[Reason] = field(default_factory=list)
+    cuts: list[Cut] = field(default_factory=list)
+
+
+def stored_targets(artifacts: Artifacts) -> TargetsOf:
+    """Returns a function that reads each row's class. Without classes, all rows are alike."""
+
+    @cache
+    def read(key: str) -> Index:
+        rows = catalog.RowTable(artifacts, key)
+        has_classes = rows.summary.task == "classification"
+        return rows.targets if has_classes else np.zeros(len(rows), dtype=np.int64)
+
+    return lambda dataset: read(str(dataset.job.artifact))
+
+
+def choose_people(
+    datasets: Sequence[Dataset], requests: Sequence[SubjectRequest], targets_of: TargetsOf
+) -> Choice:
+    """Chooses all rows of these requests' people."""
+    people = digests.load(b"".join(request.marks for request in requests))
+    ready = [linked_datasets.Rows(dataset) for dataset in datasets if dataset.is_ready]
+    cuts = _cuts(ready, [rows.of_people(people) for rows in ready], targets_of)
+    return Choice([request.id for request in requests], [], cuts)
+
+
+def choose(
+    session: Session, model: Model, purge: Job, accept_inconclusive: bool, targets_of: TargetsOf
+) -> Choice:
+    """Chooses the earlier requests that the model has applied, and their rows in each dataset.
+
+    A retired model counts as having applied them all, since its weights go too.
+    """
+    datasets = [
+        linked_datasets.Rows(d)
+        for d in linked_datasets.datasets_of(session, model.dataset)
+        if d.is_ready
+    ]
+    own = next(rows for rows in datasets if rows.dataset is model.dataset)
+    assurance, choice = Assurance(session, model), Choice()
+    drops = [rows.unpack(None) for rows in datasets]
+
+    def is_removed(id: str, selected: Mask, is_applied: bool = True) -> bool:
+        if model.replaced_by:
+            return True
+        if not is_applied or (selected & ~assurance.removed).any():
+            choice.skipped.append(Reason(id=id, reason=_NOT_REMOVED))
+        elif (selected & assurance.doubtful).any() and not accept_inconclusive:
+            choice.skipped.append(Reason(id=id, reason=_INCONCLUSIVE))
+        else:
+            return True
+        return False
+
+    def take(id: str, held: list[Mask]) -> None:
+        choice.requests.append(id)
+        for drop, mask in zip(drops, held, strict=True):
+            drop |= mask
+
+    served = set()
+    for request, made_on in session.execute(linked_datasets.requests_of(model.dataset)).all():
+        is_own = request.job.model_id == model.id
+        if request.job.seq > purge.seq or not (
+            is_own or own.inherited_from(request, made_on).any()
+        ):
+            continue
+        selected = own.selected_by(request, made_on)
+        served.add(request.job.request_id)
+        if is_removed(request.job_id, selected, not is_own or request.state == "applied"):
+            held = [rows.selected_by(request, made_on) for rows in datasets]
+            if request.purged_by is None or any(mask.any() for mask in held):
+                take(request.job_id, held)
+    for asked in session.scalars(populations.requests_binding(model.dataset)).all():
+        people = digests.load(asked.marks)
+        if asked.id not in served and asked.created_at <= purge.created_at:
+            selected = own.of_people(people)
+            if selected.any() and is_removed(asked.id, selected & own.train):
+                take(asked.id, [rows.of_people(people) for rows in datasets])
+    choice.cuts = _cuts(datasets, drops, targets_of)
+    return choice
+
+
+def _cuts(
+    datasets: Sequence[linked_datasets.Rows], drops: Sequence[Mask], targets_of: TargetsOf
+) -> list[Cut]:
+    return [
+        Cut(rows, _with_emptied_classes(rows, drop, targets_of(rows.dataset)))
+        for rows, drop in zip(datasets, drops, strict=True)
+        if drop.any()
+    ]
+
+
+def _with_emptied_classes(rows: linked_datasets.Rows, drop: Mask, targets: Index) -> Mask:
+    """Adds the held-out rows of each class that loses all its training rows."""
+    emptied = np.setdiff1d(targets[rows.train & drop], targets[rows.train & ~drop])
+    return drop | np.isin(targets, emptied)

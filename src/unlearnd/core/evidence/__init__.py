@@ -1,0 +1,1 @@
+"""Signs certificates, and manages the keys that sign them."""

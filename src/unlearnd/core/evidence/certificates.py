@@ -1,0 +1,79 @@
+"""Issues the certificates of jobs, and verifies the audit log against them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.proof import Certificate, LogHead, LogIntegrity
+from unlearnd.proof import canonical, envelope
+from unlearnd.proof.statement import Statement
+from unlearnd.store.artifacts.base import CHECKPOINT_PREFIX, Artifacts
+from unlearnd.store.db import audit_log
+from unlearnd.store.db.tables import Job, SigningKey, SubjectRequest
+
+
+def checkpoints_in(folder: Path) -> dict[str, str]:
+    """Returns the SHA-256 of each checkpoint file in a folder, by name. For new files only."""
+    return {p.name: canonical.file_digest(p) for p in folder.glob(f"{CHECKPOINT_PREFIX}*")}
+
+
+def checkpoints_on_record(artifacts: Artifacts, key: str) -> dict[str, str]:
+    """Returns the SHA-256 with which each of an artifact's checkpoint files was stored."""
+    digests = artifacts.manifest.of(key)
+    return {name: digests[name] for name in digests if name.startswith(CHECKPOINT_PREFIX)}
+
+
+def intact_checkpoints(artifacts: Artifacts, key: str) -> dict[str, str]:
+    """Works like `checkpoints_on_record`, but raises `Damaged` unless the files still match."""
+    return {name: artifacts.checked(key, name)[1] for name in checkpoints_on_record(artifacts, key)}
+
+
+def issue(
+    job: Job, statement: Statement, report_sha256: str, head: LogHead, key: Ed25519PrivateKey
+) -> None:
+    """Signs a job's statement, and stores it on the job. `head` is the result's log entry."""
+    assert job.finished_at is not None
+    predicate = statement.predicate | {
+        "job": job.id,
+        "project": job.project_id,
+        "model": job.model_id,
+        "requested_at": job.created_at.isoformat(),
+        "finished_at": job.finished_at.isoformat(),
+        "report": {"sha256": report_sha256},
+        "audit_log": head.model_dump(),
+    }
+    signed = replace(statement, predicate=predicate).to_json()
+    job.certificate = envelope.seal(signed, key).model_dump()
+
+
+def verify_log(session: Session, project_id: str, also: Sequence[LogHead] = ()) -> LogIntegrity:
+    """Verifies a project's audit log against its stored certificates.
+
+    `also` adds the log heads of certificates that were kept outside the database.
+    """
+    pems = session.scalars(select(SigningKey.public_key)).all()
+    keys = [key for pem in pems for key in envelope.keys_in(pem.encode())]
+    stored = (
+        row
+        for table in (Job, SubjectRequest)
+        for row in session.execute(
+            select(table.id, table.certificate)
+            .filter_by(project_id=project_id)
+            .where(table.certificate.is_not(None))
+        )
+    )
+    heads, forged = list(also), []
+    for id, certificate in stored:
+        try:
+            heads.append(Statement.verified(Certificate.model_validate(certificate), keys).log_head)
+        except (envelope.NotVerified, ValueError):
+            forged.append(id)
+    found = audit_log.verify(session, project_id, heads)
+    if forged and found.intact:
+        reason = f"The certificate of {forged[0]} was changed, so it cannot vouch for the log."
+        return found.model_copy(update={"intact": False, "reason": reason})
+    return found

@@ -1,0 +1,1 @@
+"""Tells who is who: keyed digests, populations and linked datasets."""

@@ -1,0 +1,192 @@
+"""Computes keyed digests of ids and subjects, which find a person again without naming them.
+
+A set of digests is a sorted array of 64-bit numbers, stored as its bytes.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.requests import ForgetRule
+from unlearnd.data.arrays import Index, Mask
+from unlearnd.data.dataset import PreparedDataset
+from unlearnd.data.names import tidy
+from unlearnd.store.db.tables import Project
+
+Digests = NDArray[np.uint64]
+Kind = Literal["id", "subject", "content", "concerned", "matched", "class", "reference"]
+"""What a digest is of.
+
+A `subject` is forgotten altogether. A `concerned` subject has at least one row in a request, or
+is named by it. Where a request also names people who have no rows, the others are `matched`.
+"""
+
+_TYPE = np.dtype("<u8")
+_NOBODY = bytes(_TYPE.itemsize)
+
+
+def load(stored: bytes | None) -> Digests:
+    """Reads stored bytes as an array of digests."""
+    return np.frombuffer(stored or b"", _TYPE)
+
+
+def contains(digests: Digests, digest: np.uint64) -> bool:
+    """Tells whether a sorted array of digests holds this one."""
+    at = np.searchsorted(digests, digest)
+    return bool(at < len(digests) and digests[at] == digest)
+
+
+@dataclass(frozen=True)
+class Digester:
+    """Computes digests with one project's secret."""
+
+    secret: bytes
+
+    @classmethod
+    def of(cls, session: Session, project_id: str) -> Self:
+        """Returns the digester of a project."""
+        return cls(session.scalars(select(Project.secret).filter_by(id=project_id)).one())
+
+    def digests(self, kind: Kind, values: Iterable[str | None]) -> Digests:
+        """Returns a digest for each value, and zero for None."""
+        keyed = hashlib.blake2b(key=self.secret, person=kind.encode(), digest_size=_TYPE.itemsize)
+
+        def digest_of(value: str) -> bytes:
+            digest = keyed.copy()
+            digest.update(value.encode(errors="surrogatepass"))
+            return digest.digest()
+
+        return load(b"".join(_NOBODY if value is None else digest_of(value) for value in values))
+
+    def text(self, kind: Kind, value: str) -> str:
+        """Returns one value's digest in hexadecimal."""
+        return self.digests(kind, [value]).tobytes().hex()
+
+    def of_rows(self, dataset: PreparedDataset) -> bytes:
+        """Returns the digests of every row, in the stored form that `RowDigests` reads."""
+        return self._of_rows(dataset, np.ones(len(dataset), dtype=bool)).tobytes()
+
+    def of_subjects(self, dataset: PreparedDataset) -> bytes:
+        """Returns the digest of each row's subject, or nothing if the dataset names none."""
+        encoded = dataset.column("subject").dictionary_encode()
+        if not len(encoded.dictionary):
+            return b""
+        distinct = self.digests("subject", [*encoded.dictionary.to_pylist(), None])
+        return bytes(distinct[np.asarray(encoded.indices.fill_null(-1))].tobytes())
+
+    def _of_rows(self, dataset: PreparedDataset, rows: Mask) -> Digests:
+        """Returns the digests of each chosen row's id, subject and content."""
+        digests, start, done = np.empty((rows.sum(), 3), dtype=_TYPE), 0, 0
+        for batch in dataset.batches("id", "subject", "label", "fingerprint"):
+            chosen = batch.filter(rows[start : start + len(batch)])
+            ids, subjects, *content = (column.to_pylist() for column in chosen.columns)
+            contents = (f"{s}\0{y}\0{f}" for s, y, f in zip(subjects, *content, strict=True))
+            own = digests[done : done + len(chosen)]
+            own[:, 0], own[:, 1] = self.digests("id", ids), self.digests("subject", subjects)
+            own[:, 2] = self.digests("content", contents)
+            start, done = start + len(batch), done + len(chosen)
+        return digests
+
+    def of_request(
+        self, dataset: PreparedDataset, rule: ForgetRule, rows: Mask, *, by_position: bool
+    ) -> bytes:
+        """Returns the set of digests that finds a request's rows in linked datasets.
+
+        It includes what the rule names and this dataset lacks, since a later dataset may hold it.
+        Where ids are only positions, another dataset may give them to other people. Unless the rule
+        names it, such an id counts only together with its row's content.
+        """
+        subjects = rule.subjects or []
+        whole = (
+            []
+            if rule.ids or subjects
+            else values_of(dataset, "subject", whole_subjects(dataset, rows))
+        )
+        ids, _, contents = self._of_rows(dataset, rows).T
+        present = values_of(dataset, "subject", rows)
+        digests = [
+            ids ^ contents if by_position else ids,
+            contents,
+            self.digests("id", rule.ids or []),
+            self.digests("subject", [*whole, *subjects, *map(tidy, set(subjects) - set(present))]),
+            self.digests("concerned", [*present, *subjects]),
+            self.digests("matched", present if set(subjects) - set(present) else []),
+        ]
+        return np.unique(np.concatenate(digests)).tobytes()
+
+
+def ids_are_positions(dataset: PreparedDataset) -> bool:
+    """Tells whether the ids are only row positions. Valid only until a purge leaves gaps."""
+    if any(column.role == "id" for column in dataset.summary.columns):
+        return False
+    return dataset.training_ids_are_positions()
+
+
+def values_of(dataset: PreparedDataset, column: str, rows: Mask) -> list[str]:
+    """Returns the distinct non-null values of a column in these rows."""
+    values: list[str] = dataset.column(column).filter(rows).drop_null().unique().to_pylist()
+    return values
+
+
+def whole_subjects(dataset: PreparedDataset, rows: Mask) -> Mask:
+    """Returns the rows of the named subjects who have no row outside `rows`."""
+    codes, named = dataset.subject_codes, np.asarray(dataset.column("subject").is_valid())
+    return np.asarray(named & ~np.isin(codes, codes[~rows]))
+
+
+def people_in(dataset: PreparedDataset, rule: ForgetRule, rows: Mask) -> Mask:
+    """Returns the rows of a request that bind every model on the dataset.
+
+    A class or a region that is nobody's whole data binds only the model that was asked.
+    """
+    return rows if rule.ids or rule.subjects else whole_subjects(dataset, rows)
+
+
+class RowDigests:
+    """The digests of a dataset's rows, which match requests made on a linked dataset."""
+
+    def __init__(self, stored: bytes) -> None:
+        self._digests = load(stored).reshape(-1, 3)
+        self._ids, self._subjects, self._contents = self._digests.T
+
+    @cached_property
+    def _by_id(self) -> tuple[Index, Digests]:
+        return _index(self._ids, self._ids ^ self._contents, self._subjects)
+
+    @cached_property
+    def _by_content(self) -> tuple[Index, Digests]:
+        return _index(self._contents, self._subjects)
+
+    def matching(self, request: bytes | None, *, same_ids: bool) -> Mask:
+        """Returns the rows that match a request by subject, and by id (`same_ids`) or content."""
+        (rows, digests), wanted = self._by_id if same_ids else self._by_content, load(request)
+        first, end = np.searchsorted(digests, wanted), np.searchsorted(digests, wanted, "right")
+        sizes = end - first
+        places = np.repeat(end - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
+        mask = np.zeros(len(self._digests), dtype=bool)
+        mask[rows[places]] = True
+        return mask
+
+    def keeps_ids_of(self, earlier: Self) -> bool | None:
+        """Tells whether the rows that both datasets hold have the same ids. None if none do."""
+        shared = np.isin(earlier._contents, self._contents)
+        in_place = np.isin(earlier._ids ^ earlier._contents, self._ids ^ self._contents)
+        return bool(in_place[shared].all()) if shared.any() else None
+
+    def without(self, drop: Mask) -> bytes:
+        """Returns the stored form without the dropped rows."""
+        return self._digests[~drop].tobytes()
+
+
+def _index(*columns: Digests) -> tuple[Index, Digests]:
+    """Sorts the digests of all columns, and returns each one's row along with them."""
+    digests = np.concatenate(columns)
+    order = np.argsort(digests)
+    return order % len(columns[0]), digests[order]

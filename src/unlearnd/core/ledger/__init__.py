@@ -1,0 +1,1 @@
+"""Tells who is in which weights: lineage, removals, exclusions and lookups."""

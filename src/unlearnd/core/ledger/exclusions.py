@@ -1,0 +1,102 @@
+"""Tells which people no training may use."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import numpy as np
+from sqlalchemy import or_, select
+from sqlalchemy.orm import Session
+
+from unlearnd.core.identity import digests
+from unlearnd.core.identity.digests import Digester, Digests
+from unlearnd.core.identity.linked_datasets import Rows
+from unlearnd.core.ledger import lineage
+from unlearnd.data.arrays import Mask
+from unlearnd.data.names import tidy
+from unlearnd.store.db.tables import Dataset, Deletion, Job, Model, SubjectRequest
+
+
+def excluded(
+    session: Session, project_id: str, population: str | None, as_of: datetime | None = None
+) -> Digests:
+    """Returns digests that include the `subject` digest of each excluded person, and of no other.
+
+    A person is excluded by a request of theirs, and by a deletion that names them or takes them
+    whole, unless it is withdrawn. With no `population`, every one counts.
+    """
+    requests = select(SubjectRequest.marks).filter_by(project_id=project_id)
+    requests = requests.where(SubjectRequest.status != "withdrawn")
+    deletions = (
+        select(Deletion.marks)
+        .join(Deletion.job)
+        .where(Job.project_id == project_id, Job.request_id.is_(None))
+        .where(Deletion.state != "withdrawn")
+    )
+    if population is not None:
+        requests = requests.where(
+            or_(SubjectRequest.population == population, SubjectRequest.population.is_(None))
+        )
+        deletions = deletions.join(Model, Model.id == Job.model_id).join(Model.dataset)
+        deletions = deletions.where(
+            or_(Dataset.population == population, Dataset.population.is_(None))
+        )
+    if as_of is not None:
+        requests = requests.where(SubjectRequest.created_at <= as_of)
+        deletions = deletions.where(Job.created_at <= as_of)
+    stored = (marks for query in (requests, deletions) for marks in session.scalars(query))
+    return digests.load(b"".join(filter(None, stored)))
+
+
+def among(
+    session: Session, project_id: str, names: Sequence[str], population: str | None, as_of: datetime
+) -> list[str]:
+    """Returns those of the names that are excluded, each as it was given."""
+    everyone, digester = (
+        excluded(session, project_id, population, as_of),
+        Digester.of(session, project_id),
+    )
+    distinct = list(dict.fromkeys(names))
+    found = np.isin(digester.digests("subject", distinct), everyone)
+    if (tidied := list(map(tidy, distinct))) != distinct:
+        found |= np.isin(digester.digests("subject", tidied), everyone)
+    return [name for name, is_excluded in zip(distinct, found, strict=True) if is_excluded]
+
+
+def _people(rows: Rows, mask: Mask) -> str:
+    count = len(np.unique(rows.subjects[mask]))
+    return "1 person who is" if count == 1 else f"{count} people who are"
+
+
+def dataset_warnings(session: Session, dataset: Dataset) -> list[str]:
+    """Warns that a ready dataset holds excluded people, and says whether their requests bind it."""
+    rows = Rows(dataset)
+    held = rows.of_people(excluded(session, dataset.project_id, None))
+    if not held.any():
+        return []
+    bound, warnings = held & lineage.binding_every_model(session, dataset), []
+    if bound.any():
+        warnings.append(
+            f"It holds {_people(rows, bound)} excluded by earlier deletion requests. The service "
+            "trains no model on them, and an uploaded model shows their rows as pending."
+        )
+    if (loose := held & ~bound).any():
+        warnings.append(
+            f"It holds {_people(rows, loose)} excluded by deletion requests on other data. Those "
+            "do not bind this dataset, so its models are trained on them. If they are the same "
+            "people, add it again with `follows`, or send a request for them in this `population`."
+        )
+    return warnings
+
+
+def model_warnings(session: Session, model: Model) -> list[str]:
+    """Warns a new model of excluded people in its training rows whom nothing will remove."""
+    rows = Rows(model.dataset)
+    held = rows.of_people(excluded(session, model.project_id, None)) & rows.train
+    if held.any():
+        held &= ~lineage.binding_every_model(session, model.dataset)
+    if not held.any():
+        return []
+    return [
+        f"Its training rows hold {_people(rows, held)} excluded by deletion requests on other "
+        "data, which do not bind this model. If they are the same people, send a request for them."
+    ]

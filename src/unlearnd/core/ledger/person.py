@@ -1,0 +1,150 @@
+"""Answers "what became of this person?", over all models and datasets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Select, select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.people import HeldRows, ModelOutcome
+from unlearnd.contracts.proof import FoundRequest, Outcome
+from unlearnd.core.identity import digests, populations
+from unlearnd.core.identity.digests import Digester, Digests
+from unlearnd.core.ledger import lookup
+from unlearnd.core.ledger.outcomes import Outcomes, People, blank
+from unlearnd.core.requests.lifecycle import marks_of
+from unlearnd.data.names import tidy
+from unlearnd.store.db.tables import Dataset, Deletion, Job, Model, SubjectRequest
+
+_NOT_REMOVED = dict.fromkeys(("removed_by", "removed_at", "removal_verdict", "version"))
+
+
+@dataclass(frozen=True)
+class Person:
+    """What became of one person."""
+
+    outcome: Outcome
+    models: list[ModelOutcome]
+    datasets: list[HeldRows]
+    requests: list[SubjectRequest]
+    deletions: list[FoundRequest]
+
+
+def look_up(session: Session, project_id: str, subject: str, population: str | None) -> Person:
+    """Looks a person up. With no `population`, in those where a request concerned that id."""
+    digester, names = Digester.of(session, project_id), [subject, tidy(subject)]
+    marks, outcomes = marks_of(digester, names), Outcomes(session)
+    all_models = {m.id: m for m in session.scalars(select(Model).filter_by(project_id=project_id))}
+    requests, deletions = _concerning(session, project_id, marks)
+
+    def population_of(job: Job) -> str | None:
+        return all_models[str(job.model_id)].dataset.population
+
+    if population:
+        requests = [r for r in requests if r.population in (population, None)]
+        deletions = [job for job in deletions if population_of(job) in (population, None)]
+    within = {population, *(r.population for r in requests), *map(population_of, deletions)} - {
+        None
+    }
+    every = session.scalars(select(Dataset).filter_by(project_id=project_id).order_by(Dataset.seq))
+    datasets = [d for d in every if d.population and (d.population in within or not within)]
+
+    standing = [job for job in deletions if job.deletion and job.deletion.state != "withdrawn"]
+    asked = [*standing, *(request for request in requests if request.status != "withdrawn")]
+    people = People(marks, min((each.created_at for each in asked), default=None))
+    held = list(filter(None, (outcomes.in_dataset(dataset, people) for dataset in datasets)))
+    models = {
+        found.model: found
+        for found in outcomes.in_models(populations.models_on(session, datasets), people)
+    }
+    matched = {
+        job.id: _matched(job, all_models[str(job.model_id)], held, digester, names)
+        for job in deletions
+    }
+    for job in (job for job in standing if matched[job.id]):
+        if (model := all_models[str(job.model_id)]).erased:
+            models[model.id] = blank(model, 0)
+    items = [
+        _for_the_person(found, matched[found.job], models, held)
+        for found in lookup.described(session, deletions)
+    ]
+    was_known = any(matched.values()) or any(not request.not_found_at for request in requests)
+    outcome = _overall(list(models.values()), bool(held) or was_known, bool(asked))
+    return Person(outcome, list(models.values()), held, requests, items)
+
+
+def _concerning(
+    session: Session, project_id: str, marks: Digests
+) -> tuple[list[SubjectRequest], list[Job]]:
+    """Returns the requests and the deletions that concern a person, newest first."""
+
+    def concerns(stored: bytes | None) -> bool:
+        return any(digests.contains(digests.load(stored), mark) for mark in marks)
+
+    def matching(table: type[Job | SubjectRequest], query: Select[int, Any]) -> list[int]:
+        own = query.where(table.project_id == project_id).order_by(table.seq.desc())
+        rows = session.execute(own.execution_options(yield_per=100))
+        return [seq for seq, stored in rows if concerns(stored)]
+
+    requests = matching(SubjectRequest, select(SubjectRequest.seq, SubjectRequest.marks))
+    deletions = matching(Job, select(Job.seq, Deletion.marks).join(Job.deletion))
+    return (
+        [session.get_one(SubjectRequest, seq) for seq in requests],
+        [session.get_one(Job, seq) for seq in deletions],
+    )
+
+
+def _matched(
+    job: Job, model: Model, held: Sequence[HeldRows], digester: Digester, names: list[str]
+) -> bool:
+    """Tells whether a deletion selected rows of the person, or only named them."""
+    if model.dataset.is_ready:
+        return any(rows.dataset == model.dataset_id for rows in held)
+    assert job.deletion is not None
+    assert job.matches is not None
+    stored = digests.load(job.deletion.marks)
+    was_named = np.isin(digester.digests("subject", names), stored).any()
+    had_rows = np.isin(digester.digests("matched", names), stored).any()
+    return bool(had_rows or not was_named or not job.matches["not_found"])
+
+
+def _for_the_person(
+    found: FoundRequest, matched: bool, models: dict[str, ModelOutcome], held: Sequence[HeldRows]
+) -> FoundRequest:
+    """Takes out of a deletion's entry what is true only of its other people."""
+    own = models.get(found.model)
+    outcome = _overall([own] if own else [], matched, found.deletion != "withdrawn")
+    stored = {rows.dataset for rows in held if rows.training_rows or rows.held_out_rows}
+    changes: dict[str, object] = {
+        "outcome": outcome if matched else "not_found",
+        "held_in": [dataset for dataset in found.held_in if dataset in stored],
+        "other_models": [
+            other
+            for other in found.other_models
+            if other.model in models and models[other.model].rows
+        ],
+    }
+    if changes["outcome"] in ("not_found", "not_trained_on"):
+        changes |= _NOT_REMOVED | {"policy_met": None}
+    if not matched and not any(rows.purged for rows in held):
+        changes |= {"purged_by": None, "purged_at": None}
+    return found.model_copy(update=changes)
+
+
+def _overall(models: Sequence[ModelOutcome], is_known: bool, was_asked: bool) -> Outcome:
+    """Returns the least that is true of all these models."""
+    each = {model.outcome for model in models}
+    is_gone = bool(
+        each & {"removed", "unverified"} or (was_asked and each & {"retired", "deleted"})
+    )
+    if "pending" in each:
+        return "pending"
+    if "partly_removed" in each or (is_gone and "not_requested" in each):
+        return "partly_removed"
+    if is_gone:
+        return "unverified" if "unverified" in each else "removed"
+    if not is_known:
+        return "not_found"
+    return "not_trained_on" if was_asked and "not_requested" not in each else "not_requested"

@@ -1,0 +1,1 @@
+"""Keeps models and what belongs to them: datasets, versions, recipes, baselines and states."""

@@ -1,0 +1,30 @@
+"""The JSON in the column `accuracy` of versions and baselines."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from unlearnd.contracts.base import Metric
+from unlearnd.store.db.tables import Json
+
+_RMSE, _LEAST_CONFIDENCE = "rmse", "least_confidence"
+
+
+def stored(metric: Metric, figures: BaseModel, least_confidence: float | None = None) -> Json:
+    """Gives the JSON of a model's accuracies or, for regression, its errors."""
+    values: Json = figures.model_dump()
+    if metric == _RMSE:
+        values = dict.fromkeys(values) | {_RMSE: values}
+    return values if least_confidence is None else values | {_LEAST_CONFIDENCE: least_confidence}
+
+
+def in_reply(values: Json) -> dict[str, Any]:
+    """Gives a reply's fields `accuracy` and `rmse`."""
+    accuracy = {name: v for name, v in values.items() if name not in (_RMSE, _LEAST_CONFIDENCE)}
+    return {"accuracy": accuracy, "rmse": values.get(_RMSE)}
+
+
+def least_confidence(values: Json) -> float | None:
+    """Gives what a row had to reach to be among a version's `hits`, if it has no classes."""
+    least: float | None = values.get(_LEAST_CONFIDENCE)
+    return least

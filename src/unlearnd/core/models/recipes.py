@@ -1,0 +1,112 @@
+"""Fits a model's recipe and metric to its dataset, and words the request that tries a recipe."""
+
+import numpy as np
+
+from unlearnd.contracts.base import TASK_METRICS, Metric, TaskName
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.methods import Retrain
+from unlearnd.contracts.recipe import Recipe
+from unlearnd.contracts.requests import ForgetRule, UnlearnRequest
+from unlearnd.contracts.strategies import Sisa
+from unlearnd.core.deletions.suitability import require_recipe
+from unlearnd.core.ledger.lineage import head_of, lineage_of
+from unlearnd.core.models import strategies
+from unlearnd.data.dataset import Summary
+from unlearnd.store.db.tables import Dataset, Model
+from unlearnd_service.access import Access
+
+
+def checked_metric(metric: Metric | None, dataset: Dataset) -> Metric:
+    """Checks a metric against a ready dataset's task. `None` gives the task's default."""
+    task = _summary(dataset).task
+    if metric and metric not in TASK_METRICS[task]:
+        raise InvalidInput(
+            f"The metric {metric} does not fit the dataset's task, which is {task}. Use one of "
+            f"{', '.join(TASK_METRICS[task])}."
+        )
+    return metric or TASK_METRICS[task][0]
+
+
+def checked_threshold(threshold: float | None, dataset: Dataset) -> float | None:
+    """Checks that a ready dataset has decisions of yes or no, if there is a threshold."""
+    summary = _summary(dataset)
+    if threshold is None or summary.task == "multilabel":
+        return threshold
+    if summary.task == "regression":
+        raise InvalidInput("A regression has no `threshold`. Leave it out.")
+    if (classes := len(summary.classes)) != 2:
+        raise InvalidInput(
+            f"`threshold` is for two classes, and the dataset has {classes}. Leave it out."
+        )
+    return threshold
+
+
+def _summary(dataset: Dataset) -> Summary:
+    return Summary.model_validate(dataset.summary)
+
+
+def _check_task(recipe: Recipe, task: TaskName) -> None:
+    is_regression, strategy = task == "regression", recipe.strategy
+    unsuited = {
+        "class_weights": is_regression and recipe.class_weights,
+        "label_smoothing": is_regression and recipe.label_smoothing,
+        "loss": not is_regression and recipe.loss,
+        "strategy.aggregate": task != "classification"
+        and isinstance(strategy, Sisa)
+        and strategy.aggregate == "vote",
+    }
+    for field in (field for field, applies in unsuited.items() if applies):
+        raise InvalidInput(
+            f"`training.{field}` does not fit the dataset's task, which is {task}. Leave it out."
+        )
+
+
+def fitted_to(recipe: Recipe, dataset: Dataset) -> Recipe:
+    """Checks a recipe against a ready dataset, and computes `balanced` class weights.
+
+    They are computed once, so that a deletion does not shift the model's decision threshold.
+    """
+    summary, weights = _summary(dataset), recipe.class_weights
+    _check_task(recipe, summary.task)
+    classes = len(summary.classes)
+    if isinstance(weights, list) and len(weights) < classes:
+        raise InvalidInput(
+            f"`training.class_weights` has {len(weights)} values, and the dataset {classes} "
+            "classes. Give one for each, in the order of the dataset's `classes`."
+        )
+    if weights != "balanced":
+        return recipe
+    if len(summary.class_rows) != classes:
+        raise InvalidInput("This dataset's classes were not counted. Give `class_weights` a list.")
+    counts = [summary.class_rows[name].train for name in summary.classes]
+    if summary.task == "multilabel":  # a label's rows then weigh as much as all others together
+        balanced = [
+            (summary.rows.train - n) / n if 0 < n < summary.rows.train else 1.0 for n in counts
+        ]
+    else:
+        even = sum(counts) / np.count_nonzero(counts)
+        balanced = [float(even / count) if count else 1.0 for count in counts]
+    return recipe.model_copy(update={"class_weights": balanced, "class_weights_fitted": True})
+
+
+def trial_of_recipe(access: Access, model_id: str) -> UnlearnRequest:
+    """Returns a trial that retrains a model plainly, without only its last training row."""
+    with access.read() as transaction:
+        model = transaction.get_ready(Model, model_id)
+        require_recipe(model, "This check")
+        if strategies.is_ensemble(head_of(transaction.session, model.id)):
+            raise InvalidInput(
+                "The service trained this ensemble by the recipe, so there is nothing to check."
+            )
+        lineage, recipe = lineage_of(transaction.session, model.id), strategies.recipe_of(model)
+    assert recipe is not None
+    dataset = access.service.row_tables.open(model.dataset)
+    gone = lineage.forgotten(len(dataset)) | lineage.carried(len(dataset))
+    last = np.flatnonzero(dataset.train & ~gone)[-1:]
+    return UnlearnRequest(
+        model=model.id,
+        forget=ForgetRule(ids=dataset.column("id").take(last).to_pylist()),
+        algorithm=Retrain(epochs=recipe.epochs),  # a parameter turns the strategy off
+        policy="outputs",
+        promote=False,
+    )

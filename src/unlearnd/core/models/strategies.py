@@ -1,0 +1,105 @@
+"""Tells how a model's strategy stands, and what a deletion is expected to cost."""
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.methods import Retrain, asks_for_the_recipe
+from unlearnd.contracts.recipe import Recipe
+from unlearnd.contracts.requests import UnlearnRequest
+from unlearnd.contracts.strategies import Estimate, Plain, Recorded, Sisa, Standing, StrategyUse
+from unlearnd.core.ledger import lineage
+from unlearnd.core.models import states
+from unlearnd.data.arrays import Mask
+from unlearnd.proof import canonical
+from unlearnd.store.db.tables import Json, Model, SavedState, Version
+
+_RECENT_RUNS = 3
+
+
+def recipe_of(model: Model) -> Recipe | None:
+    """Returns a model's recipe, if it has one."""
+    return Recipe.model_validate(model.training) if model.training else None
+
+
+def _digest(recipe: Recipe) -> str:
+    return canonical.digest(recipe.model_dump(mode="json", exclude={"seconds"}))
+
+
+def record_of(recipe: Recipe, use: StrategyUse, fixed_seconds: float) -> Json:
+    """Returns what a version keeps of its run. `fixed_seconds` went into no saved state."""
+    return {
+        "recipe": _digest(recipe),
+        "status": use.status,
+        "utility_loss": use.utility_loss,
+        "ensemble": use.made_the_result and isinstance(use.settings, Sisa),
+        "fixed_seconds": fixed_seconds,
+    }
+
+
+def is_ensemble(version: Version) -> bool:
+    """Tells whether a version's weights are an ensemble's."""
+    return bool(version.strategy and version.strategy["ensemble"])
+
+
+def was_trained_by(version: Version, recipe: Recipe) -> bool:
+    """Tells whether a version's weights came from this recipe's strategy."""
+    record = version.strategy
+    return bool(record and record["recipe"] == _digest(recipe) and record["status"] != "declined")
+
+
+def standing_of(session: Session, model: Model) -> Standing:
+    """Reads from the utility reference what became of the model's present strategy."""
+    recipe = recipe_of(model)
+    if recipe is None or isinstance(recipe.strategy, Plain) or not model.is_ready:
+        return Standing()
+    record = lineage.reference_of(session, model.id).strategy
+    if record is None or record["recipe"] != _digest(recipe):
+        return Standing()
+    if record["status"] == "declined":
+        return Standing(lost=record["utility_loss"])
+    return Standing(adopted=True, saves_work=not isinstance(recipe.strategy, Recorded))
+
+
+def estimate_for(session: Session, model: Model, request: UnlearnRequest, forget: Mask) -> Estimate:
+    """Estimates a request that removes these training rows."""
+    if not forget.any():
+        return Estimate(method="none", seconds=None)
+    standing, algorithm, recipe = standing_of(session, model), request.algorithm, recipe_of(model)
+    if not (recipe and asks_for_the_recipe(algorithm, request.policy, adopted=standing.saves_work)):
+        return Estimate(method=None if algorithm.name == "auto" else algorithm.name, seconds=None)
+    if standing.adopted:
+        repeated = states.holding((s for s in states.of(session, model.id) if s.seconds), forget)
+        return _by_strategy(session, model, recipe, sum(state.seconds for state in repeated))
+    if isinstance(recipe.strategy, Plain):
+        retrains = request.policy == "exact" or isinstance(algorithm, Retrain)
+        return _retraining(recipe) if retrains else Estimate(method=None, seconds=None)
+    if standing.rules_out(request.max_utility_loss):
+        return _retraining(recipe)
+    return Estimate(method=recipe.strategy.name, seconds=None)
+
+
+def usual_estimate(session: Session, model: Model) -> Estimate | None:
+    """Estimates the exact deletion of one person, on average over the people."""
+    if not model.is_ready or (recipe := recipe_of(model)) is None:
+        return None
+    standing = standing_of(session, model)
+    if standing.adopted:
+        expected = select(func.sum(SavedState.seconds * SavedState.share))
+        seconds = session.scalar(expected.where(SavedState.model_id == model.id))
+        return _by_strategy(session, model, recipe, seconds or 0)
+    if isinstance(recipe.strategy, Plain) or standing.rules_out():
+        return _retraining(recipe)
+    return Estimate(method=recipe.strategy.name, seconds=None)
+
+
+def _retraining(recipe: Recipe) -> Estimate:
+    return Estimate(method="retrain", seconds=recipe.seconds)
+
+
+def _by_strategy(session: Session, model: Model, recipe: Recipe, on_states: float) -> Estimate:
+    query = select(Version.strategy).filter_by(model_id=model.id)
+    query = query.where(Version.number >= lineage.reference_of(session, model.id).number)
+    latest = query.where(Version.strategy.is_not(None)).order_by(Version.number.desc())
+    # The least, since a worker's first job also waits for its libraries to load.
+    fixed = min(r["fixed_seconds"] for r in session.scalars(latest.limit(_RECENT_RUNS)) if r)
+    return Estimate(method=recipe.strategy.name, seconds=fixed + on_states)

@@ -1,0 +1,1 @@
+"""Follows people's requests over all models: `lifecycle` opens one, and `advancing` ends it."""

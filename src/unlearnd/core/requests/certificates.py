@@ -1,0 +1,86 @@
+"""Ends a request as done, with one certificate over all its models."""
+
+import hashlib
+from functools import cache
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.people import RequestModel
+from unlearnd.contracts.proof import Certificate
+from unlearnd.core.ledger import lineage
+from unlearnd.core.requests import lifecycle as requests
+from unlearnd.core.requests.assessment import weakest
+from unlearnd.proof import canonical, envelope
+from unlearnd.proof.statement import Statement
+from unlearnd.store.db import audit_log
+from unlearnd.store.db.tables import File, Job, Json, Model, SubjectRequest, utc_now
+
+
+class Certifier:
+    """Signs the certificates of any number of requests at one moment."""
+
+    def __init__(self, session: Session, key: Ed25519PrivateKey) -> None:
+        self._session, self._key = session, key
+        self._head, self._job = cache(self._read_head), cache(self._read_job)
+
+    def close(self, request: SubjectRequest, models: list[RequestModel]) -> None:
+        """Marks a request as done, logs and announces that, and stores its certificate."""
+        request.status, request.finished_at = "done", utc_now()
+        guarantee, people = weakest(models), hashlib.sha256(request.marks).hexdigest()
+        heads = {m.model: self._head(m.model) for m in models if m.name and not m.replaced_by}
+        requests.announce(self._session, request, "request.done", guarantee=guarantee)
+        entry = audit_log.record(
+            self._session, audit_log.SERVICE, "request.done", request, guarantee=guarantee
+        )
+        times = ("received_at", "due_at", "finished_at")
+        predicate = {
+            "request": request.id,
+            "project": request.project_id,
+            "reference": request.reference,
+            "population": request.population,
+            **{name: getattr(request, name).isoformat() for name in times},
+            "policy": request.policy,
+            "accept_inconclusive": request.accept_inconclusive,
+            "people": people,
+            "subject_count": request.subject_count,
+            "not_found_count": len(request.not_found_at),
+            "guarantee": guarantee,
+            "models": [
+                model.model_dump(mode="json", exclude={"name"})
+                | {"head": heads[model.model][0] if model.model in heads else None}
+                | {"removal": self._job(model.removed_by)}
+                for model in models
+            ],
+            "purge": self._job(request.purge_job),
+            "audit_log": entry.model_dump(),
+        }
+        files = {
+            f"{model}/{name}": sha256
+            for model, (_, formats) in heads.items()
+            for name, sha256 in formats.items()
+        }
+        statement = Statement("request", files or {"people": people}, predicate)
+        request.certificate = envelope.seal(statement.to_json(), self._key).model_dump()
+
+    def _read_head(self, model_id: str) -> tuple[int, dict[str, str]]:
+        """Returns the head's number, and the SHA-256 of each of its formats that is on record."""
+        head = lineage.head_of(self._session, model_id)
+        formats = {"model.safetensors": head.sha256}
+        if signed := self._session.scalar(select(Job.certificate).filter_by(id=head.job_id)):
+            formats = Statement.unverified(Certificate.model_validate(signed)).checkpoints | formats
+        upload = select(File.sha256).join(Model, Model.checkpoint_id == File.id)
+        if head.number == 1 and (own := self._session.scalar(upload.where(Model.id == model_id))):
+            formats["upload"] = own
+        return head.number, formats
+
+    def _read_job(self, job_id: str | None) -> Json | None:
+        report = self._session.scalar(select(Job.report).filter_by(id=job_id)) if job_id else None
+        if report is None:
+            return None
+        facts = {"job": job_id, "report": {"sha256": canonical.digest(report)}}
+        if "verdict" in report:
+            batch, method = report.get("batch"), report["algorithm"]["name"]
+            return facts | {"verdict": report["verdict"], "method": method, "batch": batch}
+        return facts | {"kept": [each["id"] for each in report["kept"]]}

@@ -1,0 +1,237 @@
+"""Opens, retries, withdraws and reopens people's requests."""
+
+import hmac
+from collections.abc import Sequence
+from datetime import timedelta
+
+import numpy as np
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.errors import Conflict
+from unlearnd.contracts.people import NewRequest, RequestRetry
+from unlearnd.contracts.requests import ForgetRule, UnlearnRequest
+from unlearnd.contracts.webhooks import Event
+from unlearnd.core.identity import populations, purged
+from unlearnd.core.identity.digests import Digester, Digests
+from unlearnd.core.ledger.outcomes import People
+from unlearnd.core.requests.assessment import Progress, Survey, can_run, latest_jobs
+from unlearnd.data.arrays import pack
+from unlearnd.data.names import tidy
+from unlearnd.store.db import audit_log, webhooks
+from unlearnd.store.db.database import lock
+from unlearnd.store.db.tables import Deletion, Job, Json, Model, SubjectRequest, new_id, utc_now
+from unlearnd.store.queue import batches, jobs
+from unlearnd.store.queue.job_kinds import JobKind
+
+UNFINISHED = ("open", "needs_attention")
+TIME_ALLOWED = timedelta(days=30)
+
+
+def hold(session: Session, project_id: str) -> None:
+    """Keeps others from changing the state of the project's requests until the commit."""
+    lock(session, f"requests {project_id}")
+
+
+def spell(
+    survey: Survey, digester: Digester, population: str | None, names: Sequence[str]
+) -> tuple[list[str], list[bool]]:
+    """Returns each name as the datasets write it, and whether one holds or held that person.
+
+    Table cells are stored tidied and array values verbatim, so a name is tried both ways.
+    """
+    datasets = [dataset for dataset in survey.datasets(population) if dataset.is_ready]
+
+    def known(names: Sequence[str]) -> list[bool]:
+        wanted, found = digester.digests("subject", names), np.zeros(len(names), dtype=bool)
+        for dataset in datasets:
+            rows = survey.rows(dataset)
+            found |= np.isin(wanted, rows.subjects[rows.of_people(wanted)])
+            found |= np.isin(wanted, np.array([*purged.of_people(dataset, wanted)], wanted.dtype))
+        return list(found.tolist())
+
+    found = known(names)
+    spelt = [name if is_known else tidy(name) for name, is_known in zip(names, found, strict=True)]
+    return spelt, found if spelt == list(names) else known(spelt)
+
+
+def marks_of(digester: Digester, names: Sequence[str]) -> Digests:
+    """Returns the digests that find these people in datasets and in deletions."""
+    both = [digester.digests("subject", names), digester.digests("concerned", names)]
+    return np.unique(np.concatenate(both))
+
+
+def create(session: Session, project_id: str, asked: NewRequest) -> SubjectRequest:
+    """Stores a request, and queues a job on each model that was trained on its people."""
+    survey, digester = Survey(session, project_id), Digester.of(session, project_id)
+    population = populations.choose(session, project_id, asked.population)
+    spelt, found = spell(survey, digester, population, asked.subjects)
+    unknown = {name: at for at, name in reversed(list(enumerate(spelt))) if not found[at]}
+    received_at = asked.received_at or utc_now()
+    request = SubjectRequest(
+        **asked.model_dump(include={"reference", "policy", "purge", "accept_inconclusive"}),
+        id=new_id("request"),
+        project_id=project_id,
+        population=population,
+        received_at=received_at,
+        due_at=asked.due_at or received_at + TIME_ALLOWED,
+        marks=marks_of(digester, spelt).tobytes(),
+        subject_count=len(set(spelt)),
+        not_found_at=sorted(unknown.values()),
+    )
+    session.add(request)
+    session.flush()
+    # A job finds out for itself what is removed already, so a burst reads no model's history.
+    people = People.of(request)
+    holders = [
+        model
+        for model in survey.models(population)
+        if model.is_ready and not model.replaced_by and survey.training_rows(model, people).any()
+    ]
+    start(survey, request, [model for model in holders if can_run(request, model)])
+    if not latest_jobs(session, request):
+        _store(request, survey.progress(request, {}))
+    return request
+
+
+def start(survey: Survey, request: SubjectRequest, models: Sequence[Model]) -> None:
+    """Queues a request's deletion on each of these models."""
+    session, people = survey.session, People.of(request)
+    secret = Digester.of(session, request.project_id).secret
+    for model in models:
+        rows = survey.rows(model.dataset)
+        own = rows.of_people(people.marks)
+        present, trained = np.unique(rows.subjects[own]), np.unique(rows.subjects[own & rows.train])
+        body = UnlearnRequest(
+            model=model.id,
+            forget=ForgetRule(ids=["withheld"]),
+            policy=request.policy,
+            reference=request.reference,
+        )
+        jobs.lock_queue(session, model.id)
+        jobs.enqueue(
+            session,
+            request.project_id,
+            JobKind.UNLEARN,
+            model_id=model.id,
+            request_id=request.id,
+            request=body.model_dump(mode="json"),
+            selection=pack(own),
+            matches={
+                "held_out_only": len(present) - len(trained),
+                "not_found": 0,
+                "purged_rows": sum(purged.of_people(model.dataset, people.marks).values()),
+                "digest": hmac.new(secret, present.tobytes(), "sha256").hexdigest(),
+            },
+            reference=request.reference,
+            batch_key=batches.key_of(body),
+            deletion=Deletion(
+                policy=request.policy,
+                marks=present.tobytes(),
+                people=pack(own),
+                training_rows=int((own & rows.train).sum()),
+            ),
+        )
+
+
+def note(session: Session, request: SubjectRequest, progress: Progress) -> None:
+    """Stores the state of a request that is not done, and announces a new need of attention."""
+    earlier = request.attention
+    _store(request, progress)
+    if any(each not in earlier for each in request.attention):
+        announce_attention(session, request)
+
+
+def _store(request: SubjectRequest, progress: Progress) -> None:
+    is_stuck = bool(progress.attention) and not (progress.waits or progress.to_run)
+    attention = progress.attention if is_stuck else []
+    request.status, request.attention = "needs_attention" if is_stuck else "open", attention
+    request.models = _without_names(progress)
+
+
+def _without_names(progress: Progress) -> list[Json]:
+    return [model.model_dump(mode="json", exclude={"name"}) for model in progress.models]
+
+
+def announce_attention(session: Session, request: SubjectRequest) -> None:
+    """Logs and announces that a request needs attention."""
+    codes = sorted({each["code"] for each in request.attention})
+    announce(session, request, "request.needs_attention", codes=codes)
+    audit_log.record(session, audit_log.SERVICE, "request.needs_attention", request, codes=codes)
+
+
+def reconsider(session: Session, project_id: str) -> None:
+    """Opens the requests that need attention until they are settled anew: their cause may be gone.
+
+    Whoever makes such a change and then waits for a request must not get the old answer.
+    """
+    stuck = update(SubjectRequest).filter_by(project_id=project_id, status="needs_attention")
+    session.execute(stuck.values(status="open"))
+
+
+def announce(session: Session, request: SubjectRequest, event: Event, **more: object) -> None:
+    """Queues a request's event for the project's webhooks."""
+    data = {"id": request.id, "status": request.status, "due_at": request.due_at.isoformat()}
+    webhooks.emit(session, request.project_id, event, [data | more])
+
+
+def announce_due(session: Session, within_seconds: float) -> None:
+    """Announces, once, each unfinished request whose deadline is this near or has passed."""
+    soon = utc_now() + timedelta(seconds=within_seconds)
+    due = select(SubjectRequest).filter_by(due_announced=False).where(SubjectRequest.due_at <= soon)
+    unfinished = due.where(SubjectRequest.status.in_(UNFINISHED))
+    for request in session.scalars(unfinished.with_for_update(skip_locked=True)).all():
+        request.due_announced = True
+        announce(session, request, "request.due")
+
+
+def retry(session: Session, request: SubjectRequest, changes: RequestRetry) -> None:
+    """Runs again the removals and the purge of a request that fell short."""
+    _lock_unfinished(session, request)
+    request.policy = changes.policy or request.policy
+    if changes.accept_inconclusive is not None:
+        request.accept_inconclusive = changes.accept_inconclusive
+    latest, survey = latest_jobs(session, request), Survey(session, request.project_id)
+    progress = survey.progress(request, latest, again=True)
+    # A deletion that stayed pending would impose its old policy on the new job.
+    superseded = [latest[model.id].id for model in progress.to_run if model.id in latest]
+    failed = update(Deletion).where(Deletion.job_id.in_(superseded), Deletion.state == "pending")
+    session.execute(failed.values(state="withdrawn"))
+    start(survey, request, progress.to_run)
+    if (purge := purge_of(session, request)) and purge.status in ("failed", "cancelled"):
+        request.purge_job = None
+    note(session, request, progress)
+
+
+def withdraw(session: Session, request: SubjectRequest, actor: str) -> None:
+    """Cancels a request's jobs, and lifts its exclusion. What has been removed stays removed."""
+    if request.status == "withdrawn":
+        return
+    _lock_unfinished(session, request)
+    purge = purge_of(session, request)
+    if purge and purge.status in jobs.OPEN and purge.artifact is not None:
+        raise Conflict("Its purge has begun to destroy, and must finish.", code="request_closed")
+    own = select(Job).filter_by(request_id=request.id).order_by(Job.model_id, Job.seq)
+    for job in session.scalars(own.where(Job.deletion.has(state="pending"))).all():
+        jobs.cancel(session, job, actor)
+    request.status, request.attention, request.finished_at = "withdrawn", [], utc_now()
+    left = Survey(session, request.project_id).progress(request, latest_jobs(session, request))
+    request.models = _without_names(left)
+    audit_log.record(session, actor, "request.withdrawn", request)
+
+
+def purge_of(session: Session, request: SubjectRequest) -> Job | None:
+    """Returns the latest purge that was queued for a request."""
+    return (
+        session.scalar(select(Job).filter_by(id=request.purge_job)) if request.purge_job else None
+    )
+
+
+def _lock_unfinished(session: Session, request: SubjectRequest) -> None:
+    hold(session, request.project_id)
+    session.refresh(request)
+    if request.status not in UNFINISHED:
+        raise Conflict(
+            f"The request is {request.status}, and that stands. Send a new one if need be.",
+            code="request_closed",
+        )

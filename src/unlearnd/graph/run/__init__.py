@@ -1,0 +1,1 @@
+"""Builds and runs a `Graph`. Both the client and the worker use it."""

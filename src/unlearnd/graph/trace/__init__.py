@@ -1,0 +1,1 @@
+"""Traces a live module into a `Graph`. Only the client uses it."""

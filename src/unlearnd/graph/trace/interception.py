@@ -1,0 +1,139 @@
+"""Catches the calls that torch does not report to a `TorchFunctionMode`.
+
+These are layers, the packing of sequences, TorchScript functions and custom autograd functions.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from unlearnd.contracts.layers import LAYER_ARGUMENTS
+from unlearnd.graph.run import sequences
+from unlearnd.graph.trace.tracing import Lengths, Recorder
+
+_ONE_AT_A_TIME = threading.Lock()  # torch's classes are shared by all threads
+
+
+class Interception:
+    """Hands those calls to the recorder that is at work, if there is one."""
+
+    def __init__(self) -> None:
+        self.custom_gradients: set[str] = set()
+        """The names of the custom autograd functions that were traced."""
+        self._current: Recorder | None = None
+        self._thread = threading.get_ident()
+
+    @contextmanager
+    def installed(self, model: nn.Module) -> Iterator[None]:
+        """Puts the stand-ins in place of torch's functions for a while."""
+        with _ONE_AT_A_TIME, ExitStack() as undo:
+            kinds = [getattr(nn, name) for name in LAYER_ARGUMENTS]
+            for kind, forward in [(kind, kind.forward) for kind in kinds]:
+                _replace(undo, kind, "forward", self._layer_call(forward))
+            apply = vars(torch.autograd.Function)["apply"].__func__
+            _replace(undo, torch.autograd.Function, "apply", classmethod(self._custom(apply)))
+            stand_ins = {id(sequences.TORCH_PACK): self._pack, id(sequences.TORCH_PAD): self._pad}
+            for scope in _scopes(model):
+                for name, value in list(scope.items()):
+                    if stand_in := stand_ins.get(id(value)) or _before_scripting(value):
+                        undo.callback(scope.__setitem__, name, value)
+                        scope[name] = stand_in
+            if "torch._dynamo" in sys.modules:  # else nothing was compiled
+                undo.enter_context(torch.compiler.set_stance("force_eager"))
+            yield
+
+    @contextmanager
+    def recording(self, recorder: Recorder) -> Iterator[None]:
+        """Has `recorder` record what runs inside."""
+        was_fast, self._current = torch.backends.mha.get_fastpath_enabled(), recorder
+        torch.backends.mha.set_fastpath_enabled(False)  # it is a branch on the mask's values
+        try:
+            with recorder:
+                yield
+        finally:
+            self._current = None
+            torch.backends.mha.set_fastpath_enabled(was_fast)
+            for lengths in recorder.lengths:  # whatever failed after them, they are the cause
+                lengths.refuse()
+
+    @property
+    def _recorder(self) -> Recorder | None:
+        at_work = self._current and not self._current.is_paused
+        return self._current if at_work and threading.get_ident() == self._thread else None
+
+    def _layer_call(self, forward: Callable[..., Any]) -> Callable[..., Any]:
+        def call(layer: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            recorder = self._recorder
+            if recorder is None or id(layer) not in recorder.paths or _is_rewired(layer):
+                return forward(layer, *args, **kwargs)
+            path = recorder.paths[id(layer)]
+            return recorder.record(
+                "layer", args, kwargs, lambda: forward(layer, *args, **kwargs), path
+            )
+
+        call.__wrapped__ = forward  # type: ignore[attr-defined]  # for its signature
+        return call
+
+    def _custom(self, apply: Callable[..., Any]) -> Callable[..., Any]:
+        """Traces the function's `forward` as plain code. The comparison checks its gradient."""
+
+        def call(function: type, /, *args: Any, **kwargs: Any) -> Any:
+            if (recorder := self._recorder) is None or recorder.gradient_around is not None:
+                return apply(function, *args, **kwargs)
+            self.custom_gradients.add(function.__name__)
+            recorder.gradient_around = torch.is_grad_enabled()
+            try:
+                return apply(function, *args, **kwargs)
+            finally:
+                recorder.gradient_around = None
+
+        return call
+
+    def _pack(self, input: Any, lengths: Any, *args: Any, **kwargs: Any) -> Any:
+        if (recorder := self._recorder) is None:
+            return sequences.pack(input, lengths, *args, **kwargs)
+        if isinstance(lengths, Lengths):
+            recorder.lengths = [other for other in recorder.lengths if other is not lengths]
+            lengths = lengths.tensor
+        operands: tuple[Any, ...] = (input, torch.as_tensor(lengths), *args)
+        return recorder.record(
+            "sequences.pack", operands, kwargs, lambda: sequences.pack(*operands, **kwargs)
+        )
+
+    def _pad(self, *args: Any, **kwargs: Any) -> Any:
+        if (recorder := self._recorder) is None:
+            return sequences.pad(*args, **kwargs)
+        return recorder.record(
+            "sequences.pad", args, kwargs, lambda: sequences.pad(*args, **kwargs)
+        )
+
+
+def _before_scripting(value: object) -> Any:
+    """Gives the Python function behind a TorchScript function, where torch has kept it."""
+    return type(value) is torch.jit.ScriptFunction and getattr(value, "_torchdynamo_inline", None)
+
+
+def _is_rewired(layer: nn.Module) -> bool:
+    """Tells whether a convolution's class replaces the method that does its work."""
+    method = getattr(type(layer), "_conv_forward", None)
+    return method is not None and not method.__module__.startswith("torch.")
+
+
+def _replace(undo: ExitStack, kind: type, name: str, value: object) -> None:
+    if name in vars(kind):
+        undo.callback(setattr, kind, name, vars(kind)[name])
+    else:
+        undo.callback(delattr, kind, name)
+    setattr(kind, name, value)
+
+
+def _scopes(model: nn.Module) -> list[dict[str, Any]]:
+    """Lists the namespaces into which the model's code may have imported a function."""
+    loaded = [m for m in list(sys.modules.values()) if type(m) is type(sys) and m is not sequences]
+    own = [getattr(type(part).forward, "__globals__", {}) for part in model.modules()]
+    return list({id(scope): scope for scope in (*map(vars, loaded), *own)}.values())

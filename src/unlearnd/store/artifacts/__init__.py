@@ -1,0 +1,1 @@
+"""The files that never change, in a folder or on S3."""
