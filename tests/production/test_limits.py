@@ -8,13 +8,12 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 import torch
-from sqlalchemy import select, update
+from sqlalchemy import update
 
 from tests.support import samples
 from tests.support.server import API_KEY, Server, until
 from unlearnd.client import ApiError, Rejected
 from unlearnd.contracts.errors import UnlearndError
-from unlearnd.store import effort
 from unlearnd.store.db.tables import Model
 from unlearnd_worker import compute
 from unlearnd_worker.child import refusal
@@ -166,6 +165,4 @@ def test_helpers_serve_large_bodies_and_stored_values_on_postgresql_and_s3(clust
     large = {"name": "plugin", "plugin": "p", "arguments": {"a": "x" * 600_000}}
     with cluster.database.write() as session:
         session.execute(update(Model).filter_by(id=project.model.id).values(architecture=large))
-    with effort.allowing(500_000), pytest.raises(effort.Costly), cluster.database.read() as session:
-        session.scalar(select(Model).filter_by(id=project.model.id))
     assert project.client.model(project.model).architecture == large

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from sqlalchemy import func, select, update
+from sqlalchemy import update
 
 from tests.support import samples
 from tests.support.bad_requests import catalogue, many
@@ -15,8 +15,8 @@ from tests.support.cluster import bearer
 from tests.support.server import Server, until
 from unlearnd.contracts.errors import QueueFull
 from unlearnd.settings import Settings
-from unlearnd.store import effort, open_database
-from unlearnd.store.db.tables import Model, Project
+from unlearnd.store import open_database
+from unlearnd.store.db.tables import Model
 from unlearnd_service.http import turns
 
 JSON = {"Content-Type": "application/json"}
@@ -155,19 +155,6 @@ def test_a_request_is_stopped_at_its_time_limit(tmp_path):
 @pytest.mark.parametrize("path", ["/requests", "/public-key"])
 def test_a_query_is_capped(own, path):
     assert own.http.get(path, params={"status": ["open"] * 101}).status_code == 414
-
-
-def test_work_is_stopped_only_until_it_has_committed(own):
-    def work():
-        with own.database.read() as session:
-            return [session.scalar(select(func.count(Model.seq))) for _ in range(20)]
-
-    with effort.allowing(3000), pytest.raises(effort.Costly):
-        work()
-    with effort.allowing(3000):
-        with own.database.write() as session:
-            session.execute(update(Project).values(name=Project.name))
-        assert len(work()) == 20
 
 
 def test_a_party_waits_only_behind_itself_and_not_behind_a_request_that_waits():

@@ -9,14 +9,13 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from unlearnd.contracts.errors import QueueFull, Unavailable
-from unlearnd.store import effort
 from unlearnd_service.access import UPLOAD_PATH, Service
 from unlearnd_service.http.helpers.pool import Helpers, TooCostly
 from unlearnd_service.http.problems import problem, problem_of
 from unlearnd_service.http.turns import Turns
 
 # Each of these holds the interpreter lock for a few milliseconds at a stretch.
-MOST_BYTES, MOST_VALUES, MOST_EFFORT = 16 * 1024, 1000, 500_000
+MOST_BYTES, MOST_VALUES = 16 * 1024, 1000
 AT_ONCE, FEW_VALUES = 4, 100
 
 _ALWAYS_COSTLY = {"/experiments"}  # a short grid stands for thousands of settings
@@ -87,9 +86,7 @@ class Triage:
             turns = self._cheap if body.is_within(FEW_VALUES) else self._long
             # Changes may all be waiting for the database's write lock, and reads need not.
             async with turns.take((party, scope["method"] == "GET")):
-                with suppress(effort.Costly), effort.allowing(MOST_EFFORT):
-                    await self._app(scope, body.again(), send)
-                    return
+                return await self._app(scope, body.again(), send)
         # The turn comes first, so that each party has one large body or reply in memory.
         async with self._costly.take(party):
             await body.read()
