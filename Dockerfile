@@ -27,7 +27,7 @@ ENTRYPOINT ["unlearnd"]
 CMD ["api", "--host", "0.0.0.0"]
 
 # torch comes before the source, so that a change to the source keeps this large layer.
-# Its default Linux build runs without a GPU, or with the driver that docs/gpu.md names.
+# Its default Linux build runs without a GPU, or with the driver that docs/how-to/gpu.md names.
 # TORCH_INDEX_URL can offer another.
 FROM base AS worker
 ARG TORCH_INDEX_URL=""

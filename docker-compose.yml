@@ -1,9 +1,9 @@
-# docs/deployment.md says how to make the three secrets.
+# docs/how-to/deployment.md says how to make the three secrets.
 name: unlearnd
 
 x-settings: &settings
-  UNLEARND_DATABASE_URL: postgresql://unlearnd:${POSTGRES_PASSWORD:?see docs/deployment.md}@postgres:5432/unlearnd
-  UNLEARND_BROKER_URL: redis://:${REDIS_PASSWORD:?see docs/deployment.md}@redis:6379/0
+  UNLEARND_DATABASE_URL: postgresql://unlearnd:${POSTGRES_PASSWORD:?see docs/how-to/deployment.md}@postgres:5432/unlearnd
+  UNLEARND_BROKER_URL: redis://:${REDIS_PASSWORD:?see docs/how-to/deployment.md}@redis:6379/0
   UNLEARND_STORE_URL: ${UNLEARND_STORE_URL:-/var/lib/unlearnd/store}
 
 x-part: &part
@@ -38,7 +38,7 @@ services:
     command: [api, --host, 0.0.0.0, --port, "8000"]
     environment:
       <<: *settings
-      UNLEARND_API_KEY: ${UNLEARND_API_KEY:?see docs/deployment.md}
+      UNLEARND_API_KEY: ${UNLEARND_API_KEY:?see docs/how-to/deployment.md}
       UNLEARND_WEBHOOK_HOSTS: ${UNLEARND_WEBHOOK_HOSTS:-}
     ports: ["127.0.0.1:8000:8000"]
     healthcheck:
@@ -76,7 +76,7 @@ services:
     environment:
       POSTGRES_USER: unlearnd
       POSTGRES_DB: unlearnd
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?see docs/deployment.md}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?see docs/how-to/deployment.md}
     volumes: [database:/var/lib/postgresql/data]
     restart: unless-stopped
     healthcheck:
@@ -88,9 +88,9 @@ services:
   # No volume: Redis holds nothing that must last.
   redis:
     image: redis:7
-    command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD:?see docs/deployment.md}"]
+    command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD:?see docs/how-to/deployment.md}"]
     environment:
-      REDISCLI_AUTH: ${REDIS_PASSWORD:?see docs/deployment.md}
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?see docs/how-to/deployment.md}
     restart: unless-stopped
     healthcheck:
       test: [CMD-SHELL, redis-cli ping | grep -q PONG]

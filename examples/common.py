@@ -14,7 +14,9 @@ from unlearnd.contracts.resources import Job
 
 def folders(description: str | None) -> tuple[Path, Path]:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="the folder with the data; see docs/examples.md")
+    parser.add_argument(
+        "data", type=Path, help="the folder with the data; see docs/measurements/examples.md"
+    )
     parser.add_argument("--output", type=Path, help="by default, a new temporary folder")
     given = parser.parse_args()
     output = given.output or Path(tempfile.mkdtemp(prefix="unlearnd-example-"))

@@ -21,7 +21,7 @@ options = parser.parse_args()
 for table in options.only:
     file = options.data / ("orl_faces.npz" if table.startswith("faces") else "cifar10.npz")
     if not file.is_file():
-        parser.error(f"{file} is missing. docs/boundary-unlearning.md says what it holds.")
+        parser.error(f"{file} is missing. See docs/measurements/boundary-unlearning.md.")
 
 where = (options.size, options.data, options.cache, options.device)
 for table in options.only:

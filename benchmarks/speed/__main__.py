@@ -1,4 +1,4 @@
-"""Prints the tables of docs/speed.md. Run it on a quiet machine."""
+"""Prints the tables of docs/measurements/speed.md. Run it on a quiet machine."""
 
 import argparse
 import tempfile

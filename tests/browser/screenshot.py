@@ -1,4 +1,4 @@
-"""Makes the pictures of docs/dashboard.md: `python -m tests.browser.screenshot`."""
+"""Makes the pictures of docs/reference/dashboard.md: `python -m tests.browser.screenshot`."""
 
 import io
 import sys
@@ -13,7 +13,7 @@ from tests.support.demo import kept_demo
 from tests.support.own_project import OwnProject
 from tests.support.server import Server
 
-PICTURE = Path(__file__).parents[2] / "docs/dashboard.png"
+PICTURE = Path(__file__).parents[2] / "docs/reference/dashboard.png"
 _GAP = 14
 
 

@@ -133,7 +133,7 @@ def test_a_column_adds_a_bounded_number_of_inputs(read):
 
 
 def test_the_manuals_function_encodes_as_the_service_does(dataset):
-    manual = (Path(__file__).parents[2] / "docs/datasets.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/datasets.md").read_text(encoding="utf-8")
     names = {}
     exec(re.search(r"def encode.*?(?=```)", manual, re.DOTALL)[0], names)
     items = [

@@ -83,7 +83,7 @@ def test_a_pending_deletion_can_be_listed_and_has_an_age(office):
     assert (
         figures["oldest_pending_deletion_age_seconds"] > 0 == figures['queue_depth{lane="compute"}']
     )
-    rules = yaml.safe_load((Path(__file__).parents[2] / "docs/alerts.yml").read_text())
+    rules = yaml.safe_load((Path(__file__).parents[2] / "docs/reference/alerts.yml").read_text())
     alerts = " ".join(rule["expr"] for rule in rules["groups"][0]["rules"])
     assert set(re.findall(r"unlearnd_(\w+)", alerts)) <= {name.split("{")[0] for name in figures}
 

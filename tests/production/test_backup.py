@@ -1,4 +1,4 @@
-"""The steps of docs/backup.md, on a service that keeps running."""
+"""The steps of docs/how-to/backup.md, on a service that keeps running."""
 
 import subprocess
 

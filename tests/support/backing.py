@@ -130,7 +130,7 @@ class Postgres(_Server):
         return self.url(name)
 
     def restricted(self, url):
-        """Returns a migrated database's URL for a role that owns nothing, as docs/proof.md has."""
+        """Returns a migrated database's URL for a role that owns nothing, as the manual advises."""
         role = f"role_{secrets.token_hex(4)}"
         self.execute(
             f"CREATE ROLE {role} LOGIN; ALTER ROLE {role} SET client_min_messages = error;"
