@@ -84,7 +84,7 @@ def table(data: Path, cache: Path, models: int) -> None:
             f"{models}-{shadow}", np.flatnonzero(dataset.train & ~never), shadow
         )
         auditor = Auditor(dataset, partition_rows(dataset, forget, never), setup.factory, original)
-        result, outcome = UnlearningRun(auditor).unlearn(NO_QUICK_RETRAINING, shadow)
+        result, outcome, _ = UnlearningRun(auditor).unlearn(NO_QUICK_RETRAINING, shadow)
         verdicts[outcome.verdict + " (exact)" * outcome.retrained] += 1
         made = {"original": original, "`auto`": result.model}
         for name, model in (made | dict(rivals(original, auditor.inputs, _SHARE, shadow))).items():

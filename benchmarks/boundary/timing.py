@@ -25,7 +25,7 @@ def timing(study: Study) -> None:
 
     timed(study.grids["negative_gradient"][0].model_copy(update={"epochs": 1}))  # warms torch up
     times = {p.name: timed(p) for p in (Retrain(epochs=case.setup.recipe.epochs), *chosen)}
-    times["auto"] = UnlearningRun(case.auditor()).unlearn(AUTO)[1].seconds.unlearn, ""
+    times["auto"] = UnlearningRun(case.auditor()).unlearn(AUTO).outcome.seconds.unlearn, ""
     print_table(
         f"{study.name}: time",
         ["Method", "Seconds", "Times faster than retraining", "Timed"],

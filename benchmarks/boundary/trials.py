@@ -96,7 +96,7 @@ class Trials:
         def compute() -> Column:
             auditor, meter = self.case.auditor(), SearchMeter()
             with counting(meter):
-                model, outcome = UnlearningRun(auditor, stages=meter).unlearn(AUTO)
+                model, outcome, _ = UnlearningRun(auditor, stages=meter).unlearn(AUTO)
             column = self._column(model, algorithm=outcome.algorithm, work=meter.work)
             return column.model_copy(update={"findings": outcome})
 

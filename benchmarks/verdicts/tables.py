@@ -100,7 +100,7 @@ def auto(cases: list[Case], seeds: int) -> None:
             # The service stores these outputs when a model is uploaded.
             auditor.original.compute(np.flatnonzero(case.setup.dataset.test))
             run = UnlearningRun(auditor, retrain_seconds=seconds)
-            model, outcome = run.unlearn(NO_QUICK_RETRAINING if seconds < 30 else Auto(), seed)
+            model, outcome, _ = run.unlearn(NO_QUICK_RETRAINING if seconds < 30 else Auto(), seed)
             _detail(case.name, outcome.verdict, outcome.reason, *outcome.candidates)
             case.keep(f"auto-{seed}", model.model, outcome)
             outcomes.append(outcome)

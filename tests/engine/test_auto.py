@@ -31,7 +31,7 @@ def run(case, auto, retrain_seconds=None, recipe=True, policy="weights", **optio
     setup = case.setup
     factory = setup.factory if recipe else replace(setup.factory, recipe=None)
     auditor = Auditor(setup.dataset, case.partition, factory, setup.original(), policy=policy)
-    return UnlearningRun(auditor, retrain_seconds=retrain_seconds).unlearn(auto, **options)[1]
+    return UnlearningRun(auditor, retrain_seconds=retrain_seconds).unlearn(auto, **options).outcome
 
 
 def hide(case, *worked_before, **options):

@@ -29,7 +29,9 @@ def findings_of(auditor, model):
 
 def test_a_distilled_class_passes_outputs_and_fails_weights(cases):
     case = cases["memorised class"]
-    hidden, outcome = UnlearningRun(case.auditor(policy="outputs")).unlearn(Auto(fallback="none"))
+    hidden, outcome, _ = UnlearningRun(case.auditor(policy="outputs")).unlearn(
+        Auto(fallback="none")
+    )
     assert (outcome.verdict, outcome.residual, outcome.by_policy.weights) == ("passed", None, None)
 
     findings, _ = findings_of(case.auditor(), hidden.model)
@@ -155,7 +157,7 @@ def spare(cases):
 
 
 def test_unused_weights_are_replaced_or_reset_and_the_report_says_which(spare):
-    result, outcome = UnlearningRun(spare).unlearn(Finetune(epochs=1))
+    result, outcome, _ = UnlearningRun(spare).unlearn(Finetune(epochs=1))
     before, after = (m.model.network.state_dict() for m in (spare.original, result))
     assert not any(torch.equal(before[key], after[key]) for key in before)
     assert torch.equal(after["ema.0.weight"], after["net.0.weight"])
@@ -166,6 +168,6 @@ def test_unused_weights_are_replaced_or_reset_and_the_report_says_which(spare):
 
 def test_an_audit_fails_a_file_that_keeps_the_old_copy(spare):
     model, _ = apply_method(spare.original.model, spare.inputs, Finetune(epochs=1))
-    outcome = UnlearningRun(spare).audit(model)[1]
+    outcome = UnlearningRun(spare).audit(model).outcome
     assert (outcome.verdict, outcome.by_policy.outputs) == ("failed", "inconclusive")
     assert "'ema.0.weight'" in outcome.reason

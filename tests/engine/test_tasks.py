@@ -146,7 +146,7 @@ def test_one_wrecked_output_fails_an_honest_retraining(cases, task, check):
 @pytest.mark.parametrize("task", TASKS)
 def test_auto_forgets_without_a_whole_retraining(cases, task, policy):
     run = UnlearningRun(cases[task].auditor(policy=policy), retrain_seconds=600)
-    _, outcome = run.unlearn(m.Auto(fallback="none"), 0)
+    outcome = run.unlearn(m.Auto(fallback="none"), 0).outcome
     assert (outcome.task, outcome.verdict) == (task, "passed")
     assert outcome.figures.unlearned.forget == pytest.approx(
         outcome.figures.unlearned.retain_test, rel=0.2

@@ -1,7 +1,6 @@
-"""Runs a method, or loads a checkpoint from elsewhere, and audits the result."""
+"""Computes a deletion: opens its files, calls `UnlearningRun`, and saves the result."""
 
 import platform
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +8,18 @@ import torch
 
 import unlearnd
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.contracts.methods import Auto
 from unlearnd.contracts.plots import ROW_PLOTS_FILE
 from unlearnd.contracts.strategies import IS_AN_ENSEMBLE
 from unlearnd.data.arrays import union, unpack
+from unlearnd.data.dataset import PreparedDataset
+from unlearnd.data.selection.partition import Partition
 from unlearnd.engine.audit import Auditor, UtilityReference
 from unlearnd.engine.audit.pool import load_pool
-from unlearnd.engine.exact import ExactRun
-from unlearnd.engine.models.checkpoints import Layout
+from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.ensembles import EnsembleClassifier, load_version
+from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.plots import make_plots
-from unlearnd.engine.run import UnlearningRun
+from unlearnd.engine.run import RunResult, UnlearningRun
 from unlearnd.engine.strategies import row_cache
 from unlearnd.engine.strategies.base import Training
 from unlearnd_worker.compute.dispatch import compute
@@ -31,6 +31,7 @@ from unlearnd_worker.compute.strategies import (
 )
 from unlearnd_worker.compute.workspace import Workspace, partition_of
 from unlearnd_worker.payloads.deletions import Unlearn, Unlearned
+from unlearnd_worker.payloads.models import Weights
 from unlearnd_worker.payloads.strategies import StatesLeft
 
 VERSIONS = {
@@ -43,11 +44,60 @@ VERSIONS = {
 
 @compute.register
 def run(payload: Unlearn, workspace: Workspace) -> Unlearned:
-    """Unlearns or loads the new model, audits it, and saves it with its plots if it changed."""
-    upload = payload.source if isinstance(payload.source, Path) else None
-    dataset, factory = workspace.open(payload.model, upload)
-    rows, partition = len(dataset), partition_of(dataset, payload.requests)
+    """Unlearns or loads the new model, audits it, and saves it if it changed."""
+    source = payload.source
+    dataset, factory = workspace.open(payload.model, source if isinstance(source, Path) else None)
+    partition = partition_of(dataset, payload.requests)
     original, layout = load_version(factory, payload.head)
+    auditor = _auditor(payload, dataset, partition, factory, original)
+    training = None
+    if payload.strategy is not None:
+        training = training_of(
+            payload.strategy, payload.model, workspace, dataset, partition, auditor.inputs, layout
+        )
+        if stored := row_cache.saved_outputs(training, payload.head_sha256):
+            auditor.original.keep(stored[0], torch.from_numpy(stored[1]))
+    elif isinstance(original, EnsembleClassifier) and len(partition.forget):
+        raise InvalidInput(IS_AN_ENSEMBLE)
+
+    deletion = UnlearningRun(
+        auditor,
+        layout=layout,
+        training=training,
+        history=payload.strategy.standing if payload.strategy else None,
+        retrain_seconds=payload.retrain_seconds,
+        stages=workspace.stages,
+    )
+    if isinstance(source, Path):
+        result = deletion.audit(factory.load(source)[0])
+    else:
+        result = deletion.unlearn(
+            source, payload.seed, payload.worked_before, payload.max_utility_loss
+        )
+
+    saved = None
+    if result.model is not auditor.original:
+        if training is None:  # a strategy is judged on utility alone, and has no plots
+            result.outcome.plots, of_rows = make_plots(
+                auditor.context, result.model, attention_maps=payload.attention_maps
+            )
+            (workspace.output / ROW_PLOTS_FILE).write_text(of_rows.model_dump_json(), "utf-8")
+        saved = workspace.save_version(
+            result.model, layout, dataset, partition, reference=result.is_reference
+        )
+    states = None if training is None else _states_after(training, result, saved, dataset)
+    return Unlearned(saved, result.is_reference, result.outcome, workspace.device, VERSIONS, states)
+
+
+def _auditor(
+    payload: Unlearn,
+    dataset: PreparedDataset,
+    partition: Partition,
+    factory: ModelFactory,
+    original: Classifier,
+) -> Auditor:
+    """Loads the baselines, the pool, the record and the cached outputs that the audit reads."""
+    rows = len(dataset)
     auditor = Auditor(
         dataset,
         partition,
@@ -70,81 +120,17 @@ def run(payload: Unlearn, workspace: Workspace) -> Unlearned:
         strict=True,
     ):
         predictions.recall(weights.parent)
-    if payload.strategy is None:
-        return _by_method(payload, workspace, auditor, layout)
-    training = training_of(
-        payload.strategy, payload.model, workspace, dataset, partition, auditor.inputs, layout
-    )
-    if stored := row_cache.saved_outputs(training, payload.head_sha256):
-        auditor.original.keep(stored[0], torch.from_numpy(stored[1]))
-    if len(partition.forget):
-        return _by_strategy(payload, workspace, auditor, training)
-    row_cache.drop_held_out(training, ~dataset.train)
-    return replace(_by_method(payload, workspace, auditor, layout), states=states_left(training))
+    return auditor
 
 
-def _by_strategy(
-    payload: Unlearn, workspace: Workspace, auditor: Auditor, training: Training
-) -> Unlearned:
-    assert payload.strategy is not None
-    assert training.layout is not None
-    exact = ExactRun(
-        auditor,
-        training,
-        payload.strategy.standing,
-        max_utility_loss=payload.max_utility_loss,
-        retrain_seconds=payload.retrain_seconds,
-        stages=workspace.stages,
-    )
-    never_retrains = isinstance(payload.source, Auto) and payload.source.fallback == "none"
-    result = exact.unlearn(
-        payload.seed, may_retrain=payload.policy == "exact" or not never_retrains
-    )
-    context, use = auditor.context, result.outcome.strategy
-    saved = workspace.save_version(
-        result.model,
-        training.layout,
-        context.dataset,
-        context.partition,
-        reference=result.is_reference,
-    )
-    states = StatesLeft([])
+def _states_after(
+    training: Training, result: RunResult, saved: Weights | None, dataset: PreparedDataset
+) -> StatesLeft:
+    """Lists the saved states that the model keeps after the deletion."""
+    if saved is None:
+        row_cache.drop_held_out(training, ~dataset.train)
+        return states_left(training)
+    use = result.outcome.strategy
     if use is not None and use.made_the_result:
-        states = states_with_outputs(training, result.model, saved.sha256)
-    return Unlearned(saved, result.is_reference, result.outcome, workspace.device, VERSIONS, states)
-
-
-def _by_method(
-    payload: Unlearn, workspace: Workspace, auditor: Auditor, layout: Layout
-) -> Unlearned:
-    dataset, partition = auditor.context.dataset, auditor.context.partition
-    if isinstance(auditor.original.model, EnsembleClassifier) and len(partition.forget):
-        raise InvalidInput(IS_AN_ENSEMBLE)
-    unlearning = UnlearningRun(
-        auditor,
-        layout=layout,
-        retrain_seconds=payload.retrain_seconds,
-        stages=workspace.stages,
-    )
-    if isinstance(payload.source, Path):
-        model, outcome = unlearning.audit(auditor.inputs.factory.load(payload.source)[0])
-    else:
-        model, outcome = unlearning.unlearn(
-            payload.source, payload.seed, payload.worked_before, payload.max_utility_loss
-        )
-    saved = None
-    if model is not auditor.original:
-        outcome.plots, of_rows = make_plots(
-            auditor.context, model, attention_maps=payload.attention_maps
-        )
-        (workspace.output / ROW_PLOTS_FILE).write_text(of_rows.model_dump_json(), encoding="utf-8")
-        saved = workspace.save_version(
-            model, layout, dataset, partition, reference=unlearning.followed_recipe
-        )
-    return Unlearned(
-        weights=saved,
-        is_reference=unlearning.followed_recipe,
-        outcome=outcome,
-        device=workspace.device,
-        versions=VERSIONS,
-    )
+        return states_with_outputs(training, result.model, saved.sha256)
+    return StatesLeft([])

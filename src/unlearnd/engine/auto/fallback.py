@@ -42,7 +42,7 @@ class Runner(Protocol):
     ) -> Findings:
         """Gives the verdict on the model that a method made."""
 
-    def unlearning(self, stage: str) -> AbstractContextManager[None]:
+    def unlearning(self, stage: str = "unlearning") -> AbstractContextManager[None]:
         """Begins a stage whose time counts as unlearning."""
 
 
@@ -111,7 +111,7 @@ class AutoRun:
 
     def _retrain(self, because: str) -> Choice:
         self.search.retrained_because = because
-        with self._runner.unlearning("unlearning"):
+        with self._runner.unlearning():
             model, params = self._runner.apply(Retrain(), self._seed)
         return Choice(model, params, self._runner.judge(model, params))
 
@@ -173,7 +173,7 @@ class AutoRun:
     def _try(self, params: ConcreteMethod) -> _Result | None:
         """Runs a candidate, and gives a verdict on it if it could be the result."""
         began = time.perf_counter()
-        with self._runner.unlearning("unlearning"):
+        with self._runner.unlearning():
             try:
                 model, params = self._runner.apply(params, self._seed)
                 checks = check_utility(self._suite.context, model)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unlearnd.contracts.base import LOSSES
+from unlearnd.contracts.base import LOSSES, METRIC_NAMES, Metric
 from unlearnd.data.arrays import Floats
 from unlearnd.engine.audit.checks.utility import utility_rows
 from unlearnd.engine.audit.context import AuditContext
@@ -53,3 +53,12 @@ def utility_loss(context: AuditContext, model: Predictions) -> UtilityLoss:
         then, now = reference.correct[rows].astype(float), model.correct(rows).astype(float)
         losses.append(against(then, share, now))
     return max(losses)
+
+
+def describe_loss(metric: Metric, loss: float, allowed: float) -> str:
+    """Ends a report's sentence that says why a strategy cost too much utility."""
+    amount = f"rose by {loss:.1%}" if metric in LOSSES else f"fell {100 * loss:.1f} points"
+    return (
+        f"the {METRIC_NAMES[metric]} {amount}, and `max_utility_loss` is {allowed:g}. "
+        "Raise that, or change `training.strategy`."
+    )

@@ -159,7 +159,7 @@ class Trials:
         retrain_seconds = recipe.seconds if recipe else None
         with counting(meter):
             deletion = UnlearningRun(self._auditor, retrain_seconds=retrain_seconds, stages=meter)
-            predictions, outcome = deletion.unlearn(auto, seed)
+            predictions, outcome, _ = deletion.unlearn(auto, seed)
         work = self._in_epochs(meter)
         run = self.measure(predictions.model, outcome.seconds.unlearn, work=work, attack=attack)
         return run.model_copy(update={"algorithm": auto.model_dump()})
