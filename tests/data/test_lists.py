@@ -21,11 +21,23 @@ HEADERS = ["patient_nbr", "subject"]
         "Patient Nbr\n007\n7\nJosé\n",
         ",subject\n0,007\n1,7\n2,José\n",
         'Requests\n\nname;patient_nbr\n"Roe; J";007\nb, c;7\nd;\ne;José\n;\n',
+        "name|subject\na|007\nb|7\nc|José\n",
+        "Sorted by,subject\nname,subject,city\na,007,x\nb,7,y\nc,José,z\n",
+        'subject,note\n007,"a \\"b, c\\""\n7,\nJosé,\n',
     ],
 )
 def test_a_list_is_read_however_it_was_saved(content):
     content = content.encode() if isinstance(content, str) else content
     assert read_list(content, HEADERS, "f") == ["007", "7", "José"]
+
+
+def test_blanks_and_bars_do_not_split_an_id():
+    assert read_list(b"auth0|1\nsubject 2\n", HEADERS, "f") == ["auth0|1", "subject 2"]
+
+
+def test_one_long_line_of_values_is_read():
+    values = list(map(str, range(40_000)))
+    assert read_list(",".join(values).encode(), HEADERS, "f") == values
 
 
 def test_no_value_is_taken_for_a_title():

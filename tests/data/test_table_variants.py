@@ -164,7 +164,7 @@ def test_columns_name_a_file_without_a_header(read, clean, header):
 
 def test_batches_do_not_change_what_is_read(read, clean, monkeypatch):
     monkeypatch.setattr("unlearnd.data.ingest.tables.raw._MOST_ROWS_A_BATCH", 1)
-    monkeypatch.setattr("unlearnd.data.ingest.tables.textfile._CHUNK", 7)
+    monkeypatch.setattr("unlearnd.data.delimited.textfile._CHUNK", 7)
     for name in ("thousands points", "day first", "JSON list", "Parquet", "xlsx"):
         assert read(VARIANTS[name], **OPTIONS).sha256() == clean.sha256(), name
 

@@ -3,9 +3,7 @@
 The client imports this module, so only a Parquet file may need pyarrow.
 """
 
-import csv
 import gzip
-import io
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -14,14 +12,15 @@ from functools import partial
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import Any, Protocol
 
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.charset import guess_encoding
+from unlearnd.data.delimited.dialect import detect_dialect
+from unlearnd.data.delimited.header import Expected, has_width
+from unlearnd.data.delimited.textfile import TextFile
 from unlearnd.data.names import Names, tidy
 
-_SEPARATORS = ",;\t|"
-_LINES_ABOVE_A_HEADER = 20
 _WHOLE_FLOAT = re.compile(r"(-?\d+)[.,]0+")
 _ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+")
 
@@ -49,7 +48,7 @@ def open_table(path: Path, column: str) -> Table:
     if guess is None:
         raise InvalidInput(f"{path} is not CSV, JSON Lines or Parquet. Save it as one of these.")
     guess.warnings(str(path), "save it as UTF-8")  # raises for a mix of encodings
-    return _Text(path, column, opener, guess.encoding)
+    return _Text(TextFile(partial(opener, path, "rb"), str(path), guess.encoding), column, opener)
 
 
 def spellings(subject: str) -> set[str]:
@@ -63,90 +62,79 @@ def spellings(subject: str) -> set[str]:
     return {subject, whole[1]} if whole else {subject}
 
 
-def _no_column(path: Path, column: str, names: list[str]) -> InvalidInput:
+def _no_column(path: Path | str, column: str, names: list[str]) -> InvalidInput:
     return InvalidInput(f"{path} has no column {column!r}. {Names(names).hint(column)}")
 
 
 @dataclass(frozen=True)
 class _Text:
-    path: Path
+    file: TextFile
     column: str
     opener: Callable[..., Any]
-    encoding: str
 
     def subjects(self) -> Iterator[str]:
-        return (subject for subject, _ in self._records() if subject)
+        return (subject for _, subject in self._records() if subject)
 
     def write(self, target: Path, is_dropped: IsDropped) -> None:
-        with self._open(target, "wt") as file:
-            file.writelines(text for who, text in self._records() if not (who and is_dropped(who)))
+        with (
+            self.file.open() as lines,
+            self.opener(target, "wt", encoding=self.file.encoding, newline="") as copy,
+        ):
+            next_line = 1
+            dropping = False
+            for line, subject in self._records():
+                if dropping != bool(subject and is_dropped(subject)):
+                    copy.writelines(t for t in islice(lines, line - next_line) if not dropping)
+                    next_line = line
+                    dropping = not dropping
+            copy.writelines(() if dropping else lines)
 
-    def _open(self, path: Path, mode: str = "rt") -> IO[str]:
-        file: IO[str] = self.opener(path, mode, encoding=self.encoding, newline="")
-        return file
-
-    def _records(self) -> Iterator[tuple[str, str]]:
-        """Yield each record's subject and its text. What is no row has no subject."""
+    def _records(self) -> Iterator[tuple[int, str]]:
+        """Yield the first line and the subject of each record below the header."""
         try:
-            with self._open(self.path) as file:
-                top = list(islice(file, _LINES_ABOVE_A_HEADER))
-                file.seek(0)
-                is_json = "".join(top).lstrip().startswith(("{", "["))
-                yield from self._json_lines(file) if is_json else self._delimited(file, top)
-        except (UnicodeDecodeError, csv.Error, EOFError) as error:
-            raise InvalidInput(f"{self.path} cannot be read ({error}). Export it again.") from error
+            with self.file.open() as lines:
+                is_json = next(filter(None, map(str.strip, lines)), "").startswith(("{", "["))
+            yield from self._json_lines() if is_json else self._delimited()
+        except EOFError as error:
+            raise InvalidInput(f"{self.file.title} is cut short. Export it again.") from error
 
-    def _json_lines(self, file: IO[str]) -> Iterator[tuple[str, str]]:
-        parse, seen = partial(json.loads, parse_int=str, parse_float=str), False
-        for number, line in enumerate(file, 1):
-            try:
-                row = dict(parse(line).items()) if line.strip() else {}
-            except (ValueError, AttributeError):
-                raise InvalidInput(
-                    f"Line {number} of {self.path} is not a JSON object. Write one on each line."
-                ) from None
-            key = self.column if self.column in row else Names(row).find(self.column)
-            seen |= key is not None
-            yield ("" if key is None or row[key] is None else str(row[key])), line
+    def _json_lines(self) -> Iterator[tuple[int, str]]:
+        parse = partial(json.loads, parse_int=str, parse_float=str)
+        seen = False
+        with self.file.open() as lines:
+            for number, line in enumerate(lines, 1):
+                try:
+                    row = dict(parse(line).items()) if line.strip() else {}
+                except (ValueError, AttributeError):
+                    raise InvalidInput(
+                        f"Line {number} of {self.file.title} is not a JSON object. Write one on "
+                        "each line."
+                    ) from None
+                key = self.column if self.column in row else Names(row).find(self.column)
+                seen |= key is not None
+                yield number, "" if key is None or row[key] is None else str(row[key])
         if not seen:
-            raise InvalidInput(f"No line of {self.path} has the key {self.column!r}.")
+            raise InvalidInput(f"No line of {self.file.title} has the key {self.column!r}.")
 
-    def _delimited(self, file: IO[str], top: list[str]) -> Iterator[tuple[str, str]]:
-        above, separator, header, at = self._header(top)
-        yield "", "".join(islice(file, above + 1))
-        record = io.StringIO()
-
-        def remembered() -> Iterator[str]:
-            for line in file:
-                record.write(line)
-                yield line
-
-        csv.field_size_limit(2**31 - 1)
-        rows = csv.reader(remembered(), delimiter=separator, skipinitialspace=True, strict=True)
-        for cells in rows:
-            text, record = record.getvalue(), io.StringIO()
-            if any(map(tidy, cells)) and (len(cells) < len(header) or any(cells[len(header) :])):
+    def _delimited(self) -> Iterator[tuple[int, str]]:
+        title = self.file.title
+        expected = Expected([self.column], min_width=1)
+        dialect, head, start = detect_dialect(self.file, expected, longest_cell=2**31 - 1)
+        if start is None or (name := Names(start.names).find(self.column)) is None:
+            raise _no_column(title, self.column, max((c for _, c in head), key=len, default=[]))
+        if start.names.count(name) > 1:
+            raise InvalidInput(f"{title} has the column {name!r} twice. Rename one.")
+        header_line, header = head[start.titles]
+        position = start.names.index(name)
+        for line, cells in dialect.rows():
+            if line <= header_line:
+                continue
+            if not has_width(cells, len(header)) and any(map(tidy, cells)):
                 raise InvalidInput(
-                    f"Line {above + 1 + rows.line_num} of {self.path} has {len(cells)} cells, and "
-                    f"its header {len(header)}, so its subject is in doubt. Mend that line."
+                    f"Line {line} of {title} has {len(cells)} cells, and its header "
+                    f"{len(header)}, so its subject is in doubt. Correct that line."
                 )
-            yield tidy(cells[at]) if len(cells) > at else "", text
-
-    def _header(self, top: list[str]) -> tuple[int, str, list[str], int]:
-        """Return the header's line, the separator, the column names and the subject's place."""
-        widest: list[str] = []
-        for above, line in enumerate(top):
-            readings = {
-                s: next(csv.reader([line], delimiter=s, skipinitialspace=True)) for s in _SEPARATORS
-            }
-            for separator, names in sorted(readings.items(), key=lambda each: -len(each[1])):
-                if (found := Names(names).find(self.column)) is None:
-                    widest = max(widest, names, key=len)
-                elif names.count(found) > 1:
-                    raise InvalidInput(f"{self.path} has the column {found!r} twice. Rename one.")
-                else:
-                    return above, separator, names, names.index(found)
-        raise _no_column(self.path, self.column, widest)
+            yield line, tidy(cells[position]) if len(cells) > position else ""
 
 
 class _Parquet:

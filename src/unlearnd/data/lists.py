@@ -1,15 +1,18 @@
 """Reads a file of ids or subjects, in the forms that people save such lists."""
 
-import csv
 import io
 import json
 import re
 from collections.abc import Collection, Iterable
+from functools import partial
 
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.people import ReadList
 from unlearnd.data.charset import guess_encoding
-from unlearnd.data.names import capital
+from unlearnd.data.delimited.dialect import BadQuotes, detect_dialect
+from unlearnd.data.delimited.header import Expected, Start, filled
+from unlearnd.data.delimited.textfile import TextFile
+from unlearnd.data.names import capital, fold
 
 # A list may be too short to show another code page, or UTF-16 without a byte-order mark.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]
@@ -31,7 +34,7 @@ def read_list(content: bytes, headers: Collection[str], title: str) -> ReadList:
     The file may hold one value a line, one line of values, a JSON list, or a table with a column
     named like one of `headers`.
     """
-    text, _, warnings = decoded(content, title)
+    text, warnings = _decoded(content, title)
     text = text.strip()
     values = _from_json(text, title)
     if values is None:
@@ -45,8 +48,8 @@ def read_list(content: bytes, headers: Collection[str], title: str) -> ReadList:
     return ReadList(values=list(dict.fromkeys(values)), warnings=warnings)
 
 
-def decoded(content: bytes, title: str) -> tuple[str, str, list[str]]:
-    """Return a file's text, its encoding, and a warning if that is a guess.
+def _decoded(content: bytes, title: str) -> tuple[str, list[str]]:
+    """Return a file's text, and a warning if its encoding is a guess.
 
     It decodes strictly, since a replaced character would name another person.
     """
@@ -59,7 +62,7 @@ def decoded(content: bytes, title: str) -> tuple[str, str, list[str]]:
             f"{title} has bytes that are not valid text, first at byte {error.start + 1}. "
             "Save it again as UTF-8."
         ) from error
-    return text, guess.encoding, guess.warnings(title, "save it as UTF-8")
+    return text, guess.warnings(title, "save it as UTF-8")
 
 
 def _from_json(text: str, title: str) -> list[str] | None:
@@ -76,54 +79,38 @@ def _from_json(text: str, title: str) -> list[str] | None:
     return list(values)
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name.casefold())
-
-
 def _from_rows(text: str, headers: Collection[str], title: str) -> list[str]:
-    """Read the values from delimited text, trying each separator until a header appears.
-
-    `csv.Sniffer` finds no separator in a short table below a title.
-    """
-    wanted = set(map(_plain, headers))
-    readings = [_rows(text, separator, title) for separator in "\t;,"]
-    tables = [rows for rows in readings if any(len(row) > 1 for row in rows)]
-    for rows in tables or readings:
-        for line, row in enumerate(rows[:20]):
-            if columns := [n for n, cell in enumerate(row) if _plain(cell) in wanted]:
-                return _column(rows, line, columns, title)
-    rows = (tables or readings)[0]
-    if len(rows) > 1 and any(sum(map(bool, row)) > 1 for row in rows):
-        first = next(row for row in rows if sum(map(bool, row)) > 1)
+    lines = io.StringIO(text, newline=None)
+    content = "".join(line for line in lines if not line.startswith(("# ", "sep="))).encode()
+    file = TextFile(partial(io.BytesIO, content), title, "utf-8")
+    try:
+        dialect, _, start = detect_dialect(file, Expected(list(headers), min_width=1))
+        rows = [list(map(str.strip, cells)) for _, cells in filled(dialect.rows(strict=False))]
+    except BadQuotes as error:
+        raise _unreadable(str(error)) from error
+    if start is not None:
+        return _column(rows, start, headers, title)
+    if len(rows) > 1 and (wide := next((row for row in rows if sum(map(bool, row)) > 1), None)):
         raise _unreadable(
             f"{title} has several columns, and none is headed {some(headers)}: they begin with "
-            f"{some(first)}. Keep one, or rename it. Put quotes around a value that holds a comma."
+            f"{some(wide)}. Keep one, or rename it. Put quotes around a value that holds a comma."
         )
     return [cell for row in rows for cell in row if cell]
 
 
-def _column(rows: list[list[str]], header: int, columns: list[int], title: str) -> list[str]:
-    if len(columns) > 1:
-        names = [rows[header][column] for column in columns]
+def _column(rows: list[list[str]], start: Start, headers: Collection[str], title: str) -> list[str]:
+    wanted = set(map(fold, headers))
+    names = [name for name in start.names if fold(name) in wanted]
+    if len(names) > 1:
         raise _unreadable(f"{title} has the columns {some(names)}. Keep the one that you mean.")
-    if any(any(row[len(rows[header]) :]) for row in rows[header:]):
+    width = len(rows[start.titles])
+    body = rows[start.titles + 1 :]
+    if any(any(row[width:]) for row in body):
         raise _unreadable(
             f"{title} has a line with more cells than its header. "
             "Put quotes around a value that holds a comma."
         )
-    if header and len(rows[header]) == 1:
-        # In a single column nothing tells a title from a value, and no value may be lost.
-        return [row[0] for line, row in enumerate(rows) if line != header and row[0]]
-    return [cell for row in rows[header + 1 :] for cell in row[columns[0] :][:1] if cell]
-
-
-def _rows(text: str, separator: str, title: str) -> list[list[str]]:
-    lines = (
-        line for line in io.StringIO(text, newline=None) if not line.startswith(("# ", "sep="))
-    )
-    try:
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        stripped = [[cell.strip() for cell in row] for row in rows]
-    except csv.Error as error:
-        raise _unreadable(f"{title} cannot be read ({error}). Write one value a line.") from error
-    return [row for row in stripped if any(row)]
+    if width == 1:  # nothing tells a title from a value here, and no value may be lost
+        body = rows[: start.titles] + body
+    column = start.names.index(names[0])
+    return [row[column] for row in body if len(row) > column and row[column]]

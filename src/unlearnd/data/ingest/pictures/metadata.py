@@ -69,13 +69,13 @@ def read_metadata(
 def _read(
     tables: list[Member],
     pictures: list[Picture],
-    header_marks: list[str],
+    header_names: list[str],
     options: ReadOptions,
     disk: DiskBudget,
 ) -> Metadata:
     spooled, notes = _labelled(tables, options, disk) if options.label else ([], [])
     spooled = spooled or [
-        (table, spool_table(unpacked_table(table, disk), header_marks, options, disk))
+        (table, spool_table(unpacked_table(table, disk), header_names, options, disk))
         for table in tables
     ]
     spooled.sort(key=lambda pair: -len(pair[1].profiles))  # the widest table defines the columns

@@ -10,13 +10,11 @@ import pyarrow as pa
 
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.arrays import Index
+from unlearnd.data.delimited.header import NumberedRow
 
 _CELLS_A_BATCH = 2**20
 _MOST_ROWS_A_BATCH = 2**14
 _CHARACTERS_A_BATCH = 2**25
-
-Row = tuple[int, list[str]]
-"""A row's line number in the file, and its cells."""
 
 
 class NoHeader(InvalidInput):
@@ -58,7 +56,7 @@ def rows_a_batch(width: int) -> int:
     return max(1, min(_MOST_ROWS_A_BATCH, _CELLS_A_BATCH // max(width, 1)))
 
 
-def in_batches(rows: Iterator[Row], width: int) -> Iterator[RawBatch]:
+def in_batches(rows: Iterator[NumberedRow], width: int) -> Iterator[RawBatch]:
     """Group rows into column-wise batches of bounded size. Every row must have `width` cells."""
     while True:
         lines, cells, characters = [], [], 0

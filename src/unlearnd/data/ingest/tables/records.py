@@ -7,8 +7,9 @@ from contextlib import closing
 from typing import Any
 
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.data.ingest.tables.raw import RawTable, Row, in_batches
-from unlearnd.data.ingest.tables.textfile import TextFile
+from unlearnd.data.delimited.header import NumberedRow
+from unlearnd.data.delimited.textfile import TextFile
+from unlearnd.data.ingest.tables.raw import RawTable, in_batches
 from unlearnd.data.names import BLANKS, capital, fold
 
 _MOST_KEYS = 100_000
@@ -44,14 +45,14 @@ def read_json(file: TextFile) -> RawTable:
             positions[key] = position
         if len(names) > _MOST_KEYS:
             raise InvalidInput(
-                f"{capital(file.source.title)} has over {_MOST_KEYS} different keys. Write "
+                f"{capital(file.title)} has over {_MOST_KEYS} different keys. Write "
                 'one object for each row, as pandas does with orient="records".'
             )
 
     if not names:
-        raise InvalidInput(f"{capital(file.source.title)} has only empty objects. Export it again.")
+        raise InvalidInput(f"{capital(file.title)} has only empty objects. Export it again.")
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[NumberedRow]:
         for line, record in _records(file):
             cells = [""] * len(names)
             for key, value in record.items():
@@ -88,7 +89,7 @@ def _records(file: TextFile) -> Iterator[tuple[int, dict[str, str]]]:
 
 def _not_a_record(file: TextFile, line: int, cause: str) -> InvalidInput:
     return InvalidInput(
-        f"Line {line} of {file.source.title} is not a whole JSON object ({cause}). "
+        f"Line {line} of {file.title} is not a whole JSON object ({cause}). "
         "Write one object for each row."
     )
 

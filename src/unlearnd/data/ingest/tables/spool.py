@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -14,15 +15,16 @@ import pyarrow.compute as pc
 from unlearnd.contracts.datasets import ReadOptions
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.arrays import Index
+from unlearnd.data.charset import guess_encoding
+from unlearnd.data.delimited.header import Expected
+from unlearnd.data.delimited.textfile import TextFile
 from unlearnd.data.ingest.archives import DiskBudget
-from unlearnd.data.ingest.formats import Source
+from unlearnd.data.ingest.formats import WHAT_WORKS, Source
 from unlearnd.data.ingest.tables.delimited import read_delimited
-from unlearnd.data.ingest.tables.grid import Expected
 from unlearnd.data.ingest.tables.parquet import read_parquet
 from unlearnd.data.ingest.tables.profile import Profile
 from unlearnd.data.ingest.tables.raw import NoRows, RawBatch, RawTable
 from unlearnd.data.ingest.tables.records import is_json, read_json
-from unlearnd.data.ingest.tables.textfile import text_file
 from unlearnd.data.ingest.tables.xlsx import read_xlsx
 from unlearnd.data.names import BLANKS, Names, capital, fold, tidy
 from unlearnd.data.notations import MISSING, MISSING_AMONG_NUMBERS, POINT
@@ -84,10 +86,10 @@ class Spool:
 
 
 def spool_table(
-    source: Source, header_marks: list[str], options: ReadOptions, disk: DiskBudget
+    source: Source, header_names: list[str], options: ReadOptions, disk: DiskBudget
 ) -> Spool:
-    """Read a table file into a `Spool`. Its header is the row that holds one of `header_marks`."""
-    raw = _open(source, Expected(header_marks, options.columns), options, disk)
+    """Read a table file into a `Spool`. Its header is the row that holds one of `header_names`."""
+    raw = _open(source, Expected(header_names, options.columns), options, disk)
     raw = _with_constants(raw, source.constants)
     names = [tidy(name) or f"Unnamed: {position}" for position, name in enumerate(raw.names)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
@@ -136,8 +138,29 @@ def _open(source: Source, expected: Expected, options: ReadOptions, disk: DiskBu
         return read_parquet(source, options, disk)
     if source.format == "xlsx":
         return read_xlsx(source, expected, options.sheet, disk)
-    file = text_file(source, options.encoding)
+    file = _text_file(source, options.encoding)
     return read_json(file) if is_json(file) else read_delimited(file, expected, options)
+
+
+def _text_file(source: Source, given: str | None) -> TextFile:
+    """Choose a file's encoding: its byte-order mark's, else the `given` one, else a guess."""
+    open_bytes = partial(source.path.open, "rb")
+    guess = guess_encoding(open_bytes())
+    if given is not None and not (guess and guess.encoding in ("utf-8-sig", "utf-16", "utf-32")):
+        try:
+            "a".encode(given)
+        except (LookupError, UnicodeError):
+            raise InvalidInput(
+                f"`encoding` is {given!r}, which is not known. Use a name such as cp1252."
+            ) from None
+        return TextFile(open_bytes, source.title, given)
+    if guess is None:
+        raise InvalidInput(
+            f"{capital(source.title)} is in no known format. {WHAT_WORKS} "
+            "If it is text, give its `encoding`."
+        )
+    warnings = guess.warnings(source.title, "give `encoding`")
+    return TextFile(open_bytes, source.title, guess.encoding.removesuffix("-sig"), warnings)
 
 
 def _with_constants(raw: RawTable, constants: dict[str, str]) -> RawTable:

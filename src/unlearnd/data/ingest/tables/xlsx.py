@@ -9,10 +9,11 @@ from itertools import islice
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from unlearnd.contracts.errors import InvalidInput, some
+from unlearnd.data.delimited.header import HEAD_ROWS, Expected, NumberedRow, filled, find_start
 from unlearnd.data.ingest.archives import DiskBudget, chunks_of
 from unlearnd.data.ingest.formats import Source
-from unlearnd.data.ingest.tables.grid import HEAD_ROWS, Expected, filled, find_start, read_grid
-from unlearnd.data.ingest.tables.raw import RawTable, Row
+from unlearnd.data.ingest.tables.grid import read_grid
+from unlearnd.data.ingest.tables.raw import RawTable
 from unlearnd.data.names import Names, capital
 
 _BYTES_A_CELL = 32
@@ -68,11 +69,11 @@ def _check_extent(source: Source, disk: DiskBudget) -> None:
             disk.check(rows * columns * _BYTES_A_CELL, source.title, mend)
 
 
-def _head(sheet: CalamineSheet) -> list[Row]:
+def _head(sheet: CalamineSheet) -> list[NumberedRow]:
     return list(islice(filled(_rows(sheet)), HEAD_ROWS))
 
 
-def _rows(sheet: CalamineSheet) -> Iterator[Row]:
+def _rows(sheet: CalamineSheet) -> Iterator[NumberedRow]:
     for line, cells in enumerate(sheet.iter_rows() if sheet.height else [], 1):
         yield line, list(map(_as_text, cells))
 
