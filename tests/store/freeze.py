@@ -1,4 +1,4 @@
-"""Freezes a data folder at the present schema, for all later releases to open.
+"""Freezes two data folders at the present schema, for all later releases to open.
 
 Run once after adding a migration: python -m tests.store.freeze
 """
@@ -10,6 +10,9 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from alembic.script import ScriptDirectory
+
+import unlearnd_migrations
 from tests.support import samples, strategies
 from tests.support.server import Server, until
 from tests.support.strategies import STRATEGIES
@@ -40,24 +43,95 @@ def live_a_little(server, folder):
     return contents | {"open": open_job.id}
 
 
+def fill_the_queue(server, folder):
+    """Leaves requests, batches and a purge, and jobs of many kinds behind an endless one."""
+    server.client.add_webhook("http://127.0.0.1/hook")  # in a project where nothing happens
+    secret = server.http.post("/projects", json={"name": "frozen"}).json()["secret"]
+    client = AdminClient(server.url, secret)
+
+    def add_model(strategy, population):
+        arrays = strategies.people(train=200, test=200)
+        return strategies.add_model(client, folder, strategy, arrays=arrays, population=population)
+
+    def hold_the_queue():
+        job = client.unlearn(idle, {"subjects": ["p0"]}, algorithm=samples.ENDLESS, promote=False)
+        until(lambda: client.job(job).status == "running")
+        return job.id
+
+    def forget(model, person, **options):
+        return client.unlearn(model, {"subjects": [person]}, reference=person, **options).id
+
+    def ask(person, **options):
+        options |= {"reference": person, "policy": "exact", "population": "patients"}
+        return client.add_request([person], **options).id
+
+    def one_of_each_job(first):
+        p = [f"p{first + n}" for n in range(7)]
+        grid, sizes = {"finetune": {"lr": [0.001, 0.01]}}, {"repeats": 2, "baselines": 1}
+        return {
+            "batch": [forget(plain, person, policy="exact") for person in p[:2]],
+            "deletion": forget(plain, p[2], algorithm="retrain", seed=3),
+            "trial": forget(plain, p[3], algorithm=samples.QUICK, promote=False),
+            "audit": client.audit(plain, {"subjects": [p[4]]}, weights, reference=p[4]).id,
+            "baselines": client.add_baselines(plain, {"subjects": [p[5]]}, count=1).id,
+            "experiment": client.compare(plain, {"subjects": p[5:]}, grid, **sizes).id,
+            "recipe": client.check_recipe(plain).id,
+        }
+
+    idle, plain = add_model("plain", "others"), add_model("plain", "customers")
+    bound = [add_model(strategy, "patients").id for strategy in STRATEGIES.values()]
+    weights = client.upload(client.download(plain, folder / "weights.safetensors"))
+
+    endless = hold_the_queue()
+    ended = one_of_each_job(10)
+    withdrawn = client.cancel_request(ask("p3")).id
+    client.cancel(endless)
+    assert client.wait(ended["recipe"]).status == "succeeded"
+    assert client.wait(ended["experiment"]).status == "succeeded"
+    purged = client.wait_for_request(ask("p1", purge=True))
+    done = client.wait_for_request(ask("p2"))
+    assert (purged.status, done.status) == ("done", "done")
+    bound.append(add_model("plain", "patients").id)  # it inherits both requests
+
+    contents = {"key": secret, "plain": plain.id, "bound": bound, "ended": ended}
+    contents["endless"] = hold_the_queue()
+    contents["queued"] = one_of_each_job(20) | {"purge": client.purge(plain, dry_run=True).id}
+    contents["requests"] = {
+        "withdrawn": withdrawn,
+        "purged": purged.id,
+        "done": done.id,
+        "open": ask("p4"),
+    }
+    return contents
+
+
+SCENES = {"": live_a_little, "-queue": fill_the_queue}
+
+
 def anonymous(entry):
     entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
     return entry
 
 
-def main():
+def freeze(scene, archive):
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary) / "data"
-        with Server(folder) as server:
-            contents = live_a_little(server, Path(temporary))
+        with Server(folder, webhook_hosts="127.0.0.1") as server:
+            contents = scene(server, Path(temporary))
         with closing(sqlite3.connect(folder / "unlearnd.sqlite3", isolation_level=None)) as db:
-            (revision,) = db.execute("SELECT version_num FROM alembic_version").fetchone()
             assert db.execute("SELECT id FROM jobs WHERE status = 'queued'").fetchall()
-            db.executescript("UPDATE jobs SET worker = 'serve'; VACUUM")  # it names this machine
+            # A worker's name includes this machine's.
+            db.executescript("UPDATE jobs SET worker = 'serve' WHERE worker IS NOT NULL; VACUUM")
         (folder / "contents.json").write_text(json.dumps(contents))
-        FROZEN.mkdir(exist_ok=True)
-        with tarfile.open(FROZEN / f"{revision}.tar.xz", "x:xz") as archive:
-            archive.add(folder, "data", filter=anonymous)
+        with tarfile.open(archive, "x:xz") as frozen:
+            frozen.add(folder, "data", filter=anonymous)
+
+
+def main():
+    revision = ScriptDirectory(unlearnd_migrations.__path__[0]).get_current_head()
+    for suffix, scene in SCENES.items():
+        if not (archive := FROZEN / f"{revision}{suffix}.tar.xz").exists():
+            freeze(scene, archive)
 
 
 if __name__ == "__main__":
