@@ -11,10 +11,10 @@ from unlearnd.contracts.recipe import Recipe
 from unlearnd.data.dataset import SUMMARY_FILE, PreparedDataset
 from unlearnd.data.ingest.prepare import prepare_dataset
 from unlearnd.data.selection.partition import Partition, partition_rows
-from unlearnd.engine.models.checkpoints import Layout
+from unlearnd.engine.models.checkpoints import CheckpointLayout
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.strategies.plain import train_from_start
-from unlearnd.engine.training.device import fitted
+from unlearnd.engine.training.device import tuned_to_device
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.rows import Rows
@@ -24,7 +24,7 @@ INPUT = Preprocessing(mean=[0.5], std=[0.5])
 
 
 def as_a_job_would(factory: ModelFactory, rows: Rows) -> ModelFactory:
-    return fitted(factory, next(rows.in_order(2)).x.cpu())
+    return tuned_to_device(factory, next(rows.in_order(2)).x.cpu())
 
 
 @dataclass
@@ -84,5 +84,5 @@ class Original:
         if not path.exists():
             inputs = UnlearningInputs.of(self.factory, self.dataset, partition)
             network = train_from_start(inputs, seed=seed).network
-            Layout.of(network).save(network, folder)
+            CheckpointLayout.of(network).save(network, folder)
         return path

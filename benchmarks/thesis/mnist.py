@@ -19,8 +19,8 @@ from unlearnd.contracts.methods import Auto, ConcreteMethod
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import ForgetRule
 from unlearnd.engine.experiment import (
-    Measured,
-    Record,
+    MeasuredRun,
+    SettingRuns,
     Trials,
     choose,
     short_retraining,
@@ -84,7 +84,9 @@ class _Trials(Trials):
     def on_sixes(self, model: Classifier) -> Tensor:
         return predict(model, self.inputs.forget).softmax(1)
 
-    def measure(self, model: Classifier, seconds: float | None = None, **options: Any) -> Measured:
+    def measure(
+        self, model: Classifier, seconds: float | None = None, **options: Any
+    ) -> MeasuredRun:
         run = super().measure(model, seconds, **options)
         if run.error is None:
             run.measures["certainty"] = self.on_sixes(model).max(1).values.mean().item()
@@ -96,31 +98,31 @@ class Study:
         self._setup, self._size = setup, size
         self._case = Case("baseline", setup, lambda _: ForgetRule(classes=["6"]), size.baselines)
 
-    def original(self) -> list[Measured]:
+    def original(self) -> list[MeasuredRun]:
         return [self._measured("original", self._setup.original)]
 
-    def retrained(self) -> list[Measured]:
+    def retrained(self) -> list[MeasuredRun]:
         first = self._size.baselines
         return [
             self._measured(f"retrained {n}", lambda n=n: self._case.retrained(n))
             for n in range(first, first + self._size.held_out)
         ]
 
-    def sweep(self, method: str, form: dict[str, Any]) -> list[Record]:
+    def sweep(self, method: str, form: dict[str, Any]) -> list[SettingRuns]:
         grid = {name: [value] for name, value in form.items()} | {"lr": self._size.rates}
         epochs = round(_EPOCH_FRACTION * self._size.recipe.epochs)
         return [
-            Record(setting, self._runs(setting.algorithm, range(self._size.choosing_runs)))
+            SettingRuns(setting, self._runs(setting.algorithm, range(self._size.choosing_runs)))
             for setting in MethodGrid(name=method, grid=grid).settings(epochs)
         ]
 
-    def scored(self, algorithm: Auto | ConcreteMethod) -> list[Measured]:
+    def scored(self, algorithm: Auto | ConcreteMethod) -> list[MeasuredRun]:
         """`auto` runs as often as there are retrained models to stand beside."""
         size = self._size
         first, count = size.choosing_runs, size.held_out if algorithm.name == "auto" else size.runs
         return self._runs(algorithm, range(first, first + count), attack=True)
 
-    def at_the_cost_of(self, runs: list[Measured]) -> list[Measured]:
+    def at_the_cost_of(self, runs: list[MeasuredRun]) -> list[MeasuredRun]:
         work = summarise("", runs).work.mean
         return self.scored(short_retraining(self._setup.original(), self._case.inputs, work))
 
@@ -152,7 +154,7 @@ class Study:
 
     def _runs(
         self, algorithm: Auto | ConcreteMethod, seeds: range, attack: bool = False
-    ) -> list[Measured]:
+    ) -> list[MeasuredRun]:
         attacked = seeds if attack else ()
         return [
             self._cached(
@@ -163,14 +165,14 @@ class Study:
             for seed in seeds
         ]
 
-    def _measured(self, key: str, model: Callable[[], Classifier]) -> Measured:
+    def _measured(self, key: str, model: Callable[[], Classifier]) -> MeasuredRun:
         return self._cached(key.split()[0], key, lambda: self._trials.measure(model(), attack=True))
 
-    def _cached(self, name: str, key: str, compute: Callable[[], Measured]) -> Measured:
-        return cached(self._setup.folder / "results", name, key, Measured, compute)
+    def _cached(self, name: str, key: str, compute: Callable[[], MeasuredRun]) -> MeasuredRun:
+        return cached(self._setup.folder / "results", name, key, MeasuredRun, compute)
 
 
-def _one(run: Measured) -> str:
+def _one(run: MeasuredRun) -> str:
     return "{metric:.2f} ({retain_test:.2f})".format(**run.measures)
 
 
@@ -184,7 +186,7 @@ def show(study: Study) -> None:
     rows["auto"] = "", study.scored(Auto())
     rows["auto, no fallback"] = "", study.scored(Auto(fallback="none"))
 
-    def cells(runs: list[Measured]) -> list[str]:
+    def cells(runs: list[MeasuredRun]) -> list[str]:
         result = summarise("", runs)
         certainty = fmean(run.measures["certainty"] for run in runs if run.error is None)
         return [

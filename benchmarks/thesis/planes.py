@@ -23,8 +23,8 @@ from unlearnd.contracts.requests import ForgetRule
 from unlearnd.data.selection.partition import partition_rows
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.experiment import (
-    Measured,
-    Record,
+    MeasuredRun,
+    SettingRuns,
     Trials,
     retrain_each,
     short_retraining,
@@ -33,7 +33,7 @@ from unlearnd.engine.experiment import (
 from unlearnd.engine.experiment.scoring import Scorer
 from unlearnd.engine.experiment.stacked import Stack, apply_stacked
 from unlearnd.engine.methods.fanchuan import towards_uniform
-from unlearnd.engine.models.checkpoints import Layout
+from unlearnd.engine.models.checkpoints import CheckpointLayout
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.inputs import UnlearningInputs
@@ -107,7 +107,7 @@ _RUNS = {"small": (10, 3), "full": (100, 10)}
 """For each setting of a table or of the rates' sweep, and of C's sweep."""
 _ORIGINAL_SEED = 1000
 _EPOCH_FRACTION = 0.2
-_Runs, _Means = RootModel[list[list[Measured]]], RootModel[list[float]]
+_Runs, _Means = RootModel[list[list[MeasuredRun]]], RootModel[list[float]]
 
 
 class Study:
@@ -174,7 +174,7 @@ class Study:
 
     def sweep(
         self, settings: list[Setting], seeds: range, attacked: range = range(0)
-    ) -> list[Record]:
+    ) -> list[SettingRuns]:
         algorithms = [setting.algorithm for setting in settings]
         made = cached(
             self._folder,
@@ -183,9 +183,11 @@ class Study:
             _Runs,
             lambda: _Runs(self.trials.run(algorithms, seeds, attacked=attacked)),
         )
-        return [Record(setting, runs) for setting, runs in zip(settings, made.root, strict=True)]
+        return [
+            SettingRuns(setting, runs) for setting, runs in zip(settings, made.root, strict=True)
+        ]
 
-    def at_the_cost_of(self, runs: list[Measured]) -> Setting:
+    def at_the_cost_of(self, runs: list[MeasuredRun]) -> Setting:
         work = summarise("", runs).work.mean
         return Setting(algorithm=short_retraining(self.original, self.case.inputs, work))
 
@@ -216,7 +218,7 @@ class Study:
         if not (folder / "epochs.json").exists():
             progress: list[float] = []
             model = train_from_start(inputs, seed, progress.append)
-            Layout.of(model.network).save(model.network, folder)
+            CheckpointLayout.of(model.network).save(model.network, folder)
             (folder / "epochs.json").write_text(str(round(progress[-1] * self.plane.epochs)))
         epochs = json.loads((folder / "epochs.json").read_text())
         return inputs.factory.load(folder / "model.safetensors")[0], epochs

@@ -6,7 +6,7 @@ from benchmarks.pictures import attacks_on, print_table, shown
 from benchmarks.thesis.planes import FORMS, RATES, REGRET_C, Study
 from unlearnd.contracts.experiment_report import Result
 from unlearnd.contracts.experiments import Setting
-from unlearnd.engine.experiment import Measured, Record, choose, summarise
+from unlearnd.engine.experiment import MeasuredRun, SettingRuns, choose, summarise
 
 _AUTO_RUNS_A_STEP = 10  # its runs do not stack, so they are cached in smaller steps
 _ATTACKED_RUNS = 10
@@ -20,11 +20,11 @@ _FANCHUAN_FORMS = {
 }
 
 
-def _result(runs: list[Measured]) -> Result:
+def _result(runs: list[MeasuredRun]) -> Result:
     return summarise("", runs)
 
 
-def _on_validation(record: Record) -> str:
+def _on_validation(record: SettingRuns) -> str:
     result = _result(record.runs)
     lost = f" ({result.diverged} diverged)" if 0 < result.diverged < len(record.runs) else ""
     return shown(result.validation_metric) + lost
@@ -48,18 +48,18 @@ def show(study: Study) -> None:
     _final(study, sweeps, scoring)
 
 
-def _final(study: Study, sweeps: dict[str, list[Record]], seeds: range) -> None:
+def _final(study: Study, sweeps: dict[str, list[SettingRuns]], seeds: range) -> None:
     attacked, measure = seeds[:_ATTACKED_RUNS], study.trials.measure
 
-    def line(name: str, runs: list[Measured], rate: str = "", published: str = "") -> list[str]:
+    def line(name: str, runs: list[MeasuredRun], rate: str = "", published: str = "") -> list[str]:
         result = _result(runs)
         means = [f"{part.mean:.3f}" if (part := getattr(result, key)) else "" for key in _PARTS]
         return [name, rate, shown(result.metric), published, *means, attacks_on(result)]
 
-    def scored(setting: Setting, seeds: range = seeds) -> list[Measured]:
+    def scored(setting: Setting, seeds: range = seeds) -> list[MeasuredRun]:
         return study.sweep([setting], seeds, attacked)[0].runs
 
-    def best_of(records: list[Record]) -> tuple[list[Measured], str]:
+    def best_of(records: list[SettingRuns]) -> tuple[list[MeasuredRun], str]:
         chosen = records[choose(records)[0]].setting
         return scored(chosen), f"{chosen.values['lr']:g}"
 
@@ -113,7 +113,7 @@ def _regret_by_c(study: Study) -> None:
         study.sweep(study.settings("regret", lr=RATES, c=REGRET_C), range(study.runs_for_c))
     )
 
-    def mean(record: Record) -> str:
+    def mean(record: SettingRuns) -> str:
         return shown(_result(record.runs).validation_metric).partition(" ")[0]
 
     print_table(

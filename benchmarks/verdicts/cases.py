@@ -25,7 +25,7 @@ from unlearnd.data.selection.rules import select
 from unlearnd.engine.audit import Auditor
 from unlearnd.engine.audit.pool import load_pool, save_fold
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.models.checkpoints import Layout
+from unlearnd.engine.models.checkpoints import CheckpointLayout
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.tasks import Scores, task_named
@@ -85,7 +85,7 @@ class Setup:
             with seeded(seed):
                 model = self.factory.fresh()
                 train(model, known, self.recipe, validation=validation)
-            Layout.of(model.network).save(model.network, path.parent)
+            CheckpointLayout.of(model.network).save(model.network, path.parent)
         return self.factory.load(path)[0]
 
     def original(self) -> Classifier:
@@ -130,7 +130,7 @@ class Case:
     def keep(self, name: str, model: Classifier, outcome: Outcome) -> None:
         """Stores a result of `auto`, for the second attacker."""
         folder = self.setup.folder / f"{self.name}-{name}"
-        Layout.of(model.network).save(model.network, folder)
+        CheckpointLayout.of(model.network).save(model.network, folder)
         (folder / "outcome.json").write_text(outcome.model_dump_json(), encoding="utf-8")
 
     def kept(self) -> Iterator[tuple[Classifier, Outcome]]:

@@ -15,7 +15,7 @@ from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OptimizerLoop, no_progress, seeded
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 
 
 def impostors(original: Classifier, inputs: UnlearningInputs) -> Iterator[tuple[str, Classifier]]:
@@ -128,7 +128,7 @@ def _pushed(original: Classifier, inputs: UnlearningInputs) -> Classifier:
     model, wrong = copy.deepcopy(original), _wrong_targets(original, inputs)
     retained = inputs.retain.endless(128)
 
-    def loss(batch: Batch) -> torch.Tensor:
+    def loss(batch: MiniBatch) -> torch.Tensor:
         kept = next(retained)
         logits = model(torch.cat([batch.x, kept.x]))
         return model.task.plain_loss(logits, torch.cat([wrong[batch.positions], kept.y]))

@@ -8,7 +8,7 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from unlearnd.engine.audit.comparison import Comparison
+from unlearnd.engine.audit.comparison import MemberComparison
 from unlearnd.engine.audit.figures import best_threshold
 from unlearnd.engine.audit.statistics import Z
 from unlearnd.engine.tasks import Classification
@@ -19,7 +19,7 @@ NORMAL = NormalDist()
 def compare(members, non_members, strata=None, subjects=None):
     rows = np.arange(members + non_members)
     strata = rows * 0 if strata is None else strata
-    return Comparison(
+    return MemberComparison(
         rows[:members], rows[members:], strata, rows if subjects is None else subjects
     )
 

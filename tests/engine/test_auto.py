@@ -12,11 +12,11 @@ from unlearnd.contracts.methods import Auto, Budget, Distill, Retrain, ShrinkPer
 from unlearnd.contracts.requests import ForgetRule
 from unlearnd.engine import run as running
 from unlearnd.engine.audit import Auditor, CheckSuite
-from unlearnd.engine.audit.statistics import judged
+from unlearnd.engine.audit.statistics import range_check
 from unlearnd.engine.auto.cut import highest_clean_cut
 from unlearnd.engine.auto.diagnosis import Diagnosis
-from unlearnd.engine.auto.ladder import Climbed, Ladder
 from unlearnd.engine.auto.proposals import Proposer, Tried, tolerated_rate
+from unlearnd.engine.auto.restarts import RejectedRestart, RestartPlanner
 from unlearnd.engine.auto.search import search, search_and_verdict_rows
 from unlearnd.engine.auto.utility_loss import utility_loss
 from unlearnd.engine.methods import apply_method
@@ -60,7 +60,7 @@ def test_auto_earns_a_pass_without_retraining(cases, name, recipe, policy):
 @pytest.fixture
 def cheap_top(cases, monkeypatch):
     """This small network's top is half of it, and would never go first."""
-    monkeypatch.setattr("unlearnd.engine.auto.ladder._TOP_SHARE_OF_SHORT", 2)
+    monkeypatch.setattr("unlearnd.engine.auto.restarts._TOP_SHARE_OF_SHORT", 2)
     return cases["memorised on top"]
 
 
@@ -80,11 +80,11 @@ def test_auto_keeps_no_layer_where_the_audit_could_not_vouch_for_it(cheap_top, m
 
 def test_a_top_that_saves_little_comes_only_after_the_short_retraining_missed(cases):
     auditor = cases["memorised on top"].auditor()
-    ladder = Ladder(auditor.suite(final=False), auditor.inputs, math.inf, may_retrain=True)
+    planner = RestartPlanner(auditor.suite(final=False), auditor.inputs, math.inf, may_retrain=True)
     missed = []
-    while rung := ladder.next(missed):
-        missed.append(Climbed(rung, utility_loss=0.05))
-    short, top = (ladder.params(attempt.rung) for attempt in missed)
+    while restart := planner.next(missed):
+        missed.append(RejectedRestart(restart, utility_loss=0.05))
+    short, top = (planner.params(attempt.restart) for attempt in missed)
     assert (short.name, short.is_short) == ("retrain", True)
     assert (top.name, top.layer) == ("restart_top", "2")
 
@@ -183,12 +183,14 @@ def test_attacks_that_too_few_rows_rule_out_take_nothing_from_the_budget(cases):
     setup = cases["memorised on top"].setup
     case = Case("a few rows", setup, lambda _: ForgetRule(ids=[0, 1, 2]), 0)
     features = 0.4 * len(case.inputs.retain)
-    ladder = Ladder(
+    planner = RestartPlanner(
         CheckSuite(case.auditor().context, "weights"), case.inputs, 4 * features, may_retrain=False
     )
-    rung = ladder.next([])
-    assert rung.cut.lower
-    assert rung.epochs * len(case.inputs.retain) * rung.cut.share == pytest.approx(3 * features)
+    restart = planner.next([])
+    assert restart.cut.lower
+    assert restart.epochs * len(case.inputs.retain) * restart.cut.share == pytest.approx(
+        3 * features
+    )
 
 
 @pytest.mark.parametrize(("left", "keeps_layers"), [(-500, False), (5, False), (10_000, True)])
@@ -199,11 +201,11 @@ def test_a_budget_that_the_attacks_would_use_up_goes_to_an_exact_candidate(
     suite, rows = CheckSuite(case.auditor().context, "weights"), len(case.inputs.retain)
     trained, run = suite.attacker.training_work
     allowance = 0.4 * rows + 2 * (trained + 0.4 * run) + left
-    ladder = Ladder(suite, case.inputs, allowance, may_retrain=False)
-    ladder._short = replace(ladder._short, epochs=2 * allowance / rows)
-    rung = ladder.next([])
-    assert bool(rung.cut.lower) == keeps_layers
-    assert rung.epochs > 1
+    planner = RestartPlanner(suite, case.inputs, allowance, may_retrain=False)
+    planner._short = replace(planner._short, epochs=2 * allowance / rows)
+    restart = planner.next([])
+    assert bool(restart.cut.lower) == keeps_layers
+    assert restart.epochs > 1
 
 
 def test_a_search_that_repeats_its_failure_stops(cases, monkeypatch):
@@ -249,7 +251,9 @@ def test_adapted_settings_stay_a_valid_request(cases, last, too_high, too_low):
 def test_a_harsher_miss_replaces_a_gentler_one_only_if_it_is_clearly_nearer(cases, margins, chosen):
     def checks(candidate):
         measured = {"value": 0.5 - margins[candidate] / 100, "original": 0.9, "error": 0.01}
-        return [judged("removed_classes", **measured, expected=(0, 0.5), subject="", too_high="!")]
+        return [
+            range_check("removed_classes", **measured, expected=(0, 0.5), subject="", too_high="!")
+        ]
 
     suite = SimpleNamespace(rows_read=0, context=SimpleNamespace(baselines=[]), checks=checks)
     numbers = chain(range(len(margins)), repeat(len(margins) - 1))

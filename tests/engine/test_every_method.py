@@ -20,7 +20,7 @@ from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.errors import Diverged, InvalidInput
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.methods import METHODS, apply_method
-from unlearnd.engine.models.checkpoints import Layout
+from unlearnd.engine.models.checkpoints import CheckpointLayout
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import seeded
@@ -61,7 +61,7 @@ def test_the_seed_fixes_the_bytes_and_every_parameter_is_resolved(name, tmp_path
     def run(params, seed, folder):
         torch.rand(seed + 1)
         model, resolved = apply_method(original, inputs, params, seed)
-        Layout.of(model.network).save(model.network, tmp_path / folder)
+        CheckpointLayout.of(model.network).save(model.network, tmp_path / folder)
         return [file.read_bytes() for file in sorted((tmp_path / folder).iterdir())], resolved
 
     first, resolved = run(params, 1, "a")

@@ -22,8 +22,8 @@ from unlearnd.contracts.methods import (
     Retrain,
 )
 from unlearnd.engine.experiment import (
-    Measured,
-    Record,
+    MeasuredRun,
+    SettingRuns,
     Trials,
     choose,
     conclude,
@@ -146,9 +146,9 @@ def test_a_short_retraining_costs_what_it_was_given(case, trials, work, seeds):
 def test_methods_of_alike_cost_share_a_short_retraining():
     costs = {"regret": 4.3, "finetune": 4, "retrain": 40, "fanchuan": 4.5, "ssd": 1}
     records = [
-        Record(
+        SettingRuns(
             MethodGrid(name=name).settings()[0],
-            [Measured(measures={"validation_metric": 1, "work": work})],
+            [MeasuredRun(measures={"validation_metric": 1, "work": work})],
         )
         for name, work in costs.items()
     ]
@@ -222,19 +222,19 @@ def test_a_run_changes_neither_the_original_nor_the_global_generator(trials):
 
 def made(validation, test, seed=0):
     measures = {"validation_metric": validation, "metric": test}
-    return Measured(seed=seed, algorithm={"seen": validation}, measures=measures)
+    return MeasuredRun(seed=seed, algorithm={"seen": validation}, measures=measures)
 
 
 def test_validation_chooses_and_new_runs_score():
     lucky, steady, wild = MethodGrid(name="finetune", grid={"lr": [1, 2, 3]}).settings()
     only, hopeless = (MethodGrid(name=name).settings()[0] for name in ("regret", "fanchuan"))
-    diverged = Measured(diverged=True, error="diverged")
+    diverged = MeasuredRun(diverged=True, error="diverged")
     records = [
-        Record(lucky, [made(0.5, 0.99), made(0.5, 0.99)]),
-        Record(steady, [made(0.6, 0.9), made(0.8, 0.9)]),
-        Record(wild, [made(0.9, 0.9), diverged]),
-        Record(only, [made(0.8, 0.1), made(0.8, 0.1)]),
-        Record(hopeless, [diverged, diverged]),
+        SettingRuns(lucky, [made(0.5, 0.99), made(0.5, 0.99)]),
+        SettingRuns(steady, [made(0.6, 0.9), made(0.8, 0.9)]),
+        SettingRuns(wild, [made(0.9, 0.9), diverged]),
+        SettingRuns(only, [made(0.8, 0.1), made(0.8, 0.1)]),
+        SettingRuns(hopeless, [diverged, diverged]),
     ]
     assert (choose(records), to_run_again(records)) == ([3, 1], [1])
 

@@ -45,10 +45,10 @@ def test_bfloat16_is_for_large_networks_that_run_in_it(monkeypatch, scatters, mi
 
     factory, sample = replace(MLP, architecture=describe(Net(), (8,), 4)), torch.ones(2, 8)
     monkeypatch.setattr(hardware, "_has_bfloat16", lambda _: True)
-    assert not hardware.fitted(factory, sample).mixed_precision
+    assert not hardware.tuned_to_device(factory, sample).mixed_precision
     monkeypatch.setattr(hardware, "_FLOPS_A_ROW_FOR_BFLOAT16", 1)
-    assert hardware.fitted(factory, sample).mixed_precision == mixed
-    assert not hardware.fitted(factory, sample, may_mix_precision=False).mixed_precision
+    assert hardware.tuned_to_device(factory, sample).mixed_precision == mixed
+    assert not hardware.tuned_to_device(factory, sample, may_mix_precision=False).mixed_precision
 
 
 class ReadsBoth(nn.Module):
@@ -137,7 +137,7 @@ def test_stored_outputs_serve_the_next_request(large, tmp_path):
 
     counted, seen = counting(model)
     later = Predictions(counted, earlier.rows)
-    later.recall(tmp_path)
+    later.load(tmp_path)
     torch.testing.assert_close(later.logits(second), earlier.logits(second))
     assert len(seen) == 1 + len(np.setdiff1d(second, first)) < 1300
 
@@ -165,14 +165,14 @@ def test_distill_asks_the_original_once_about_a_row_that_it_repeats(large):
     assert len(seen) == (10 + 200) + (20 * 10 + 200)  # its targets, then one pass of training
 
 
-def test_a_sweep_counts_every_row_and_keeps_only_a_bounded_number(large, tmp_path, monkeypatch):
+def test_correct_among_counts_every_row_and_keeps_only_a_bounded_number(large, tmp_path, monkeypatch):
     dataset, _, model = large
     monkeypatch.setattr("unlearnd.engine.audit.predictions._MOST_SPARE_LOGITS", 70_000)
     rows, wanted = Rows.of(dataset, np.arange(len(dataset))), dataset.targets != 3
     counted, seen = counting(model)
     predictions, progress = Predictions(counted, rows), []
     predictions.compute(np.flatnonzero(dataset.test))
-    correct = predictions.sweep(wanted, progress.append)
+    correct = predictions.correct_among(wanted, progress.append)
 
     assert (correct == wanted & (predict(model, rows).argmax(1).numpy() == dataset.targets)).all()
     assert len(seen) == 1 + (wanted | dataset.test).sum()

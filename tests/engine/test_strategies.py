@@ -30,7 +30,7 @@ from unlearnd.engine.strategies.assignment import Assignment
 from unlearnd.engine.strategies.base import Training
 from unlearnd.engine.strategies.dispatch import train_by_strategy
 from unlearnd.engine.strategies.layered import features, linear
-from unlearnd.engine.strategies.manifest import Saved
+from unlearnd.engine.strategies.manifest import EarlierState
 from unlearnd.engine.strategies.states import States
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.inputs import UnlearningInputs
@@ -61,7 +61,9 @@ class Model:
         self.training = Training(inputs, ~partition.excluded, self.assignment, 7, states, **options)
         trained = train_by_strategy(self.training)
         self.saved = {
-            slot: Saved(state, states.path(slot)) if slot in states.written else self.saved[slot]
+            slot: EarlierState(state, states.path(slot))
+            if slot in states.written
+            else self.saved[slot]
             for slot, state in states.current.items()
         }
         return trained

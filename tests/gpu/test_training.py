@@ -129,7 +129,7 @@ def test_bfloat16_is_tried_on_the_device_and_not_for_cudnns_rnns(gpu, monkeypatc
     monkeypatch.setattr(hardware, "_FLOPS_A_ROW_FOR_BFLOAT16", 1)
     monkeypatch.setattr(torch, "autocast", lambda *a, **k: tried.append(a[0]) or autocast(*a, **k))
     mixed &= torch.cuda.get_device_capability(gpu) >= (8, 0)
-    found = hardware.fitted(replace(factory, device=gpu), torch.ones(2, *shape))
+    found = hardware.tuned_to_device(replace(factory, device=gpu), torch.ones(2, *shape))
     assert (found.mixed_precision, tried) == (mixed, ["cuda"] * mixed)
 
 

@@ -17,11 +17,11 @@ from unlearnd.engine.audit.checks.download import check_unused
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.shards import from_changed_shards
 from unlearnd.engine.audit.verdict import RECIPE_IN_DOUBT
-from unlearnd.engine.auto.fallback import AutoRun
+from unlearnd.engine.auto.choose import AutoRun
 from unlearnd.engine.auto.utility_loss import describe_loss, utility_loss
 from unlearnd.engine.methods import apply_method, starts_from_scratch
 from unlearnd.engine.methods.retrain import recipe_for
-from unlearnd.engine.models.checkpoints import Layout
+from unlearnd.engine.models.checkpoints import CheckpointLayout
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.strategies.base import Training
 from unlearnd.engine.strategies.dispatch import train_by_strategy
@@ -70,7 +70,7 @@ class UnlearningRun:
         self,
         auditor: Auditor,
         *,
-        layout: Layout | None = None,
+        layout: CheckpointLayout | None = None,
         training: Training | None = None,
         history: Standing | None = None,
         retrain_seconds: float | None = None,
@@ -80,7 +80,7 @@ class UnlearningRun:
         self.retrain_seconds = retrain_seconds
         self._inputs = auditor.inputs
         self._original = auditor.original
-        self._layout = layout or Layout.of(self._original.model.network)
+        self._layout = layout or CheckpointLayout.of(self._original.model.network)
         self._training = training
         self._history = history or Standing()
         self._stages = stages or NoProgress()

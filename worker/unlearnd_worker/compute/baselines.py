@@ -9,7 +9,7 @@ from unlearnd.data.arrays import unpack
 from unlearnd.engine.audit.figures import accuracies
 from unlearnd.engine.audit.pool import save_fold
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.models.checkpoints import Layout
+from unlearnd.engine.models.checkpoints import CheckpointLayout
 from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.proof.canonical import file_digest
@@ -31,7 +31,7 @@ def make_one(payload: MakeBaseline, workspace: Workspace) -> BaselineMade:
         workspace.stages.begin("training")
         began = time.perf_counter()
         model = train_from_start(inputs, payload.source, workspace.stages)
-        seconds, layout = time.perf_counter() - began, Layout.of(model.network)
+        seconds, layout = time.perf_counter() - began, CheckpointLayout.of(model.network)
     workspace.stages.begin("evaluating")
     predictions = Predictions(model, inputs.retain)
     accuracy = accuracies([predictions], partition)

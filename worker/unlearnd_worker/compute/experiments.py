@@ -11,9 +11,9 @@ from unlearnd.data.arrays import unpack
 from unlearnd.engine.audit.figures import accuracies
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.experiment import (
-    Measured,
-    Record,
+    MeasuredRun,
     Rival,
+    SettingRuns,
     Trials,
     conclude,
     retrain_each,
@@ -21,7 +21,7 @@ from unlearnd.engine.experiment import (
     short_retraining,
     to_run_again,
 )
-from unlearnd.engine.models.checkpoints import Layout
+from unlearnd.engine.models.checkpoints import CheckpointLayout
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd_worker.compute.dispatch import compute
 from unlearnd_worker.compute.strategies import record_in
@@ -48,10 +48,10 @@ class _PartRuns(BaseModel):
     """One part's runs, by the position of their setting."""
 
     digest: str
-    retrained: list[Measured] = []
-    runs: dict[int, list[Measured]] = {}
-    again: dict[int, list[Measured]] = {}
-    rivals: dict[int, list[Measured]] = {}
+    retrained: list[MeasuredRun] = []
+    runs: dict[int, list[MeasuredRun]] = {}
+    again: dict[int, list[MeasuredRun]] = {}
+    rivals: dict[int, list[MeasuredRun]] = {}
     """The short retrainings' runs, by their position in `rivals_of`."""
 
     def save(self, workspace: Workspace) -> None:
@@ -74,7 +74,7 @@ def train_baselines(payload: TrainBaselines, workspace: Workspace) -> BaselinesT
         predictions = Predictions(model, inputs.retain)
         accuracy = accuracies([predictions], partition)
         made[seed] = BaselineMade(
-            folder.save_baseline(predictions, Layout.of(model.network), dataset),
+            folder.save_baseline(predictions, CheckpointLayout.of(model.network), dataset),
             model.task.usual_metric,
             accuracy,
             None if stacked else seconds,  # a share of a stack's time is not a retraining's time
@@ -162,13 +162,13 @@ def _trials(
 
 
 class _Gathered(NamedTuple):
-    retrained: list[Measured]
-    records: list[Record]
+    retrained: list[MeasuredRun]
+    records: list[SettingRuns]
     rivals: list[Rival]
 
 
 def _gather(setup: ExperimentSetup, folders: list[Path]) -> _Gathered:
-    retrained, records = [], [Record(setting) for setting in setup.settings]
+    retrained, records = [], [SettingRuns(setting) for setting in setup.settings]
     parts = [_PartRuns.model_validate_json((folder / _FILE).read_bytes()) for folder in folders]
     for part in parts:
         if part.digest != setup.digest:

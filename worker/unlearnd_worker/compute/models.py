@@ -15,12 +15,12 @@ from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.engine.audit.context import measured_retain
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.models.anatomy import Anatomy
-from unlearnd.engine.models.checkpoints import Layout, review_upload
+from unlearnd.engine.models.checkpoints import CheckpointLayout, review_upload
 from unlearnd.engine.models.defaults import with_input_defaults, with_ties
-from unlearnd.engine.models.ensembles import one_of
+from unlearnd.engine.models.ensembles import first_member
+from unlearnd.engine.models.inspection import anatomy_of
 from unlearnd.engine.models.loading import check_sizes, refuse_as_pretrained
 from unlearnd.engine.models.spec import ModelSpec
-from unlearnd.engine.models.survey import survey
 from unlearnd.engine.strategies.dispatch import check_strategy, train_by_strategy
 from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.device import open_on_device
@@ -43,11 +43,13 @@ def _completed(
 
 
 @compute.register
-def survey_untrained(payload: SurveyModel, workspace: Workspace) -> Anatomy:
+def inspect_untrained(payload: SurveyModel, workspace: Workspace) -> Anatomy:
     """Describes a network before it is trained."""
     spec, _, partition = _completed(payload.model, payload.left_out, None)
     data, factory = open_on_device(spec, workspace.device)
-    return survey(factory.blank(), UnlearningInputs.of(factory, data, partition).retain.example())
+    return anatomy_of(
+        factory.blank(), UnlearningInputs.of(factory, data, partition).retain.example()
+    )
 
 
 @compute.register
@@ -85,7 +87,10 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
             classifier = (trained := train_by_strategy(training)).model
         else:
             classifier = train_from_start(inputs, payload.seed, workspace.stages)
-        seconds, layout = time.perf_counter() - began, Layout.of(one_of(classifier).network)
+        seconds, layout = (
+            time.perf_counter() - began,
+            CheckpointLayout.of(first_member(classifier).network),
+        )
 
     workspace.stages.begin("evaluating")
     predictions = Predictions(classifier, inputs.retain, trained.logits if trained else None)
@@ -93,7 +98,7 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
         predictions, layout, data, partition, workspace.stages, reference=True
     )
     warnings += _about_the_fit(data, predictions, partition, weights.by_split.train)
-    anatomy = survey(one_of(classifier), inputs.retain.example())
+    anatomy = anatomy_of(first_member(classifier), inputs.retain.example())
     prepared = ModelPrepared(
         weights, warnings, seconds, spec.architecture, spec.preprocessing, anatomy
     )

@@ -119,7 +119,7 @@ def _auditor(
         (payload.head, *payload.baselines),
         strict=True,
     ):
-        predictions.recall(weights.parent)
+        predictions.load(weights.parent)
     return auditor
 
 

@@ -10,7 +10,7 @@ from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.versions import measure_version
-from unlearnd.engine.models.checkpoints import Layout
+from unlearnd.engine.models.checkpoints import CheckpointLayout
 from unlearnd.engine.models.ensembles import EnsembleClassifier
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.loading import check_sizes
@@ -41,14 +41,14 @@ class Workspace:
         check_sizes(spec, upload)
         return open_on_device(spec, self.device)
 
-    def _save(self, predictions: Predictions, layout: Layout) -> str:
+    def _save(self, predictions: Predictions, layout: CheckpointLayout) -> str:
         """Writes the checkpoint and its known outputs, and returns the checkpoint's SHA-256."""
         layout.save(predictions.model.network, self.output)
         predictions.save(self.output)
         return file_digest(self.output / "model.safetensors")
 
     def save_baseline(
-        self, predictions: Predictions, layout: Layout, dataset: PreparedDataset
+        self, predictions: Predictions, layout: CheckpointLayout, dataset: PreparedDataset
     ) -> str:
         """Saves a baseline with its outputs on the test rows, and returns its SHA-256."""
         predictions.compute(np.flatnonzero(dataset.test))  # a verdict reads them all
@@ -57,7 +57,7 @@ class Workspace:
     def save_version(
         self,
         predictions: Predictions,
-        layout: Layout,
+        layout: CheckpointLayout,
         dataset: PreparedDataset,
         partition: Partition,
         on_step: OnStep = no_progress,

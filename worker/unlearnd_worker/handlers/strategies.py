@@ -16,7 +16,7 @@ from unlearnd.contracts.strategies import Standing, StrategyUse
 from unlearnd.core.identity.digests import Digester
 from unlearnd.core.models import states, strategies
 from unlearnd.data.arrays import Mask, unpack
-from unlearnd.engine.strategies.manifest import Saved, State
+from unlearnd.engine.strategies.manifest import EarlierState, State
 from unlearnd.store import tombstones
 from unlearnd.store.db.tables import Json, SavedState
 from unlearnd_worker.handlers.context import ModelContext
@@ -62,8 +62,10 @@ class SavedStates:
             is_read = last.get(row.chain) == row.slot if row.chain else True
             is_read &= wanted is None or row.chain in wanted
             state = State(**{field.name: getattr(row, field.name) for field in fields(State)})
-            saved[row.slot] = Saved(state, self._fetched(row) if is_read else None)
-        saved |= {slot: Saved(state, self._folder / slot) for slot, state in self._own.items()}
+            saved[row.slot] = EarlierState(state, self._fetched(row) if is_read else None)
+        saved |= {
+            slot: EarlierState(state, self._folder / slot) for slot, state in self._own.items()
+        }
         return StrategyInputs(self._seed, self._key, list(saved.values()), self.standing)
 
     def _fetched(self, state: SavedState) -> Path:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from unlearnd.contracts.strategies import Standing
 from unlearnd.engine.models.spec import ModelSpec
-from unlearnd.engine.strategies.manifest import Saved, State
+from unlearnd.engine.strategies.manifest import EarlierState, State
 
 STATES_FOLDER = "states"
 """Where in its output folder a child writes new states."""
@@ -18,7 +18,7 @@ class StrategyInputs:
     seed: int
     key: bytes
     """The key of the hashes that place its people."""
-    saved: list[Saved]
+    saved: list[EarlierState]
     standing: Standing
 
 

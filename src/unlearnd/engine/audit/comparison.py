@@ -45,7 +45,7 @@ def strata_of(task: Task, dataset: PreparedDataset, requests: Iterable[Mask]) ->
     return groups * (int(strata.max()) + 1) + strata
 
 
-class Comparison:
+class MemberComparison:
     """Compares members with non-members that are weighted to the members' mix of strata.
 
     Methods take one value for each row of `index`. Strata that either side lacks are dropped, and

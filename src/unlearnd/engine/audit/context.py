@@ -9,7 +9,7 @@ import numpy as np
 from unlearnd.data.arrays import Floats, Index, Mask
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition
-from unlearnd.engine.audit.comparison import Comparison
+from unlearnd.engine.audit.comparison import MemberComparison
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.tasks import Scores, Task
 
@@ -99,11 +99,11 @@ class AuditContext:
         """Names the mean of `correct`, at the start of a sentence."""
         return "Accuracy" if self.task.has_classes else "The share of close predictions"
 
-    def compare(self, members: Index, among: Mask | None = None) -> Comparison:
+    def compare(self, members: Index, among: Mask | None = None) -> MemberComparison:
         """Pairs `members` with the held-out non-members, both restricted to `among`."""
         usable = np.ones(len(self.dataset), dtype=bool) if among is None else among
         non_members = np.flatnonzero(self.held_out & usable)
-        return Comparison(
+        return MemberComparison(
             members[usable[members]], non_members, self.strata, self.dataset.subject_codes
         )
 

@@ -69,7 +69,7 @@ class Predictions:
         known, logits = self.worth_saving()
         np.savez(folder / OUTPUTS_FILE, known=known, logits=logits.numpy())
 
-    def recall(self, folder: Path) -> None:
+    def load(self, folder: Path) -> None:
         """Loads the logits that `save` stored, if they exist and match the dataset's length.
 
         A purge removes the file and renumbers the rows.
@@ -90,7 +90,7 @@ class Predictions:
         for part in in_parts(index, self.width) if len(index) else []:
             yield part, portion(on_step, done / len(index), (done := done + len(part)) / len(index))
 
-    def sweep(
+    def correct_among(
         self, wanted: Mask, on_step: OnStep = no_progress, least_confidence: float | None = None
     ) -> Mask:
         """Tells which `wanted` rows are `correct`, caching logits only up to a limit."""

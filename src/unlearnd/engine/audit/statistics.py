@@ -51,7 +51,7 @@ def not_measured(name: str, reason: str) -> Check:
     return Check(name=name, outcome="not_measured", reason=reason)
 
 
-def judged(
+def range_check(
     name: str,
     *,
     value: float,

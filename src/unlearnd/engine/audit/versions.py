@@ -14,7 +14,7 @@ from unlearnd.engine.training.loop import OnStep, no_progress, portion
 
 
 @dataclass(frozen=True)
-class Measured:
+class MeasuredVersion:
     """A version's figures on the rows that stay."""
 
     by_split: ModelAccuracy
@@ -31,7 +31,7 @@ def measure_version(
     on_step: OnStep = no_progress,
     *,
     reference: bool,
-) -> Measured:
+) -> MeasuredVersion:
     """Runs the model on the held-out rows that stay, and on a sample of the retained ones.
 
     A utility `reference` is run on all that stay, since later versions may be compared with it on
@@ -44,11 +44,13 @@ def measure_version(
     share = audited.sum() / measured.sum()
     model.compute(np.flatnonzero(audited), portion(on_step, 0, share))
     if model.model.task.has_classes:
-        correct = model.sweep(measured, portion(on_step, share, 1))
+        correct = model.correct_among(measured, portion(on_step, share, 1))
         hits = {split: correct[measured & dataset.split(split)] for split in SPLITS}
         accuracy = {split: float(h.mean()) if len(h) else None for split, h in hits.items()}
-        return Measured(ModelAccuracy(**accuracy), correct)
+        return MeasuredVersion(ModelAccuracy(**accuracy), correct)
     least = median_confidence(model, partition)
-    correct = model.sweep(measured, portion(on_step, share, 1), least)
+    correct = model.correct_among(measured, portion(on_step, share, 1), least)
     rows = {split: np.flatnonzero(audited & dataset.split(split)) for split in SPLITS}
-    return Measured(ModelAccuracy(**{s: model.measure(r) for s, r in rows.items()}), correct, least)
+    return MeasuredVersion(
+        ModelAccuracy(**{s: model.measure(r) for s, r in rows.items()}), correct, least
+    )

@@ -5,7 +5,7 @@ must be restarted. No candidate has to be trained for that.
 """
 
 from unlearnd.engine.audit.attacks.attacker import Attacker
-from unlearnd.engine.models.dataflow import Cut
+from unlearnd.engine.models.dataflow import LayerCut
 
 _MOST_PROBED_CUTS = 8
 _MOST_ERRORS = 1.645
@@ -13,7 +13,7 @@ _MOST_ERRORS = 1.645
 several layers reads about twice what a linear probe does."""
 
 
-def highest_clean_cut(attacker: Attacker) -> Cut:
+def highest_clean_cut(attacker: Attacker) -> LayerCut:
     """Gives the highest cut whose features show no membership, or else the first layer.
 
     The last hidden layer is never kept: a new last layer alone is what an attacker fits.

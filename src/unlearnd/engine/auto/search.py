@@ -27,7 +27,7 @@ Run = Callable[[ConcreteMethod], tuple[Predictions, ConcreteMethod]]
 
 
 @dataclass(frozen=True)
-class Best:
+class BestCandidate:
     """The best candidate so far, with its resolved parameters."""
 
     model: Predictions
@@ -53,7 +53,7 @@ def search_and_verdict_rows(dataset: PreparedDataset) -> tuple[Mask, Mask]:
 
 def search(
     suite: CheckSuite, proposer: Proposer, run: Run, allowance: float
-) -> tuple[Best | None, list[Candidate]]:
+) -> tuple[BestCandidate | None, list[Candidate]]:
     """Runs candidates until one passes safely or `allowance`, in units of work, is spent.
 
     It gives the best candidate (`None` if all diverged) and a record of each that was tried.
@@ -77,7 +77,7 @@ def search(
         else:
             diagnosis = Diagnosis.of(checks)
             if best is None or diagnosis.beats(best.diagnosis):
-                best = Best(model, resolved, diagnosis)
+                best = BestCandidate(model, resolved, diagnosis)
         tried.append(Tried(params, diagnosis))
         failed = [check.name for check in checks if check.outcome == "failed"]
         candidates.append(

@@ -1,10 +1,10 @@
 """Compares methods and settings over repeats, by the protocol of Jutglar Puig (2025)."""
 
-from unlearnd.engine.experiment.measuring import Measured
+from unlearnd.engine.experiment.measuring import MeasuredRun
 from unlearnd.engine.experiment.retraining import retrain_each, short_retraining
 from unlearnd.engine.experiment.summary import (
-    Record,
     Rival,
+    SettingRuns,
     choose,
     conclude,
     rivals_of,
@@ -14,9 +14,9 @@ from unlearnd.engine.experiment.summary import (
 from unlearnd.engine.experiment.trials import Trials
 
 __all__ = [
-    "Measured",
-    "Record",
+    "MeasuredRun",
     "Rival",
+    "SettingRuns",
     "Trials",
     "choose",
     "conclude",

@@ -27,7 +27,7 @@ _ROWS_EACH_EPOCH = 1000
 _IN_AVERAGE_GAP = ("forget", "retain", "retain_test", "member_rate")
 
 
-class Measured(BaseModel):
+class MeasuredRun(BaseModel):
     """One run's measures. It serialises to JSON, so separate jobs' runs can be summarised later."""
 
     seed: int | None = None
@@ -74,7 +74,9 @@ class Evaluator:
         )
         self._of_baselines = self._figures(baselines)
 
-    def measure(self, model: Classifier, *, attack: bool = False, **cost: float | None) -> Measured:
+    def measure(
+        self, model: Classifier, *, attack: bool = False, **cost: float | None
+    ) -> MeasuredRun:
         """Takes every measure of a model. `cost` holds its method's `seconds` and `work`."""
         context, forget = self._context, self._partition.forget
         predictions = context.original
@@ -102,7 +104,7 @@ class Evaluator:
         if len(self._partition.retain_test):
             metric, _, utility = self._on_retained(predictions.logits).tolist()
             found |= {"retained_metric": metric, "retained_utility": utility}
-        return Measured(
+        return MeasuredRun(
             recovery=recovery,
             measures={k: v for k, v in found.items() if v is not None and math.isfinite(v)},
             confidence=predictions.scores(sample(forget, _EPSILON_ROWS))

@@ -3,7 +3,7 @@
 import time
 
 from unlearnd.contracts.methods import ConcreteMethod, Retrain
-from unlearnd.engine.experiment.measuring import Measured
+from unlearnd.engine.experiment.measuring import MeasuredRun
 from unlearnd.engine.experiment.scoring import Trace
 from unlearnd.engine.models.work import Meter, counting
 from unlearnd.engine.training.loop import OnStep
@@ -31,7 +31,9 @@ class Monitor:
         if self._trace:
             self._trace.end()
 
-    def described(self, run: Measured, resolved: ConcreteMethod, at: int | None = None) -> Measured:
+    def described(
+        self, run: MeasuredRun, resolved: ConcreteMethod, at: int | None = None
+    ) -> MeasuredRun:
         """Adds the parameters and the curves to a run's measures. `at` is its place in a stack."""
         epochs = getattr(resolved, "epochs", None)
         if epochs and isinstance(resolved, Retrain):

@@ -21,7 +21,7 @@ from unlearnd.contracts.experiment_report import (
 )
 from unlearnd.contracts.experiments import Setting
 from unlearnd.engine.experiment.epsilon import epsilon_of
-from unlearnd.engine.experiment.measuring import Measured
+from unlearnd.engine.experiment.measuring import MeasuredRun
 from unlearnd.engine.experiment.scoring import SCORES
 
 _ALIKE = 1.1
@@ -29,13 +29,13 @@ _ALIKE = 1.1
 
 
 @dataclass
-class Record:
+class SettingRuns:
     """A setting, and the runs that were made of it."""
 
     setting: Setting
-    runs: list[Measured] = field(default_factory=list)
+    runs: list[MeasuredRun] = field(default_factory=list)
     """The runs by which the best setting is chosen."""
-    again: list[Measured] = field(default_factory=list)
+    again: list[MeasuredRun] = field(default_factory=list)
     """Runs with new seeds, for a setting that was chosen among several.
 
     Choosing and scoring use the same forget rows, so the runs that won would overstate its score.
@@ -48,10 +48,10 @@ class Rival:
 
     work: float
     methods: list[str]
-    runs: list[Measured] = field(default_factory=list)
+    runs: list[MeasuredRun] = field(default_factory=list)
 
 
-def summarise(method: str, runs: Sequence[Measured], **fields: Any) -> Result:
+def summarise(method: str, runs: Sequence[MeasuredRun], **fields: Any) -> Result:
     """Aggregates runs into one result. `fields` set or override fields of the `Result`."""
     finished = [run for run in runs if run.error is None]
     described = {
@@ -71,7 +71,7 @@ def summarise(method: str, runs: Sequence[Measured], **fields: Any) -> Result:
     )
 
 
-def choose(records: Sequence[Record]) -> list[int]:
+def choose(records: Sequence[SettingRuns]) -> list[int]:
     """Gives the position of each method's best setting, best first. A failed run counts as 0."""
 
     def merit(position: int) -> float:
@@ -85,13 +85,13 @@ def choose(records: Sequence[Record]) -> list[int]:
     return list(winners.values())
 
 
-def to_run_again(records: Sequence[Record]) -> list[int]:
+def to_run_again(records: Sequence[SettingRuns]) -> list[int]:
     """Gives the positions of the settings that were chosen among several of their method."""
     methods = [record.setting.algorithm.name for record in records]
     return [position for position in choose(records) if methods.count(methods[position]) > 1]
 
 
-def rivals_of(records: Sequence[Record]) -> list[Rival]:
+def rivals_of(records: Sequence[SettingRuns]) -> list[Rival]:
     """Plans a short retraining for each cost among the chosen settings, the cheapest first."""
     costs = [
         (work.mean, name)
@@ -108,9 +108,9 @@ def rivals_of(records: Sequence[Record]) -> list[Rival]:
 
 
 def conclude(
-    original: Measured,
-    retrained: Sequence[Measured],
-    records: Sequence[Record],
+    original: MeasuredRun,
+    retrained: Sequence[MeasuredRun],
+    records: Sequence[SettingRuns],
     rivals: Sequence[Rival] = (),
 ) -> Comparison:
     """Builds the report's results from the original, the retrained models and all settings."""
@@ -151,25 +151,25 @@ def conclude(
     return Comparison(results=references + results, best=[best[n] for n in chosen if n in best])
 
 
-def _recovery(runs: Sequence[Measured]) -> Recovery | None:
+def _recovery(runs: Sequence[MeasuredRun]) -> Recovery | None:
     verdicts = Counter[str](run.recovery for run in runs if run.recovery)
     return (
         Recovery(**{name: verdicts[name] for name in Recovery.model_fields}) if verdicts else None
     )
 
 
-def _scores(run: Measured) -> dict[str, Any]:
+def _scores(run: MeasuredRun) -> dict[str, Any]:
     return {"seed": run.seed} | {name: run.measures.get(name) for name in SCORES}
 
 
-def _spread(runs: Sequence[Measured], name: str) -> Spread | None:
+def _spread(runs: Sequence[MeasuredRun], name: str) -> Spread | None:
     values = np.array([run.measures[name] for run in runs if name in run.measures])
     if not len(values):
         return None
     return Spread(mean=values.mean(), sd=values.std(ddof=1) if len(values) > 1 else None)
 
 
-def _curve(runs: Sequence[Measured]) -> Curve | None:
+def _curve(runs: Sequence[MeasuredRun]) -> Curve | None:
     curves = [run.per_epoch for run in runs if run.per_epoch]
     if not curves:
         return None

@@ -14,7 +14,7 @@ from unlearnd.data.arrays import Index, Mask
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition
 from unlearnd.engine.audit import Auditor
-from unlearnd.engine.experiment.measuring import Evaluator, Measured
+from unlearnd.engine.experiment.measuring import Evaluator, MeasuredRun
 from unlearnd.engine.experiment.monitor import Monitor, SearchMeter
 from unlearnd.engine.experiment.retraining import in_stacks, retrain_each
 from unlearnd.engine.experiment.scoring import Logits, Trace
@@ -61,7 +61,7 @@ class Trials:
         for model, folder in zip(
             (self._auditor.original, *predictions), stored_outputs, strict=False
         ):
-            model.recall(folder)
+            model.load(folder)
         self.evaluator = Evaluator(self._auditor.context, predictions)
 
     def measure(
@@ -71,7 +71,7 @@ class Trials:
         *,
         work: float | None = None,
         attack: bool = False,
-    ) -> Measured:
+    ) -> MeasuredRun:
         """Measures a model, such as the original. Non-finite outputs give a diverged run."""
         try:
             return self.evaluator.measure(model, attack=attack, seconds=seconds, work=work)
@@ -80,7 +80,7 @@ class Trials:
 
     def retrain(
         self, seeds: Sequence[int], on_step: OnStep = no_progress, *, attacked: Container[int] = ()
-    ) -> list[Measured]:
+    ) -> list[MeasuredRun]:
         """Trains and measures held-out retrained models. The seeds must not be the baselines'."""
         runs = []
         for made in retrain_each(self.inputs, seeds, on_step, stacked=self._stacked):
@@ -97,12 +97,12 @@ class Trials:
         on_step: OnStep = no_progress,
         *,
         attacked: Container[int] = (),
-    ) -> list[list[Measured]]:
+    ) -> list[list[MeasuredRun]]:
         """Runs each algorithm with each seed, and the recovery attacks on the `attacked` seeds.
 
         A failed run records its error, and stops no other.
         """
-        runs: list[list[Measured]] = [[] for _ in algorithms]
+        runs: list[list[MeasuredRun]] = [[] for _ in algorithms]
         done, total = 0, len(algorithms) * len(seeds)
         for group in self._groups(algorithms, seeds):
             report = portion(on_step, done / total, (done + len(group)) / total)
@@ -146,7 +146,7 @@ class Trials:
         seeds: Sequence[int],
         on_step: OnStep,
         attacked: Container[int],
-    ) -> list[Measured]:
+    ) -> list[MeasuredRun]:
         if isinstance(settings[0], Auto):
             return [self._auto(settings[0], seeds[0], seeds[0] in attacked)]
         methods = [setting for setting in settings if not isinstance(setting, Auto)]
@@ -154,7 +154,7 @@ class Trials:
             return [self._alone(methods[0], seeds[0], on_step, seeds[0] in attacked)]
         return self._together(methods, seeds, on_step, attacked)
 
-    def _auto(self, auto: Auto, seed: int, attack: bool) -> Measured:
+    def _auto(self, auto: Auto, seed: int, attack: bool) -> MeasuredRun:
         recipe, meter = self.inputs.factory.recipe, SearchMeter()
         retrain_seconds = recipe.seconds if recipe else None
         with counting(meter):
@@ -164,7 +164,9 @@ class Trials:
         run = self.measure(predictions.model, outcome.seconds.unlearn, work=work, attack=attack)
         return run.model_copy(update={"algorithm": auto.model_dump()})
 
-    def _alone(self, params: ConcreteMethod, seed: int, on_step: OnStep, attack: bool) -> Measured:
+    def _alone(
+        self, params: ConcreteMethod, seed: int, on_step: OnStep, attack: bool
+    ) -> MeasuredRun:
         model = copy.deepcopy(self.original)
 
         def logits(rows: Index) -> Tensor:
@@ -185,7 +187,7 @@ class Trials:
         seeds: Sequence[int],
         on_step: OnStep,
         attacked: Container[int],
-    ) -> list[Measured]:
+    ) -> list[MeasuredRun]:
         stack, rows = Stack(self.original, seeds), self.inputs.retain
         scores = self._trace(settings[0], lambda index: stack.predict(rows.at(index)))
         monitor = Monitor(scores, portion(on_step, 0, 0.7))
@@ -215,6 +217,6 @@ class Trials:
         return Trace(self.evaluator.each_epoch, logits, epochs)
 
 
-def _failure(error: Diverged | InvalidInput) -> Measured:
+def _failure(error: Diverged | InvalidInput) -> MeasuredRun:
     diverged = isinstance(error, Diverged)
-    return Measured(diverged=diverged, error=_DIVERGED if diverged else str(error))
+    return MeasuredRun(diverged=diverged, error=_DIVERGED if diverged else str(error))

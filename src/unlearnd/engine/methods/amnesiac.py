@@ -8,7 +8,7 @@ from unlearnd.engine.methods.labels import other_label_drawer
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, fit
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 
 
 def amnesiac(
@@ -20,7 +20,7 @@ def amnesiac(
     labels = torch.tensor(rows.labels, device=model.device)
     labels[: len(forget)] = other_label_drawer(inputs)(labels[: len(forget)])
 
-    def loss(batch: Batch) -> Tensor:
+    def loss(batch: MiniBatch) -> Tensor:
         return model.loss(batch.x, labels[batch.positions])
 
     fit(model, rows, params, loss, on_step)

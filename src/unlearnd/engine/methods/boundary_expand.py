@@ -9,7 +9,7 @@ from unlearnd.contracts.methods import BoundaryExpand
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import LoopSettings, OnStep, fit
-from unlearnd.engine.training.rows import Batch, Rows
+from unlearnd.engine.training.rows import MiniBatch, Rows
 
 
 def boundary_expand(
@@ -34,7 +34,7 @@ def send_to_extra_output(
     weight = (torch.randn(width, 1) * xavier_deviation).to(model.device).requires_grad_()
     bias = torch.zeros(1, device=model.device, requires_grad=True)
 
-    def loss(batch: Batch) -> Tensor:
+    def loss(batch: MiniBatch) -> Tensor:
         logits, features = model.logits_and_features(batch.x)
         widened = torch.cat([logits, features @ weight + bias], dim=1)
         return -widened.log_softmax(1)[:, -1].mean()

@@ -9,7 +9,7 @@ from unlearnd.engine.methods.labels import classes_to_choose_from
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import LoopSettings, OnStep, fit
-from unlearnd.engine.training.rows import Batch, Rows
+from unlearnd.engine.training.rows import MiniBatch, Rows
 from unlearnd.engine.training.splitter import Splitter
 
 
@@ -60,7 +60,7 @@ def fit_labels(
 ) -> None:
     """Trains the model on the rows with `labels` in place of their own."""
 
-    def loss(batch: Batch) -> Tensor:
+    def loss(batch: MiniBatch) -> Tensor:
         return model.loss(batch.x, labels[batch.positions])
 
     fit(model, rows, settings, loss, on_step)

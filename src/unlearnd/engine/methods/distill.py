@@ -9,7 +9,7 @@ from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inference import predict_with_features
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, OptimizerLoop, portion, steps_for
-from unlearnd.engine.training.rows import Batch, Rows
+from unlearnd.engine.training.rows import MiniBatch, Rows
 
 _RETAINED_FEATURE_WEIGHT = 2
 """The feature loss's weight on retained rows, relative to forget rows. It protects accuracy."""
@@ -44,7 +44,7 @@ def distill(
     feature_weights = params.feature_weight * torch.where(forgotten, 1, _RETAINED_FEATURE_WEIGHT)
     variance = features.var(0).sum().item() or 1.0
 
-    def loss(batch: Batch) -> Tensor:
+    def loss(batch: MiniBatch) -> Tensor:
         student, hidden = model.logits_and_features(batch.x)
         outputs = model.task.plain_loss(student / params.temperature, targets[batch.positions])
         distance = (hidden - feature_targets[batch.positions]).square().sum(1) / variance

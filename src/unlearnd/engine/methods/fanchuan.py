@@ -6,7 +6,7 @@ from unlearnd.contracts.methods import Fanchuan
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, OptimizerLoop, steps_for
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 
 
 def fanchuan(
@@ -23,13 +23,13 @@ def fanchuan(
     forget = inputs.forget.share(params.forget_fraction)
     partners = inputs.retain.endless(params.batch_size)
 
-    def erasing(batch: Batch) -> Tensor:
+    def erasing(batch: MiniBatch) -> Tensor:
         return towards_uniform(model(batch.x), params)
 
-    def contrasting(batch: Batch) -> Tensor:
+    def contrasting(batch: MiniBatch) -> Tensor:
         return contrastive(model(batch.x), model(next(partners).x), params)
 
-    def task_loss(batch: Batch) -> Tensor:
+    def task_loss(batch: MiniBatch) -> Tensor:
         return model.loss(batch.x, batch.y)
 
     weights, pass_steps = list(model.parameters()), forget.batch_count(params.batch_size)

@@ -9,7 +9,7 @@ from torch import Tensor
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep
-from unlearnd.engine.training.rows import Batch, Rows
+from unlearnd.engine.training.rows import MiniBatch, Rows
 from unlearnd.engine.training.splitter import Splitter
 
 
@@ -34,7 +34,7 @@ def batch_gradients(
 ) -> Iterator[tuple[int, tuple[Tensor, ...]]]:
     """Yields each batch's size and the gradients of its mean loss, in eval mode."""
 
-    def of_all(parts: Sequence[Batch]) -> tuple[Tensor, ...]:
+    def of_all(parts: Sequence[MiniBatch]) -> tuple[Tensor, ...]:
         size = sum(len(part.y) for part in parts)
         each = (gradients_of(model.loss(x, y) * (len(y) / size), weights) for x, y, _ in parts)
         return reduce(lambda total, more: tuple(map(torch.add, total, more)), each)

@@ -14,7 +14,7 @@ from unlearnd.engine.methods.layers import convolutions_or_linears
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, fit, portion
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 
 
 def kookmin(
@@ -37,7 +37,7 @@ def kookmin(
         layer.weight.data[restarted] = fresh.weight.data[restarted]
         lr_factors[layer.weight] = torch.where(restarted, 1.0, params.kept_lr_factor)
 
-    def loss(batch: Batch) -> Tensor:
+    def loss(batch: MiniBatch) -> Tensor:
         return model.loss(batch.x, batch.y)
 
     fit(model, inputs.retain, params, loss, portion(on_step, 0.1, 1), lr_factors=lr_factors)

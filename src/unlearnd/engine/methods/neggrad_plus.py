@@ -6,7 +6,7 @@ from unlearnd.contracts.methods import NegGradPlus
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, fit
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 
 
 def neggrad_plus(
@@ -18,10 +18,10 @@ def neggrad_plus(
     """
     partners = inputs.forget.share(params.forget_fraction).endless(params.batch_size)
 
-    def task_loss(batch: Batch) -> Tensor:
+    def task_loss(batch: MiniBatch) -> Tensor:
         return model.loss(batch.x, batch.y)
 
-    def loss(batch: Batch) -> Tensor:
+    def loss(batch: MiniBatch) -> Tensor:
         return params.beta * task_loss(batch) - (1 - params.beta) * task_loss(next(partners))
 
     fit(model, inputs.retain, params, loss, on_step)

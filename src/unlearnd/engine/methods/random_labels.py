@@ -7,7 +7,7 @@ from unlearnd.engine.methods.labels import other_label_drawer
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, fit
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 
 
 def random_labels(
@@ -16,7 +16,7 @@ def random_labels(
     """Trains on the forget rows with random wrong labels, drawn anew in every pass."""
     other_labels = other_label_drawer(inputs)
 
-    def loss(batch: Batch) -> Tensor:
+    def loss(batch: MiniBatch) -> Tensor:
         return model.loss(batch.x, other_labels(batch.y))
 
     fit(model, inputs.forget.share(params.forget_fraction), params, loss, on_step)

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from unlearnd.contracts.methods import Regret
 from unlearnd.engine.models.classifier import Classifier
-from unlearnd.engine.models.survey import survey
+from unlearnd.engine.models.inspection import anatomy_of
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, fit
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 
 
 def regret(model: Classifier, inputs: UnlearningInputs, params: Regret, on_step: OnStep) -> Regret:
@@ -21,7 +21,7 @@ def regret(model: Classifier, inputs: UnlearningInputs, params: Regret, on_step:
 
     original_weights = flat().detach()
 
-    def loss(batch: Batch) -> Tensor:
+    def loss(batch: MiniBatch) -> Tensor:
         nearness = penalty(flat() - original_weights, params.squared)
         return model.loss(batch.x, batch.y) + params.c * nearness
 
@@ -41,6 +41,6 @@ def covered(
 ) -> tuple[list[str], list[str]]:
     """Gives the layers that the penalty covers, and the keys of their weights."""
     if params.layers:
-        return params.layers, survey(model, inputs.retain.example()).under(params.layers)
+        return params.layers, anatomy_of(model, inputs.retain.example()).under(params.layers)
     keys = [key for key, _ in model.network.named_parameters()]
     return list(dict.fromkeys(key.partition(".")[0] for key in keys)), keys

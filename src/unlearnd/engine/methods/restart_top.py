@@ -6,7 +6,7 @@ The layers below the cut keep all that they knew, so the result is exact only if
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.methods import ASSUMED_RECIPE, RestartTop
 from unlearnd.engine.models.classifier import Classifier
-from unlearnd.engine.models.dataflow import Cut, cut_named, trace
+from unlearnd.engine.models.dataflow import LayerCut, cut_named, trace
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep
 from unlearnd.engine.training.recipe import train
@@ -37,7 +37,7 @@ def restart_top(
     return params.model_copy(update=resolved)
 
 
-def cut_at(model: Classifier, inputs: UnlearningInputs, layer: str | None) -> Cut:
+def cut_at(model: Classifier, inputs: UnlearningInputs, layer: str | None) -> LayerCut:
     """Finds the cut at a layer, or at the first one inside a block. `None` is the middle cut."""
     cuts = trace(model, inputs.retain.example()).cuts
     if layer is None:

@@ -13,7 +13,7 @@ from unlearnd.engine.methods.labels import other_label_drawer
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, fit, portion
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 
 
 def salun(model: Classifier, inputs: UnlearningInputs, params: SalUn, on_step: OnStep) -> SalUn:
@@ -32,7 +32,7 @@ def salun(model: Classifier, inputs: UnlearningInputs, params: SalUn, on_step: O
         weight: mask.view(weight.shape) for weight, mask in zip(weights, masks, strict=True)
     }
 
-    def loss(batch: Batch) -> Tensor:
+    def loss(batch: MiniBatch) -> Tensor:
         labels, forgotten = batch.y.clone(), batch.positions < len(forget)
         labels[forgotten] = other_labels(labels[forgotten])
         return model.loss(batch.x, labels)

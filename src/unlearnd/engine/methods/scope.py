@@ -11,7 +11,7 @@ from unlearnd.engine.models import work
 from unlearnd.engine.models.anatomy import check_recipe, is_demanding
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.dataflow import trace
-from unlearnd.engine.models.survey import survey
+from unlearnd.engine.models.inspection import anatomy_of
 from unlearnd.engine.training.inputs import UnlearningInputs
 
 
@@ -26,7 +26,7 @@ def scoped(model: Classifier, inputs: UnlearningInputs, params: ConcreteMethod) 
         yield
         return
     check_recipe(params, recipe)
-    anatomy = survey(model, inputs.retain.example())
+    anatomy = anatomy_of(model, inputs.retain.example())
     anatomy.check(params, recipe, len(inputs.forget) + len(inputs.retain))
     changed = anatomy.changed_by(params, recipe)
     share = _backward_share(model, inputs, changed) if params.only_layers else 1

@@ -8,7 +8,7 @@ from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, OptimizerLoop, portion, steps_for
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 
 
 def scrub(model: Classifier, inputs: UnlearningInputs, params: Scrub, on_step: OnStep) -> Scrub:
@@ -24,10 +24,10 @@ def scrub(model: Classifier, inputs: UnlearningInputs, params: Scrub, on_step: O
             ours, theirs, reduction="batchmean", log_target=True
         )
 
-    def forget_loss(batch: Batch) -> Tensor:
+    def forget_loss(batch: MiniBatch) -> Tensor:
         return -divergence(model(batch.x), on_forget[batch.positions])
 
-    def retain_loss(batch: Batch) -> Tensor:
+    def retain_loss(batch: MiniBatch) -> Tensor:
         logits = model(batch.x)
         labelled = params.label_weight * model.task.loss(logits, batch.y)
         return labelled + params.distill_weight * divergence(logits, on_retain[batch.positions])

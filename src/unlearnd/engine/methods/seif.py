@@ -8,7 +8,7 @@ from unlearnd.engine.methods.layers import convolutions_or_linears
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, OptimizerLoop, steps_for
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 
 
 def seif(model: Classifier, inputs: UnlearningInputs, params: Seif, on_step: OnStep) -> Seif:
@@ -21,7 +21,7 @@ def seif(model: Classifier, inputs: UnlearningInputs, params: Seif, on_step: OnS
     def add_noise(deviation: float) -> None:
         weight.data += deviation * torch.randn(weight.shape).to(weight.device)
 
-    def loss(batch: Batch) -> Tensor:
+    def loss(batch: MiniBatch) -> Tensor:
         return model.loss(batch.x, batch.y)
 
     steps = steps_for(inputs.retain, params.batch_size, params.epochs)

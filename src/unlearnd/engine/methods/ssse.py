@@ -9,7 +9,7 @@ from unlearnd.engine.methods.gradients import gradients_of, trainable
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 from unlearnd.engine.training.vectors import assign, flat
 
 _ROWS_AT_ONCE = 128
@@ -25,7 +25,7 @@ def ssse(model: Classifier, inputs: UnlearningInputs, params: Ssse, on_step: OnS
     rows, w = inputs.forget.joined(inputs.retain), flat(weights).double()
     width = params.block_size_for(len(w))
 
-    def gradient(row: Batch) -> Tensor:
+    def gradient(row: MiniBatch) -> Tensor:
         loss = model.task.loss(model(row.x), row.y, "none").mean()  # keeps a class's weight
         return flat(gradients_of(loss, weights)).double()
 

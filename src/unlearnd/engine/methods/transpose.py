@@ -4,10 +4,10 @@ from torch import Tensor
 
 from unlearnd.contracts.methods import Transpose
 from unlearnd.engine.models.classifier import Classifier
-from unlearnd.engine.models.survey import square_kernels
+from unlearnd.engine.models.inspection import square_kernels
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, OptimizerLoop, steps_for
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 
 
 def transpose(
@@ -21,7 +21,7 @@ def transpose(
         if kernel.requires_grad:
             kernel.data.copy_(kernel.data.mT.clone())
 
-    def loss(batch: Batch) -> Tensor:
+    def loss(batch: MiniBatch) -> Tensor:
         return model.loss(batch.x, batch.y)
 
     steps = steps_for(inputs.retain, params.batch_size, params.epochs)

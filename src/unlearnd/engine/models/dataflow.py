@@ -16,7 +16,7 @@ from unlearnd.engine.models.classifier import Classifier
 
 
 @dataclass(frozen=True)
-class Cut:
+class LayerCut:
     """A layer whose input carries all that the weights below it contribute."""
 
     layer: str
@@ -30,7 +30,7 @@ class Cut:
 class Dataflow:
     """What a forward pass in eval mode does with a network's weights."""
 
-    cuts: list[Cut]
+    cuts: list[LayerCut]
     """From the input upwards. The first restarts the whole network."""
     unused: list[str]
     """The keys of floating-point tensors that the pass never reads, such as an EMA copy's."""
@@ -58,11 +58,11 @@ def trace(model: Classifier, sample: Tensor) -> Dataflow:
             model.eval()(sample)
 
     first_read = {key: recorder.spans[id(t)][0] for key, t in state.items() if id(t) in recorder}
-    cuts = [Cut(next(iter(entries), ""), frozenset(), 1.0)]
+    cuts = [LayerCut(next(iter(entries), ""), frozenset(), 1.0)]
     for path, (step, features, flops) in entries.items():
         lower = frozenset(key for key, read in first_read.items() if read < step)
         if lower > cuts[-1].lower and recorder.alive_at(step) <= {features}:
-            cuts.append(Cut(path, lower, 1 - flops / max(1, counter.get_total_flops())))
+            cuts.append(LayerCut(path, lower, 1 - flops / max(1, counter.get_total_flops())))
     return Dataflow(
         cuts,
         [key for key, t in state.items() if key not in first_read and t.is_floating_point()],
@@ -83,7 +83,7 @@ def counting_flops(model: nn.Module) -> Iterator[FlopCounterMode]:
             parameter.requires_grad_()
 
 
-def cut_named(cuts: Sequence[Cut], layer: str) -> Cut | None:
+def cut_named(cuts: Sequence[LayerCut], layer: str) -> LayerCut | None:
     """Finds the cut at a layer, or the first one inside a block."""
     return next((cut for cut in cuts if f"{cut.layer}.".startswith(f"{layer}.")), None)
 

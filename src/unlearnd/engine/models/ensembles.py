@@ -8,7 +8,12 @@ from typing import Any
 
 from torch import Tensor
 
-from unlearnd.engine.models.checkpoints import Layout, Weights, load_weights, read_checkpoint
+from unlearnd.engine.models.checkpoints import (
+    CheckpointLayout,
+    Weights,
+    load_weights,
+    read_checkpoint,
+)
 from unlearnd.engine.models.checkpoints.derived import Derived
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.factory import ModelFactory
@@ -34,7 +39,7 @@ class EnsembleClassifier(Classifier):
         self.output_path = f"shards.0.{first.output_path}"
         self.to(first.device).eval()
 
-    def layout(self, of_a_member: Layout) -> Layout:
+    def layout(self, of_a_member: CheckpointLayout) -> CheckpointLayout:
         """Gives the layout that holds each member in `of_a_member`, under `shards.N.`."""
         entries = {k: (k, mark.dtype) for k, mark in self.network.named_buffers(recurse=False)}
         of_the_loss: Weights = {}
@@ -44,7 +49,7 @@ class EnsembleClassifier(Classifier):
                 entries[prefix + ours] = prefix + theirs, dtype
             of_the_loss |= {prefix + k: v.clone() for k, v in of_a_member.of_the_loss.items()}
             derived |= {prefix + k: parts.under(prefix) for k, parts in of_a_member.derived.items()}
-        return Layout(entries, of_the_loss, derived)
+        return CheckpointLayout(entries, of_the_loss, derived)
 
 
 def _run_all(run: Run, ensemble: Any, x: Tensor) -> Tensor:
@@ -52,12 +57,12 @@ def _run_all(run: Run, ensemble: Any, x: Tensor) -> Tensor:
     return combined
 
 
-def one_of(model: Classifier) -> Classifier:
+def first_member(model: Classifier) -> Classifier:
     """Gives an ensemble's first member, or any other model itself."""
     return model.members[0] if isinstance(model, EnsembleClassifier) else model
 
 
-def load_version(factory: ModelFactory, checkpoint: Path) -> tuple[Classifier, Layout]:
+def load_version(factory: ModelFactory, checkpoint: Path) -> tuple[Classifier, CheckpointLayout]:
     """Loads a stored version, which may be an ensemble. The layout is that of one network."""
     weights, blank = read_checkpoint(checkpoint), factory.blank()
     if VOTES_KEY not in weights:

@@ -16,7 +16,7 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.models.architectures import build_network
 from unlearnd.engine.models.checkpoints import (
-    Layout,
+    CheckpointLayout,
     load_pretrained,
     load_weights,
     read_checkpoint,
@@ -105,7 +105,9 @@ class ModelFactory:
             _orthogonal_init(model)
         return self._place(model)
 
-    def load(self, checkpoint: Path, weights_key: str | None = None) -> tuple[Classifier, Layout]:
+    def load(
+        self, checkpoint: Path, weights_key: str | None = None
+    ) -> tuple[Classifier, CheckpointLayout]:
         """Loads a checkpoint onto the device, and gives the model with the file's layout."""
         model = self._unfilled()
         layout = load_weights(model, read_checkpoint(checkpoint, weights_key))

@@ -13,7 +13,7 @@ from unlearnd.contracts.plots import Attention, AttentionPlot, AttentionRow, Sid
 from unlearnd.engine.audit.context import AuditContext, sample
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.plots.sides import NoPlot, Sides
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 from unlearnd.engine.training.splitter import Splitter
 
 MOST_PICTURES = 6
@@ -50,7 +50,7 @@ def attention_plot(context: AuditContext, sides: Sides) -> AttentionPlot:
     )
 
 
-def _maps_in_parts(model: Classifier, batch: Batch) -> tuple[Tensor, bool]:
+def _maps_in_parts(model: Classifier, batch: MiniBatch) -> tuple[Tensor, bool]:
     made = Splitter().run(lambda parts: [attention_maps(model, x, y) for x, y, _ in parts], batch)
     return torch.cat([heat for heat, _ in made]), made[0][1]
 

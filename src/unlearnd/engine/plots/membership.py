@@ -6,7 +6,7 @@ from sklearn.metrics import roc_curve
 from unlearnd.contracts.plots import EntropyPlot, Side
 from unlearnd.data.arrays import Floats, Index, Mask
 from unlearnd.engine.audit.checks.outputs import MOST_ROWS, NO_NON_MEMBERS
-from unlearnd.engine.audit.comparison import Comparison
+from unlearnd.engine.audit.comparison import MemberComparison
 from unlearnd.engine.audit.context import AuditContext, sample
 from unlearnd.engine.plots.sides import NoPlot, Sides, rounded
 
@@ -15,7 +15,7 @@ _LEAST_ENTROPY = 1e-12
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 101)
 
 
-def _comparison(context: AuditContext) -> Comparison:
+def _comparison(context: AuditContext) -> MemberComparison:
     among = ~context.held_out
     among[sample(np.flatnonzero(context.held_out), 5 * MOST_ROWS)] = True
     if not (comparison := context.compare(sample(context.partition.forget, MOST_ROWS), among)):

@@ -14,7 +14,7 @@ from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.report import UnusedWeights
 from unlearnd.contracts.strategies import Layered, Recorded, Sisa, StrategyStatus, StrategyUse
 from unlearnd.data.arrays import Index, Mask
-from unlearnd.engine.models.checkpoints import Layout
+from unlearnd.engine.models.checkpoints import CheckpointLayout
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.strategies.assignment import Assignment
 from unlearnd.engine.strategies.states import States, key_of
@@ -35,7 +35,7 @@ class Training:
     seed: int
     """The model's own, never a request's."""
     states: States
-    layout: Layout | None = None
+    layout: CheckpointLayout | None = None
     """The checkpoint's, if the model was uploaded."""
     max_parameters: float = math.inf
     """The limit for an ensemble's networks together."""

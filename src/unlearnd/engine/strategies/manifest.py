@@ -24,7 +24,7 @@ class State:
 
 
 @dataclass(frozen=True)
-class Saved:
+class EarlierState:
     """A state from an earlier run."""
 
     state: State

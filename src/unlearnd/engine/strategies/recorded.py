@@ -9,20 +9,20 @@ from torch import Tensor
 
 from unlearnd.contracts.strategies import Recorded
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.inspection import anatomy_of
 from unlearnd.engine.models.record_size import GRADIENTS, ORDER, WEIGHTS, RecordSize
-from unlearnd.engine.models.survey import survey
 from unlearnd.engine.strategies.base import Trained, Training
 from unlearnd.engine.training.augment import augment
 from unlearnd.engine.training.loop import OptimizerLoop, seeded
 from unlearnd.engine.training.record import TrainingRecord, step_gradient
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 from unlearnd.engine.training.splitter import Splitter
 from unlearnd.engine.training.vectors import flat
 
 
 def check_size(training: Training, model: Classifier) -> RecordSize:
     """Gives the size of the record. Raises `InvalidInput` if it passes a limit."""
-    anatomy = survey(model, training.rows.example())
+    anatomy = anatomy_of(model, training.rows.example())
     size = RecordSize.of(anatomy, training.recipe, len(training.rows))
     size.check(training.recipe, training.max_record_bytes)
     return size
@@ -61,7 +61,7 @@ def _train(training: Training, model: Classifier, record: TrainingRecord) -> Non
     weights, anchors, splitter = list(trained.values()), model.anchors(), Splitter()
     loop = OptimizerLoop.by_recipe(weights, recipe, record.steps, anchors=anchors)
 
-    def loss(batch: Batch) -> Tensor:
+    def loss(batch: MiniBatch) -> Tensor:
         return model.loss(augment(batch.x, recipe.augment), batch.y)
 
     record.weights[0] = flat(weights).cpu().numpy()

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from unlearnd.data.arrays import Mask, pack
-from unlearnd.engine.strategies.manifest import Saved, State
+from unlearnd.engine.strategies.manifest import EarlierState, State
 from unlearnd.proof.canonical import file_digest
 
 
@@ -29,7 +29,7 @@ def key_of(*parts: str | bytes) -> str:
 class States:
     """The states that one run may read, and those that it leaves for the next."""
 
-    def __init__(self, saved: Iterable[Saved], folder: Path) -> None:
+    def __init__(self, saved: Iterable[EarlierState], folder: Path) -> None:
         """New states are written into `folder`, each in a file named after its slot."""
         self._saved, self._folder = {one.state.slot: one for one in saved}, folder
         self.current: dict[str, State] = {}

@@ -34,13 +34,13 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's `mallopt`
 
 
 def open_on_device(spec: ModelSpec, device: str) -> tuple[PreparedDataset, ModelFactory]:
-    """Opens a stored model's dataset and factory, and tunes them to this machine with `fitted`."""
+    """Opens a stored model's dataset and factory, and tunes them to this machine."""
     dataset, factory = open_model(spec, device)
     sample = Rows.of(dataset, np.arange(len(dataset))).example()
-    return dataset, fitted(factory, sample, may_mix_precision=spec.may_mix_precision)
+    return dataset, tuned_to_device(factory, sample, may_mix_precision=spec.may_mix_precision)
 
 
-def fitted(
+def tuned_to_device(
     factory: ModelFactory, sample: Tensor, *, may_mix_precision: bool = True
 ) -> ModelFactory:
     """Checks the model on `sample`, and gives the factory with its precision chosen.

@@ -14,7 +14,7 @@ _SHARE_OF_FREE_MEMORY = 0.4
 _BYTES_A_COPY = 2**26
 
 
-def sent(values: Tensor, device: str) -> Tensor:
+def to_device(values: Tensor, device: str) -> Tensor:
     """Copies a tensor to the device; to a GPU asynchronously, so the host can prepare a batch."""
     if not device.startswith("cuda"):
         return values.to(device)
@@ -48,8 +48,8 @@ class DeviceCache:
         if self._rows_to_go < 0:
             self._resident, self._rows_to_go = self._moved(), math.inf
         if self._resident is None:
-            return sent(torch.from_numpy(self.inputs[rows]), self._device)
-        return self._resident[sent(torch.from_numpy(rows), self._device)]
+            return to_device(torch.from_numpy(self.inputs[rows]), self._device)
+        return self._resident[to_device(torch.from_numpy(rows), self._device)]
 
     def _moved(self) -> Tensor | None:
         first = torch.from_numpy(self.inputs[np.arange(1)])

@@ -17,7 +17,7 @@ from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.generators import gpus_in_use
 from unlearnd.engine.training.muon import Muon
 from unlearnd.engine.training.pace import Pace
-from unlearnd.engine.training.rows import Batch, Rows
+from unlearnd.engine.training.rows import MiniBatch, Rows
 from unlearnd.engine.training.schedules import rate_factor, recipe_rate_factor
 from unlearnd.engine.training.splitter import Splitter
 
@@ -160,7 +160,7 @@ class OptimizerLoop:
         loss.backward()
         self.update()
 
-    def step_on(self, batch: Batch, loss: Callable[[Batch], Tensor]) -> None:
+    def step_on(self, batch: MiniBatch, loss: Callable[[MiniBatch], Tensor]) -> None:
         """Takes one step on a batch's mean loss, in parts if the device's memory is too small."""
         (group,) = self._optimizer.param_groups
         self.watch(self._splitter.backward(batch, loss, group["params"]))
@@ -201,7 +201,7 @@ class OptimizerLoop:
         self.pace.note(self.done)
 
     def run(
-        self, batches: Iterable[Batch], loss: Callable[[Batch], Tensor], on_step: OnStep
+        self, batches: Iterable[MiniBatch], loss: Callable[[MiniBatch], Tensor], on_step: OnStep
     ) -> None:
         """Takes a step on each batch, until the batches or the steps run out."""
         for batch in islice(batches, self.steps - self.done):
@@ -247,7 +247,7 @@ def fit(
     model: Classifier,
     rows: Rows,
     settings: LoopSettings,
-    loss: Callable[[Batch], Tensor],
+    loss: Callable[[MiniBatch], Tensor],
     on_step: OnStep,
     extra_parameters: Iterable[Tensor] = (),
     lr_factors: Mapping[Tensor, Tensor] | None = None,

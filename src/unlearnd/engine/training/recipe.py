@@ -16,7 +16,7 @@ from unlearnd.engine.training.augment import augment
 from unlearnd.engine.training.cuda_graph import CudaGraphStep, can_record
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.loop import OnStep, OptimizerLoop, no_progress, steps_for, sure_steps
-from unlearnd.engine.training.rows import Batch, Rows
+from unlearnd.engine.training.rows import MiniBatch, Rows
 
 _FEWEST_REPLAYS = 200  # fewer steps do not repay recording a CUDA graph
 
@@ -48,7 +48,7 @@ def train(
     if resumed:
         loop.resume(resumed)
 
-    def loss(batch: Batch) -> Tensor:
+    def loss(batch: MiniBatch) -> Tensor:
         return model.loss(augment(batch.x, recipe.augment), batch.y)
 
     graph_step = (

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from unlearnd.data.arrays import Index
 from unlearnd.data.dataset import PreparedDataset
-from unlearnd.engine.training.device_cache import DeviceCache, sent
+from unlearnd.engine.training.device_cache import DeviceCache, to_device
 
 
-class Batch(NamedTuple):
+class MiniBatch(NamedTuple):
     """The inputs and targets of a few rows, on the device."""
 
     x: Tensor
@@ -74,7 +74,7 @@ class Rows:
         """Draws a fraction of the rows, at least one."""
         return self.sample(max(1, round(fraction * len(self))))
 
-    def take(self, positions: Tensor) -> Batch:
+    def take(self, positions: Tensor) -> MiniBatch:
         """Reads the rows at `positions` in the set. Pictures of bytes become NCHW in 0 to 1."""
         rows = self.index[positions.numpy()]
         y = torch.from_numpy(self.targets[rows])
@@ -83,14 +83,18 @@ class Rows:
         else:
             x = torch.from_numpy(self.inputs[rows])
         if self.device != "cpu":
-            x, y, positions = x.to(self.device), sent(y, self.device), sent(positions, self.device)
+            x, y, positions = (
+                x.to(self.device),
+                to_device(y, self.device),
+                to_device(positions, self.device),
+            )
         if x.dtype == torch.uint8:  # converted after the copy, which is then a quarter the size
             x = x.permute(0, 3, 1, 2).float().div_(255)
         elif x.is_floating_point():
             x = x.float()
-        return Batch(x, y, positions)
+        return MiniBatch(x, y, positions)
 
-    def whole(self) -> Batch:
+    def whole(self) -> MiniBatch:
         """Reads all of the set's rows as one batch."""
         return self.take(torch.arange(len(self)))
 
@@ -106,16 +110,16 @@ class Rows:
         full, rest = divmod(len(self), size)
         return max(1, full + (rest > 1))
 
-    def shuffled(self, size: int) -> Iterator[Batch]:
+    def shuffled(self, size: int) -> Iterator[MiniBatch]:
         """Gives one pass of batches, in an order drawn from torch's generator."""
         starts = [size * n for n in range(1, self.batch_count(size))]
         return map(self.take, torch.randperm(len(self)).tensor_split(starts))
 
-    def endless(self, size: int) -> Iterator[Batch]:
+    def endless(self, size: int) -> Iterator[MiniBatch]:
         """Yields batches without end, reshuffling for each pass."""
         while True:
             yield from self.shuffled(size)
 
-    def in_order(self, size: int) -> Iterator[Batch]:
+    def in_order(self, size: int) -> Iterator[MiniBatch]:
         """Gives one pass of batches, in the set's order."""
         return map(self.take, torch.arange(len(self)).split(size))

@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 
 Result = TypeVar("Result")
 
@@ -20,13 +20,13 @@ class Splitter:
     def __init__(self) -> None:
         self._parts = 1
 
-    def run(self, work: Callable[[Sequence[Batch]], Result], batch: Batch) -> Result:
+    def run(self, work: Callable[[Sequence[MiniBatch]], Result], batch: MiniBatch) -> Result:
         """Calls `work` with the batch's parts, and again with smaller ones if memory runs out."""
 
         def attempt(parts: int) -> Result:
             if parts == 1:
                 return work([batch])
-            return work(list(map(Batch, *(values.tensor_split(parts) for values in batch))))
+            return work(list(map(MiniBatch, *(values.tensor_split(parts) for values in batch))))
 
         return self._until_it_fits(attempt, len(batch.y))
 
@@ -41,12 +41,12 @@ class Splitter:
         return self._until_it_fits(attempt, len(inputs[0]))
 
     def backward(
-        self, batch: Batch, loss: Callable[[Batch], Tensor], parameters: Iterable[Tensor]
+        self, batch: MiniBatch, loss: Callable[[MiniBatch], Tensor], parameters: Iterable[Tensor]
     ) -> Tensor:
         """Sets the parameters' gradients to those of the batch's mean loss, and gives that loss."""
         cleared = list(parameters)
 
-        def accumulate(parts: Sequence[Batch]) -> Tensor:
+        def accumulate(parts: Sequence[MiniBatch]) -> Tensor:
             for parameter in cleared:  # the overhead of `zero_grad` outweighs a small layer
                 parameter.grad = None
             values = []

@@ -13,17 +13,17 @@ from torch import Tensor
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.models import work
 from unlearnd.engine.models.classifier import Classifier
-from unlearnd.engine.models.dataflow import Cut, input_of, on_input
+from unlearnd.engine.models.dataflow import LayerCut, input_of, on_input
 from unlearnd.engine.training.inference import batch_outputs
 from unlearnd.engine.training.loop import OnStep, OptimizerLoop, portion, steps_for
-from unlearnd.engine.training.rows import Batch, Rows
+from unlearnd.engine.training.rows import MiniBatch, Rows
 
 _MOST_BYTES_IN_MEMORY = 2**27
 _TRIED_ROWS = 5
 
 
 def train_top(
-    model: Classifier, cut: Cut, rows: Rows, recipe: Recipe, epochs: float, on_step: OnStep
+    model: Classifier, cut: LayerCut, rows: Rows, recipe: Recipe, epochs: float, on_step: OnStep
 ) -> None:
     """Trains what lies above `cut` by the recipe's optimiser and schedule, without augmentation.
 
@@ -44,7 +44,7 @@ def train_top(
 
 def fit_top(
     model: Classifier,
-    cut: Cut,
+    cut: LayerCut,
     forward: Callable[[Tensor], Tensor],
     rows: Rows,
     recipe: Recipe,
@@ -64,14 +64,14 @@ def fit_top(
                 parameter.requires_grad_(False)
         _start_training(model, cut)
 
-        def loss(batch: Batch) -> Tensor:
+        def loss(batch: MiniBatch) -> Tensor:
             return model.task.loss(forward(batch.x), batch.y)
 
         loop.run(rows.endless(recipe.batch_size), loss, on_step)
     model.eval()
 
 
-def _start_training(model: Classifier, cut: Cut) -> None:
+def _start_training(model: Classifier, cut: LayerCut) -> None:
     """Sets training mode, except for the layers below the cut."""
     model.start_training()
     for key in cut.lower:
@@ -98,13 +98,13 @@ def _sample(rows: Rows) -> Tensor:
 
 
 @torch.no_grad()
-def _fit_on_disk(model: Classifier, cut: Cut, rows: Rows) -> bool:
+def _fit_on_disk(model: Classifier, cut: LayerCut, rows: Rows) -> bool:
     features = input_of(model.eval(), cut.layer, rows.example())
     return features[0].nbytes * len(rows) <= shutil.disk_usage(tempfile.gettempdir()).free / 2
 
 
 @torch.no_grad()
-def can_cache(model: Classifier, cut: Cut, x: Tensor, example: Tensor) -> bool:
+def can_cache(model: Classifier, cut: LayerCut, x: Tensor, example: Tensor) -> bool:
     """Tells whether the features of `x` alone give its outputs, when run with `example`."""
     features = input_of(model.eval(), cut.layer, x)
     if model.takes_tokens and features.ndim > 2:  # batches differ in length
@@ -127,7 +127,7 @@ def can_cache(model: Classifier, cut: Cut, x: Tensor, example: Tensor) -> bool:
 
 
 @contextmanager
-def _features(model: Classifier, cut: Cut, rows: Rows, on_step: OnStep) -> Iterator[Rows]:
+def _features(model: Classifier, cut: LayerCut, rows: Rows, on_step: OnStep) -> Iterator[Rows]:
     """Computes the rows' features. Many are mapped from a nameless file, which no crash leaves."""
     with torch.no_grad():
         first = input_of(model.eval(), cut.layer, rows.example())[0]

@@ -15,11 +15,11 @@ from unlearnd.contracts.errors import Diverged
 from unlearnd.data.arrays import Floats, Mask
 from unlearnd.engine.audit.attacks import finetuning, probes
 from unlearnd.engine.audit.attacks.rows import AttackRows
-from unlearnd.engine.audit.comparison import Comparison
+from unlearnd.engine.audit.comparison import MemberComparison
 from unlearnd.engine.audit.context import AuditContext
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.statistics import midranks, null_shift
-from unlearnd.engine.models.dataflow import Cut, trace
+from unlearnd.engine.models.dataflow import LayerCut, trace
 from unlearnd.engine.tasks import Scores
 
 POWER_ERRORS = 7.0
@@ -42,7 +42,7 @@ class Signal(NamedTuple):
     test: str = "membership test on the forget rows"
 
     @property
-    def errors(self) -> float:
+    def z_score(self) -> float:
         """The signal in standard errors, on either side: too low an AUC gives rows away too."""
         return abs(self.size) / self.error
 
@@ -62,7 +62,7 @@ class Attacker:
         self._scores, self._trained = other._scores, other._trained
 
     @cached_property
-    def cuts(self) -> list[Cut]:
+    def cuts(self) -> list[LayerCut]:
         """Where the network can be cut, from its input upwards."""
         original = self.context.original
         return trace(original.model, original.rows.example()).cuts
@@ -104,7 +104,7 @@ class Attacker:
         """
         context = self.context
         probed = self.probe_scores(context.original)
-        found = max(self._signal(name, context.original, probed).errors for name in probed)
+        found = max(self._signal(name, context.original, probed).z_score for name in probed)
         if not context.final or found < _WORTH_TRAINING_ERRORS:
             return []
         has_scattered_rows = not context.partition.only_whole_classes
@@ -137,7 +137,7 @@ class Attacker:
         scores = self.probe_scores(model) | self._training_scores(model)
         return {name: self._signal(name, model, scores) for name in scores}
 
-    def layer_signals(self, model: Predictions, cuts: Sequence[Cut]) -> Iterator[Signal]:
+    def layer_signals(self, model: Predictions, cuts: Sequence[LayerCut]) -> Iterator[Signal]:
         """Yields the signal of a probe on each cut's features. Each is fitted when asked for."""
         hidden, *features = probes.read_features(model, self.rows, [cut.layer for cut in cuts])
         for cut, x in zip(cuts, features, strict=True):
@@ -161,7 +161,7 @@ class Attacker:
         measure: Callable[[Floats], Signal] = partial(self._plain, references=references)
         if references and (before := self._scores_of(name, self.context.original)) is not None:
             ways = [measure, *self._calibrations(references)]
-            measure = max(ways, key=lambda way: way(before).errors)
+            measure = max(ways, key=lambda way: way(before).z_score)
         return measure(scores[name].confidence)
 
     def _plain(self, confidence: Floats, references: list[Floats]) -> Signal:
@@ -180,7 +180,7 @@ class Attacker:
         """
         reference = np.mean([midranks(scores) for scores in references], axis=0)
 
-        def calibrated(confidence: Floats, among: Mask, comparison: Comparison) -> Signal:
+        def calibrated(confidence: Floats, among: Mask, comparison: MemberComparison) -> Signal:
             ranks = midranks(confidence)
             slope = np.polyfit(reference[among], ranks[among], 1)[0]
             rows = "forget rows" if among.all() else "hardest forget rows"
@@ -194,7 +194,7 @@ class Attacker:
                 yield partial(calibrated, among=among, comparison=comparison)
 
 
-def _auc(comparison: Comparison, scores: Floats) -> Signal:
+def _auc(comparison: MemberComparison, scores: Floats) -> Signal:
     gap = comparison.auc(scores[comparison.index])
     # Tied scores have no spread, and few rows are not normally distributed.
     return Signal(gap.size, max(gap.error, comparison.one_row), 0.5)

@@ -12,7 +12,7 @@ from unlearnd.engine.audit.attacks.rows import AttackRows
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.tasks import Scores
 from unlearnd.engine.training.loop import seeded
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 from unlearnd.engine.training.schedules import rate_factor
 from unlearnd.engine.training.splitter import Splitter
 
@@ -53,7 +53,7 @@ def _trained(model: Predictions, known: Index, classes: list[int]) -> Prediction
         optimizer, lambda done: rate_factor("cosine", done, STEPS)
     )
 
-    def loss(batch: Batch) -> Tensor:
+    def loss(batch: MiniBatch) -> Tensor:
         with student.training_precision():
             return student.task.plain_loss(student(batch.x), batch.y)
 

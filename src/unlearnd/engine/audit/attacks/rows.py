@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unlearnd.data.arrays import Index, Mask
-from unlearnd.engine.audit.comparison import Comparison
+from unlearnd.engine.audit.comparison import MemberComparison
 from unlearnd.engine.audit.context import AuditContext, sample
 
 _MOST_MEMBERS, _MOST_NON_MEMBERS = 2000, 4000
@@ -52,7 +52,7 @@ class AttackRows:
         for fold in np.unique(self._fold):
             yield Fold(np.flatnonzero(self._fold != fold), np.flatnonzero(self._fold == fold))
 
-    def compare(self, among: Mask | bool = True) -> Comparison:
+    def compare(self, among: Mask | bool = True) -> MemberComparison:
         """Compares members with non-members of their stratum and fold, by position in `tested`."""
         sides = (np.flatnonzero(side & among) for side in (self.is_member, ~self.is_member))
-        return Comparison(next(sides), next(sides), self._strata, self._subjects[self.tested])
+        return MemberComparison(next(sides), next(sides), self._strata, self._subjects[self.tested])

@@ -19,7 +19,7 @@ from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.statistics import (
     Z,
     error_of_mean,
-    judged,
+    range_check,
     spread_of_another,
 )
 from unlearnd.engine.tasks import in_parts
@@ -149,7 +149,7 @@ class FeatureCheck:
             expected = (centre - max(Z * error, 2 * fall), high)
         else:
             error, expected = error_of_mean(after - before), (-1.0, original - least_fall)
-        return judged(
+        return range_check(
             "feature_probe",
             value=value,
             original=original,

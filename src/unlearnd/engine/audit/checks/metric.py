@@ -14,8 +14,8 @@ from unlearnd.engine.audit.context import AuditContext
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.statistics import (
     error_of_mean,
-    judged,
     not_measured,
+    range_check,
     spread_of_another,
     z_for,
 )
@@ -163,7 +163,7 @@ def utility_check(
     subject: str,
 ) -> Check:
     """Builds a check on the mean of `after`. It has no power: utility shows no forgetting."""
-    check = judged(
+    check = range_check(
         name,
         value=float(after.mean()),
         original=float(before.mean()),

@@ -8,16 +8,16 @@ import numpy as np
 
 from unlearnd.contracts.report import Check
 from unlearnd.data.arrays import Floats, Index
-from unlearnd.engine.audit.comparison import Comparison, Gap
+from unlearnd.engine.audit.comparison import Gap, MemberComparison
 from unlearnd.engine.audit.context import AuditContext, sample
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.statistics import (
     POWER_MARGIN,
     Z,
     error_of_mean,
-    judged,
     not_measured,
     null_shift,
+    range_check,
     spread_of_another,
 )
 from unlearnd.engine.tasks import Scores
@@ -101,7 +101,7 @@ def _removed_classes(
         ]
         return max(recall for recall in recalls if recall is not None)
 
-    return judged(
+    return range_check(
         name,
         value=worst_recall(model),
         original=worst_recall(context.original),
@@ -139,7 +139,7 @@ def _against_baselines(context: AuditContext, model: Predictions, rows: Index) -
     # A few baselines understate how much retrainings differ, so a value passes if it is nearer to
     # them than to the original.
     half_width = max(Z * error + 1 / len(rows), abs(before - centre) / 2)
-    return judged(
+    return range_check(
         "forget_accuracy_as_baselines",
         value=float(correct.mean()),
         original=before,
@@ -175,7 +175,7 @@ def _membership(context: AuditContext, model: Predictions, forget: Index) -> lis
     hard = context.compare(scattered, among=reference <= np.quantile(reference[scattered], 0.25))
     all_rows = context.compare(scattered)
 
-    def calibrated(predictions: Predictions, comparison: Comparison) -> Floats:
+    def calibrated(predictions: Predictions, comparison: MemberComparison) -> Floats:
         rows = comparison.index
         return np.asarray(predictions.scores(rows).confidence - reference[rows])
 
@@ -207,7 +207,7 @@ def _by_scores(
     context: AuditContext,
     model: Predictions,
     name: str,
-    comparison: Comparison,
+    comparison: MemberComparison,
     measure: Callable[[Scores], Gap],
     subject: str,
 ) -> Check:
@@ -227,7 +227,7 @@ def like_non_members(
     context: AuditContext,
     model: Predictions,
     name: str,
-    comparison: Comparison,
+    comparison: MemberComparison,
     measure: Callable[[Predictions], Gap],
     subject: str,
     in_pool: Gap | None = None,
@@ -248,7 +248,7 @@ def like_non_members(
     if sizes and (shift := null_shift(sizes, fmean(other.error for other in reference_gaps))):
         error *= math.sqrt(1 + 1 / len(sizes))
     centre, half_width = gap.non_members + shift, Z * error + comparison.one_row
-    check = judged(
+    check = range_check(
         name,
         value=gap.members,
         original=before.members,

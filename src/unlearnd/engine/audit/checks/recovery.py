@@ -8,7 +8,7 @@ import numpy as np
 from unlearnd.contracts.report import Check, Residual
 from unlearnd.engine.audit.attacks.attacker import POWER_ERRORS, Attacker, Signal
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.audit.statistics import Z, judged, not_measured, spread_of_another
+from unlearnd.engine.audit.statistics import Z, not_measured, range_check, spread_of_another
 
 MOST_RESIDUAL, MOST_UPPER_BOUND = 1 / 3, 0.5
 """An attack's residual must be at most the first, and its 95% bound under the second, to pass."""
@@ -37,7 +37,7 @@ def check_recovery(attacker: Attacker, model: Predictions) -> tuple[list[Check],
         reason = "There are too few forget rows, or held-out rows like them, for any attack."
         return [not_measured("attack_refit_head", reason)], None
     before, after = attacker.signals(attacker.context.original), attacker.signals(model)
-    strongest = max(signal.errors for signal in before.values())
+    strongest = max(signal.z_score for signal in before.values())
     has_power = strongest >= POWER_ERRORS
     checks, residuals = [], []
     for name in before:
@@ -92,7 +92,7 @@ def _check(
         original=original,
         standard_error=after.error,
         expected=_not_failing(after, whole, before.error, attacks),
-        power=before.errors >= POWER_ERRORS,
+        power=before.z_score >= POWER_ERRORS,
         reason=reason,
     )
     if has_power:
@@ -102,7 +102,7 @@ def _check(
         )
     if residual.low > FAILING_LOWER_BOUND:
         check.outcome = "failed"
-        check.reason += _RECOVERED if before.errors >= Z else _NEWLY_APART
+        check.reason += _RECOVERED if before.z_score >= Z else _NEWLY_APART
     elif not has_power:
         check.outcome = "not_measured"
         check.reason += " No attack finds enough in the original to show that it is gone."
@@ -141,7 +141,7 @@ def check_class_recovery(attacker: Attacker, model: Predictions) -> list[Check]:
     error = max(sampling, spread_of_another(recalls))
     # A few baselines understate how much retrainings differ, so half the way to them is enough.
     reach = max(Z * error + 1 / count, (original - centre) / 2)
-    check = judged(
+    check = range_check(
         "class_recovery",
         value=recall(model),
         original=original,

@@ -12,7 +12,7 @@ import numpy as np
 from unlearnd.contracts.report import Check
 from unlearnd.engine.audit.context import AuditContext
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.audit.statistics import Z, error_of_mean, judged
+from unlearnd.engine.audit.statistics import Z, error_of_mean, range_check
 
 
 def check_region(context: AuditContext, model: Predictions) -> list[Check]:
@@ -34,7 +34,7 @@ def check_region(context: AuditContext, model: Predictions) -> list[Check]:
         floor = min(
             floor, retrained.mean() - max(Z * error, (before.mean() - retrained.mean()) / 2)
         )
-    check = judged(
+    check = range_check(
         "region_accuracy",
         value=float(correct.mean()),
         original=float(before.mean()),

@@ -12,7 +12,7 @@ from unlearnd.contracts.recipe import SGD_MOMENTUM, Optimizer, Schedule
 from unlearnd.engine.experiment.stacked.stack import Stack
 from unlearnd.engine.training.device_cache import wait_for
 from unlearnd.engine.training.loop import OnStep, OptimizerLoop
-from unlearnd.engine.training.rows import Batch, Rows
+from unlearnd.engine.training.rows import MiniBatch, Rows
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,12 @@ class StackedRows:
         in_dataset_order = torch.from_numpy(self.rows.index)[drawn].argsort(dim=1)
         return type(self)(self.rows, self.generators, drawn.gather(1, in_dataset_order))
 
-    def shuffled(self, size: int) -> Iterator[Batch]:
+    def shuffled(self, size: int) -> Iterator[MiniBatch]:
         """Gives one pass of batches, with the runs as their first dimension."""
         starts = [size * n for n in range(1, self.batch_count(size))]
         return map(self._take, self._orders().tensor_split(starts, dim=1))
 
-    def endless(self, size: int) -> Iterator[Batch]:
+    def endless(self, size: int) -> Iterator[MiniBatch]:
         """Yields batches without end, reshuffling for each pass."""
         while True:
             yield from self.shuffled(size)
@@ -54,9 +54,9 @@ class StackedRows:
         orders = torch.stack([torch.randperm(len(self), generator=g) for g in self.generators])
         return orders if self.kept is None else self.kept.gather(1, orders)
 
-    def _take(self, positions: Tensor) -> Batch:
+    def _take(self, positions: Tensor) -> MiniBatch:
         x, y, _ = self.rows.take(positions.flatten())
-        return Batch(x.unflatten(0, positions.shape), y.view(positions.shape), positions)
+        return MiniBatch(x.unflatten(0, positions.shape), y.view(positions.shape), positions)
 
 
 class OptimizerSettings(NamedTuple):
@@ -92,7 +92,7 @@ class StackedOptimizerLoop:
             loop.pace.sure_steps = steps
 
     def run(
-        self, batches: Iterable[Batch], losses: Callable[[Batch], Tensor], on_step: OnStep
+        self, batches: Iterable[MiniBatch], losses: Callable[[MiniBatch], Tensor], on_step: OnStep
     ) -> None:
         """Takes a step on each batch, until the batches or the steps run out.
 

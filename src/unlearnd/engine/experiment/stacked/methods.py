@@ -35,7 +35,7 @@ from unlearnd.engine.methods.shrink_perturb import perturb
 from unlearnd.engine.methods.shrink_perturb import recipe_for as shrinking_recipe
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, no_progress, steps_for
-from unlearnd.engine.training.rows import Batch
+from unlearnd.engine.training.rows import MiniBatch
 
 _NOT_IN_A_STACK = {"augment", "frozen", "warmup_epochs", "milestones", "gamma"}
 _NOT_IN_A_STACK |= {"nesterov", "betas", "clip_grad_norm", "decay_to_init"}
@@ -98,16 +98,16 @@ def _fanchuan(
     retain = StackedRows(inputs.retain, stack.generators)
     partners, pass_steps = retain.endless(size), forget.batch_count(size)
 
-    def uniform_losses(batch: Batch) -> Tensor:
+    def uniform_losses(batch: MiniBatch) -> Tensor:
         losses: Tensor = vmap(partial(towards_uniform, params=shared))(stack(batch.x))
         return losses
 
-    def contrastive_losses(batch: Batch) -> Tensor:
+    def contrastive_losses(batch: MiniBatch) -> Tensor:
         pairs = stack(batch.x), stack(next(partners).x)
         losses: Tensor = vmap(partial(contrastive, params=shared))(*pairs)
         return losses
 
-    def repair_losses(batch: Batch) -> Tensor:
+    def repair_losses(batch: MiniBatch) -> Tensor:
         return stack.losses(stack(batch.x), batch.y)
 
     erase = StackedOptimizerLoop(

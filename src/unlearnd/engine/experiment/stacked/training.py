@@ -15,7 +15,7 @@ from unlearnd.engine.experiment.stacked.loop import (
 from unlearnd.engine.experiment.stacked.stack import Stack
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, no_progress, seeded, steps_for, sure_steps
-from unlearnd.engine.training.rows import Batch, Rows
+from unlearnd.engine.training.rows import MiniBatch, Rows
 
 
 class _EarlyStopping:
@@ -73,7 +73,7 @@ def train_stack(
         stopping = _EarlyStopping(stack, validation, recipe.patience)
         loop.may_stop_after(sure_steps(steps, rows, recipe))
 
-    def losses(batch: Batch) -> Tensor:
+    def losses(batch: MiniBatch) -> Tensor:
         return stack.losses(stack(batch.x), batch.y)
 
     stack.template.start_training()

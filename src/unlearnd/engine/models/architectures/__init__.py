@@ -5,7 +5,7 @@ from torch import nn
 from unlearnd.contracts import architectures as specs
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.graph import Graph
-from unlearnd.engine.models.architectures.cifar_resnet import CifarResnet
+from unlearnd.engine.models.architectures.cifar_resnet import CifarResnetModule
 from unlearnd.engine.models.architectures.convnets import all_cnn, mnist_cnn
 from unlearnd.engine.models.architectures.graph import graph_network
 from unlearnd.engine.models.architectures.imagenet_resnet import ImagenetResnet
@@ -63,6 +63,6 @@ def _for_pictures(
         case specs.AllCnn():
             return all_cnn(input_shape[0], outputs)
         case specs.CifarResnet():
-            return CifarResnet(spec.depth, input_shape[0], outputs)
+            return CifarResnetModule(spec.depth, input_shape[0], outputs)
         case specs.Resnet():
             return ImagenetResnet(spec, outputs)

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
-class _Block(nn.Module):
+class _PaddedBlock(nn.Module):
     def __init__(self, narrow: int, wide: int) -> None:
         super().__init__()
         self.added_channels = wide - narrow
@@ -23,10 +23,12 @@ class _Block(nn.Module):
 
 
 def _stage(narrow: int, wide: int, blocks: int) -> nn.Sequential:
-    return nn.Sequential(_Block(narrow, wide), *(_Block(wide, wide) for _ in range(blocks - 1)))
+    return nn.Sequential(
+        _PaddedBlock(narrow, wide), *(_PaddedBlock(wide, wide) for _ in range(blocks - 1))
+    )
 
 
-class CifarResnet(nn.Module):
+class CifarResnetModule(nn.Module):
     """A ResNet of depth 6n + 2 with three stages and parameter-free shortcuts."""
 
     def __init__(self, depth: int, channels: int, outputs: int) -> None:

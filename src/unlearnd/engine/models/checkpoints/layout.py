@@ -26,7 +26,7 @@ _OF_THE_LOSS = re.compile(r".*(loss|criterion)\w*\.(pos_)?weight")
 
 
 @dataclass(frozen=True)
-class Layout:
+class CheckpointLayout:
     """For each key of the network, the key and dtype that it has in the user's checkpoint."""
 
     entries: dict[str, tuple[str, torch.dtype]]
@@ -36,7 +36,7 @@ class Layout:
     """The entries that the checkpoint holds in several parts, such as a pruned weight."""
 
     @classmethod
-    def of(cls, network: nn.Module) -> "Layout":
+    def of(cls, network: nn.Module) -> "CheckpointLayout":
         """Gives the layout that keeps a network's own keys and dtypes."""
         return cls({key: (key, tensor.dtype) for key, tensor in network.state_dict().items()})
 
@@ -109,7 +109,7 @@ def _matches(model: Classifier, weights: Weights) -> dict[str, str]:
     return match_keys(state, weights) | model.saved.match_keys(weights)
 
 
-def load_weights(model: Classifier, weights: Weights) -> Layout:
+def load_weights(model: Classifier, weights: Weights) -> CheckpointLayout:
     """Loads a checkpoint strictly, and gives its layout. An error names every mismatch at once."""
     if VOTES_KEY in weights:
         raise InvalidInput(IS_AN_ENSEMBLE)
@@ -157,7 +157,9 @@ def load_weights(model: Classifier, weights: Weights) -> Layout:
     model.network.load_state_dict(given, strict=False)
     derived = {key: parts for key, parts in derived.items() if key in matches.values()}
     types = {key: t.dtype for key, t in weights.items()} | {k: d.dtype for k, d in derived.items()}
-    return Layout({k: (matches[k], types[matches[k]]) for k in given}, of_the_loss, derived)
+    return CheckpointLayout(
+        {k: (matches[k], types[matches[k]]) for k in given}, of_the_loss, derived
+    )
 
 
 def load_pretrained(model: Classifier, weights: Weights) -> None:

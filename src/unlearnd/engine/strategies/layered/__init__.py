@@ -13,7 +13,7 @@ from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.strategies.base import Trained, Training
 from unlearnd.engine.strategies.layered.features import Features, cached_features
 from unlearnd.engine.strategies.layered.linear import fit_linear
-from unlearnd.engine.strategies.layered.plan import Plan, plan_for
+from unlearnd.engine.strategies.layered.plan import LayerPlan, plan_for
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.loop import OnStep, portion, seeded, steps_for
 from unlearnd.engine.training.recipe import train
@@ -82,7 +82,11 @@ def _core_recipe(training: Training, model: Classifier) -> Recipe:
 
 
 def _train_top(
-    training: Training, model: Classifier, plan: Plan, features: Features | None, on_step: OnStep
+    training: Training,
+    model: Classifier,
+    plan: LayerPlan,
+    features: Features | None,
+    on_step: OnStep,
 ) -> None:
     rows = features.of(training.rows) if features else training.rows
     if plan.schedule is None:
@@ -93,7 +97,9 @@ def _train_top(
 
 
 @torch.no_grad()
-def _logits(model: Classifier, plan: Plan, features: Features, rows: Rows, index: Index) -> Tensor:
+def _logits(
+    model: Classifier, plan: LayerPlan, features: Features, rows: Rows, index: Index
+) -> Tensor:
     """Runs the top on cached features, and the whole network on rows that have none."""
     cached = torch.from_numpy(features.places[index] >= 0)
     batches = features.of(rows.at(index[cached.numpy()])).in_order(_ROWS_A_BATCH)
@@ -104,7 +110,7 @@ def _logits(model: Classifier, plan: Plan, features: Features, rows: Rows, index
     return torch.cat(parts)[(~cached).argsort(stable=True).argsort()]
 
 
-def _warnings(training: Training, plan: Plan, core: Rows) -> list[str]:
+def _warnings(training: Training, plan: LayerPlan, core: Rows) -> list[str]:
     warnings, fix = [], "Raise `training.strategy.core`."
     if plan.core and not len(core):
         warnings.append(f"The core holds nobody, so the lower layers are untrained. {fix}")

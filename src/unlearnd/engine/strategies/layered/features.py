@@ -20,8 +20,8 @@ from unlearnd.engine.models.huggingface import PADDING
 from unlearnd.engine.strategies import row_cache
 from unlearnd.engine.strategies.assignment import Hashes
 from unlearnd.engine.strategies.base import Training
-from unlearnd.engine.strategies.layered.plan import Plan
-from unlearnd.engine.strategies.layered.samples import any_token, made_up_rows
+from unlearnd.engine.strategies.layered.plan import LayerPlan
+from unlearnd.engine.strategies.layered.samples import any_token, synthetic_rows
 from unlearnd.engine.strategies.states import key_of
 from unlearnd.engine.training.inference import inference_batch_size
 from unlearnd.engine.training.loop import OnStep
@@ -81,7 +81,7 @@ class Features:
 
 @torch.no_grad()
 def cached_features(
-    training: Training, model: Classifier, plan: Plan, lower: str, core: Rows, on_step: OnStep
+    training: Training, model: Classifier, plan: LayerPlan, lower: str, core: Rows, on_step: OnStep
 ) -> Features:
     """Gives the features of all rows that stay, and computes only those that no file holds.
 
@@ -89,7 +89,7 @@ def cached_features(
     """
     assert plan.reader is not None
     states, hashes, rows = training.states, training.assignment.row, training.rows
-    shape = tuple(plan.reader(made_up_rows(model.eval(), rows, 2)).shape[1:])
+    shape = tuple(plan.reader(synthetic_rows(model.eval(), rows, 2)).shape[1:])
     key = key_of(lower, plan.cut.layer, repr(shape))
     stays = training.assignment.ordered(np.flatnonzero(training.stays))
     file_of = (training.assignment.turn[stays] * _FILES).astype(int)
@@ -146,7 +146,7 @@ def _shapes(model: Classifier, rows: Rows) -> Iterator[tuple[Index, Tensor, int]
     """
     if not model.reads_texts:
         size = min(_MOST_ROWS_A_BATCH, inference_batch_size(model, rows))
-        yield np.arange(len(rows)), made_up_rows(model, rows, size), 0
+        yield np.arange(len(rows)), synthetic_rows(model, rows, size), 0
         return
     lengths = torch.cat([(b.x != PADDING).sum(1).cpu() for b in rows.in_order(_ROWS_A_READ)])
     example, width = rows.example(), rows.inputs.shape[1]

@@ -8,7 +8,7 @@ from torch import Tensor, nn, optim
 from unlearnd.contracts.errors import Diverged
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.loop import OnStep
-from unlearnd.engine.training.rows import Batch, Rows
+from unlearnd.engine.training.rows import MiniBatch, Rows
 
 _ITERATIONS = 20
 _PENALTY = 0.05  # on the summed loss, for features whose mean squared length is 1
@@ -72,10 +72,10 @@ def _coordinates(centred: Tensor, rows: int) -> tuple[Callable[[Tensor], Tensor]
     return (axes.float() * sizes.T).matmul, penalties
 
 
-def _blocks(features: Rows, mean: Tensor) -> Callable[[], Iterable[Batch]]:
+def _blocks(features: Rows, mean: Tensor) -> Callable[[], Iterable[MiniBatch]]:
     """Gives passes over the centred features, which stay in memory unless they are many."""
 
-    def read() -> Iterable[Batch]:
+    def read() -> Iterable[MiniBatch]:
         batches = features.in_order(max(1, _VALUES_A_BLOCK // len(mean)))
         return (batch._replace(x=batch.x.sub_(mean)) for batch in batches)
 

@@ -14,8 +14,8 @@ from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.strategies import Layered, Top
 from unlearnd.engine.models.classifier import Classifier
-from unlearnd.engine.models.dataflow import Cut, cut_named, input_of, trace
-from unlearnd.engine.strategies.layered.samples import made_up_rows
+from unlearnd.engine.models.dataflow import LayerCut, cut_named, input_of, trace
+from unlearnd.engine.strategies.layered.samples import synthetic_rows
 from unlearnd.engine.training.rows import Rows
 from unlearnd.engine.training.top import can_cache, run_top
 
@@ -29,11 +29,11 @@ _SAMPLE_ROWS = 5
 
 
 @dataclass(frozen=True)
-class Plan:
+class LayerPlan:
     """How one network is trained in layers."""
 
     core: float
-    cut: Cut
+    cut: LayerCut
     reader: Step | None
     """Gives a batch's features. None if they cannot be cached."""
     top: Step
@@ -48,9 +48,9 @@ class Plan:
         return Layered(core=self.core, top=Top(layer=self.cut.layer, **told))
 
 
-def plan_for(model: Classifier, rows: Rows, recipe: Recipe, settings: Layered) -> Plan:
+def plan_for(model: Classifier, rows: Rows, recipe: Recipe, settings: Layered) -> LayerPlan:
     """Fills in what `settings` leave open. Raises `InvalidInput` if the network has no such cut."""
-    sample, others = made_up_rows(model, rows, 2 * _SAMPLE_ROWS).split(_SAMPLE_ROWS)
+    sample, others = synthetic_rows(model, rows, 2 * _SAMPLE_ROWS).split(_SAMPLE_ROWS)
     is_pretrained, top = recipe.pretrained_file is not None, settings.top
     core = settings.core if settings.core is not None else 0.0 if is_pretrained else _CORE
     cuts = _cuts(model, sample, recipe)
@@ -62,10 +62,10 @@ def plan_for(model: Classifier, rows: Rows, recipe: Recipe, settings: Layered) -
     has_schedule = top != Top(layer=top.layer)
     reader = None if has_schedule else _linear_input(model, cut, sample, recipe)
     if reader and _ignores_neighbours(reader, sample, others):
-        return Plan(core, cut, reader, partial(_run_output_layer, model), None)
+        return LayerPlan(core, cut, reader, partial(_run_output_layer, model), None)
     example, reader = others[:2], partial(input_of, model, cut.layer)
     cached = can_cache(model, cut, sample, example) and _ignores_neighbours(reader, sample, others)
-    return Plan(
+    return LayerPlan(
         core,
         cut,
         reader if cached else None,
@@ -74,7 +74,7 @@ def plan_for(model: Classifier, rows: Rows, recipe: Recipe, settings: Layered) -
     )
 
 
-def _cuts(model: Classifier, sample: Tensor, recipe: Recipe) -> list[Cut]:
+def _cuts(model: Classifier, sample: Tensor, recipe: Recipe) -> list[LayerCut]:
     """Lists the cuts that have weights below them, and weights to train above them."""
     flow, frozen = trace(model, sample), model.parameters_under(recipe.frozen)
     named = model.network.named_parameters()
@@ -88,7 +88,7 @@ def _cuts(model: Classifier, sample: Tensor, recipe: Recipe) -> list[Cut]:
     return cuts
 
 
-def _named(cuts: list[Cut], layer: str) -> Cut:
+def _named(cuts: list[LayerCut], layer: str) -> LayerCut:
     if found := cut_named(cuts, layer):
         return found
     raise InvalidInput(
@@ -98,7 +98,9 @@ def _named(cuts: list[Cut], layer: str) -> Cut:
 
 
 @torch.no_grad()
-def _lowest_cheap(model: Classifier, sample: Tensor, cuts: list[Cut], recipe: Recipe) -> Cut:
+def _lowest_cheap(
+    model: Classifier, sample: Tensor, cuts: list[LayerCut], recipe: Recipe
+) -> LayerCut:
     """Takes all dense layers at the network's end, and as many below them as cost little."""
     chosen = cuts[-1]
     for cut in reversed(cuts[:-1]):
@@ -110,7 +112,7 @@ def _lowest_cheap(model: Classifier, sample: Tensor, cuts: list[Cut], recipe: Re
     return chosen
 
 
-def _schedule(recipe: Recipe, top: Top, cut: Cut) -> Recipe:
+def _schedule(recipe: Recipe, top: Top, cut: LayerCut) -> Recipe:
     affordable = int(_TOP_COST * recipe.epochs / max(cut.share, 1e-9))
     most = min(_MOST_EPOCHS, recipe.epochs // 3)
     # A top may hold pretrained layers, which a high rate would undo.
@@ -128,7 +130,7 @@ def _schedule(recipe: Recipe, top: Top, cut: Cut) -> Recipe:
 
 
 @torch.no_grad()
-def _linear_input(model: Classifier, cut: Cut, sample: Tensor, recipe: Recipe) -> Step | None:
+def _linear_input(model: Classifier, cut: LayerCut, sample: Tensor, recipe: Recipe) -> Step | None:
     """Finds the features from which the output layer alone gives the logits, if it is the top."""
     layer = model.output_layer
     if cut.layer != model.output_path or type(layer) is not nn.Linear:

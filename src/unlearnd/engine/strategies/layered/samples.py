@@ -11,7 +11,7 @@ from unlearnd.engine.training.rows import Rows
 _TOKENS_A_TEXT = 6
 
 
-def made_up_rows(model: Classifier, rows: Rows, count: int) -> Tensor:
+def synthetic_rows(model: Classifier, rows: Rows, count: int) -> Tensor:
     """Draws a batch in the shape of the dataset's rows."""
     like, random = rows.example(), torch.Generator().manual_seed(0)
     if model.reads_texts:

@@ -11,7 +11,7 @@ from unlearnd.engine.models.generators import gpus_in_use
 
 
 @torch.no_grad()
-def survey(model: Classifier, example: Tensor) -> Anatomy:
+def anatomy_of(model: Classifier, example: Tensor) -> Anatomy:
     """Describes a model, and leaves it in eval mode. It uses up no random numbers."""
     named = dict(model.network.named_parameters())
     name_of = {parameter: name for name, parameter in named.items()}

@@ -10,7 +10,7 @@ from unlearnd.engine.audit import CheckSuite
 from unlearnd.engine.auto.budget import SMALLEST_USEFUL_SHARE
 from unlearnd.engine.auto.cut import highest_clean_cut
 from unlearnd.engine.methods.retrain import shortened
-from unlearnd.engine.models.dataflow import Cut
+from unlearnd.engine.models.dataflow import LayerCut
 from unlearnd.engine.models.work import INFERENCE
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.short_recipe import short_recipe
@@ -24,28 +24,28 @@ _LONGER = 3
 
 
 @dataclass(frozen=True)
-class Rung:
+class Restart:
     """One candidate: where it restarts the network, and for how long it trains."""
 
-    cut: Cut
+    cut: LayerCut
     epochs: float
     rate: float = 1.0
     """A share of the usual learning rate."""
 
 
 @dataclass(frozen=True)
-class Climbed:
-    """A rung that was tried and not accepted."""
+class RejectedRestart:
+    """A restart that was tried and not accepted."""
 
-    rung: Rung
+    restart: Restart
     verdict: Verdict | None = None
     """`None` if its utility was too low to go on to a verdict, or it diverged."""
     utility_loss: float | None = None
     """`None` if it diverged."""
 
 
-class Ladder:
-    """Proposes rungs within an allowance of work. The full retraining is not one of them."""
+class RestartPlanner:
+    """Proposes restarts within an allowance of work. The full retraining is not one of them."""
 
     def __init__(
         self, suite: CheckSuite, inputs: UnlearningInputs, allowance: float, *, may_retrain: bool
@@ -57,29 +57,31 @@ class Ladder:
         share = (_SHARE_FOR_CLASSES if whole_classes else _SHARE_FOR_ROWS) / step_cost
         enough = RestartTop().min_steps / inputs.retain.batch_count(self._recipe.batch_size)
         epochs = min(max(share * self._recipe.epochs, enough), self._recipe.epochs)
-        self._short = Rung(suite.attacker.cuts[0], epochs)
+        self._short = Restart(suite.attacker.cuts[0], epochs)
         self.lacks_power = False
-        """Whether a cheaper rung was left out because nothing that is not exact could pass."""
+        """Whether a cheaper restart was left out because nothing that is not exact could pass."""
 
-    def params(self, rung: Rung) -> RestartTop | Retrain:
-        """Gives the method that trains a rung."""
-        optimizer, lr = self._settings.optimizer, self._settings.lr * rung.rate
-        if not self._may_retrain or rung.cut.lower:
-            return RestartTop(layer=rung.cut.layer, epochs=rung.epochs, optimizer=optimizer, lr=lr)
-        return shortened(self._recipe, self._settings.model_copy(update={"lr": lr}), rung.epochs)
+    def params(self, restart: Restart) -> RestartTop | Retrain:
+        """Gives the method that trains a restart."""
+        optimizer, lr = self._settings.optimizer, self._settings.lr * restart.rate
+        if not self._may_retrain or restart.cut.lower:
+            return RestartTop(
+                layer=restart.cut.layer, epochs=restart.epochs, optimizer=optimizer, lr=lr
+            )
+        return shortened(self._recipe, self._settings.model_copy(update={"lr": lr}), restart.epochs)
 
-    def next(self, climbed: Sequence[Climbed]) -> Rung | None:
-        """Proposes the next rung, or `None` to give up. There is always a first."""
-        left = self._allowance - sum(self._work(earlier.rung) for earlier in climbed)
-        if not climbed:
+    def next(self, rejected: Sequence[RejectedRestart]) -> Restart | None:
+        """Proposes the next restart, or `None` to give up. There is always a first."""
+        left = self._allowance - sum(self._work(earlier.restart) for earlier in rejected)
+        if not rejected:
             return self._within(self._first(), left)
-        for rung in self._after(climbed):
-            affordable = self._within(rung, left)
-            if affordable.epochs >= SMALLEST_USEFUL_SHARE * rung.epochs:
+        for restart in self._after(rejected):
+            affordable = self._within(restart, left)
+            if affordable.epochs >= SMALLEST_USEFUL_SHARE * restart.epochs:
                 return affordable
         return None
 
-    def _first(self) -> Rung:
+    def _first(self) -> Restart:
         short = self._short
         if not self._may_retrain and self._affordable(short) < SMALLEST_USEFUL_SHARE * short.epochs:
             if self._overhead >= self._allowance:  # it would leave a new top untrained
@@ -93,37 +95,43 @@ class Ladder:
         self.lacks_power = is_cheaper and not self._suite.has_power()
         return top if is_cheaper and not self.lacks_power else short
 
-    def _affordable(self, rung: Rung) -> float:
-        """Gives the epochs of a rung that the whole allowance pays for."""
-        return self._within(rung, self._allowance).epochs
+    def _affordable(self, restart: Restart) -> float:
+        """Gives the epochs of a restart that the whole allowance pays for."""
+        return self._within(restart, self._allowance).epochs
 
-    def _after(self, climbed: Sequence[Climbed]) -> list[Rung]:
+    def _after(self, rejected: Sequence[RejectedRestart]) -> list[Restart]:
         """Lists what is worth trying after a miss, the most promising first."""
-        last = climbed[-1]
-        tried = [earlier.rung.cut for earlier in climbed]
+        last = rejected[-1]
+        tried = [earlier.restart.cut for earlier in rejected]
         deeper = [self._short] if self._short.cut not in tried else []
         if self._may_retrain:
             return deeper or (self._untried_top(tried) if self._suite.has_power() else [])
-        same_cut = [earlier for earlier in climbed if earlier.rung.cut == last.rung.cut]
+        same_cut = [earlier for earlier in rejected if earlier.restart.cut == last.restart.cut]
         again = []
         if last.utility_loss is None:
-            again = [Rung(last.rung.cut, last.rung.epochs, 0.25)] if len(same_cut) == 1 else []
+            again = (
+                [Restart(last.restart.cut, last.restart.epochs, 0.25)] if len(same_cut) == 1 else []
+            )
         elif last.verdict in (None, "passed") and _is_gaining(same_cut):
-            longer = (min(n * last.rung.epochs, self._recipe.epochs) for n in (_LONGER, 2))
-            again = [Rung(last.rung.cut, e, last.rung.rate) for e in longer if e > last.rung.epochs]
-        if any(earlier.verdict == "passed" for earlier in climbed):
+            longer = (min(n * last.restart.epochs, self._recipe.epochs) for n in (_LONGER, 2))
+            again = [
+                Restart(last.restart.cut, e, last.restart.rate)
+                for e in longer
+                if e > last.restart.epochs
+            ]
+        if any(earlier.verdict == "passed" for earlier in rejected):
             return again
         return again + deeper + self._untried_top(tried)
 
-    def _untried_top(self, tried: Sequence[Cut]) -> list[Rung]:
+    def _untried_top(self, tried: Sequence[LayerCut]) -> list[Restart]:
         """Offers the upper layers, which may keep the utility that a fresh start could not."""
         return [self._top] if self._top.cut not in tried else []
 
     @cached_property
-    def _top(self) -> Rung:
+    def _top(self) -> Restart:
         cut = highest_clean_cut(self._suite.attacker)
         longest = max(self._short.epochs, self._recipe.epochs / _LONGER)
-        return Rung(cut, min(self._short.epochs / max(cut.share, 0.01), longest))
+        return Restart(cut, min(self._short.epochs / max(cut.share, 0.01), longest))
 
     @cached_property
     def _overhead(self) -> float:
@@ -132,17 +140,19 @@ class Ladder:
         attacks = 0 if self._suite.policy == "outputs" else 2 * (trained + INFERENCE * run)
         return INFERENCE * self._rows + attacks
 
-    def _work(self, rung: Rung) -> float:
-        return rung.epochs * self._rows * rung.cut.share + self._overhead * bool(rung.cut.lower)
+    def _work(self, restart: Restart) -> float:
+        return restart.epochs * self._rows * restart.cut.share + self._overhead * bool(
+            restart.cut.lower
+        )
 
-    def _within(self, rung: Rung, work: float) -> Rung:
-        """Shortens a rung to fit into `work`, at most to a hundredth."""
-        fixed = self._work(Rung(rung.cut, 0))
-        share = (work - fixed) / max(self._work(rung) - fixed, 1)
-        return Rung(rung.cut, rung.epochs * min(1.0, max(share, 0.01)), rung.rate)
+    def _within(self, restart: Restart, work: float) -> Restart:
+        """Shortens a restart to fit into `work`, at most to a hundredth."""
+        fixed = self._work(Restart(restart.cut, 0))
+        share = (work - fixed) / max(self._work(restart) - fixed, 1)
+        return Restart(restart.cut, restart.epochs * min(1.0, max(share, 0.01)), restart.rate)
 
 
-def _is_gaining(climbed: Sequence[Climbed]) -> bool:
+def _is_gaining(rejected: Sequence[RejectedRestart]) -> bool:
     """Tells whether to train longer: after the first miss, or if the last try halved the loss."""
-    losses = [earlier.utility_loss for earlier in climbed if earlier.utility_loss is not None]
+    losses = [earlier.utility_loss for earlier in rejected if earlier.utility_loss is not None]
     return len(losses) == 1 or 0 < losses[-1] < losses[-2] / 2

@@ -14,8 +14,8 @@ from unlearnd.engine.audit import Auditor
 from unlearnd.engine.audit.checks.utility import check_utility
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.auto.budget import QUICK_SECONDS, QUICK_SECONDS_FOR_A_FEW_ROWS, Costs
-from unlearnd.engine.auto.ladder import Climbed, Ladder
 from unlearnd.engine.auto.proposals import Proposer, last_distill, tolerated_rate
+from unlearnd.engine.auto.restarts import RejectedRestart, RestartPlanner
 from unlearnd.engine.auto.search import search, search_and_verdict_rows
 from unlearnd.engine.auto.utility_loss import utility_loss
 
@@ -47,7 +47,7 @@ class Runner(Protocol):
 
 
 @dataclass(frozen=True)
-class Choice:
+class AutoChoice:
     """The model that `auto` settled on, and its verdict."""
 
     model: Predictions
@@ -56,8 +56,8 @@ class Choice:
 
 
 @dataclass
-class _Result:
-    """A rung's model, with its utility loss and, if it got that far, its verdict."""
+class _Trial:
+    """A restart's model, with its utility loss and, if it got that far, its verdict."""
 
     model: Predictions
     params: ConcreteMethod
@@ -92,7 +92,7 @@ class AutoRun:
         )
         self.candidates: list[Candidate] = []
 
-    def choose(self, worked_before: Sequence[Mapping[str, Any]] = ()) -> Choice:
+    def choose(self, worked_before: Sequence[Mapping[str, Any]] = ()) -> AutoChoice:
         """Gives the first result that passes within the utility allowed, or else the nearest."""
         with self._runner.unlearning("planning"):
             quick = self._may_retrain and self._costs.retrains_within(self._quick_seconds)
@@ -101,7 +101,7 @@ class AutoRun:
             return self._retrain("that takes only seconds")
         if self._whole_classes and self._auditor.policy == "outputs":
             return self._hide_classes(allowance, worked_before)
-        return self._climb(allowance)
+        return self._try_restarts(allowance)
 
     @property
     def _quick_seconds(self) -> float:
@@ -109,13 +109,15 @@ class AutoRun:
         few = len(inputs.forget) <= _FEW * len(inputs.retain) and not self._whole_classes
         return QUICK_SECONDS_FOR_A_FEW_ROWS if few and not self._auto.budget else QUICK_SECONDS
 
-    def _retrain(self, because: str) -> Choice:
+    def _retrain(self, because: str) -> AutoChoice:
         self.search.retrained_because = because
         with self._runner.unlearning():
             model, params = self._runner.apply(Retrain(), self._seed)
-        return Choice(model, params, self._runner.judge(model, params))
+        return AutoChoice(model, params, self._runner.judge(model, params))
 
-    def _hide_classes(self, allowance: float, worked_before: Sequence[Mapping[str, Any]]) -> Choice:
+    def _hide_classes(
+        self, allowance: float, worked_before: Sequence[Mapping[str, Any]]
+    ) -> AutoChoice:
         """Searches for a `distill` that passes. It changes the outputs, and leaves the features."""
         runner, auditor = self._runner, self._auditor
         with runner.unlearning("planning"):
@@ -140,37 +142,41 @@ class AutoRun:
             # The only step beyond `distill` costs far more, so chance alone must not lead there.
             if loss.value - _BEYOND_CHANCE * loss.error > self._max_loss:
                 return self._retrain(_TOO_COSTLY)
-        return Choice(best.model, best.params, findings)
+        return AutoChoice(best.model, best.params, findings)
 
-    def _climb(self, allowance: float) -> Choice:
-        """Tries the ladder's rungs in turn, until one passes within the utility allowed."""
+    def _try_restarts(self, allowance: float) -> AutoChoice:
+        """Tries the planner's restarts in turn, until one passes within the utility allowed."""
         runner, inputs = self._runner, self._auditor.inputs
         with runner.unlearning("planning"):
-            ladder = Ladder(self._suite, inputs, allowance, may_retrain=self._may_retrain)
-            rung = ladder.next([])
-        climbed, nearest = list[Climbed](), None
-        while rung is not None:
-            result = self._try(ladder.params(rung))
+            planner = RestartPlanner(self._suite, inputs, allowance, may_retrain=self._may_retrain)
+            restart = planner.next([])
+        rejected, nearest = list[RejectedRestart](), None
+        while restart is not None:
+            result = self._try(planner.params(restart))
             if result and result.findings and result.is_final:
                 if isinstance(result.params, Retrain):
-                    self.search.retrained_because = _why_retrained(ladder, climbed)
-                return Choice(result.model, result.params, result.findings)
+                    self.search.retrained_because = _why_retrained(planner, rejected)
+                return AutoChoice(result.model, result.params, result.findings)
             if result and (nearest is None or result.merit > nearest.merit):
                 nearest = result
-            climbed.append(Climbed(rung, result.verdict, result.loss) if result else Climbed(rung))
+            rejected.append(
+                RejectedRestart(restart, result.verdict, result.loss)
+                if result
+                else RejectedRestart(restart)
+            )
             with runner.unlearning("planning"):
-                rung = ladder.next(climbed)
+                restart = planner.next(rejected)
         if self._may_retrain:
-            only_costly = self.candidates[-1].outcome == "narrow" and climbed[-1].verdict is None
+            only_costly = self.candidates[-1].outcome == "narrow" and rejected[-1].verdict is None
             return self._retrain(_TOO_COSTLY if only_costly else _NONE_PASSED)
         if nearest is None:
             raise Diverged(_ALL_DIVERGED)
         model, params = nearest.model, nearest.params
-        return Choice(
+        return AutoChoice(
             model, params, nearest.findings or runner.judge(model, params, self._verdict_rows)
         )
 
-    def _try(self, params: ConcreteMethod) -> _Result | None:
+    def _try(self, params: ConcreteMethod) -> _Trial | None:
         """Runs a candidate, and gives a verdict on it if it could be the result."""
         began = time.perf_counter()
         with self._runner.unlearning():
@@ -180,7 +186,7 @@ class AutoRun:
             except Diverged:
                 self._note(params, "diverged", [], time.perf_counter() - began)
                 return None
-            result = _Result(model, params, utility_loss(self._auditor.context, model).value)
+            result = _Trial(model, params, utility_loss(self._auditor.context, model).value)
         seconds = time.perf_counter() - began
         is_whole = isinstance(params, Retrain) and not params.is_short
         is_sound = all(check.outcome != "failed" for check in checks)
@@ -203,7 +209,7 @@ class AutoRun:
         )
 
 
-def _why_retrained(ladder: Ladder, climbed: Sequence[Climbed]) -> str:
-    if climbed:
+def _why_retrained(planner: RestartPlanner, rejected: Sequence[RejectedRestart]) -> str:
+    if rejected:
         return "restarting only the upper layers was not enough"
-    return _NO_POWER if ladder.lacks_power else "that is exact, and nothing else would cost less"
+    return _NO_POWER if planner.lacks_power else "that is exact, and nothing else would cost less"
