@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from benchmarks.thesis.planes import BATCH_SIZE, Study
 from unlearnd.contracts.methods import Finetune
 from unlearnd.engine.experiment.stacked import Stack, apply_stacked
-from unlearnd.engine.experiment.stacked.stack import flat_weights
+from unlearnd.engine.training.vectors import flat
 
 
 def plain_run(original: nn.Module, x: Tensor, y: Tensor, params: Finetune, seed: int) -> nn.Module:
@@ -51,9 +51,9 @@ with tempfile.TemporaryDirectory() as folder:
     networks = [plain_run(original.network, x, y, params, seed) for seed in range(plain_runs)]
     plain_seconds = (time.perf_counter() - began) * runs / plain_runs
 
-plain = torch.stack([flat_weights(network) for network in networks])
+plain = torch.stack([flat(network.parameters()) for network in networks])
 apart = (stack.weights.detach()[:plain_runs] - plain).norm(dim=1)
-moved = (plain - flat_weights(original)).norm(dim=1)
+moved = (plain - flat(original.parameters())).norm(dim=1)
 scaled = f" (scaled from {plain_runs} runs)" if plain_runs < runs else ""
 print(f"{runs} runs of {params.epochs} epochs on {len(x)} rows, on one thread")
 print(f"Plain loop: {plain_seconds:.1f} s{scaled}")

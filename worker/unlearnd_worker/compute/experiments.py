@@ -113,7 +113,7 @@ def make_runs(payload: MakeRuns, workspace: Workspace) -> None:
 
 @compute.register
 def make_rivals(payload: MakeRivals, workspace: Workspace) -> None:
-    """Retrains at the costs of some of the chosen settings, and saves the measurements."""
+    """Runs short retrainings that cost as much as the chosen settings, and saves the measures."""
     setup, part = payload.setup, _PartRuns(digest=payload.setup.digest)
     if own := dict(list(enumerate(_gather(setup, payload.earlier).rivals))[payload.items]):
         trials = _trials(setup, workspace)

@@ -73,13 +73,13 @@ class AuditContext:
     held_out: Mask
     """The held-out rows that the checks may use."""
     short_retraining: Callable[[], Predictions] | None = None
-    """Trains a rough stand-in for a baseline, on the rare occasion that one is needed."""
+    """Briefly trains a model without the rows. The region check uses it if there is no baseline."""
     final: bool = True
-    """Whether a verdict depends on the attacks. If not, those that train are skipped."""
+    """Whether the checks decide a verdict. If not, the costly fine-tuning attacks are skipped."""
     unused: Sequence[str] = ()
     """The keys of the weights that the model never reads."""
     allowed_loss: float = 0.0
-    """The utility that the owner gives up knowingly, to adopt a strategy."""
+    """The loss of utility that the owner accepts in order to adopt a strategy."""
 
     @property
     def task(self) -> Task:

@@ -14,7 +14,7 @@ MOST_IN_MEMORY = 2**22
 
 
 class LogitStore:
-    """Rows of logits, by the order in which they were added. The file has no name to outlive it."""
+    """Rows of logits, in the order of adding. The file is unlinked, so a crash leaves nothing."""
 
     def __init__(self, width: int) -> None:
         self.width, self.rows = width, 0

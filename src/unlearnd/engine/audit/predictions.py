@@ -59,7 +59,7 @@ class Predictions:
         return np.asarray(self._places >= 0)
 
     def worth_saving(self) -> tuple[Mask, Tensor]:
-        """Gives the cached rows and their logits or, where those are many, the first of them."""
+        """Gives the cached rows and their logits, up to a limit on their size."""
         known = self.known
         known[np.flatnonzero(known)[MOST_IN_MEMORY // self.width :]] = False
         return known, self.logits(np.flatnonzero(known))
@@ -176,7 +176,7 @@ class Predictions:
     def utility(
         self, index: Index, metric: Metric | None = None, masked: Sequence[int] = ()
     ) -> Floats:
-        """Gives each row's part in a metric; see `Task.utility`."""
+        """Gives each row's contribution to a metric; see `Task.utility`."""
         return self.model.task.utility(self.parts(index), self.rows.targets[index], metric, masked)
 
     def accuracy(self, index: Index) -> float | None:

@@ -32,7 +32,7 @@ def error_of_mean(values: Floats) -> float:
 
 
 def spread_of_another(samples: Sequence[float]) -> float:
-    """Gives the standard deviation of a new sample from these samples' mean; 0 for under two."""
+    """Estimates a new sample's deviation from these samples' mean; 0 for fewer than two."""
     return math.sqrt(variance(samples) * (1 + 1 / len(samples))) if len(samples) > 1 else 0.0
 
 
@@ -42,7 +42,7 @@ def midranks(values: Floats) -> Floats:
 
 
 def null_shift(gaps: Sequence[float], error: float) -> float:
-    """Gives the mean gap of models that never saw the rows, or 0 if chance explains it."""
+    """Gives the mean member gap of models that never saw the rows, or 0 if it may be chance."""
     return fmean(gaps) if abs(fmean(gaps)) > _CLEAR_GAP_ERRORS * error else 0.0
 
 

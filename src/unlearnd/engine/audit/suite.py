@@ -36,7 +36,7 @@ class CheckSuite:
         return Attacker(self.context)
 
     def assess(self, model: Predictions) -> Assessment:
-        """Runs every check that applies on a model. None has power if the region is in doubt."""
+        """Runs every check that applies. If the region check misses, none has power."""
         context, of_weights, residual = self.context, list[Check](), None
         if self.policy != "outputs":  # first, since reading features caches the logits too
             of_weights, residual = check_recovery(self.attacker, model)

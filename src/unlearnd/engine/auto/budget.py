@@ -21,7 +21,7 @@ from unlearnd.engine.training.loop import OptimizerLoop, seeded
 QUICK_SECONDS = 10.0
 """`auto` retrains without a search if that takes at most this long."""
 QUICK_SECONDS_FOR_A_FEW_ROWS = 60.0
-"""A few people's rows cost a model nothing, so a minute is not saved at the price of utility."""
+"""The same for a request of few rows: retraining loses no utility there, so is worth a minute."""
 SMALLEST_USEFUL_SHARE = 0.7
 """A later candidate is not worth running at less than this share of its wanted length."""
 

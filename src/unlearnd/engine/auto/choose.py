@@ -24,8 +24,8 @@ _NONE_PASSED = "no candidate passed within the budget"
 _TOO_COSTLY = "the best candidate lost more utility than `max_utility_loss` allows"
 _ALL_DIVERGED = "Every candidate diverged. Name a method, with a low `lr`."
 _BEYOND_CHANCE = 2.0  # standard errors
-_FEW = 0.01
-_BY_MERIT = ("failed", "inconclusive", "passed")
+_FEW = 0.01  # of the retained rows
+_WORST_FIRST = ("failed", "inconclusive", "passed")
 
 
 class Runner(Protocol):
@@ -71,7 +71,7 @@ class _Trial:
 
     @property
     def merit(self) -> tuple[int, float]:
-        return _BY_MERIT.index(self.verdict or "failed"), -self.loss
+        return _WORST_FIRST.index(self.verdict or "failed"), -self.loss
 
 
 class AutoRun:
@@ -93,7 +93,7 @@ class AutoRun:
         self.candidates: list[Candidate] = []
 
     def choose(self, worked_before: Sequence[Mapping[str, Any]] = ()) -> AutoChoice:
-        """Gives the first result that passes within the utility allowed, or else the nearest."""
+        """Gives the first result that passes within the utility allowed, or else the best."""
         with self._runner.unlearning("planning"):
             quick = self._may_retrain and self._costs.retrains_within(self._quick_seconds)
             allowance = self._costs.allowance(self._budget, is_default=self._auto.budget is None)
@@ -139,13 +139,13 @@ class AutoRun:
             return self._retrain("the best candidate did not pass on the verdict's held-out rows")
         if self._may_retrain:
             loss = utility_loss(auditor.context, best.model)
-            # The only step beyond `distill` costs far more, so chance alone must not lead there.
+            # Retraining costs far more, so a loss that may be chance must not trigger it.
             if loss.value - _BEYOND_CHANCE * loss.error > self._max_loss:
                 return self._retrain(_TOO_COSTLY)
         return AutoChoice(best.model, best.params, findings)
 
     def _try_restarts(self, allowance: float) -> AutoChoice:
-        """Tries the planner's restarts in turn, until one passes within the utility allowed."""
+        """Tries the planned restarts in turn, until one passes within the utility allowed."""
         runner, inputs = self._runner, self._auditor.inputs
         with runner.unlearning("planning"):
             planner = RestartPlanner(self._suite, inputs, allowance, may_retrain=self._may_retrain)

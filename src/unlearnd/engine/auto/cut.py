@@ -9,14 +9,14 @@ from unlearnd.engine.models.dataflow import LayerCut
 
 _MOST_PROBED_CUTS = 8
 _MOST_ERRORS = 1.645
-"""Features show membership from this many standard errors. It is strict because a new top of
-several layers reads about twice what a linear probe does."""
+"""Features count as leaking from this many standard errors. The limit is strict, because several
+retrained layers recover about twice the signal that a linear probe does."""
 
 
 def highest_clean_cut(attacker: Attacker) -> LayerCut:
     """Gives the highest cut whose features show no membership, or else the first layer.
 
-    The last hidden layer is never kept: a new last layer alone is what an attacker fits.
+    The last hidden layer is always restarted, since refitting only the output layer is an attack.
     """
     first, *inner = attacker.cuts[:-1] or attacker.cuts
     spacing = -(-len(inner) // _MOST_PROBED_CUTS) or 1

@@ -1,7 +1,7 @@
-"""Plans the candidates that really remove: the upper layers again, then a short retraining."""
+"""Plans `auto`'s candidates that reinitialise and train the upper layers, or the whole network."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from unlearnd.contracts.methods import ASSUMED_RECIPE, RestartTop, Retrain
@@ -16,10 +16,10 @@ from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.short_recipe import short_recipe
 
 _SHARE_FOR_CLASSES, _SHARE_FOR_ROWS = 0.08, 0.15
-"""A short retraining's share of the recipe's work. Rows get more: they leave the task no easier."""
+"""A short retraining's share of the recipe's work. Removing a class makes the task easier."""
 _TOP_SHARE_OF_SHORT = 0.5
-"""The upper layers go first if, with their features and audit, they cost at most this share of a
-short retraining. A new top can find what the probes did not, and a miss is paid on top."""
+"""Restarting the upper layers is tried first if it costs at most this share of a short retraining,
+audit included. It may be rejected, and then both are paid for."""
 _LONGER = 3
 
 
@@ -59,7 +59,7 @@ class RestartPlanner:
         epochs = min(max(share * self._recipe.epochs, enough), self._recipe.epochs)
         self._short = Restart(suite.attacker.cuts[0], epochs)
         self.lacks_power = False
-        """Whether a cheaper restart was left out because nothing that is not exact could pass."""
+        """Whether a cheaper restart was skipped because no attack has the power to pass it."""
 
     def params(self, restart: Restart) -> RestartTop | Retrain:
         """Gives the method that trains a restart."""
@@ -100,25 +100,20 @@ class RestartPlanner:
         return self._within(restart, self._allowance).epochs
 
     def _after(self, rejected: Sequence[RejectedRestart]) -> list[Restart]:
-        """Lists what is worth trying after a miss, the most promising first."""
+        """Lists what is worth trying after a rejection, the most promising first."""
         last = rejected[-1]
+        restart = last.restart
         tried = [earlier.restart.cut for earlier in rejected]
         deeper = [self._short] if self._short.cut not in tried else []
         if self._may_retrain:
             return deeper or (self._untried_top(tried) if self._suite.has_power() else [])
-        same_cut = [earlier for earlier in rejected if earlier.restart.cut == last.restart.cut]
+        same_cut = [earlier for earlier in rejected if earlier.restart.cut == restart.cut]
         again = []
         if last.utility_loss is None:
-            again = (
-                [Restart(last.restart.cut, last.restart.epochs, 0.25)] if len(same_cut) == 1 else []
-            )
+            again = [replace(restart, rate=0.25)] if len(same_cut) == 1 else []
         elif last.verdict in (None, "passed") and _is_gaining(same_cut):
-            longer = (min(n * last.restart.epochs, self._recipe.epochs) for n in (_LONGER, 2))
-            again = [
-                Restart(last.restart.cut, e, last.restart.rate)
-                for e in longer
-                if e > last.restart.epochs
-            ]
+            longer = (min(n * restart.epochs, self._recipe.epochs) for n in (_LONGER, 2))
+            again = [replace(restart, epochs=e) for e in longer if e > restart.epochs]
         if any(earlier.verdict == "passed" for earlier in rejected):
             return again
         return again + deeper + self._untried_top(tried)
@@ -141,9 +136,8 @@ class RestartPlanner:
         return INFERENCE * self._rows + attacks
 
     def _work(self, restart: Restart) -> float:
-        return restart.epochs * self._rows * restart.cut.share + self._overhead * bool(
-            restart.cut.lower
-        )
+        overhead = self._overhead * bool(restart.cut.lower)
+        return restart.epochs * self._rows * restart.cut.share + overhead
 
     def _within(self, restart: Restart, work: float) -> Restart:
         """Shortens a restart to fit into `work`, at most to a hundredth."""
@@ -153,6 +147,6 @@ class RestartPlanner:
 
 
 def _is_gaining(rejected: Sequence[RejectedRestart]) -> bool:
-    """Tells whether to train longer: after the first miss, or if the last try halved the loss."""
+    """Tells whether to train longer: after the first try, or if the last one halved the loss."""
     losses = [earlier.utility_loss for earlier in rejected if earlier.utility_loss is not None]
     return len(losses) == 1 or 0 < losses[-1] < losses[-2] / 2

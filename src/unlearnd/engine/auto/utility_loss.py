@@ -13,19 +13,19 @@ from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.statistics import error_of_mean
 
 _LEARNING_CURVE = 0.2
-"""Errors are taken to grow as rows to the minus this power. It is lower than the checks', which
-must allow for the steepest curve, where `auto` should match a usual retraining."""
+"""The exponent of a typical learning curve: the error is proportional to rows ** -0.2. The utility
+checks assume 0.5, because they must allow for the steepest curve."""
 
 
 class UtilityLoss(NamedTuple):
-    """In the metric's own unit; for a loss, as a share of it."""
+    """A loss of utility and its standard error: absolute for a score, relative for a loss."""
 
     value: float
     error: float
 
 
 def utility_loss(context: AuditContext, model: Predictions) -> UtilityLoss:
-    """Compares a model with the baselines, or else with the original and what less data costs.
+    """Compares a model with the baselines, or else with the original, allowing for less data.
 
     It uses all retained held-out rows: on half of them, chance would often decide.
     """

@@ -19,8 +19,8 @@ from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.verdict import decide
 from unlearnd.engine.auto.search import search_and_verdict_rows
 from unlearnd.engine.experiment.scoring import SCORES, Scorer
-from unlearnd.engine.experiment.stacked.stack import flat_weights
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.training.vectors import flat
 
 _EPSILON_ROWS = 256
 _ROWS_EACH_EPOCH = 1000
@@ -87,10 +87,10 @@ class Evaluator:
         found = self._figures([predictions])
         pairs = [(found[name], self._of_baselines[name]) for name in _IN_AVERAGE_GAP]
         gaps = [abs(a - b) for a, b in pairs if a is not None and b is not None]
-        weights = flat_weights(model)
+        weights = flat(model.parameters())
 
         def distance_to(other: Predictions) -> float:
-            return float((weights - flat_weights(other.model)).double().norm())
+            return float((weights - flat(other.model.parameters())).double().norm())
 
         found |= dict(zip(SCORES, self._on_test(predictions.logits).tolist(), strict=True)) | {
             "validation_metric": self._on_validation(predictions.logits)[0].item(),

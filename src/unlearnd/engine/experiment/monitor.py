@@ -46,7 +46,7 @@ class SearchMeter(Meter):
     """Follows a deletion's stages, so as to count `auto`'s search without the final verdict."""
 
     def begin(self, stage: str) -> None:
-        """Pauses for the verdict."""
+        """Pauses the count while the verdict is computed."""
         self.paused = stage == "evaluating"
 
     def __call__(self, fraction: float) -> None:

@@ -25,7 +25,7 @@ from unlearnd.engine.experiment.measuring import MeasuredRun
 from unlearnd.engine.experiment.scoring import SCORES
 
 _ALIKE = 1.1
-"""Costs within this factor share a short retraining, at the least of them."""
+"""Settings whose costs lie within this factor share one short retraining, at the lowest cost."""
 
 
 @dataclass
@@ -44,7 +44,7 @@ class SettingRuns:
 
 @dataclass
 class Rival:
-    """A short retraining, and the methods whose chosen settings cost as much."""
+    """A short retraining, as a comparison for the methods whose chosen settings cost as much."""
 
     work: float
     methods: list[str]

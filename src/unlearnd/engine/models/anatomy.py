@@ -10,7 +10,7 @@ from unlearnd.contracts.methods.base import HEAD
 from unlearnd.contracts.recipe import Recipe
 
 _BOUND_BY_THE_RECIPE = (Ntk, Ssse, ShrinkPerturb)
-"""The methods that train or model the recipe, and so leave its `frozen` layers alone."""
+"""The methods that repeat or approximate the recipe's training, and so obey its `frozen`."""
 
 
 def in_bytes(size: int) -> str:
@@ -22,7 +22,7 @@ class Anatomy(BaseModel):
     """A network's parameters, by their names in its checkpoint."""
 
     sizes: dict[str, int]
-    """A shared parameter stands once."""
+    """The number of weights in each parameter. A shared parameter is listed once."""
     aliases: dict[str, str]
     """The other names of shared parameters, each with the name in `sizes`."""
     head: list[str]
@@ -112,7 +112,7 @@ class Anatomy(BaseModel):
 
 
 def is_demanding(method: ConcreteMethod) -> bool:
-    """Tells whether a method asks more of a network or of its training than every model has."""
+    """Tells whether a method has prerequisites that some models lack."""
     special = not {"record", "convolutions"}.isdisjoint(method.needs)
     return bool(method.only_layers) or special or isinstance(method, Ntk | Ssse)
 

@@ -40,7 +40,7 @@ class Classifier(nn.Module):
         self.mixed_precision = False
         """Whether training steps compute in bfloat16. Weights and evaluation stay in float32."""
         self.initial_weights: Callable[[], Mapping[str, Tensor]] = dict
-        """Gives what the recipe's `decay_to_init` holds each parameter near, if it has one."""
+        """Gives the values that the recipe's `decay_to_init` pulls the parameters towards."""
         self._frozen: set[Tensor] = set()
         self._frozen_norms: list[_NormBase] = []
 
@@ -96,7 +96,7 @@ class Classifier(nn.Module):
     def changing_only(self, names: Collection[str], with_statistics: bool = True) -> Iterator[None]:
         """Freezes all other parameters for a block.
 
-        `with_statistics`, a normalisation layer with no named parameter keeps its statistics too.
+        If `with_statistics` is set, a frozen normalisation layer keeps its running statistics too.
         """
         named = dict(self.network.named_parameters())
         frozen = {weight: weight.requires_grad for key, weight in named.items() if key not in names}

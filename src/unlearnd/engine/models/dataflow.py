@@ -17,7 +17,7 @@ from unlearnd.engine.models.classifier import Classifier
 
 @dataclass(frozen=True)
 class LayerCut:
-    """A layer whose input carries all that the weights below it contribute."""
+    """A layer at which the network splits in two: no skip connection passes around its input."""
 
     layer: str
     lower: frozenset[str]
@@ -93,7 +93,7 @@ def _has_rows(value: object, rows: int) -> bool:
 
 
 def _may_begin_a_top(layer: nn.Module) -> bool:
-    """BatchNorm belongs with the layer before it."""
+    """Tells whether a cut may lie at a layer. BatchNorm stays with the layer before it."""
     has_weights = next(layer.parameters(recurse=False), None) is not None
     return has_weights and not isinstance(layer, _BatchNorm)
 

@@ -88,7 +88,7 @@ class ModelFactory:
         return self._place(self._unfilled())
 
     def _unfilled(self) -> Classifier:
-        """Drawing a pretrained network's millions of weights takes longer than loading them."""
+        """Skips the random initialisation, which takes longer than loading the weights."""
         with _ZeroWeights() if self.saved else nullcontext():
             return self.untrained()
 

@@ -1,4 +1,4 @@
-"""Tells what the strategy `recorded` would store. It imports no torch, so the API can too."""
+"""Computes the size of what `recorded` would store. It needs no torch, so the API can use it."""
 
 import math
 from dataclasses import dataclass

@@ -24,7 +24,7 @@ _NOT_ASKED_FOR = 'They are made on request: send `"attention_maps": true` with t
 def make_plots(
     context: AuditContext, model: Predictions, *, attention_maps: bool = False
 ) -> tuple[Plots, RowPlots]:
-    """Return the aggregate plots and the plots of single rows. The forget set must not be empty.
+    """Returns the aggregate plots and the plots of single rows. The forget set must not be empty.
 
     A plot that cannot be made is left out, with the reason in `Plots.missing`.
     """

@@ -23,7 +23,7 @@ _HEAT = torch.tensor([[0, 0, 40], [90, 20, 130], [210, 60, 80], [250, 150, 20], 
 
 
 def attention_plot(context: AuditContext, sides: Sides) -> AttentionPlot:
-    """Draw a few forget pictures, each with every side's attention map for its true class."""
+    """Draws a few forget pictures, each with every side's attention map for its true class."""
     if len(context.dataset.summary.input_shape) != 3:
         raise NoPlot("They are for pictures, and this dataset has none.")
     rows = context.original.rows.at(sample(context.partition.forget, MOST_PICTURES))
@@ -57,7 +57,7 @@ def _maps_in_parts(model: Classifier, batch: MiniBatch) -> tuple[Tensor, bool]:
 
 @torch.enable_grad()
 def attention_maps(model: Classifier, x: Tensor, labels: Tensor) -> tuple[Tensor, bool]:
-    """Return a map for each picture, and whether the maps are Grad-CAM.
+    """Returns a map for each picture, and whether the maps are Grad-CAM.
 
     A model without a convolutional feature map gets the gradient of its input instead.
     """
@@ -73,7 +73,7 @@ def attention_maps(model: Classifier, x: Tensor, labels: Tensor) -> tuple[Tensor
 
 
 def _with_last_feature_map(model: Classifier, x: Tensor) -> tuple[Tensor, Tensor | None]:
-    """Run the model, and return its logits and its last convolutional feature map, if any.
+    """Runs the model, and returns its logits and its last convolutional feature map, if any.
 
     The map is taken after the convolution's norm, activation and shortcut. A transformer's patch
     embedding does not count as a convolution.
@@ -98,7 +98,7 @@ def _with_last_feature_map(model: Classifier, x: Tensor) -> tuple[Tensor, Tensor
 
 
 def _for_display(x: Tensor, *, from_zero_to_one: bool) -> Tensor:
-    """Convert inputs to three channels from 0 to 1, at a size that keeps the page small."""
+    """Converts inputs to three channels from 0 to 1, at a size that keeps the page small."""
     if not from_zero_to_one:
         x = x - x.amin((1, 2, 3), keepdim=True)
         x = x / x.amax((1, 2, 3), keepdim=True).clamp_min(1e-12)
@@ -114,7 +114,7 @@ def _overlaid(picture: Tensor, heat: Tensor) -> Tensor:
 
 
 def _png(picture: Tensor) -> str:
-    """Encode a picture as base64 PNG. The engine does not depend on an imaging library."""
+    """Encodes a picture as base64 PNG. The engine does not depend on an imaging library."""
     pixels = (255 * picture).round().clamp(0, 255).byte().permute(1, 2, 0).numpy()
     chunks = {
         b"IHDR": struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 8, 2, 0, 0, 0),

@@ -12,7 +12,7 @@ MOST_CLASSES = 16
 
 
 def class_plot(context: AuditContext, sides: Sides) -> ClassPlot:
-    """Compute each side's per-class accuracy and confusion matrix.
+    """Computes each side's per-class accuracy and confusion matrix.
 
     It uses held-out rows if there are any, else training rows. Classes beyond `MOST_CLASSES` are
     pooled into one.
@@ -62,7 +62,7 @@ def class_plot(context: AuditContext, sides: Sides) -> ClassPlot:
 
 
 def _worth_showing(context: AuditContext, labels: Index, before: Index, after: Index) -> Index:
-    """Choose the classes that lose rows, that receive them, and whose accuracy moved most."""
+    """Chooses the classes that lose rows, that receive them, and whose accuracy moved most."""
     classes = len(context.dataset.summary.classes)
     touched = touched_classes(context)[: MOST_CLASSES // 2]
     inherited = np.bincount(after[np.isin(labels, touched) & (after != before)], minlength=classes)

@@ -24,7 +24,7 @@ def _comparison(context: AuditContext) -> MemberComparison:
 
 
 def entropy_plot(context: AuditContext, sides: Sides) -> EntropyPlot:
-    """Compute each side's histograms of prediction entropy, for forget and held-out rows."""
+    """Computes each side's histograms of prediction entropy, for forget and held-out rows."""
     comparison = _comparison(context)
     entropies = {
         side: np.array([-model.scores(comparison.index).certainty for model in models])
@@ -59,7 +59,7 @@ def entropy_plot(context: AuditContext, sides: Sides) -> EntropyPlot:
 
 
 def roc_plot(context: AuditContext, sides: Sides) -> dict[Side, list[float]]:
-    """Compute each side's ROC curve, as true positive rates at 101 even false positive rates."""
+    """Computes each side's ROC curve, as true positive rates at 101 even false positive rates."""
     comparison = _comparison(context)
     strata = context.strata[comparison.index]
     curves: dict[Side, list[float]] = {}
@@ -71,7 +71,7 @@ def roc_plot(context: AuditContext, sides: Sides) -> dict[Side, list[float]]:
 
 
 def _roc(scores: Floats, is_member: Mask, strata: Index) -> Floats:
-    """Average the strata's ROC curves by their members, so that the area is the report's AUC."""
+    """Averages the strata's ROC curves by their members, so that the area is the report's AUC."""
     names, members = np.unique(strata[is_member], return_counts=True)
     curves = []
     for rows in (strata == name for name in names):

@@ -14,7 +14,7 @@ _THREADS = ThreadpoolController()  # finds the loaded libraries once, and starts
 
 
 def project(features: Tensor, start: Floats | None = None) -> Floats:
-    """Return two t-SNE coordinates for each row, from 0 to 1.
+    """Returns two t-SNE coordinates for each row, from 0 to 1.
 
     The points begin at `start`, or else at the first two principal components. Pass one model's
     projection as the `start` of another's, and the two are laid out alike.

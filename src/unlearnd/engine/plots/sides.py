@@ -20,7 +20,7 @@ class NoPlot(Exception):
 
 
 def sides_of(context: AuditContext, model: Predictions) -> Sides:
-    """Group the models to compare: the original, the unlearned one and any baselines."""
+    """Groups the models to compare: the original, the unlearned one and any baselines."""
     sides: Sides = {"original": [context.original], "unlearned": [model]}
     if context.baselines:
         sides["baseline"] = context.baselines
@@ -28,12 +28,12 @@ def sides_of(context: AuditContext, model: Predictions) -> Sides:
 
 
 def rounded(values: ArrayLike) -> Any:
-    """Convert an array to nested lists, rounded to the four decimals that a plot can show."""
+    """Converts an array to nested lists, rounded to the four decimals that a plot can show."""
     return np.round(np.asarray(values, dtype=np.float64), 4).tolist()
 
 
 def touched_classes(context: AuditContext) -> Index:
-    """Return the classes of the forget rows, from the one that loses the largest share."""
+    """Returns the classes of the forget rows, from the one that loses the largest share."""
     targets, classes = context.dataset.targets, len(context.dataset.summary.classes)
     lost = np.bincount(targets[context.partition.forget], minlength=classes)
     kept = np.bincount(targets[context.partition.retain], minlength=classes)
@@ -42,6 +42,6 @@ def touched_classes(context: AuditContext) -> Index:
 
 
 def first_distinct(*rankings: Index, most: int) -> Index:
-    """Concatenate rankings of classes, and return the first `most` distinct ones, sorted."""
+    """Concatenates rankings of classes, and returns the first `most` distinct ones, sorted."""
     distinct = dict.fromkeys(np.concatenate(rankings).tolist())
     return np.array(sorted(list(distinct)[:most]), dtype=np.int64)

@@ -19,7 +19,7 @@ _RETAINED_ROWS, _FORGET_ROWS = 150, 50
 
 
 def space_plot(context: AuditContext, sides: Sides) -> SpacePlot:
-    """Place a sample of retain and forget rows in a plane, with each side's predictions."""
+    """Places a sample of retain and forget rows in a plane, with each side's predictions."""
     models = {side: each[0] for side, each in sides.items()}
     targets, partition = context.dataset.targets, context.partition
     classes = _coloured_classes(context, models["unlearned"])
@@ -61,7 +61,7 @@ def space_plot(context: AuditContext, sides: Sides) -> SpacePlot:
 
 
 def _axes(model: Predictions) -> list[NumberColumn]:
-    """Return the model's two numeric input columns, or an empty list if its input is otherwise."""
+    """Returns the model's two numeric input columns, or an empty list if its input is otherwise."""
     if tuple(model.rows.inputs.shape[1:]) != (2,) or model.model.takes_tokens:
         return []
     columns = model.model.preprocessing.columns or [NumberColumn(name=f"x{n}") for n in (0, 1)]
@@ -70,7 +70,7 @@ def _axes(model: Predictions) -> list[NumberColumn]:
 
 
 def _coloured_classes(context: AuditContext, unlearned: Predictions) -> Index:
-    """Choose the classes that lose rows, those now predicted for the rows, then the largest."""
+    """Chooses the classes that lose rows, those now predicted for the rows, then the largest."""
     targets, partition = context.dataset.targets, context.partition
     touched = touched_classes(context)[: MOST_COLOURS // 2]
     rows = sample(partition.forget[np.isin(targets[partition.forget], touched)], 1000)

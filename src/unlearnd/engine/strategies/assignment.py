@@ -22,7 +22,7 @@ class Assignment:
     """Hashes for each row of a dataset. A row without a subject is a person of its own."""
 
     row: Hashes
-    """Names the row in saved states, where a purge cannot renumber it."""
+    """Identifies the row in saved states. Unlike its position, it is the same after a purge."""
     group: Floats
     """From 0 to 1, and equal for a person's rows. It decides the core and the shard."""
     turn: Floats

@@ -1,4 +1,4 @@
-"""What every strategy is given, and what it gives back."""
+"""The input and the result of every strategy."""
 
 import math
 from collections.abc import Callable
@@ -33,10 +33,10 @@ class Training:
     """The rows of every split that no request excludes. A saved state may hold no others."""
     assignment: Assignment
     seed: int
-    """The model's own, never a request's."""
+    """The model's seed. A request's seed plays no part."""
     states: States
     layout: CheckpointLayout | None = None
-    """The checkpoint's, if the model was uploaded."""
+    """The layout of the uploaded checkpoint, if there is one."""
     max_parameters: float = math.inf
     """The limit for an ensemble's networks together."""
     on_step: OnStep = no_progress
@@ -107,7 +107,7 @@ class Trained:
 
     model: Classifier
     settings: Layered | Sisa | Recorded
-    """With every default resolved."""
+    """The strategy's settings, with every default resolved."""
     retrained: list[str]
     warnings: list[str] = field(default_factory=list)
     unused_weights: UnusedWeights | None = None

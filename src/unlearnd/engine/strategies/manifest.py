@@ -11,7 +11,7 @@ class State:
     slot: str
     """Its name. A model has at most one state in each slot."""
     key: str
-    """A digest of all that it was computed from. A run uses it only if it needs just that."""
+    """A digest of the inputs that it was computed from. A run uses it only if the key matches."""
     sha256: str
     rows: bytes
     """The packed mask of the rows that it depends on."""

@@ -45,7 +45,7 @@ def _find(table: Table, rows: Hashes) -> tuple[Index, Index]:
 
 
 def save_outputs(training: Training, sha256: str, known: Mask, logits: NDArray[Any]) -> None:
-    """Keeps a version's logits for the rows that stay. Unlike its own file, this outlasts a purge.
+    """Saves a version's logits for the rows that stay, in a state that outlasts a purge.
 
     `logits` has an entry for each `known` row, and `sha256` is the digest of the version's weights.
     """
@@ -66,7 +66,7 @@ def saved_outputs(training: Training, sha256: str) -> tuple[Index, NDArray[Any]]
 def drop_held_out(training: Training, held_out: Mask) -> None:
     """Keeps every state, but takes the excluded `held_out` rows out of the tables.
 
-    A request for such rows alone trains nothing, and a purge would then cost the whole tables.
+    A request for such rows alone trains nothing. If they stayed, a purge would destroy the tables.
     """
     states, gone = training.states, held_out & ~training.stays
     for state in states.earlier:

@@ -66,7 +66,7 @@ def check_size(training: Training, settings: Sisa) -> None:
 
 
 def train_shards(training: Training, settings: Sisa, shards: Sequence[int]) -> None:
-    """Leaves some shards' states for `train_sisa` to find."""
+    """Trains some of the shards and saves their states, which `train_sisa` then reuses."""
     stages, model = _stages(training, settings), training.blank()
     for done, shard in enumerate(shards):
         if stages[shard]:

@@ -90,7 +90,7 @@ class States:
         safetensors.torch.save_file(copies, self.path(slot))
 
     def charge(self, slot: str, seconds: float) -> None:
-        """Adds to a new state's cost the work that has to be repeated with it."""
+        """Adds to a new state's cost the seconds of other work that losing it would repeat."""
         if slot in self.written:
             state = self.current[slot]
             self.current[slot] = replace(state, seconds=state.seconds + seconds)

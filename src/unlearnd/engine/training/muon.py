@@ -11,7 +11,7 @@ _ITERATIONS, _COEFFICIENTS = 5, (3.4445, -4.775, 2.0315)  # the authors'
 _STEP_SIZE = 0.6
 """A step's root mean square, as a share of the learning rate."""
 _CALLS = 40_000_000
-"""A kernel's forty calls into torch take about as long as this many operations on a CPU."""
+"""The overhead of one kernel's calls into torch on a CPU, in floating-point operations."""
 
 
 class Muon(optim.AdamW):

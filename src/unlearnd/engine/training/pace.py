@@ -1,7 +1,7 @@
 """Stops a training loop early if its pace cannot meet a time limit.
 
-Only the steps that one loop is sure to take count, at the best pace that it has shown. So no
-other part of the work, and no slow spell, makes the estimate too high.
+The estimate is a lower bound: it counts only the steps that this loop is sure to take, at the
+fastest pace that it has shown.
 """
 
 import time
@@ -13,7 +13,7 @@ _WINDOW_SECONDS = 1.0
 _FEWEST_WINDOWS = 5
 _LEAST_MARGIN = 2.0
 _DOUBT = 1 / 300
-"""After this share of the time that is left, the margin is one above its least."""
+"""The safety factor is `_LEAST_MARGIN` plus this times the seconds left over those observed."""
 
 _deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
 

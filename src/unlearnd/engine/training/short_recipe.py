@@ -17,7 +17,7 @@ class ShortRecipe(NamedTuple):
 
     recipe: Recipe
     step_cost: float = 1.0
-    """Against a step of the model's own recipe."""
+    """Relative to a step of the model's own recipe."""
 
 
 def compressed(recipe: Recipe) -> Recipe:

@@ -128,7 +128,7 @@ def can_cache(model: Classifier, cut: LayerCut, x: Tensor, example: Tensor) -> b
 
 @contextmanager
 def _features(model: Classifier, cut: LayerCut, rows: Rows, on_step: OnStep) -> Iterator[Rows]:
-    """Computes the rows' features. Many are mapped from a nameless file, which no crash leaves."""
+    """Computes the rows' features. A large set is mapped from an unlinked temporary file."""
     with torch.no_grad():
         first = input_of(model.eval(), cut.layer, rows.example())[0]
     in_memory = first.nbytes * len(rows) <= _MOST_BYTES_IN_MEMORY

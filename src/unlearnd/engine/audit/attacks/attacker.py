@@ -58,7 +58,7 @@ class Attacker:
         self._trained: WeakKeyDictionary[Predictions, dict[str, Scores]] = WeakKeyDictionary()
 
     def share_scores(self, other: "Attacker") -> None:
-        """Uses the memory of an attacker on the same rows, so that no model is attacked twice."""
+        """Shares the cache of an attacker on the same rows, so that no model is attacked twice."""
         self._scores, self._trained = other._scores, other._trained
 
     @cached_property
@@ -153,7 +153,7 @@ class Attacker:
         return None if scores is None else scores.confidence
 
     def _signal(self, name: str, model: Predictions, scores: dict[str, Scores]) -> Signal:
-        """Measures plainly or calibrated, whichever way finds most in the original."""
+        """Measures by the raw or the calibrated scores, whichever find more in the original."""
         pool = self.context.pool
         references = [s for b in self.baselines if (s := self._scores_of(name, b)) is not None]
         if not references and pool is not None:

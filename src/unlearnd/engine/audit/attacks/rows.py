@@ -23,7 +23,7 @@ class Fold(NamedTuple):
 
 
 class AttackRows:
-    """Cross-fits: each tested row is scored by an attacker who holds only the other fold.
+    """Splits the tested rows in two folds, each scored by an attacker who holds only the other.
 
     The attacker holds forget rows and held-out rows alike, and is not told which is which. A
     subject's rows are all in one fold.

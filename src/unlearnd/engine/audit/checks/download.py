@@ -1,4 +1,4 @@
-"""Checks on the checkpoint itself, which no run of the model could make."""
+"""Checks that read the weights themselves, for faults that the outputs cannot show."""
 
 import torch
 

@@ -25,10 +25,10 @@ UNEVEN_LOSS = 3
 """A hard class or output may bear this multiple of a loss that is allowed on average."""
 
 _BETWEEN_TRAININGS = 0.01
-"""By how much a whole training differs from another, beyond what single rows show. For an error,
-it is a share of the target's variance."""
+"""How much a metric varies between two trainings, beyond the sampling error of the rows. For RMSE
+and MAE it is a share of the target's variance."""
 _MOST_ERROR_BETWEEN_TRAININGS = 0.5
-"""That share would let a very precise model lose most of its precision, so the error is capped."""
+"""Caps that allowance as a share of the error, or a very precise model could get much worse."""
 _FEWEST_OF_A_LABEL = 20
 """With fewer rows, their spread says too little about a label's sampling error."""
 _NAMES = {

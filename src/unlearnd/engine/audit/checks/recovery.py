@@ -11,12 +11,13 @@ from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.statistics import Z, not_measured, range_check, spread_of_another
 
 MOST_RESIDUAL, MOST_UPPER_BOUND = 1 / 3, 0.5
-"""An attack's residual must be at most the first, and its 95% bound under the second, to pass."""
+"""To pass, an attack's residual (the share of the original's signal that is left) must be at most
+the first, and its 95% upper bound under the second."""
 FAILING_LOWER_BOUND = 0.1
 
 _ALPHA = 0.05
 _STEADY_ERRORS = 10.0
-"""A share of a signal smaller than this many standard errors is mostly noise."""
+"""A residual is mostly noise if the original's signal has fewer standard errors than this."""
 _RECOVERED = " The rows can be recovered from the weights."
 _NEWLY_APART = (
     " The same attack finds nothing in the original, so either the removal marked the rows, or the "

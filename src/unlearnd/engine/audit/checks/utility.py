@@ -39,7 +39,7 @@ def utility_rows(context: AuditContext) -> tuple[Index, str]:
 
 
 def check_utility(context: AuditContext, model: Predictions) -> list[Check]:
-    """Checks the task's usual metrics, each class or output, the owner's metric, and time."""
+    """Checks the usual metrics, each class or output, the owner's metric, and cumulative loss."""
     (rows, where), task = utility_rows(context), context.task
     metrics = list(_ALWAYS_CHECKED[task.name])
     if task.name == "multilabel" and task.metric in metrics:

@@ -12,7 +12,7 @@ from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.rows import Rows
 
 FEWEST_RUNS = 3
-"""The smallest stack that pays: its step has about twice the overhead of an ordinary one."""
+"""The smallest stack that saves time: its step has about twice the usual overhead."""
 
 _MOST_RUNS = 1000
 _MOST_PARAMETERS = 50_000  # beyond this a step is mostly arithmetic, which stacking does not save

@@ -29,7 +29,7 @@ class Stack:
         self.template = _with_rows_innermost(model)
         self._model = copy.deepcopy(model)
         self._shapes = {key: weight.shape for key, weight in model.named_parameters()}
-        self.weights = flat_weights(model).repeat(len(seeds), 1).requires_grad_()
+        self.weights = flat(model.parameters()).repeat(len(seeds), 1).requires_grad_()
         self.buffers = {
             f"network.{key}": buffer.expand(len(seeds), *buffer.shape).clone()
             for key, buffer in model.network.named_buffers()
@@ -91,7 +91,7 @@ class Stack:
                 torch.set_rng_state(generator.get_state())
                 change(run, model)
                 generator.set_state(torch.get_rng_state())
-                self.weights[run] = flat_weights(model)
+                self.weights[run] = flat(model.parameters())
                 for key, buffer in self.buffers.items():
                     buffer[run] = model.get_buffer(key)
 
@@ -106,11 +106,6 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     finally:
         for layer, training in modes:
             layer.training = training
-
-
-def flat_weights(model: nn.Module) -> Tensor:
-    """Concatenates a model's parameters into one detached vector."""
-    return flat(model.parameters())
 
 
 def values_a_row(model: Classifier) -> int:

@@ -26,7 +26,7 @@ def build_network(
     """Builds the untrained network that `spec` describes.
 
     `input_shape` is that of one row after preprocessing. A `huggingface` model needs `saved`.
-    A final softmax or sigmoid is left out, since losses need logits, unless it `squashes`.
+    Losses need logits, so a final softmax or sigmoid is left out unless `squashes` is set.
     """
     match spec:
         case Graph():

@@ -14,7 +14,7 @@ _KEEPING_VALUES = {"view", "reshape", "squeeze", "flatten", "contiguous", "ident
 
 
 def graph_network(graph: Graph, squashes: bool = False) -> Network:
-    """Builds the network that a graph describes. It ends in logits, unless it `squashes`."""
+    """Builds the network that a graph describes. It ends in logits unless `squashes` is set."""
     programs = [
         without_idle_layers(program, graph.layers)
         for program in (graph.eval, graph.train or graph.eval)

@@ -67,7 +67,7 @@ class _LastSquashing(TorchFunctionMode):
 
 
 def _run(module: nn.Module, x: Tensor, squashes: bool) -> Tensor:
-    """Runs the module. Unless it `squashes`, a final softmax or sigmoid is undone."""
+    """Runs the module. Unless `squashes` is set, a final softmax or sigmoid is undone."""
     with _LastSquashing() as last:
         output: Tensor = module(x.clone())  # it may change its input in place
     if last.logits is not None and output is last.probabilities and not squashes:

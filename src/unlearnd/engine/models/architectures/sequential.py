@@ -11,7 +11,7 @@ _SQUASHING = (nn.Softmax, nn.LogSoftmax, nn.Sigmoid)
 
 
 def sequential(spec: specs.Sequential, squashes: bool = False) -> nn.Sequential:
-    """Builds the listed layers, none in place. They end in logits, unless it `squashes`."""
+    """Builds the listed layers, none in-place. They end in logits unless `squashes` is set."""
     layers = build_layers(enumerate(spec.layers))
     for layer in layers:
         if "inplace" in vars(layer):  # it would overwrite features that the audit reads

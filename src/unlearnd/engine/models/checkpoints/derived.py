@@ -50,7 +50,7 @@ class Derived:
         return next(iter(self.parts.values()))[1]
 
     def under(self, prefix: str) -> "Derived":
-        """Gives the same with a prefix before each key."""
+        """Gives a copy with a prefix before each key."""
         return replace(self, parts={prefix + key: part for key, part in self.parts.items()})
 
     def joined(self, weights: Weights) -> Tensor:
@@ -87,7 +87,7 @@ class Derived:
         return weight.square().sum_to_size(self._second_shape).sqrt()
 
     def _matrix(self, weight: Tensor) -> Tensor:
-        """A transposed convolution has its outputs second."""
+        """Flattens a weight to a row for each output. A transposed convolution has those second."""
         outputs = 0 if weight.shape[:1] == self._second_shape else 1
         return weight.movedim(outputs, 0).flatten(1)
 

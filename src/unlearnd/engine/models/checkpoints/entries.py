@@ -1,4 +1,4 @@
-"""Finds the sets of weights in what a checkpoint holds, and takes one."""
+"""Finds the state dicts inside a checkpoint, and picks one."""
 
 from collections.abc import Iterator, Mapping
 

@@ -31,7 +31,7 @@ class CheckpointLayout:
 
     entries: dict[str, tuple[str, torch.dtype]]
     of_the_loss: Weights = field(default_factory=dict)
-    """The entries that are no part of the network, and come back as they are: counters too."""
+    """Entries outside the network, such as a loss's weights or a counter. Exports keep them."""
     derived: dict[str, Derived] = field(default_factory=dict)
     """The entries that the checkpoint holds in several parts, such as a pruned weight."""
 
@@ -97,7 +97,7 @@ def is_of_the_loss(key: str, tensor: torch.Tensor) -> bool:
 
 
 def _is_counter(key: str, tensor: torch.Tensor) -> bool:
-    """Such as the `n_averaged` of torch's AveragedModel, or what the profiler thop leaves."""
+    """Tells whether an entry is a counter, as torch's AveragedModel and the profiler thop add."""
     by_name = key.rpartition(".")[2] in _COUNTERS and tensor.numel() == 1
     return by_name or (tensor.ndim == 0 and not tensor.is_floating_point())
 

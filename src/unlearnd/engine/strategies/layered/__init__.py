@@ -28,7 +28,7 @@ _ROWS_A_BATCH = 1024
 
 
 def train_layered(training: Training, settings: Layered) -> Trained:
-    """Trains the top on everyone, after whatever lies below it that has no saved state."""
+    """Trains the lower layers unless they have a saved state, and then the top on all rows."""
     model, states, on_step = training.blank(), training.states, training.on_step
     with seeded(training.seed_for("plan")):
         plan = plan_for(model, training.rows, training.recipe, settings)
@@ -71,7 +71,7 @@ def _load_lower(training: Training, model: Classifier, core: Rows, on_step: OnSt
 
 
 def _core_recipe(training: Training, model: Classifier) -> Recipe:
-    """The core gives only a small share of the recipe's steps, so it is trained as a short run."""
+    """Adapts the recipe to the core, whose few rows give it only a small share of the steps."""
     recipe = training.recipe
     if recipe.pretrained_file:
         return recipe

@@ -1,7 +1,7 @@
 """Computes what the lower layers give for each row, and keeps it in memory-mapped files.
 
 A row's features must be the same to the bit whoever else is in the data. So a row always has the
-same place in a batch of the same shape, and made-up rows fill the places that are left.
+same place in a batch of the same shape, and synthetic rows fill the places that are left.
 """
 
 from collections.abc import Iterator
@@ -142,7 +142,7 @@ def _fixed_batches(
 def _shapes(model: Classifier, rows: Rows) -> Iterator[tuple[Index, Tensor, int]]:
     """Groups rows by the shape of their batch.
 
-    Yields their positions, a made-up batch of that shape, and its first place that is free.
+    Yields their positions, a synthetic batch of that shape, and its first place that is free.
     """
     if not model.reads_texts:
         size = min(_MOST_ROWS_A_BATCH, inference_batch_size(model, rows))

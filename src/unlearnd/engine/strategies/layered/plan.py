@@ -1,6 +1,6 @@
 """Chooses the cut, the core and the top's schedule, from the architecture and the recipe alone.
 
-The network is tried on made-up rows, so that nobody's data has a say.
+The network is tried on synthetic rows, so that the choice depends on nobody's data.
 """
 
 from collections.abc import Callable
@@ -43,7 +43,7 @@ class LayerPlan:
 
     @property
     def settings(self) -> Layered:
-        """The strategy with these choices."""
+        """The strategy's settings, with these choices filled in."""
         told = self.schedule.model_dump(include=set(Top.model_fields)) if self.schedule else {}
         return Layered(core=self.core, top=Top(layer=self.cut.layer, **told))
 

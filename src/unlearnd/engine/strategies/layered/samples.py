@@ -1,4 +1,4 @@
-"""Makes up inputs that belong to nobody."""
+"""Draws synthetic inputs, which depend on nobody's data."""
 
 from typing import Any
 
