@@ -4,8 +4,9 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from operator import methodcaller
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 import typer
 from rich.console import Console
@@ -13,7 +14,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from unlearnd.client import Client
 from unlearnd.contracts.errors import UnlearndError
-from unlearnd.contracts.resources import Job
+from unlearnd.contracts.resources import Job, JobStatus
 
 # Markup is off, because users' text may look like it.
 out = Console(markup=False, highlight=False, emoji=False)
@@ -35,11 +36,13 @@ class ExitCode(IntEnum):
 
     @classmethod
     def of(cls, job: Job) -> "ExitCode":
-        """Returns the exit code for a job's status and verdict."""
+        """Returns the exit code for a job's status and verdict. An unknown one is no success."""
         if job.status in ("failed", "cancelled"):
             return cls.ERROR
-        by_verdict = {"failed": cls.VERDICT_FAILED, "inconclusive": cls.INCONCLUSIVE}
-        return by_verdict.get(job.verdict or "", cls.OK)
+        if job.verdict == "failed":
+            return cls.VERDICT_FAILED
+        is_good = job.verdict in (None, "passed", "nothing_to_forget")
+        return cls.OK if is_good and job.status in get_args(JobStatus) else cls.INCONCLUSIVE
 
 
 def line(text: str, style: str | None = None) -> None:
@@ -59,7 +62,9 @@ def warn(message: str) -> None:
 
 def print_json(value: object) -> None:
     """Prints a value as JSON. It may hold the service's replies."""
-    print(json.dumps(value, indent=2, default=lambda reply: reply.model_dump(mode="json")))
+    # A reply of a later release may not fit its type, which pydantic would warn of.
+    as_json = methodcaller("model_dump", mode="json", warnings=False)
+    print(json.dumps(value, indent=2, default=as_json))
 
 
 def show(thing: Shown, as_json: bool, for_people: Callable[[Shown], None]) -> None:

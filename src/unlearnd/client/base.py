@@ -6,20 +6,14 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 from urllib.parse import quote
 
-from unlearnd.client.transport import ApiError, Json, Transport, Unreachable
-from unlearnd.contracts.base import Reply
+from unlearnd.client.replies import AnyReply
+from unlearnd.client.transport import TRANSIENT_STATUSES, ApiError, Json, Transport, Unreachable
 from unlearnd.contracts.datasets import Dataset
 from unlearnd.contracts.errors import UnlearndError
-from unlearnd.contracts.resources import (
-    UNSETTLED,
-    DeletionState,
-    File,
-    Job,
-    Model,
-)
+from unlearnd.contracts.resources import UNSETTLED, DeletionState, File, Job, Model
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 CHUNK_BYTES = 2**20
@@ -29,7 +23,6 @@ FileSource = str | os.PathLike[str] | File
 """A path to upload, or a file that is already uploaded."""
 OnProgress = Callable[[str, float], None]
 """A callback that gets the current activity's name, and the fraction of it that is done."""
-_Awaited = TypeVar("_Awaited", bound=Reply)
 
 
 class _Resource(Protocol):
@@ -105,20 +98,20 @@ class BaseClient:
 
     def _poll(
         self,
-        reply: type[_Awaited],
+        reply: type[AnyReply],
         noun: str,
         id: str,
-        going_on: Callable[[_Awaited], tuple[str, float] | None],
+        going_on: Callable[[AnyReply], tuple[str, float] | None],
         timeout: float | None,
-    ) -> _Awaited:
+    ) -> AnyReply:
         """Fetches a job or a request for as long as `going_on` gives its progress."""
         began = answered = time.monotonic()
         while True:
             try:
                 seen = self._http.call(reply, "GET", f"/{noun}s/{id}", params={"wait": 0.5})
             except (Unreachable, ApiError) as error:
-                passing = isinstance(error, Unreachable) or error.status in (502, 503, 504)
-                if not passing or time.monotonic() - answered > _PATIENCE_SECONDS:
+                transient = isinstance(error, Unreachable) or error.status in TRANSIENT_STATUSES
+                if not transient or time.monotonic() - answered > _PATIENCE_SECONDS:
                     raise
                 time.sleep(0.5)
             else:

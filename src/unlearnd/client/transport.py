@@ -8,19 +8,18 @@ import uuid
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 
-from unlearnd.contracts.base import Reply
+from unlearnd.client.replies import AnyReply, parse
 from unlearnd.contracts.errors import UnlearndError
 from unlearnd.contracts.resources import Problem
 
 Json = Mapping[str, Any]
-_Reply = TypeVar("_Reply", bound=Reply)
 
 _RETRY_PAUSES = (0.25, 0.5, 1, 2, 4)
-_PASSING_STATUSES = (502, 503, 504)
+TRANSIENT_STATUSES = (502, 503, 504)
 _WARNING = re.compile(r'299 unlearnd "([^"]*)"')
 _REPR_DIGEST = re.compile(r"sha-256=:([^:]*):")
 
@@ -61,7 +60,7 @@ class Transport:
         """Closes the open connections."""
         self._http.close()
 
-    def send(self, reply: type[_Reply], method: str, url: str, body: Json) -> _Reply:
+    def send(self, reply: type[AnyReply], method: str, url: str, body: Json) -> AnyReply:
         """Sends a JSON body, and parses the reply.
 
         Fields that are None are left out, so that the service's defaults apply.
@@ -70,21 +69,23 @@ class Transport:
         headers = {"Content-Type": "application/json"}
         return self.call(reply, method, url, content=content, headers=headers)
 
-    def pages(self, item: type[_Reply], url: str, filters: Json | None = None) -> Iterator[_Reply]:
+    def pages(
+        self, item: type[AnyReply], url: str, filters: Json | None = None
+    ) -> Iterator[AnyReply]:
         """Yields every item of a paginated list, fetching each page when it is needed."""
         cursor = None
         while True:
             params = _given({**(filters or {}), "cursor": cursor})
             with self.request("GET", url, params=params) as response:
                 page = json.loads(response.read())
-            yield from map(item.model_validate, page["items"])
+            yield from (parse(item, json.dumps(each)) for each in page["items"])
             if (cursor := page["next_cursor"]) is None:
                 return
 
-    def call(self, reply: type[_Reply], method: str, url: str, **options: Any) -> _Reply:
+    def call(self, reply: type[AnyReply], method: str, url: str, **options: Any) -> AnyReply:
         """Makes a request with httpx's options, and parses the reply as the given type."""
         with self.request(method, url, **options) as response:
-            return reply.model_validate_json(response.read())
+            return parse(reply, response.read())
 
     @contextmanager
     def request(self, method: str, url: str, **options: Any) -> Iterator[httpx.Response]:
@@ -124,7 +125,7 @@ class Transport:
 
         for pause in _RETRY_PAUSES if repeatable else ():
             try:
-                if (response := send()).status_code not in _PASSING_STATUSES:
+                if (response := send()).status_code not in TRANSIENT_STATUSES:
                     return response
             except (httpx.ConnectError, httpx.ConnectTimeout, httpx.UnsupportedProtocol):
                 if not self._has_answered:  # more likely a wrong address than an outage
@@ -138,15 +139,20 @@ class Transport:
 def _refusal(response: httpx.Response) -> ApiError:
     response.read()
     if response.headers.get("content-type") == "application/problem+json":
-        problem = Problem.model_validate_json(response.content)
+        problem = parse(Problem, response.content)
         return ApiError(response.status_code, problem.detail, problem.code, problem.unmatched)
     return ApiError(response.status_code, f"{response.url} answered {response.status_code}.")
 
 
 def check_digest(response: httpx.Response, sha256: bytes, name: str) -> None:
-    """Raises unless a download has the digest that was sent with it. Older services send none."""
+    """Raises unless a download has the digest that was sent with it."""
     sent = _REPR_DIGEST.search(response.headers.get("repr-digest", ""))
-    if sent and sent[1] != base64.b64encode(sha256).decode():
+    if sent is None:
+        raise UnlearndError(
+            f"{name} came without a digest, and was not saved. Have any proxy in front of the "
+            "service pass on the header Repr-Digest."
+        )
+    if sent[1] != base64.b64encode(sha256).decode():
         raise UnlearndError(
             f"{name} arrived damaged, and was not saved. Download it again; if that fails too, "
             "have `unlearnd check-store` run on the service.",

@@ -111,7 +111,7 @@ def in_model(found: ModelOutcome) -> str:
 
 def _print_person(person: Lookup) -> None:
     assert person.outcome is not None
-    line(f"{person.outcome}: {_MEANINGS[person.outcome]}", "bold")
+    line(": ".join(filter(None, [person.outcome, _MEANINGS.get(person.outcome)])), "bold")
     for model in person.models:
         line(f"  {in_model(model)}")
     for held in person.datasets:

@@ -1,5 +1,6 @@
 """`unlearnd verify`, and the commands that fetch what it checks."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ import typer
 from unlearnd.cli.commands.people import in_model
 from unlearnd.cli.terminal import AsJson, ExitCode, connect, line, print_json, show, show_all
 from unlearnd.client.admin import AdminClient
+from unlearnd.client.replies import parse
 from unlearnd.contracts.people import ModelOutcome
 from unlearnd.contracts.proof import LogEntry, LogIntegrity, SigningKey
 from unlearnd.proof import envelope
@@ -66,7 +68,7 @@ def _print_request(facts: dict[str, Any]) -> None:
         line(f"Reference: {facts['reference']}")
     line(f"{facts['subject_count']} named, of whom {facts['not_found_count']} matched nobody")
     for model in facts["models"]:
-        line(f"  {in_model(ModelOutcome.model_validate(model))}")
+        line(f"  {in_model(parse(ModelOutcome, json.dumps(model)))}")
         if ((model["removal"] or {}).get("batch") or {}).get("verdict_covers") == "group":
             line("    Its verdict covers a batch of requests as a group.", "yellow")
     line(f"Guarantee: {facts['guarantee'] or 'none needed'} (policy {facts['policy']})")

@@ -124,8 +124,8 @@ def _awaited(client: Client, request: SubjectRequest, wait: bool) -> SubjectRequ
 
 def _conclude(request: SubjectRequest, as_json: bool) -> None:
     show(request, as_json, _print_request)
-    codes = {"needs_attention": ExitCode.INCONCLUSIVE, "withdrawn": ExitCode.ERROR}
-    raise typer.Exit(codes.get(request.status, ExitCode.OK))
+    codes = {"open": ExitCode.OK, "done": ExitCode.OK, "withdrawn": ExitCode.ERROR}
+    raise typer.Exit(codes.get(request.status, ExitCode.INCONCLUSIVE))
 
 
 def _print_headline(request: SubjectRequest) -> None:
