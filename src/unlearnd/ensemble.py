@@ -50,7 +50,7 @@ class Ensemble(nn.Module):
         return present - absent
 
     def part(self, logits: Tensor) -> Tensor:
-        """Gives what one shard adds to the classes' probabilities. One logit means two classes."""
+        """Returns one shard's term of the class probabilities. One logit means two classes."""
         logits = logits.float().reshape(len(logits), -1)
         if logits.shape[1] == 1:
             logits = torch.cat([torch.zeros_like(logits), logits], dim=1)

@@ -14,7 +14,7 @@ LogFormat = Literal["json", "text"]
 _TALKATIVE = ("alembic", "boto3", "botocore", "celery", "httpx", "kombu", "s3transfer", "urllib3")
 
 
-def place_of(error: BaseException | None) -> str:
+def traceback_without_messages(error: BaseException | None) -> str:
     """Formats a traceback without its exceptions' messages, which may quote users' data."""
     parts: list[str] = []
     while error is not None and len(parts) < 5:
@@ -34,12 +34,12 @@ def outage(error: Unavailable) -> str:
 
 class _Text(logging.Formatter):
     def formatException(self, ei: Any) -> str:
-        return place_of(ei[1])
+        return traceback_without_messages(ei[1])
 
 
 class _Json(JsonFormatter):
     def formatException(self, ei: Any) -> str:
-        return place_of(ei[1])
+        return traceback_without_messages(ei[1])
 
 
 def configure(format: LogFormat) -> None:

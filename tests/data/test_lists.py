@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.files import workbook
-from unlearnd.cli.lists import read_list
+from unlearnd.cli.rules import listed_values
 from unlearnd.contracts.errors import UnlearndError
 
 HEADERS = ["patient_nbr", "subject"]
@@ -28,20 +28,20 @@ HEADERS = ["patient_nbr", "subject"]
 )
 def test_a_list_is_read_however_it_was_saved(content):
     content = content.encode() if isinstance(content, str) else content
-    assert read_list(content, HEADERS, "f") == ["007", "7", "José"]
+    assert listed_values(content, HEADERS, "f") == ["007", "7", "José"]
 
 
 def test_blanks_and_bars_do_not_split_an_id():
-    assert read_list(b"auth0|1\nsubject 2\n", HEADERS, "f") == ["auth0|1", "subject 2"]
+    assert listed_values(b"auth0|1\nsubject 2\n", HEADERS, "f") == ["auth0|1", "subject 2"]
 
 
 def test_one_long_line_of_values_is_read():
     values = list(map(str, range(40_000)))
-    assert read_list(",".join(values).encode(), HEADERS, "f") == values
+    assert listed_values(",".join(values).encode(), HEADERS, "f") == values
 
 
 def test_no_value_is_taken_for_a_title():
-    assert read_list(b"1\nsubject\n2\n", HEADERS, "f") == ["1", "2"]
+    assert listed_values(b"1\nsubject\n2\n", HEADERS, "f") == ["1", "2"]
 
 
 @pytest.mark.parametrize(
@@ -58,13 +58,13 @@ def test_no_value_is_taken_for_a_title():
 )
 def test_an_unclear_list_is_refused(content, cause):
     with pytest.raises(UnlearndError, match=cause):
-        read_list(content, HEADERS, "f")
+        listed_values(content, HEADERS, "f")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("value", ["7", "José", "Núñez", "café", "£5", "+AOk-"])
 def test_a_single_id_keeps_its_spelling_and_only_a_guess_is_announced(value, encoding, capsys):
-    assert read_list(value.encode(encoding), HEADERS, "f") == [value]
+    assert listed_values(value.encode(encoding), HEADERS, "f") == [value]
     guessed = encoding == "cp1252" and not value.isascii()
     assert ("read as cp1252" in capsys.readouterr().err) == guessed
 
@@ -81,4 +81,4 @@ def test_a_single_id_keeps_its_spelling_and_only_a_guess_is_announced(value, enc
 )
 def test_no_character_of_an_id_is_replaced(content, cause):
     with pytest.raises(UnlearndError, match=cause):
-        read_list(content, HEADERS, "f")
+        listed_values(content, HEADERS, "f")

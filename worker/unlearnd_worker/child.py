@@ -22,7 +22,7 @@ import psutil
 
 from unlearnd.contracts.errors import UnlearndError
 from unlearnd.contracts.resources import Progress
-from unlearnd.logs import place_of
+from unlearnd.logs import traceback_without_messages
 from unlearnd_worker.machine import DISK_FULL, WHAT_TAKES_MEMORY
 from unlearnd_worker.payloads.device import ProbeDevice
 
@@ -169,7 +169,7 @@ def refusal(error: Exception) -> Refused:
     # An unforeseen message may quote users' data, so the log gets only the place.
     return Refused(
         f"The job met an unexpected {type(error).__name__}: {str(error)[:500]}",
-        trace=place_of(error),
+        trace=traceback_without_messages(error),
     )
 
 

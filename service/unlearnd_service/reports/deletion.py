@@ -3,11 +3,11 @@
 from unlearnd.contracts.plots import Plots, RowPlots
 from unlearnd.contracts.report import Report
 from unlearnd_service.reports import attack_charts, class_charts, space_charts
-from unlearnd_service.reports.page import Context, render
+from unlearnd_service.reports.page import PageContext, render
 from unlearnd_service.reports.words import ClassNames, fault
 
 
-def deletion_page(report: Report, rows: RowPlots | None, context: Context) -> str:
+def deletion_page(report: Report, rows: RowPlots | None, context: PageContext) -> str:
     """Returns the page's HTML.
 
     `rows` is None for an anonymous copy, and once the plots of single rows are destroyed.

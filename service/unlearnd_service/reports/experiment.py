@@ -2,12 +2,12 @@
 
 from unlearnd.contracts.experiment_report import SHORT_RETRAINING, ExperimentReport
 from unlearnd_service.reports import experiment_charts as charts
-from unlearnd_service.reports.page import Context, render
+from unlearnd_service.reports.page import PageContext, render
 
 _REFERENCES = ("original", "retrained")
 
 
-def experiment_page(report: ExperimentReport, context: Context) -> str:
+def experiment_page(report: ExperimentReport, context: PageContext) -> str:
     """Returns the page's HTML: the reference models, then the methods by rank."""
     chosen = {result.method: result for result in report.results if result.chosen}
     ranked = [chosen[best.method] for best in report.best if best.method in chosen]

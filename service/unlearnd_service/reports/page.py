@@ -27,7 +27,7 @@ _NOT_MEASURED = "\N{EN DASH}"
 
 
 @dataclass(frozen=True)
-class Context:
+class PageContext:
     """What a page says beside the signed report. It is looked up anew each time."""
 
     job: Job
@@ -100,6 +100,6 @@ _templates.filters |= {
 }
 
 
-def render(template: str, context: Context, **values: object) -> str:
+def render(template: str, context: PageContext, **values: object) -> str:
     """Renders a template to HTML."""
     return _templates.get_template(template).render(context=context, job=context.job, **values)

@@ -1,4 +1,4 @@
-"""Words the report's terms for a reader who is no engineer."""
+"""Plain wording of the report's terms, for a reader who is not an engineer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

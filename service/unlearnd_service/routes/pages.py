@@ -20,7 +20,7 @@ from unlearnd_service import dashboard
 from unlearnd_service.access import Access, Id, Transaction
 from unlearnd_service.reports.deletion import deletion_page
 from unlearnd_service.reports.experiment import experiment_page
-from unlearnd_service.reports.page import POLICY, Context, render
+from unlearnd_service.reports.page import POLICY, PageContext, render
 from unlearnd_service.results import succeeded
 from unlearnd_service.views import keys as key_views
 from unlearnd_service.views import resources as views
@@ -61,15 +61,15 @@ def get_report_page(access: Access, id: Id, anonymous: Anonymous = False) -> Res
     return HTMLResponse(page, headers=_HEADERS | disposition)
 
 
-def _context(transaction: Transaction, job: tables.Job, anonymous: bool) -> Context:
+def _context(transaction: Transaction, job: tables.Job, anonymous: bool) -> PageContext:
     view = views.job(transaction.session, job)
     if anonymous:
-        return Context(view, anonymous=True)
+        return PageContext(view, anonymous=True)
     try:
         model = transaction.get(tables.Model, str(job.model_id))
     except NotFound:  # a report outlives its model
-        return Context(view)
-    return Context(view, model.name, tuple((model.dataset.summary or {}).get("classes", ())))
+        return PageContext(view)
+    return PageContext(view, model.name, tuple((model.dataset.summary or {}).get("classes", ())))
 
 
 def _references(transaction: Transaction, purge: tables.Job) -> dict[str, str]:

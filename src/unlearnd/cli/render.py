@@ -7,7 +7,7 @@ from pydantic import ByteSize
 from rich import box
 from rich.table import Table
 
-from unlearnd.cli.terminal import err, out, print_json
+from unlearnd.cli.terminal import line, out, print_json, warn
 from unlearnd.contracts.datasets import Dataset
 from unlearnd.contracts.report import Report
 from unlearnd.contracts.resources import Job, Model, Preview
@@ -26,13 +26,9 @@ def _figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.4f}"
 
 
-def _line(text: str, style: str | None = None) -> None:
-    out.print(text, style=style, soft_wrap=True)
-
-
 def _warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        err.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
+        warn(warning)
 
 
 def dataset(shown: Dataset) -> None:
@@ -44,7 +40,7 @@ def dataset(shown: Dataset) -> None:
             shown.task or "", "classes"
         )
         facts = f"{rows} rows; {len(shown.classes)} {outputs}"
-    _line(f"{shown.id}  {shown.name}  {shown.status}  {facts}")
+    line(f"{shown.id}  {shown.name}  {shown.status}  {facts}")
     _warn(shown.warnings)
 
 
@@ -59,7 +55,7 @@ def model(shown: Model) -> None:
         facts += f"; its record takes {ByteSize(shown.record_bytes).human_readable(separator=' ')}"
     if shown.replaced_by:
         facts += f"; retired, and replaced by {shown.replaced_by}"
-    _line(f"{shown.id}  {shown.name}  {shown.status}  {facts}")
+    line(f"{shown.id}  {shown.name}  {shown.status}  {facts}")
     _warn(shown.warnings)
 
 
@@ -78,7 +74,7 @@ def job(shown: Job) -> None:
         facts.append(f"batch {shown.batch_id}")
     if shown.deletion == "withdrawn":
         facts.append("withdrawn")
-    _line("  ".join([*facts, shown.error or ""]).strip())
+    line("  ".join([*facts, shown.error or ""]).strip())
     _warn(shown.warnings)
 
 
@@ -86,7 +82,7 @@ def preview(shown: Preview) -> None:
     """Prints how many rows a forget rule selects, and what else it matches or misses."""
     by_class = ", ".join(f"{name}: {rows}" for name, rows in shown.by_class.items())
     by_class = f" ({by_class or 'none'})" if by_class or not shown.rows else ""
-    _line(f"Would forget {shown.rows} training rows{by_class}.")
+    line(f"Would forget {shown.rows} training rows{by_class}.")
     notes = {
         "held-out rows also match": shown.held_out_rows,
         "rows are already forgotten": shown.already_forgotten,
@@ -96,9 +92,9 @@ def preview(shown: Preview) -> None:
     }
     for note, count in notes.items():
         if count:
-            _line(f"{count} {note}.")
+            line(f"{count} {note}.")
     if shown.estimate and shown.estimate.seconds is not None:
-        _line(f"Expected to take {shown.estimate.seconds:.1f} s, by {shown.estimate.method}.")
+        line(f"Expected to take {shown.estimate.seconds:.1f} s, by {shown.estimate.method}.")
 
 
 def job_with_report(
@@ -115,14 +111,14 @@ def job_with_report(
 
 def report(shown: Report) -> None:
     """Prints a deletion's verdict, accuracies, checks and score."""
-    _line(f"Verdict: {shown.verdict}", f"bold {_COLOURS.get(shown.verdict, '')}")
+    line(f"Verdict: {shown.verdict}", f"bold {_COLOURS.get(shown.verdict, '')}")
     out.print(shown.reason)
     if left := shown.residual:
-        _line(f"Residual: {left.value:.2f} ({left.low:.2f} to {left.high:.2f}), by {left.attack}")
+        line(f"Residual: {left.value:.2f} ({left.low:.2f} to {left.high:.2f}), by {left.attack}")
     seconds = f"{shown.seconds.unlearn:.1f} s"
     if shown.seconds.retrain is not None:
         seconds += f" (retraining: {shown.seconds.retrain:.1f} s)"
-    _line(f"{shown.forget.rows} rows, by {shown.algorithm['name']}, in {seconds}")
+    line(f"{shown.forget.rows} rows, by {shown.algorithm['name']}, in {seconds}")
 
     if shown.search and shown.search.retrained_because:
         out.print(f"Retrained because {shown.search.retrained_because}.")
@@ -135,7 +131,7 @@ def report(shown: Report) -> None:
         accuracy.add_row(title, *(_figure(getattr(side, field, None)) for side in sides))
     out.print(accuracy)
     if sample := shown.figures.retain_sample:
-        _line(
+        line(
             f"retain (training) is of {sample.rows} sampled rows; its standard error is at most "
             f"{sample.standard_error:.4f}."
         )
@@ -151,7 +147,7 @@ def report(shown: Report) -> None:
     if checks.rows:
         out.print(checks)
     if (score := shown.score) is not None:
-        _line(
+        line(
             f"Score against {shown.evidence.baselines} retrained: {_figure(score.metric)} "
             f"(utility {_figure(score.utility)}, forgetting {_figure(score.forgetting)})"
         )

@@ -1,12 +1,12 @@
 """The options that make up a forget rule."""
 
-from typing import Annotated, Literal
+from collections.abc import Collection
+from typing import Annotated
 
 import typer
 
-from unlearnd.cli.lists import read_list
-from unlearnd.cli.terminal import connect
-from unlearnd.data.lists import headers_for
+from unlearnd.cli.terminal import connect, warn
+from unlearnd.data.lists import headers_for, read_list
 
 _PANEL = "Forget rule (give one kind; repeat an option for several values)"
 
@@ -35,30 +35,38 @@ IncludeTwins = Annotated[
 ]
 
 
-def with_file(
-    given: list[str] | None,
-    file: typer.FileBinaryRead | None,
-    role: Literal["id", "subject"],
-    model: str,
-) -> list[str] | None:
-    """Adds the ids or subjects in a file to those given as options.
-
-    The file's header may be the name of the id or subject column of the model's dataset.
-    """
-    if file is None:
-        return given
-    with connect() as client:
-        columns = client.dataset(client.model(model).dataset).columns
-    headers = headers_for(role, (column.name for column in columns if column.role == role))
-    return [*(given or []), *read_list(file.read(), headers, f"--{role}s-file")]
+def listed_values(content: bytes, headers: Collection[str], title: str) -> list[str]:
+    """Returns the values of a list file, and prints the reader's warnings."""
+    found = read_list(content, headers, title)
+    for warning in found.warnings:
+        warn(warning)
+    return found.values
 
 
 def forget_rule(
-    classes: list[str] | None, ids: list[str] | None, subjects: list[str] | None, where: str | None
+    model: str,
+    classes: Classes,
+    ids: Ids,
+    ids_file: IdsFile,
+    subjects: Subjects,
+    subjects_file: SubjectsFile,
+    where: Where,
 ) -> dict[str, object]:
     """Builds a forget rule from the options, of which exactly one kind must be given."""
+    ids = [*(ids or []), *_in_file(ids_file, "id", model)]
+    subjects = [*(subjects or []), *_in_file(subjects_file, "subject", model)]
     options = {"classes": classes, "ids": ids, "subjects": subjects, "where": where}
     rule: dict[str, object] = {key: value for key, value in options.items() if value}
     if len(rule) != 1:
         raise typer.BadParameter("give exactly one of --class, --id, --subject and --where")
     return rule
+
+
+def _in_file(file: typer.FileBinaryRead | None, role: str, model: str) -> list[str]:
+    """Reads a list, whose header may be the name that the model's dataset gives the column."""
+    if file is None:
+        return []
+    with connect() as client:
+        columns = client.dataset(client.model(model).dataset).columns
+    headers = headers_for(role, (column.name for column in columns if column.role == role))
+    return listed_values(file.read(), headers, f"--{role}s-file")

@@ -22,6 +22,7 @@ err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 Shown = TypeVar("Shown")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+NameOption = Annotated[str | None, typer.Option(help="By default, the file's name.")]
 
 
 class ExitCode(IntEnum):
@@ -58,6 +59,11 @@ def complain(message: str) -> None:
 def warn(message: str) -> None:
     """Prints a warning to standard error."""
     err.print(f"Warning: {message}", style="yellow", soft_wrap=True)
+
+
+def say_waiting(id: str) -> None:
+    """Tells the user that the command waits for a job or a request."""
+    err.print(f"Waiting for {id}; it goes on if you interrupt.", style="dim")
 
 
 def print_json(value: object) -> None:

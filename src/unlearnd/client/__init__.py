@@ -4,13 +4,11 @@ import os
 from typing import Self
 
 from unlearnd.client.base import OnProgress, Rejected
-from unlearnd.client.datasets import DatasetCalls
 from unlearnd.client.deletions import DeletionCalls
 from unlearnd.client.ensembles import load_ensemble
 from unlearnd.client.experiments import ExperimentCalls
 from unlearnd.client.local import LocalService
 from unlearnd.client.models import ModelCalls
-from unlearnd.client.pages import PageCalls
 from unlearnd.client.people import PeopleCalls
 from unlearnd.client.preprocessors import input_from_sklearn
 from unlearnd.client.proof import ProofCalls
@@ -33,16 +31,7 @@ __all__ = [
 ]
 
 
-class Client(
-    DatasetCalls,
-    ModelCalls,
-    DeletionCalls,
-    ExperimentCalls,
-    ProofCalls,
-    PageCalls,
-    PeopleCalls,
-    WebhookCalls,
-):
+class Client(ModelCalls, DeletionCalls, ExperimentCalls, ProofCalls, PeopleCalls, WebhookCalls):
     """A connection to the service, with a method for each of its calls.
 
     `url` and `api_key` default to UNLEARND_URL and UNLEARND_API_KEY. `on_progress` is told of

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 from typing import Literal
-from urllib.parse import quote
 
 from unlearnd.client import Client
-from unlearnd.client.base import id_of
-from unlearnd.contracts.errors import UnlearndError
+from unlearnd.client.base import id_of, with_secret
 from unlearnd.contracts.keys import ApiKey, Project, Role
 from unlearnd.contracts.proof import SigningKey
 from unlearnd.contracts.resources import Job, QueuedJob
@@ -16,9 +14,9 @@ class AdminClient(Client):
     """A client that also manages API keys, projects, signing keys and the queue."""
 
     def create_key(self, name: str, role: Role) -> ApiKey:
-        """Creates an API key in this project. Its `secret` is given only this once."""
+        """Creates an API key in this project. Only this reply holds its `secret`."""
         key = self._http.send(ApiKey, "POST", "/keys", {"name": name, "role": role})
-        return _with_secret(key, "Revoke it, and create another.")
+        return with_secret(key, "Revoke it, and create another.")
 
     def keys(self) -> Iterator[ApiKey]:
         """Lists the project's API keys, newest first, without their secrets."""
@@ -26,13 +24,12 @@ class AdminClient(Client):
 
     def revoke_key(self, key: ApiKey | str) -> ApiKey:
         """Makes an API key stop working."""
-        id = quote(key, safe="") if isinstance(key, str) else key.id
-        return self._http.call(ApiKey, "DELETE", f"/keys/{id}")
+        return self._http.call(ApiKey, "DELETE", f"/keys/{id_of(key)}")
 
     def create_project(self, name: str) -> ApiKey:
         """Creates a project, and returns its first admin key."""
         key = self._http.send(ApiKey, "POST", "/projects", {"name": name})
-        return _with_secret(key, "Get the project another with `unlearnd key recover`.")
+        return with_secret(key, "Get the project another with `unlearnd key recover`.")
 
     def signing_keys(self) -> Iterator[SigningKey]:
         """Lists the keys that sign or have signed certificates, newest first."""
@@ -53,11 +50,3 @@ class AdminClient(Client):
     def cancel_queued(self, job: QueuedJob | Job | str) -> QueuedJob:
         """Stops an open job of any project. A deletion fails, and its rows stay pending."""
         return self._http.call(QueuedJob, "POST", f"/queue/{id_of(job)}/cancel")
-
-
-def _with_secret(key: ApiKey, mend: str) -> ApiKey:
-    if key.secret is None:
-        raise UnlearndError(
-            f"{key.id} was created, but the answer with its secret was lost. {mend}"
-        )
-    return key

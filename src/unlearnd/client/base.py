@@ -6,14 +6,22 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 from urllib.parse import quote
 
 from unlearnd.client.replies import AnyReply
-from unlearnd.client.transport import TRANSIENT_STATUSES, ApiError, Json, Transport, Unreachable
+from unlearnd.client.transport import (
+    TRANSIENT_STATUSES,
+    ApiError,
+    JsonObject,
+    Transport,
+    Unreachable,
+)
 from unlearnd.contracts.datasets import Dataset
 from unlearnd.contracts.errors import UnlearndError
+from unlearnd.contracts.keys import ApiKey
 from unlearnd.contracts.resources import UNSETTLED, DeletionState, File, Job, Model
+from unlearnd.contracts.webhooks import Webhook
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 CHUNK_BYTES = 2**20
@@ -23,6 +31,7 @@ FileSource = str | os.PathLike[str] | File
 """A path to upload, or a file that is already uploaded."""
 OnProgress = Callable[[str, float], None]
 """A callback that gets the current activity's name, and the fraction of it that is done."""
+_WithSecret = TypeVar("_WithSecret", ApiKey, Webhook)
 
 
 class _Resource(Protocol):
@@ -88,23 +97,23 @@ class BaseClient:
         `TimeoutError`, and the job goes on.
         """
 
-        def going_on(seen: Job) -> tuple[str, float] | None:
+        def progress_of(seen: Job) -> tuple[str, float] | None:
             progress = seen.progress.stage, seen.progress.fraction
             if seen.error and seen.status in UNSETTLED:  # a committed purge that is held up
                 warnings.warn(seen.error, stacklevel=4)
             return progress if seen.status in UNSETTLED else None
 
-        return self._poll(Job, "job", id_of(job), going_on, timeout)
+        return self._poll(Job, "job", id_of(job), progress_of, timeout)
 
     def _poll(
         self,
         reply: type[AnyReply],
         noun: str,
         id: str,
-        going_on: Callable[[AnyReply], tuple[str, float] | None],
+        progress_of: Callable[[AnyReply], tuple[str, float] | None],
         timeout: float | None,
     ) -> AnyReply:
-        """Fetches a job or a request for as long as `going_on` gives its progress."""
+        """Fetches a job or a request until `progress_of` returns None for it."""
         began = answered = time.monotonic()
         while True:
             try:
@@ -115,7 +124,7 @@ class BaseClient:
                     raise
                 time.sleep(0.5)
             else:
-                if (progress := going_on(seen)) is None:
+                if (progress := progress_of(seen)) is None:
                     return seen
                 answered = time.monotonic()
                 self._on_progress(*progress)
@@ -160,13 +169,22 @@ def id_of(thing: _Resource | str) -> str:
     return quote(thing, safe="") if isinstance(thing, str) else thing.id
 
 
-def named(choice: str | Json | None) -> Json | None:
+def with_secret(created: _WithSecret, advice: str) -> _WithSecret:
+    """Returns a new key or webhook. Raises if it lacks its secret, as a retried request's does."""
+    if created.secret is None:
+        raise UnlearndError(
+            f"{created.id} was created, but the answer with its secret was lost. {advice}"
+        )
+    return created
+
+
+def named(choice: str | JsonObject | None) -> JsonObject | None:
     """Expands a bare name to `{"name": name}`, and returns anything else as it is."""
     return {"name": choice} if isinstance(choice, str) else choice
 
 
 def rule_body(
-    model: Model | str, forget: Json | None, ignore_unmatched: bool, include_twins: bool
+    model: Model | str, forget: JsonObject | None, ignore_unmatched: bool, include_twins: bool
 ) -> dict[str, Any]:
     """Builds the fields that all requests with a forget rule share."""
     return {

@@ -108,7 +108,7 @@ class DatasetCalls(BaseClient):
     def _uploaded_data(
         self, source: FileSource | InMemory, split: str, options: dict[str, Any]
     ) -> tuple[File, dict[str, Any]]:
-        """Uploads data, and gives the options that follow from what it holds."""
+        """Uploads data, and returns the file with the read options that the data implies."""
         if not memory.is_in_memory(source):
             return self._uploaded_path(source), {}
         with tempfile.TemporaryDirectory() as scratch:

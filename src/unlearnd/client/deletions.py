@@ -1,9 +1,11 @@
 """The client's calls that ask for deletions and their evidence."""
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from unlearnd.client.base import BaseClient, FileSource, id_of, named, rule_body
-from unlearnd.client.transport import Json
+from unlearnd.client.transport import JsonObject
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.report import Report
 from unlearnd.contracts.resources import AlgorithmInfo, Baseline, Job, Model, Preview
@@ -15,9 +17,9 @@ class DeletionCalls(BaseClient):
     def unlearn(
         self,
         model: Model | str,
-        forget: Json,
+        forget: JsonObject,
         *,
-        algorithm: str | Json | None = None,
+        algorithm: str | JsonObject | None = None,
         policy: Policy | None = None,
         seed: int | None = None,
         reference: str | None = None,
@@ -48,7 +50,7 @@ class DeletionCalls(BaseClient):
     def audit(
         self,
         model: Model | str,
-        forget: Json,
+        forget: JsonObject,
         checkpoint: FileSource,
         *,
         policy: Policy | None = None,
@@ -71,7 +73,7 @@ class DeletionCalls(BaseClient):
     def preview(
         self,
         model: Model | str,
-        forget: Json,
+        forget: JsonObject,
         *,
         ignore_unmatched: bool = False,
         include_twins: bool = False,
@@ -87,7 +89,7 @@ class DeletionCalls(BaseClient):
     def add_baselines(
         self,
         model: Model | str,
-        forget: Json | None = None,
+        forget: JsonObject | None = None,
         *,
         count: int | None = None,
         checkpoint: FileSource | None = None,
@@ -107,6 +109,19 @@ class DeletionCalls(BaseClient):
     def report(self, job: Job | str) -> Report:
         """Fetches the report of a finished deletion or audit."""
         return self._http.call(Report, "GET", f"/jobs/{id_of(job)}/report")
+
+    def save_report(
+        self, job: Job | str, path: str | os.PathLike[str], *, anonymous: bool = False
+    ) -> Path:
+        """Saves the report of a deletion, audit, experiment or purge as one HTML page.
+
+        `anonymous` leaves out the reference, all names, and the plots of single rows.
+        """
+        url = f"/jobs/{id_of(job)}/report.html"
+        with self._http.request("GET", url, params={"anonymous": anonymous}) as response:
+            page = response.read()
+        Path(path).write_bytes(page)
+        return Path(path)
 
     def baselines(self, model: Model | str) -> Iterator[Baseline]:
         """Lists a model's baselines, including the models of its reference pool."""

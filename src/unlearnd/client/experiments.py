@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from unlearnd.client.base import BaseClient, id_of, named, rule_body
-from unlearnd.client.transport import Json
+from unlearnd.client.transport import JsonObject
 from unlearnd.contracts.experiment_report import CsvTable, ExperimentReport
 from unlearnd.contracts.resources import Job, Model
 
@@ -15,8 +15,8 @@ class ExperimentCalls(BaseClient):
     def compare(
         self,
         model: Model | str,
-        forget: Json,
-        methods: Iterable[str | Json] | Mapping[str, Json],
+        forget: JsonObject,
+        methods: Iterable[str | JsonObject] | Mapping[str, JsonObject],
         *,
         version: int | None = None,
         repeats: int | None = None,

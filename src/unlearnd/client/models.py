@@ -12,9 +12,10 @@ from typing import Any, Protocol, runtime_checkable
 
 from pydantic import ValidationError
 
-from unlearnd.client.base import CHUNK_BYTES, BaseClient, FileSource, id_of, named
+from unlearnd.client.base import CHUNK_BYTES, FileSource, id_of, named
+from unlearnd.client.datasets import DatasetCalls
 from unlearnd.client.preprocessors import input_from_sklearn
-from unlearnd.client.transport import Json, as_json, check_digest
+from unlearnd.client.transport import JsonObject, as_json, check_digest
 from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.base import Metric
 from unlearnd.contracts.datasets import Dataset
@@ -46,7 +47,7 @@ class Preprocessor(Protocol):
         """Returns its settings by name."""
 
 
-class ModelCalls(BaseClient):
+class ModelCalls(DatasetCalls):
     """The client's methods for adding, changing and downloading models."""
 
     def add_model(
@@ -54,10 +55,10 @@ class ModelCalls(BaseClient):
         checkpoint: FileSource | Module | None,
         dataset: Dataset | str,
         *,
-        architecture: str | Json | Module | None = None,
+        architecture: str | JsonObject | Module | None = None,
         name: str | None = None,
-        input: Json | Preprocessor | None = None,
-        training: Json | None = None,
+        input: JsonObject | Preprocessor | None = None,
+        training: JsonObject | None = None,
         seed: int | None = None,
         metric: Metric | None = None,
         threshold: float | None = None,
@@ -79,7 +80,7 @@ class ModelCalls(BaseClient):
         trained without everyone who was excluded by that time.
         """
         if isinstance(input, Preprocessor):
-            input = input_from_sklearn(input, _feature_names(self._dataset_of(dataset)))
+            input = input_from_sklearn(input, _feature_names(self.dataset(dataset)))
         if architecture is None and isinstance(checkpoint, Module):
             architecture = checkpoint
         if isinstance(architecture, Module):
@@ -112,7 +113,7 @@ class ModelCalls(BaseClient):
         model: Model | str,
         *,
         name: str | None = None,
-        training: Json | None = None,
+        training: JsonObject | None = None,
         metric: Metric | None = None,
         threshold: float | None = None,
     ) -> Model:
@@ -183,20 +184,17 @@ class ModelCalls(BaseClient):
         """Lists the project's models, newest first."""
         return self._http.pages(Model, "/models")
 
-    def _dataset_of(self, dataset: Dataset | str) -> Dataset:
-        return self._http.call(Dataset, "GET", f"/datasets/{id_of(dataset)}")
-
     def _traced(
         self,
         module: Any,
         dataset: Dataset | str,
-        input: Json | None,
+        input: JsonObject | None,
         inputs: Mapping[str, str | Sequence[str]] | None,
-    ) -> tuple[Json, Json | None]:
+    ) -> tuple[JsonObject, JsonObject | None]:
         """Gives a module's `architecture`, and `input` with the columns that `inputs` implies."""
         from unlearnd.graph.trace import upload
 
-        data = self._dataset_of(dataset)
+        data = self.dataset(dataset)
         if not (data.input_shape and data.classes):
             raise InvalidInput(
                 "A module needs a ready dataset of arrays, pictures or a table. For texts, upload "
@@ -225,7 +223,7 @@ class ModelCalls(BaseClient):
                 packed = _zipped(Path(source).resolve(), Path(scratch))
             return self.upload(packed)
 
-    def _recipe(self, training: Json | None) -> Json | None:
+    def _recipe(self, training: JsonObject | None) -> JsonObject | None:
         start = (training or {}).get("init")
         is_id = isinstance(start, str) and (start in NAMED_STARTS or not Path(start).exists())
         if training is None or start is None or is_id:

@@ -20,7 +20,7 @@ from unlearnd.contracts.people import (
 )
 from unlearnd.data import filtering
 
-Subjects = Iterable[str | int] | str | int
+SubjectIds = Iterable[str | int] | str | int
 """One person, or several."""
 
 _SUBJECTS_A_CALL = 100_000
@@ -36,7 +36,7 @@ class Filtered:
     """Pass it as `attest` with a model that was trained on the new table."""
 
 
-def _listed(subjects: Subjects) -> list[Any]:
+def _listed(subjects: SubjectIds) -> list[Any]:
     values = subjects.tolist() if hasattr(subjects, "tolist") else subjects
     return [values] if isinstance(values, str | int) else list(values)
 
@@ -50,7 +50,7 @@ class PeopleCalls(BaseClient):
 
     def add_request(
         self,
-        subjects: Subjects,
+        subjects: SubjectIds,
         *,
         reference: str | None = None,
         received_at: date | str | None = None,
@@ -77,7 +77,7 @@ class PeopleCalls(BaseClient):
         return self._http.send(SubjectRequest, "POST", "/requests", body)
 
     def preview_request(
-        self, subjects: Subjects, *, population: str | None = None, policy: Policy | None = None
+        self, subjects: SubjectIds, *, population: str | None = None, policy: Policy | None = None
     ) -> RequestPreview:
         """Tells which models hold how many rows of each person, and changes nothing."""
         body = {"subjects": _listed(subjects), "population": population, "policy": policy}
@@ -102,12 +102,12 @@ class PeopleCalls(BaseClient):
     ) -> SubjectRequest:
         """Waits until a request is done, needs attention or is withdrawn, as `wait` does."""
 
-        def going_on(seen: SubjectRequest) -> tuple[str, float] | None:
+        def progress_of(seen: SubjectRequest) -> tuple[str, float] | None:
             ended = sum(model.outcome != "pending" for model in seen.models)
             steps = max(1, len(seen.models) + seen.purge)
             return ("removing", ended / steps) if seen.status == "open" else None
 
-        return self._poll(SubjectRequest, "request", id_of(request), going_on, timeout)
+        return self._poll(SubjectRequest, "request", id_of(request), progress_of, timeout)
 
     def retry_request(
         self,
@@ -116,7 +116,7 @@ class PeopleCalls(BaseClient):
         policy: Policy | None = None,
         accept_inconclusive: bool | None = None,
     ) -> SubjectRequest:
-        """Runs again what fell short, with these changes to the request."""
+        """Runs a request's unfinished removals again, with these changes to it."""
         body = {"policy": policy, "accept_inconclusive": accept_inconclusive}
         return self._http.send(SubjectRequest, "POST", f"/requests/{id_of(request)}/retry", body)
 
@@ -125,16 +125,18 @@ class PeopleCalls(BaseClient):
         return self._http.call(SubjectRequest, "POST", f"/requests/{id_of(request)}/cancel")
 
     def person(self, subject: str | int, *, population: str | None = None) -> Lookup:
-        """Tells what became of a person, over all and in each model and dataset."""
+        """Tells whether a person was removed, overall and for each model and dataset."""
         body = {"subject": subject, "population": population}
         return self._http.send(Lookup, "POST", "/lookup", body)
 
     def set_population(self, dataset: Dataset | str, population: str) -> Dataset:
-        """Says whose ids a dataset's subjects are, and so which requests bind it."""
+        """Sets the population that a dataset's subjects belong to, and so which requests apply."""
         url = f"/datasets/{id_of(dataset)}"
         return self._http.send(Dataset, "PATCH", url, {"population": population})
 
-    def check_exclusions(self, subjects: Subjects, *, population: str | None = None) -> Exclusions:
+    def check_exclusions(
+        self, subjects: SubjectIds, *, population: str | None = None
+    ) -> Exclusions:
         """Tells which of these people no training may use. The reply has their ids as text."""
         asked = list(dict.fromkeys(_listed(subjects)))
         bodies = (
@@ -160,10 +162,10 @@ class PeopleCalls(BaseClient):
         """
         table, target = filtering.open_table(Path(source), subject), Path(target)
         rows = Counter(table.subjects())
-        asked = (name for cell in rows for name in filtering.spellings(cell))
+        asked = (name for cell in rows for name in filtering.possible_ids(cell))
         checked = self.check_exclusions(asked, population=population)
         excluded = set(checked.excluded)
-        dropped = {cell for cell in rows if filtering.spellings(cell) & excluded}
+        dropped = {cell for cell in rows if filtering.possible_ids(cell) & excluded}
         partial = target.with_name(f".{target.name}.part")
         try:
             table.write(partial, dropped.__contains__)

@@ -23,8 +23,8 @@ _SCHEDULES_OF_A_TRAINER = {
 _LAMBDAS_OF_TRANSFORMERS = {
     f"_get_{schedule}_schedule_with_warmup_lr_lambda": schedule for schedule in ("linear", "cosine")
 }
-_NEUTRAL = {"amsgrad": False, "maximize": False, "dampening": 0, "centered": False}
-_NEUTRAL_FOR = {
+_DEFAULTS = {"amsgrad": False, "maximize": False, "dampening": 0, "centered": False}
+_DEFAULTS_FOR = {
     "adam": {"eps": 1e-8},
     "adamw": {"eps": 1e-8},
     "rmsprop": {"eps": 1e-8, "alpha": 0.99, "momentum": 0},
@@ -49,8 +49,8 @@ def recipe_from_optimizer(
     if len(rates) > 1:
         raise InvalidInput(f"A recipe has one rate, and this has {sorted(rates)}. {_BY_HAND}")
     group = max(groups, key=lambda g: sum(parameter.numel() for parameter in g["params"]))
-    neutral = _NEUTRAL | _NEUTRAL_FOR.get(name, {})
-    lost = [key for key, value in neutral.items() if group.get(key, value) != value]
+    defaults = _DEFAULTS | _DEFAULTS_FOR.get(name, {})
+    lost = [key for key, value in defaults.items() if group.get(key, value) != value]
     if len({g["weight_decay"] for g in groups}) > 1:
         lost.append("a weight decay for each group")
     if type(scheduler).__name__ == "OneCycleLR":
@@ -87,7 +87,7 @@ def _schedule(scheduler: Any, epochs: int) -> dict[str, Any]:
             return {"schedule": "cosine"}
         case "OneCycleLR":
             return {"schedule": "one_cycle"}
-        case "SequentialLR" if warmed := _after_a_linear_rise(scheduler, epochs):
+        case "SequentialLR" if warmed := _linear_warmup(scheduler, epochs):
             return warmed
         case "LambdaLR" if warmed := _of_transformers(scheduler.lr_lambdas[0], epochs):
             return warmed
@@ -98,8 +98,8 @@ def _schedule(scheduler: Any, epochs: int) -> dict[str, Any]:
             )
 
 
-def _after_a_linear_rise(sequence: Any, epochs: int) -> dict[str, Any] | None:
-    """Reads a `LinearLR` that rises, followed by a cosine or a `LinearLR` that falls to 0."""
+def _linear_warmup(sequence: Any, epochs: int) -> dict[str, Any] | None:
+    """Reads a `LinearLR` warm-up, followed by a cosine or a linear decay to 0."""
     rise, fall = sequence._schedulers[0], sequence._schedulers[-1]
     if len(sequence._schedulers) != 2 or getattr(rise, "end_factor", None) != 1:
         return None
@@ -114,7 +114,7 @@ def _after_a_linear_rise(sequence: Any, epochs: int) -> dict[str, Any] | None:
 
 
 def _of_transformers(factor: Any, epochs: int) -> dict[str, Any] | None:
-    """Reads what `get_linear_schedule_with_warmup` or its cosine twin has made."""
+    """Reads a scheduler from `get_linear_schedule_with_warmup` or its cosine version."""
     schedule = isinstance(factor, partial) and _LAMBDAS_OF_TRANSFORMERS.get(factor.func.__name__)
     if not schedule or (given := factor.keywords).get("num_cycles", 0.5) != 0.5:
         return None

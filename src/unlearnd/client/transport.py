@@ -16,7 +16,7 @@ from unlearnd.client.replies import AnyReply, parse
 from unlearnd.contracts.errors import UnlearndError
 from unlearnd.contracts.resources import Problem
 
-Json = Mapping[str, Any]
+JsonObject = Mapping[str, Any]
 
 _RETRY_PAUSES = (0.25, 0.5, 1, 2, 4)
 TRANSIENT_STATUSES = (502, 503, 504)
@@ -60,7 +60,7 @@ class Transport:
         """Closes the open connections."""
         self._http.close()
 
-    def send(self, reply: type[AnyReply], method: str, url: str, body: Json) -> AnyReply:
+    def send(self, reply: type[AnyReply], method: str, url: str, body: JsonObject) -> AnyReply:
         """Sends a JSON body, and parses the reply.
 
         Fields that are None are left out, so that the service's defaults apply.
@@ -70,7 +70,7 @@ class Transport:
         return self.call(reply, method, url, content=content, headers=headers)
 
     def pages(
-        self, item: type[AnyReply], url: str, filters: Json | None = None
+        self, item: type[AnyReply], url: str, filters: JsonObject | None = None
     ) -> Iterator[AnyReply]:
         """Yields every item of a paginated list, fetching each page when it is needed."""
         cursor = None
@@ -104,7 +104,7 @@ class Transport:
                 "Start the service with `unlearnd serve`, or set UNLEARND_URL."
             ) from error
 
-    def _answer(self, method: str, url: str, options: Json) -> httpx.Response:
+    def _answer(self, method: str, url: str, options: JsonObject) -> httpx.Response:
         """Sends a request, and retries a POST through a short outage.
 
         An idempotency key makes the POST take effect only once.
@@ -160,12 +160,12 @@ def check_digest(response: httpx.Response, sha256: bytes, name: str) -> None:
         )
 
 
-def as_json(body: Json) -> str:
+def as_json(body: JsonObject) -> str:
     """Serialises a request body, without its fields that are None."""
     return json.dumps(_given(body), default=_plain)
 
 
-def _given(fields: Json) -> dict[str, Any]:
+def _given(fields: JsonObject) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from unlearnd.client.base import BaseClient, id_of
-from unlearnd.contracts.errors import UnlearndError
+from unlearnd.client.base import BaseClient, id_of, with_secret
 from unlearnd.contracts.webhooks import Event, Webhook
 
 
@@ -11,14 +10,9 @@ class WebhookCalls(BaseClient):
     """The client's methods for webhooks."""
 
     def add_webhook(self, url: str, events: Sequence[Event] | None = None) -> Webhook:
-        """Has these events, or all, sent to a URL. Its `secret` is given only this once."""
+        """Subscribes a URL to these events, or to all. Only this reply holds its `secret`."""
         hook = self._http.send(Webhook, "POST", "/webhooks", {"url": url, "events": events})
-        if hook.secret is None:
-            raise UnlearndError(
-                f"{hook.id} was created, but the answer with its secret was lost. Delete it, and "
-                "add it again."
-            )
-        return hook
+        return with_secret(hook, "Delete it, and add it again.")
 
     def webhooks(self) -> Iterator[Webhook]:
         """Lists the project's webhooks, newest first, without their secrets."""

@@ -42,7 +42,7 @@ class Guess:
         if len(broken) <= len(self.lines) / 2:
             where = f"line {broken[0]}" if broken else "a later line"
             raise InvalidInput(
-                f"{capital(title)} is UTF-8, but {where} is not. Mend that line, or {fix}."
+                f"{capital(title)} is UTF-8, but {where} is not. Correct that line, or {fix}."
             )
         words = self.lines[broken[0]].decode(self.encoding, errors="replace")
         middle = next((n for n, character in enumerate(words) if not character.isascii()), 0)

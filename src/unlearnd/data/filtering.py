@@ -27,7 +27,7 @@ _ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+")
 IsDropped = Callable[[str], bool]
 
 
-class Table(Protocol):
+class SubjectTable(Protocol):
     """A table whose subject column has been found."""
 
     def subjects(self) -> Iterator[str]:
@@ -37,7 +37,7 @@ class Table(Protocol):
         """Write the table without the rows of the dropped subjects."""
 
 
-def open_table(path: Path, column: str) -> Table:
+def open_table(path: Path, column: str) -> SubjectTable:
     """Open a CSV, TSV or JSON Lines file, which may be gzipped, or a Parquet file."""
     with path.open("rb") as file:
         magic = file.read(4)
@@ -51,7 +51,7 @@ def open_table(path: Path, column: str) -> Table:
     return _Text(TextFile(partial(opener, path, "rb"), str(path), guess.encoding), column, opener)
 
 
-def spellings(subject: str) -> set[str]:
+def possible_ids(subject: str) -> set[str]:
     """Return the ids that a cell may stand for: pandas writes 7 as 7.0 beside a missing value."""
     if _ROUNDED.fullmatch(subject):
         raise InvalidInput(

@@ -41,7 +41,7 @@ def write_without(dataset: PreparedDataset, drop: Mask, folder: Path) -> Prepare
                 inputs.write(dataset.inputs[rows][keep[rows]].tobytes())
 
     summary = dataset.summary
-    # An output that is a column of the table is no row's data.
+    # The name of a label column is not personal data, so it stays.
     own = {column.name for column in summary.columns if column.type == "number"}
     named = own if summary.task == "multilabel" else set()
     emptied = {n for n in dataset.emptied_classes(drop).tolist() if summary.classes[n] not in named}

@@ -12,10 +12,10 @@ from unlearnd.contracts.proof import Certificate, LogEntry, LogHead
 from unlearnd.proof import canonical, chain, envelope
 from unlearnd.proof.envelope import NotVerified
 
-Kind = Literal["deletion", "purge", "request"]
+StatementKind = Literal["deletion", "purge", "request"]
 
 _TYPE = "https://in-toto.io/Statement/v1"
-_PREDICATE_TYPES: dict[Kind, str] = {
+_PREDICATE_TYPES: dict[StatementKind, str] = {
     "deletion": "urn:unlearnd:deletion:v1",
     "purge": "urn:unlearnd:purge:v1",
     "request": "urn:unlearnd:request:v1",
@@ -26,7 +26,7 @@ _PREDICATE_TYPES: dict[Kind, str] = {
 class Statement:
     """What a certificate attests: the resulting checkpoints, and the facts of the job."""
 
-    kind: Kind
+    kind: StatementKind
     checkpoints: dict[str, str]
     """The SHA-256 of each format of the resulting model, by its file's name."""
     predicate: dict[str, Any]

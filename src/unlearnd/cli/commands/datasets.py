@@ -10,7 +10,7 @@ from rich import box
 from rich.table import Table
 
 from unlearnd.cli import render
-from unlearnd.cli.terminal import AsJson, connect, json_option, out, show, show_all
+from unlearnd.cli.terminal import AsJson, NameOption, connect, json_option, out, show, show_all
 from unlearnd.contracts.base import TaskName
 from unlearnd.contracts.datasets import Dataset
 
@@ -18,17 +18,15 @@ app = typer.Typer()
 datasets = typer.Typer(help="Add and list datasets.", no_args_is_help=True)
 app.add_typer(datasets, name="dataset")
 
-NameOption = Annotated[str | None, typer.Option(help="By default, the file's name.")]
-
 
 _MOST_CLASSES_SHOWN = 20
 
 
-def _role(help: str) -> Any:
+def _column_option(help: str) -> Any:
     return typer.Option(help=help, metavar="COLUMN", rich_help_panel="Columns")
 
 
-def _doubt(help: str) -> Any:
+def _format_option(help: str) -> Any:
     return typer.Option(help=help, rich_help_panel="Where the file leaves a doubt")
 
 
@@ -62,30 +60,39 @@ def add_dataset(
         TaskName | None, typer.Option(help="What is predicted. By default, classification.")
     ] = None,
     label: Annotated[
-        list[str] | None, _role("What to predict; repeat it for each output. A table needs it.")
+        list[str] | None,
+        _column_option("What to predict; repeat it for each output. A table needs it."),
     ] = None,
-    id: Annotated[str | None, _role("What names each row.")] = None,
-    subject: Annotated[str | None, _role("Whose row it is.")] = None,
+    id: Annotated[str | None, _column_option("What names each row.")] = None,
+    subject: Annotated[str | None, _column_option("Whose row it is.")] = None,
     subject_pattern: Annotated[
         str | None, typer.Option(help=r"Where the subject or id holds it, such as _(P\d+)_.")
     ] = None,
-    text: Annotated[list[str] | None, _role("What a text model reads; twice for pairs.")] = None,
+    text: Annotated[
+        list[str] | None, _column_option("What a text model reads; twice for pairs.")
+    ] = None,
     inputs: Annotated[
         str | None, typer.Option(help="The input arrays of an .npz file, in order, with commas.")
     ] = None,
-    split: Annotated[str | None, _role("Holds train, val or test.")] = None,
-    columns: Annotated[str | None, _role("All names, with commas, if there is no header.")] = None,
-    ignore: Annotated[str | None, _role("Those that no model sees, with commas.")] = None,
-    types: Annotated[str | None, _doubt('JSON or @FILE, such as {"zip": "category"}.')] = None,
-    missing: Annotated[list[str] | None, _doubt("A mark for missing values; repeat it.")] = None,
-    label_map: Annotated[str | None, _doubt('JSON or @FILE, such as {"Y": "yes"}.')] = None,
-    separator: Annotated[str | None, _doubt("One character, or tab.")] = None,
-    decimal: Annotated[str | None, _doubt("The decimal mark: . or ,")] = None,
-    quotes: Annotated[bool | None, _doubt("Whether quotes enclose cells.")] = None,
-    encoding: Annotated[str | None, _doubt("Such as cp1252.")] = None,
-    sheet: Annotated[str | None, _doubt("Of a workbook.")] = None,
-    picture_size: Annotated[str | None, _doubt("Such as 224, or HEIGHTxWIDTH.")] = None,
-    channels: Annotated[int | None, _doubt("1 for grey pictures, 3 for RGB.")] = None,
+    split: Annotated[str | None, _column_option("Holds train, val or test.")] = None,
+    columns: Annotated[
+        str | None, _column_option("All names, with commas, if there is no header.")
+    ] = None,
+    ignore: Annotated[str | None, _column_option("Those that no model sees, with commas.")] = None,
+    types: Annotated[
+        str | None, _format_option('JSON or @FILE, such as {"zip": "category"}.')
+    ] = None,
+    missing: Annotated[
+        list[str] | None, _format_option("A mark for missing values; repeat it.")
+    ] = None,
+    label_map: Annotated[str | None, _format_option('JSON or @FILE, such as {"Y": "yes"}.')] = None,
+    separator: Annotated[str | None, _format_option("One character, or tab.")] = None,
+    decimal: Annotated[str | None, _format_option("The decimal mark: . or ,")] = None,
+    quotes: Annotated[bool | None, _format_option("Whether quotes enclose cells.")] = None,
+    encoding: Annotated[str | None, _format_option("Such as cp1252.")] = None,
+    sheet: Annotated[str | None, _format_option("Of a workbook.")] = None,
+    picture_size: Annotated[str | None, _format_option("Such as 224, or HEIGHTxWIDTH.")] = None,
+    channels: Annotated[int | None, _format_option("1 for grey pictures, 3 for RGB.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Upload a dataset, wait until it is ready, and show what was read."""

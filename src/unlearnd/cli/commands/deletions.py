@@ -13,6 +13,7 @@ from unlearnd.cli.terminal import (
     connect,
     err,
     json_option,
+    say_waiting,
     show,
     show_all,
 )
@@ -29,7 +30,7 @@ _AnyReport = Report | ExperimentReport | PurgeReport
 
 PolicyOption = Annotated[Policy | None, typer.Option(help="By default, weights.")]
 Reference = Annotated[str | None, typer.Option(help="Your name for the request.")]
-Wait = Annotated[bool, typer.Option("--wait", help="Wait until the job has ended.")]
+WaitForJob = Annotated[bool, typer.Option("--wait", help="Wait until the job has ended.")]
 Output = Annotated[
     Path | None,
     typer.Option(
@@ -70,7 +71,7 @@ def _conclude(
     report, saved = None, None
     with connect() as client:
         if wait or output:
-            err.print(f"Waiting for {job.id}; it goes on if you interrupt.", style="dim")
+            say_waiting(job.id)
             job = client.wait(job)
         without_verdict = job.kind in ("experiment", "purge") and job.status == "succeeded"
         if job.verdict is not None or without_verdict:
@@ -113,7 +114,7 @@ def forget(
     attention_maps: AttentionMaps = False,
     trial: Annotated[bool, typer.Option("--trial", help="Record nothing; keep the head.")] = False,
     preview: Annotated[bool, typer.Option("--preview", help="Only count the rows.")] = False,
-    wait: Wait = False,
+    wait: WaitForJob = False,
     output: Output = None,
     force: Force = False,
     as_json: AsJson = False,
@@ -123,9 +124,7 @@ def forget(
     Exit code: 0 passed or nothing to forget, 1 refused or the job failed, 3 the verdict is
     failed, 4 the verdict is inconclusive.
     """
-    ids = rules.with_file(ids, ids_file, "id", model)
-    subjects = rules.with_file(subjects, subjects_file, "subject", model)
-    rule = rules.forget_rule(classes, ids, subjects, where)
+    rule = rules.forget_rule(model, classes, ids, ids_file, subjects, subjects_file, where)
     _check_folder(output)
     if preview:
         with connect() as client:
@@ -180,16 +179,15 @@ def audit(
     reference: Reference = None,
     attention_maps: AttentionMaps = False,
     promote: Annotated[bool, typer.Option("--promote", help="Make it the model's head.")] = False,
-    wait: Wait = False,
+    wait: WaitForJob = False,
     as_json: AsJson = False,
 ) -> None:
     """Judge a checkpoint that was unlearned elsewhere. Exit codes are those of `forget`."""
-    ids = rules.with_file(ids, ids_file, "id", model)
-    subjects = rules.with_file(subjects, subjects_file, "subject", model)
+    rule = rules.forget_rule(model, classes, ids, ids_file, subjects, subjects_file, where)
     with connect() as client:
         job = client.audit(
             model,
-            rules.forget_rule(classes, ids, subjects, where),
+            rule,
             checkpoint,
             policy=policy,
             reference=reference,
@@ -216,20 +214,19 @@ def baselines(
     checkpoint: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="One that you retrained.")
     ] = None,
-    wait: Wait = False,
+    wait: WaitForJob = False,
     as_json: AsJson = False,
 ) -> None:
     """Train or register retrained models for later deletions to be judged against.
 
     Without a rule, --count trains a reference pool that serves every later request.
     """
-    ids = rules.with_file(ids, ids_file, "id", model)
-    subjects = rules.with_file(subjects, subjects_file, "subject", model)
-    has_rule = classes or ids or subjects or where
+    options = (classes, ids, ids_file, subjects, subjects_file, where)
+    rule = rules.forget_rule(model, *options) if any(options) else None
     with connect() as client:
         job = client.add_baselines(
             model,
-            rules.forget_rule(classes, ids, subjects, where) if has_rule else None,
+            rule,
             count=count,
             checkpoint=checkpoint,
             ignore_unmatched=ignore_unmatched,
@@ -244,7 +241,7 @@ def show_job(
     cancel: Annotated[
         bool, typer.Option("--cancel", help="Stop it, or withdraw it if it failed.")
     ] = False,
-    wait: Wait = False,
+    wait: WaitForJob = False,
     output: Output = None,
     force: Force = False,
     as_json: AsJson = False,
@@ -279,3 +276,22 @@ def show_report(job: str, as_json: AsJson = False) -> None:
     with connect() as client:
         report = _report_of(client, client.job(job))
     show(report, as_json, _render_report)
+
+
+@app.command()
+def page(
+    job: str,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", dir_okay=False, help="Where it goes.")
+    ] = Path("report.html"),
+    anonymous: Annotated[
+        bool,
+        typer.Option(
+            "--anonymous", help="Leave out the reference, all names, and plots of single rows."
+        ),
+    ] = False,
+) -> None:
+    """Save a job's report as one printable HTML page, with its plots."""
+    with connect() as client:
+        saved = client.save_report(job, output, anonymous=anonymous)
+    err.print(f"Saved {saved}", soft_wrap=True)

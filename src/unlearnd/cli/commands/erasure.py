@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from unlearnd.cli import render
-from unlearnd.cli.terminal import AsJson, ExitCode, connect, err, line, out, show_all
+from unlearnd.cli.terminal import AsJson, ExitCode, connect, err, line, out, say_waiting, show_all
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.purge import PurgeReport
 from unlearnd.contracts.resources import File
@@ -35,7 +35,7 @@ def purge(
         job = client.purge(
             model, dry_run=dry_run, accept_inconclusive=accept_inconclusive, confirm=confirm
         )
-        err.print(f"Waiting for {job.id}; it goes on if you interrupt.", style="dim")
+        say_waiting(job.id)
         job = client.wait(job)
         report = client.purge_report(job) if job.status == "succeeded" else None
     render.job_with_report(job, report, as_json, render_report)

@@ -9,7 +9,7 @@ from rich import box
 from rich.table import Column, Table
 
 from unlearnd.cli import render, rules
-from unlearnd.cli.terminal import AsJson, ExitCode, connect, err, json_option, out
+from unlearnd.cli.terminal import AsJson, ExitCode, connect, json_option, out, say_waiting
 from unlearnd.contracts.experiment_report import ExperimentReport, Result, Spread
 
 app = typer.Typer()
@@ -77,9 +77,8 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Compare methods and settings on a model, over repeats. It changes nothing."""
-    ids = rules.with_file(ids, ids_file, "id", model)
-    subjects = rules.with_file(subjects, subjects_file, "subject", model)
-    rule, grids = rules.forget_rule(classes, ids, subjects, where), [_method(m) for m in methods]
+    rule = rules.forget_rule(model, classes, ids, ids_file, subjects, subjects_file, where)
+    grids = [_method(method) or {} for method in methods]
     if csv is not None and not csv.parent.is_dir():
         raise typer.BadParameter(f"the folder {csv.parent} does not exist", param_hint="--csv")
     report = None
@@ -87,7 +86,7 @@ def compare(
         job = client.compare(
             model,
             rule,
-            [grid or {} for grid in grids],
+            grids,
             version=version,
             repeats=repeats,
             baselines=baselines,
@@ -102,7 +101,7 @@ def compare(
             include_twins=include_twins,
         )
         if wait or csv:
-            err.print(f"Waiting for {job.id}; it goes on if you interrupt.", style="dim")
+            say_waiting(job.id)
             job = client.wait(job)
         if job.status == "succeeded":
             report = client.experiment_report(job)

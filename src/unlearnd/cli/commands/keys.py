@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from unlearnd.cli.commands.servers import require_extra
-from unlearnd.cli.terminal import AsJson, err, out, show, show_all
+from unlearnd.cli.terminal import AsJson, err, line, show, show_all
 from unlearnd.client.admin import AdminClient
 from unlearnd.contracts.errors import NotFound
 from unlearnd.contracts.keys import ApiKey, Project, Role
@@ -20,7 +20,7 @@ app.add_typer(projects, name="project")
 
 def _print_key(key: ApiKey) -> None:
     state = f"revoked {key.revoked_at:%Y-%m-%d}" if key.revoked_at else "active"
-    out.print(f"{key.id}  {key.role:5}  {state}  {key.name}", soft_wrap=True)
+    line(f"{key.id}  {key.role:5}  {state}  {key.name}")
 
 
 def _print_secret(key: ApiKey) -> None:
@@ -30,7 +30,7 @@ def _print_secret(key: ApiKey) -> None:
 
 
 def _print_project(project: Project) -> None:
-    out.print(f"{project.id}  {project.name}", soft_wrap=True)
+    line(f"{project.id}  {project.name}")
 
 
 @keys.command("create")

@@ -6,16 +6,15 @@ from typing import Annotated
 import typer
 
 from unlearnd.cli import render
-from unlearnd.cli.terminal import AsJson, connect, json_option, show, show_all
-from unlearnd.client.transport import Json
+from unlearnd.cli.terminal import AsJson, NameOption, connect, json_option, show, show_all
+from unlearnd.client.transport import JsonObject
 from unlearnd.contracts.base import Metric
 
 app = typer.Typer()
 models = typer.Typer(help="Add, list and download models.", no_args_is_help=True)
 app.add_typer(models, name="model")
 
-NameOption = Annotated[str | None, typer.Option(help="By default, the file's name.")]
-Training = Annotated[str | None, typer.Option(help="The training recipe, as JSON or @FILE.")]
+TrainingOption = Annotated[str | None, typer.Option(help="The training recipe, as JSON or @FILE.")]
 MetricOption = Annotated[Metric | None, typer.Option(help="What you judge the model by.")]
 ThresholdOption = Annotated[
     float | None, typer.Option(help="For two classes: the probability that gives the second.")
@@ -25,7 +24,7 @@ Init = Annotated[
 ]
 
 
-def _recipe(training: str | None, init: Path | None) -> Json | None:
+def _recipe(training: str | None, init: Path | None) -> JsonObject | None:
     recipe = json_option(training, "--training")
     if init is not None and recipe is None:
         raise typer.BadParameter(
@@ -48,7 +47,7 @@ def add_model(
     ] = None,
     name: NameOption = None,
     input: Annotated[str | None, typer.Option(help="Preprocessing, as JSON or @FILE.")] = None,
-    training: Training = None,
+    training: TrainingOption = None,
     init: Init = None,
     metric: MetricOption = None,
     threshold: ThresholdOption = None,
@@ -96,7 +95,7 @@ def list_models(as_json: AsJson = False) -> None:
 def update_model(
     model: str,
     name: str | None = None,
-    training: Training = None,
+    training: TrainingOption = None,
     init: Init = None,
     metric: MetricOption = None,
     threshold: ThresholdOption = None,

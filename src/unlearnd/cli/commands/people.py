@@ -1,4 +1,4 @@
-"""`unlearnd lookup`, `person` and `exclude`, and the words for what became of people."""
+"""`unlearnd lookup`, `person` and `exclude`, and how they describe a person's outcome."""
 
 from dataclasses import asdict
 from pathlib import Path

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from unlearnd.cli.terminal import AsJson, out, show, show_all
+from unlearnd.cli.terminal import AsJson, line, show, show_all
 from unlearnd.client.admin import AdminClient
 from unlearnd.contracts.resources import QueuedJob
 
@@ -19,7 +19,7 @@ def _print_job(job: QueuedJob) -> None:
         state += f", {job.progress.stage} {job.progress.fraction:.0%}"
     elif job.status != "queued":
         state = job.status
-    out.print(f"{job.id}  {job.kind:10}  {state}  {job.project_name}", soft_wrap=True)
+    line(f"{job.id}  {job.kind:10}  {state}  {job.project_name}")
 
 
 @queue.command("list")

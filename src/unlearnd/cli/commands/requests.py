@@ -8,8 +8,16 @@ from unlearnd.cli import rules
 from unlearnd.cli.commands import people
 from unlearnd.cli.commands.deletions import PolicyOption, Reference
 from unlearnd.cli.commands.people import Population
-from unlearnd.cli.lists import read_list
-from unlearnd.cli.terminal import AsJson, ExitCode, connect, err, line, show, show_all, warn
+from unlearnd.cli.terminal import (
+    AsJson,
+    ExitCode,
+    connect,
+    line,
+    say_waiting,
+    show,
+    show_all,
+    warn,
+)
 from unlearnd.client import Client
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.people import RequestPreview, RequestStatus, SubjectRequest
@@ -19,7 +27,7 @@ app = typer.Typer()
 requests = typer.Typer(help="Remove people from every model that holds them.", no_args_is_help=True)
 app.add_typer(requests, name="request")
 
-Wait = Annotated[bool, typer.Option("--wait", help="Wait until it is no longer open.")]
+WaitForRequest = Annotated[bool, typer.Option("--wait", help="Wait until it is no longer open.")]
 Accept = Annotated[
     bool, typer.Option("--accept-inconclusive", help="End done even if a verdict is inconclusive.")
 ]
@@ -39,7 +47,7 @@ def add_request(
     purge: Annotated[bool, typer.Option("--purge", help="Then destroy their rows.")] = False,
     accept_inconclusive: Accept = False,
     preview: Annotated[bool, typer.Option("--preview", help="Only show who matches.")] = False,
-    wait: Wait = False,
+    wait: WaitForRequest = False,
     as_json: AsJson = False,
 ) -> None:
     """Send a request. Exit code: 0 open or done, 1 refused or withdrawn, 4 it needs attention."""
@@ -50,7 +58,7 @@ def add_request(
         if subjects_file is not None:
             columns = (c.name for d in client.datasets() for c in d.columns if c.role == "subject")
             headers = headers_for("subject", columns)
-            names += read_list(subjects_file.read(), headers, "--subjects-file")
+            names += rules.listed_values(subjects_file.read(), headers, "--subjects-file")
         if preview:
             found = client.preview_request(names, population=population, policy=policy)
             show(found, as_json, _print_preview)
@@ -72,7 +80,7 @@ def add_request(
 
 
 @requests.command("show")
-def show_request(request: str, wait: Wait = False, as_json: AsJson = False) -> None:
+def show_request(request: str, wait: WaitForRequest = False, as_json: AsJson = False) -> None:
     """Show or wait for a request. Exit codes are those of `request add`."""
     with connect() as client:
         found = _awaited(client, client.request(request), wait)
@@ -96,7 +104,7 @@ def retry_request(
     request: str,
     policy: Annotated[Policy | None, typer.Option(help="By default, the request's.")] = None,
     accept_inconclusive: Accept = False,
-    wait: Wait = False,
+    wait: WaitForRequest = False,
     as_json: AsJson = False,
 ) -> None:
     """Run again what fell short. Exit codes are those of `request add`."""
@@ -118,7 +126,7 @@ def cancel_request(request: str, as_json: AsJson = False) -> None:
 def _awaited(client: Client, request: SubjectRequest, wait: bool) -> SubjectRequest:
     if not wait:
         return request
-    err.print(f"Waiting for {request.id}; it goes on if you interrupt.", style="dim")
+    say_waiting(request.id)
     return client.wait_for_request(request).model_copy(update={"not_found": request.not_found})
 
 

@@ -39,7 +39,7 @@ def exit_on_sigterm() -> None:
 
 
 def _keep_collections_short() -> None:
-    """Spares full collections, which stop every thread, the objects that last for good.
+    """Hides long-lived objects from full garbage collections, which stop every thread.
 
     Those are made at start-up, and by the first requests. Cycles that are frozen with them are
     never freed, so only the first few collections freeze their survivors.

@@ -1,6 +1,6 @@
 """Saves data that is in memory as a file that the service reads.
 
-Objects are told by their methods, and a library is imported only once its object has been seen.
+It recognises objects by duck typing, and imports a library only when given one of its objects.
 """
 
 import os
@@ -23,7 +23,7 @@ _KEYS = ("id", "subject")
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedData:
     """A saved file, and the options of the dataset's request that follow from its content."""
 
     path: Path
@@ -31,11 +31,11 @@ class Saved:
 
 
 def is_in_memory(data: object) -> bool:
-    """Tells data from a path or an uploaded file."""
+    """Tells whether this is data, and not a path or an uploaded file."""
     return not (data is None or isinstance(data, str | os.PathLike | File))
 
 
-def save(data: Any, split: str, options: Mapping[str, Any], folder: Path) -> Saved:
+def save(data: Any, split: str, options: Mapping[str, Any], folder: Path) -> SavedData:
     """Saves one split's data, or a mapping of splits, in `folder`.
 
     The options `id` and `subject` may hold a value for each row, or such values by split.
@@ -45,7 +45,7 @@ def save(data: Any, split: str, options: Mapping[str, Any], folder: Path) -> Sav
     if is_npz and _SPLITS.keys().isdisjoint(names):
         from unlearnd.client.memory import arrays
 
-        return Saved(arrays.save_named(data, folder))
+        return SavedData(arrays.save_named(data, folder))
     parts = dict(data) if "train" in names else {split: data}
     for name in parts:
         if isinstance(data, Mapping) and name not in _SPLITS and not hasattr(data, "num_rows"):
@@ -60,7 +60,7 @@ def save(data: Any, split: str, options: Mapping[str, Any], folder: Path) -> Sav
     for name, part in parts.items():
         if name in _SPLITS:
             named |= arrays.of_split(part, _SPLITS[name], keys[name], options, folder)
-    return Saved(arrays.save_named(named, folder), dict.fromkeys(("label", *_KEYS)))
+    return SavedData(arrays.save_named(named, folder), dict.fromkeys(("label", *_KEYS)))
 
 
 def _keys_of(split: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -80,7 +80,7 @@ def _keys_of(split: str, options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _saved_tables(
     parts: dict[str, Any], keys: dict[str, dict[str, Any]], options: Mapping[str, Any], folder: Path
-) -> Saved:
+) -> SavedData:
     paths = []
     implied: dict[str, Any] = {}
     for name, part in parts.items():
@@ -89,8 +89,8 @@ def _saved_tables(
         paths.append(path)
         implied = own | implied
     if len(paths) == 1:
-        return Saved(paths[0], implied)
+        return SavedData(paths[0], implied)
     with zipfile.ZipFile(folder / "tables.zip", "w") as archive:
         for path in paths:
             archive.write(path, path.name)
-    return Saved(folder / "tables.zip", implied)
+    return SavedData(folder / "tables.zip", implied)

@@ -78,7 +78,7 @@ def _is_arrays(items: list[Any]) -> bool:
 
 
 def _class_names(data: Any) -> list[str] | None:
-    """Finds torchvision's class names, unless the labels are renumbered on their way."""
+    """Finds torchvision's class names, unless a `target_transform` may renumber the labels."""
     while hasattr(data, "indices") and hasattr(data, "dataset"):
         data = data.dataset
     classes = getattr(data, "classes", None)
@@ -102,7 +102,7 @@ def _named(item: Any) -> dict[str, Any]:
 
 
 def _by_role(columns: dict[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    """Takes the label, id and subject out by the keys that the options name; inputs remain."""
+    """Names each array by its role: label, id and subject as the options say, or input."""
     roles = {"y": options.get("label") or next((k for k in _LABEL_KEYS if k in columns), "label")}
     roles |= {r: options[r] for r in ("id", "subject") if isinstance(options.get(r), str)}
     roles |= {r: r for r in ("id", "subject") if r in columns and options.get(r) is None}

@@ -25,7 +25,7 @@ def input_from_sklearn(fitted: Any, names: Sequence[str] | None = None) -> dict[
             f"has {len(names)} features. Fit it on a DataFrame, whose columns have names."
         )
     named = names if own is None else list(own)
-    sources = [features.Source(name) for name in named or (f"x{n}" for n in range(width))]
+    sources = [features.InputColumn(name) for name in named or (f"x{n}" for n in range(width))]
     outputs = steps.follow(fitted, [features.Feature(source) for source in sources])
     described = features.as_input(outputs)
     check.compare_outputs(fitted, sources, described)

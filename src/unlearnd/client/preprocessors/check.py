@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unlearnd.client.preprocessors.features import MISSING, Source, inexpressible, text_of
+from unlearnd.client.preprocessors.features import MISSING, InputColumn, inexpressible, text_of
 from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.columns import Column, NumberColumn
 
 _ROWS_A_BATCH = 256
 
 
-def compare_outputs(fitted: Any, sources: list[Source], described: Preprocessing) -> None:
+def compare_outputs(fitted: Any, sources: list[InputColumn], described: Preprocessing) -> None:
     """Raises unless both agree on every category, and on missing, unknown and far-off values."""
     columns = described.columns or []
     numbers = {column.name: column for column in columns if isinstance(column, NumberColumn)}
@@ -39,7 +39,7 @@ def compare_outputs(fitted: Any, sources: list[Source], described: Preprocessing
             )
 
 
-def _values(source: Source, number: NumberColumn | None) -> list[Any]:
+def _values(source: InputColumn, number: NumberColumn | None) -> list[Any]:
     if not source.categories:
         mean, std = (number.mean, number.std) if number else (0.0, 1.0)
         return [mean + step * std for step in (0.5, -7.25, 11.0)] + source.missing

@@ -16,7 +16,7 @@ _MISSING_FOR_PANDAS = ["NA", "None"]
 
 
 def inexpressible(what: str) -> InvalidInput:
-    """Builds the error for something that `input` cannot do, with the ways out."""
+    """Builds the error for something that `input` cannot do, with the alternatives."""
     return InvalidInput(
         f"`input` cannot express {what}. Compute those columns in the table and pass them "
         "through, or upload the transformed rows: "
@@ -37,8 +37,8 @@ def text_of(value: Any) -> str:
 
 
 @dataclass(eq=False)
-class Source:
-    """A column of the table, and what its steps have shown of the values that it may hold."""
+class InputColumn:
+    """A column of the table, with the values that the fitted steps expect in it."""
 
     name: str
     categories: list[Any] = field(default_factory=list)
@@ -49,9 +49,9 @@ class Source:
 
 @dataclass(frozen=True)
 class Feature:
-    """One output: a column's number or the code of its category, less `mean`, over `std`."""
+    """One output, `(x - mean) / std`, where x is a column's number or its category's code."""
 
-    source: Source
+    source: InputColumn
     mean: float = 0.0
     std: float = 1.0
     fills: dict[str, Any] = field(default_factory=dict)
@@ -61,10 +61,10 @@ class Feature:
     unknown: float = np.nan
     """The code of all other values."""
     one_hot: object = None
-    """Is the same object for the outputs that one encoder makes of one column."""
+    """A token that the one-hot outputs of one encoder and column share."""
 
     def scaled(self, mean: float, std: float) -> Self:
-        """Gives this output less `mean`, over `std`."""
+        """Returns the feature `(self - mean) / std`."""
         return replace(self, mean=self.mean + float(mean) * self.std, std=self.std * float(std))
 
 
@@ -119,7 +119,7 @@ def _index(feature: Feature, codes: dict[str, float]) -> CategoryColumn:
     )
 
 
-def _item(texts: list[str], source: Source) -> str | list[str] | None:
+def _item(texts: list[str], source: InputColumn) -> str | list[str] | None:
     if MISSING in texts and any(isinstance(value, str) for value in source.categories):
         texts = texts + [mark for mark in _MISSING_FOR_PANDAS if mark not in source.categories]
     return texts if len(texts) > 1 else next(iter(texts), None)

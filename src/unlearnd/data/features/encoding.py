@@ -18,7 +18,7 @@ from unlearnd.data.features.encoder import EncodedInputs, category_cells, featur
 from unlearnd.data.features.identifiers import identifies_rows
 
 FEWEST_SUBJECTS = 5
-"""The fewest subjects behind a category or a mean. With fewer, it could identify them."""
+"""A category or a mean needs this many subjects. With fewer, it could identify them."""
 MOST_CATEGORIES = 100
 
 

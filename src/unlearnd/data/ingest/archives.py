@@ -33,7 +33,7 @@ _DAMAGE = (
 
 
 @contextlib.contextmanager
-def naming_damage(title: str) -> Iterator[None]:
+def damage_errors(title: str) -> Iterator[None]:
     """Turn the errors of reading a damaged archive into an `InvalidInput` that names the file."""
     try:
         yield
@@ -51,9 +51,9 @@ class DiskBudget:
     scratch: Path
     most_bytes: int | None
 
-    def check(self, size: int, title: str, mend: str = "Upload less") -> None:
-        """Raise `InvalidInput` if `size` bytes exceed the limit. `mend` is the fix to suggest."""
-        _check(size, self.most_bytes, title, mend)
+    def check(self, size: int, title: str, advice: str = "Upload less") -> None:
+        """Raise `InvalidInput` if `size` bytes exceed the limit."""
+        _check(size, self.most_bytes, title, advice)
 
     def new_file(self) -> Path:
         """Create an empty file in the scratch folder."""
@@ -71,11 +71,11 @@ class DiskBudget:
         return path
 
 
-def _check(size: int, most_bytes: int | None, title: str, mend: str) -> None:
+def _check(size: int, most_bytes: int | None, title: str, advice: str) -> None:
     if most_bytes is not None and size > most_bytes:
         raise InvalidInput(
             f"{capital(title)} unpacks to {size} bytes or more, over the limit of "
-            f"{most_bytes}. {mend}, or raise UNLEARND_MAX_UNPACKED_BYTES."
+            f"{most_bytes}. {advice}, or raise UNLEARND_MAX_UNPACKED_BYTES."
         )
 
 
@@ -92,12 +92,12 @@ def check_unpacked_size(path: Path, most_bytes: int) -> None:
     _check(size, most_bytes, "the file", "Upload less")
 
 
-Opener = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
+_OpenMember = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
 
 
-def chunks_of(opener: Opener, title: str) -> Iterator[bytes]:
+def chunks_of(opener: _OpenMember, title: str) -> Iterator[bytes]:
     """Yield the bytes of an archive member or a compressed file, in chunks."""
-    with naming_damage(title), opener() as stream:
+    with damage_errors(title), opener() as stream:
         while chunk := stream.read(_CHUNK_BYTES):
             yield chunk
 
@@ -110,7 +110,7 @@ class Member:
     """The archive's name in messages."""
     path: PurePosixPath
     """The path within the archive. Nothing is ever written to it."""
-    open: Opener
+    open: _OpenMember
 
 
 @contextlib.contextmanager
@@ -121,7 +121,7 @@ def open_members(path: Path, is_zip: bool, title: str, disk: DiskBudget) -> Iter
     """
     with contextlib.ExitStack() as stack:
         members, total = {}, 0
-        with naming_damage(title):
+        with damage_errors(title):
             for name, size, plain, opener in (_in_zip if is_zip else _in_tar)(path, stack):
                 total += size
                 disk.check(total, title)
@@ -142,7 +142,7 @@ def open_members(path: Path, is_zip: bool, title: str, disk: DiskBudget) -> Iter
         yield [members[inside] for inside in sorted(members)]
 
 
-_Entries = Iterator[tuple[str, int, bool, Opener]]
+_Entries = Iterator[tuple[str, int, bool, _OpenMember]]
 
 
 def _in_zip(path: Path, stack: contextlib.ExitStack) -> _Entries:

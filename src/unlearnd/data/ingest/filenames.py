@@ -1,4 +1,4 @@
-"""Reads what a file's name says about it: that it is a table, and of which split."""
+"""Infers from a file's name whether it is a table, and which split it holds."""
 
 import re
 from pathlib import PurePosixPath

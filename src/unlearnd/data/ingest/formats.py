@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.data.ingest.archives import DiskBudget, Member, chunks_of, naming_damage, open_members
+from unlearnd.data.ingest.archives import DiskBudget, Member, chunks_of, damage_errors, open_members
 from unlearnd.data.ingest.filenames import is_table
 from unlearnd.data.names import capital
 
@@ -118,7 +118,7 @@ def _identify_archive(source: Source, disk: DiskBudget) -> Source | Path:
         if is_zip and "xl/workbook.xml" in names:
             return Source(path, "xlsx", title)
         pictures = sum(member.path.suffix.lower() in PICTURE_SUFFIXES for member in members)
-        if pictures > 1 or pictures == len(members):  # a lone one beside other files is a logo
+        if pictures > 1 or pictures == len(members):  # a single one may be a logo
             return source
         if is_zip and any(name.endswith(".npy") and "/" not in name for name in names):
             return Source(path, "npz", title)
@@ -130,7 +130,7 @@ def _identify_archive(source: Source, disk: DiskBudget) -> Source | Path:
 
 
 def _is_picture(member: Member) -> bool:
-    with naming_damage(member.archive), member.open() as file:
+    with damage_errors(member.archive), member.open() as file:
         return not is_table(member.path, plain=True) and looks_like_picture(file.read(16))
 
 

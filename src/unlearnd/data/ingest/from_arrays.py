@@ -12,12 +12,12 @@ from unlearnd.data.arrays import Index
 from unlearnd.data.dataset import ROWS_A_BATCH, SPLITS, Summary
 from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.inputs import write_inputs, write_side_by_side
-from unlearnd.data.ingest.keys import Keys, final_splits, read_splits
+from unlearnd.data.ingest.keys import KeyColumns, final_splits, read_splits
 from unlearnd.data.ingest.labels import (
     Labelling,
+    amounts_warning,
     assign_positions,
     class_labels,
-    doubt_classes,
     whole_numbers_or_text,
 )
 from unlearnd.data.ingest.npz import StoredArray, list_arrays
@@ -63,7 +63,7 @@ def write_arrays(context: IngestContext) -> Summary:
         inputs = write_inputs(by_name[names[0]], context.folder)
     else:
         inputs = write_side_by_side(by_name, context.folder)
-    keys = Keys(ids, subjects, splits, labels, labelling)
+    keys = KeyColumns(ids, subjects, splits, labels, labelling)
     runs = (slice(start, start + ROWS_A_BATCH) for start in range(0, len(ids), ROWS_A_BATCH))
     write_rows(
         context.folder,
@@ -98,7 +98,7 @@ def _given_splits(arrays: _Arrays, sizes: dict[str, int], name: str | None) -> I
 
 
 def _usual_names(arrays: _Arrays) -> dict[str, str]:
-    """scikit-learn's users write X_train, and MedMNIST has train_images and train_labels."""
+    """Accept other usual names: scikit-learn's X_train, and MedMNIST's train_images."""
     names = {name: name.lower() for name in arrays}
     if _KNOWN.isdisjoint(set(names.values()) - {"classes"}):
         return {name: _MEDMNIST.get(lower, lower) for name, lower in names.items()}
@@ -166,7 +166,7 @@ def _classes(arrays: list[StoredArray], context: IngestContext) -> tuple[pa.Arra
     labels = np.concatenate([p if p.dtype.kind == "U" else p.astype(np.int64) for p in parts])
     labelling = assign_positions(labels, context.classes)
     if labels.dtype.kind == "i" and context.options.task is None and context.classes is None:
-        labelling.warnings.extend(doubt_classes(labels))
+        labelling.warnings.extend(amounts_warning(labels))
     return pa.array(labels), labelling
 
 

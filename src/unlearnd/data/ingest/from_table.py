@@ -1,4 +1,4 @@
-"""Prepares a table, in two passes: the first settles its columns' types, the second writes."""
+"""Prepares a table, in two passes: the first infers its columns' types, the second writes."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from unlearnd.data.dataset import SPLITS, TEXTS_FILE, Summary, stored_name
 from unlearnd.data.features.identifiers import identifies_rows
 from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.formats import WHAT_WORKS
-from unlearnd.data.ingest.keys import TRAIN, Keys, check_ids, final_splits, read_splits
+from unlearnd.data.ingest.keys import TRAIN, KeyColumns, check_ids, final_splits, read_splits
 from unlearnd.data.ingest.subjects import subjects_within
 from unlearnd.data.ingest.table_pictures import (
     PixelRows,
@@ -91,7 +91,7 @@ def write_table(context: IngestContext) -> Summary:
     )
 
 
-def _keys(columns: Columns, tables: Tables, context: IngestContext) -> Keys:
+def _keys(columns: Columns, tables: Tables, context: IngestContext) -> KeyColumns:
     given = np.repeat(tables.splits, list(map(len, tables.spools)))
     counts = np.bincount(given, minlength=len(SPLITS)).tolist()
     if (words := columns.key("split")) is not None:
@@ -117,11 +117,11 @@ def _keys(columns: Columns, tables: Tables, context: IngestContext) -> Keys:
             f"{subjects.null_count} rows have no subject, so no `subjects` rule can select them."
         )
     splits = final_splits(given, context.holdout, labelling.targets, subjects)
-    return Keys(ids, subjects, splits, labels, labelling)
+    return KeyColumns(ids, subjects, splits, labels, labelling)
 
 
 def _rows(
-    columns: Columns, keys: Keys, inputs: _Inputs, context: IngestContext
+    columns: Columns, keys: KeyColumns, inputs: _Inputs, context: IngestContext
 ) -> Iterator[dict[str, Any]]:
     used_up = set(map(stored_name, inputs.used_up))
     for rows, batch in columns.batches():

@@ -31,7 +31,7 @@ Place = Callable[[int], str]
 
 
 @dataclass(frozen=True)
-class Keys:
+class KeyColumns:
     """The id, subject, split and label of every row."""
 
     ids: pa.Array
@@ -88,15 +88,15 @@ def check_ids(ids: pa.Array, splits: Index, place: Place) -> None:
 
     Splits may share ids, since a training file and a test file are often numbered separately.
     """
-    mend = "Give each row its own id; name a column that groups a person's rows as `subject`."
+    advice = "Give each row its own id; name a column that groups a person's rows as `subject`."
     if ids.null_count:
-        raise InvalidInput(f"The id in {place(first_true(ids.is_null()))} is empty. {mend}")
+        raise InvalidInput(f"The id in {place(first_true(ids.is_null()))} is empty. {advice}")
     codes = np.asarray(ids.dictionary_encode().indices, dtype=np.int64) * len(SPLITS) + splits
     if (repeated := np.bincount(codes)[codes] > 1).any():
         first, second = np.flatnonzero(codes == codes[repeated.argmax()])[:2].tolist()
         raise InvalidInput(
             f"There are repeated ids: {ids[first].as_py()!r} stands in {place(first)} and in "
-            f"{place(second)}. {mend}"
+            f"{place(second)}. {advice}"
         )
 
 
@@ -184,21 +184,21 @@ def _as_in_training(names: list[str], trained: set[str], warnings: list[str]) ->
             f"The labels {some(alike)} differ only in letter case or a final dot, and were kept "
             "apart. If they are one class, join them with `label_map`."
         )
-    mended, unknown = {}, []
+    renamed, unknown = {}, []
     for name in sorted(set(names) - trained):
         alike = spellings.get(name.casefold().rstrip("."), [])
         if len(alike) == 1:
-            mended[name] = alike[0]
+            renamed[name] = alike[0]
         else:
             unknown.append(name)
-    if mended:
+    if renamed:
         warnings.append(
-            f"The held-out labels {some(mended)} differ from training labels only in a final dot "
-            f"or letter case, and were read as {some(mended.values())}. `label_map` can say so."
+            f"The held-out labels {some(renamed)} differ from training labels only in a final dot "
+            f"or letter case, and were read as {some(renamed.values())}. `label_map` can say so."
         )
     if unknown and trained:
         warnings.append(
             f"No training row has the held-out labels {some(unknown)}; the training labels are "
             f"{some(sorted(trained))}. If they mean the same, join them with `label_map`."
         )
-    return [mended.get(name, name) for name in names]
+    return [renamed.get(name, name) for name in names]

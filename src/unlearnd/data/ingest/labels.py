@@ -73,7 +73,7 @@ def class_labels(values: NDArray[Any], name: str) -> NDArray[Any]:
     return whole_numbers_or_text(values, name)
 
 
-def doubt_classes(labels: NDArray[Any]) -> list[str]:
+def amounts_warning(labels: NDArray[Any]) -> list[str]:
     """Return a warning if whole-number labels look like amounts, and not like numbered classes."""
     distinct = np.unique(labels)
     numbered = distinct[0] in (0, 1) and distinct[-1] <= len(distinct) <= len(labels) / 2

@@ -31,7 +31,7 @@ _DAMAGE = (
 
 
 @contextmanager
-def _naming_damage(what: str) -> Iterator[None]:
+def _damage_errors(what: str) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
@@ -67,7 +67,7 @@ class StoredArray:
                 "Convert it with .astype(str) or .astype('float32') before saving."
             )
         with (
-            _naming_damage(f"The array {self.name}"),
+            _damage_errors(f"The array {self.name}"),
             zipfile.ZipFile(self.archive) as archive,
             archive.open(f"{self.name}.npy") as stream,
         ):
@@ -105,7 +105,7 @@ def list_arrays(path: Path) -> dict[str, StoredArray]:
         if file.read(2) != b"PK":
             raise InvalidInput(f"The dataset file is not an .npz archive. {_HOW_TO_SAVE}")
     arrays = {}
-    with _naming_damage("The .npz file"), zipfile.ZipFile(path) as archive:
+    with _damage_errors("The .npz file"), zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
             if name == member.filename or "/" in name:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from unlearnd.contracts.errors import InvalidInput, some
-from unlearnd.data.arrays import Floats, Index
+from unlearnd.data.arrays import FLOAT32_MAX, Floats, Index
 from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.keys import Place, first_true, refuse_unlabelled
 from unlearnd.data.ingest.labels import Labelling, assign_positions
@@ -18,7 +18,6 @@ from unlearnd.data.ingest.tags import is_list, list_items, split_cells
 from unlearnd.data.names import Names, tidy
 from unlearnd.data.notations import POINT
 
-_LARGEST = float(np.finfo(np.float32).max)
 _FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "1.", "1.00", "1,00", "true", "yes", "y"), 1.0),
     **dict.fromkeys(("0", "0.0", "0,0", "0.", "0.00", "0,00", "false", "no", "n"), 0.0),
@@ -36,7 +35,7 @@ def outputs_of_array(
             f"`classes` is {some(names)}, but the labels have {width} outputs. Name each once."
         )
     multilabel = context.task == "multilabel"
-    bad = ~np.isin(values, (0, 1)) if multilabel else ~(np.abs(values) <= _LARGEST)
+    bad = ~np.isin(values, (0, 1)) if multilabel else ~(np.abs(values) <= FLOAT32_MAX)
     if bad.any():
         row, output = np.argwhere(bad)[0].tolist()
         need = "0 or 1" if multilabel else "a finite number within float32"
@@ -44,7 +43,7 @@ def outputs_of_array(
             f"The label {names[output]!r} in {place(row)} is {values[row, output]}. "
             f'With "task": "{context.task}" it must be {need}.'
         )
-    targets = values.astype(np.float32) + np.float32(0)  # one zero, so that digests agree
+    targets = values.astype(np.float32) + np.float32(0)  # -0.0 would change the digest
     warnings = []
     if same := np.flatnonzero((targets == targets[0]).all(axis=0)).tolist():
         warnings.append(f"Every row has the same value for {some(names[n] for n in same)}.")
@@ -117,7 +116,7 @@ def _numbers(
         need = "0 or 1" if context.task == "multilabel" else "a number"
         raise InvalidInput(
             f"The label {name!r} in {place(row)} is {column[row].as_py()[:80]!r}. With "
-            f'"task": "{context.task}" it must be {need}. Mend it, or rewrite it with `label_map`.'
+            f'"task": "{context.task}" it must be {need}. Correct it, or map it with `label_map`.'
         )
     return numbers
 
@@ -146,7 +145,7 @@ def _of_one_column(
 
     split, separator = split_cells(cells, [*(context.classes or []), *mapping])
     tags = [[mapping.get(tag, tag) for tag in row] for row in split]
-    # As tags, lists of one length with nothing but 0 and 1 would say nothing.
+    # Lists of one length that hold only 0 and 1 are vectors, and not tags.
     even = len(set(map(len, tags))) == 1 and len(tags[0]) > 1
     if even and all(tag.lower() in _FLAGS for row in tags for tag in row):
         return _as_matrix(tags, context)[codes], context.classes, []

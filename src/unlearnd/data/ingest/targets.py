@@ -18,8 +18,8 @@ from unlearnd.data.ingest.labels import (
     FEW_CLASSES,
     OTHER_TASKS,
     Labelling,
+    amounts_warning,
     assign_positions,
-    doubt_classes,
 )
 from unlearnd.data.ingest.outputs import outputs_of_columns
 from unlearnd.data.notations import COMMA, POINT
@@ -59,7 +59,7 @@ def read_targets(
         column, held_out, context.classes, context.options.label_map, place
     )
     if unsure and pa.types.is_integer(labels.type):
-        labelling.warnings.extend(doubt_classes(labels.to_numpy()))
+        labelling.warnings.extend(amounts_warning(labels.to_numpy()))
     return labels, labelling
 
 
@@ -80,7 +80,7 @@ def _of_named_numbers(
     if numbers[row := int(numbers.argmin())] < 0:
         raise InvalidInput(
             f"The label in {place(row)} is {column[row].as_py()[:80]!r}, but the file names "
-            f"{len(names)} classes, from 0. Mend it."
+            f"{len(names)} classes, from 0. Correct it."
         )
     labelling = assign_positions(np.array(names)[numbers], classes)
     number_of = {name: str(number) for number, name in enumerate(names)}

@@ -1,4 +1,4 @@
-"""From a `Layer` to the `torch.nn` module, and back."""
+"""Converts a `Layer` to its `torch.nn` module, and back."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -40,9 +40,9 @@ def needed_results(steps: Sequence[Step], output: int, layers: Mapping[str, Laye
 
 
 def without_idle_layers(program: Program, layers: Mapping[str, Layer]) -> Program:
-    """Empties the steps that use a layer or a tensor to no effect, and those that follow from them.
+    """Blanks the steps whose layer or tensor cannot affect the output, and their dependants.
 
-    Their weights then count as unused, and are renewed with every deletion.
+    Their weights then count as unused, and every deletion reinitialises them.
     """
     needed = needed_results(program.steps, program.output, layers)
     steps, emptied = list(program.steps), set[int]()

@@ -11,7 +11,7 @@ from unlearnd.contracts.graph import Graph, LooseTensor, Program
 from unlearnd.graph.run.interpreter import Interpreter, at_path
 from unlearnd.graph.run.layers import build_layers
 from unlearnd.graph.run.values import stored_values
-from unlearnd.graph.run.versions import keep_versions
+from unlearnd.graph.run.versions import store_module_versions
 
 
 def build_tree(graph: Graph) -> nn.Module:
@@ -26,7 +26,7 @@ def build_tree(graph: Graph) -> nn.Module:
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InvalidInput(f"The graph's entry {path!r} cannot be built: {error}.") from error
     tie(root, graph.tied)
-    keep_versions(root, graph.versions)
+    store_module_versions(root, graph.versions)
     tensors = named_tensors(root)
     for program in filter(None, (graph.eval, graph.train)):
         for step in program.steps:

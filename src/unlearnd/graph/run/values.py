@@ -1,4 +1,4 @@
-"""Arguments and tensors, to JSON and back."""
+"""Converts a step's arguments, and tensors, to JSON and back."""
 
 import base64
 import math

@@ -1,4 +1,4 @@
-"""Carries the versions that some classes, such as torchvision's MNASNet, ask of a state dict.
+"""Keeps the module versions that some classes, such as MNASNet, require of a state dict.
 
 torch keeps them beside the tensors, in a state dict's `_metadata`.
 """
@@ -20,12 +20,12 @@ def declared_versions(model: nn.Module) -> dict[str, int]:
     }
 
 
-def keep_versions(tree: nn.Module, versions: dict[str, int]) -> None:
-    """Has a graph's tree, and each copy of it, hold its source's versions."""
+def store_module_versions(tree: nn.Module, versions: dict[str, int]) -> None:
+    """Stores the traced module's versions on a graph's tree, so that copies keep them."""
     vars(tree)[_ATTRIBUTE] = versions
 
 
-def kept_versions(network: nn.Module) -> dict[str, int]:
+def stored_module_versions(network: nn.Module) -> dict[str, int]:
     """Gives the versions that the trees in a network hold, by module path."""
     return {
         f"{above}.{path}".strip("."): version

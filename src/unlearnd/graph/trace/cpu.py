@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 
 class OnTheCpu(TorchFunctionMode):
-    """Takes every device in a call for the CPU."""
+    """Replaces every device in a torch call with the CPU."""
 
     def __torch_function__(
         self,
@@ -36,7 +36,7 @@ class OnTheCpu(TorchFunctionMode):
 
 
 def _moved(value: Any) -> Any:
-    """Brings over a tensor that the module does not hold, such as a global one."""
+    """Moves to the CPU a tensor that the module does not hold, such as a global one."""
     return (
         value.cpu() if isinstance(value, Tensor) and not (value.is_cpu or value.is_meta) else value
     )

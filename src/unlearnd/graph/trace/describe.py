@@ -1,4 +1,4 @@
-"""From a live `nn.Module` to a `Graph` that is checked to behave like it."""
+"""Converts a live `nn.Module` to a `Graph` that is checked to behave like it."""
 
 import random
 import sys
@@ -19,7 +19,7 @@ from unlearnd.graph.trace.cpu import OnTheCpu
 from unlearnd.graph.trace.examples import Feed, examples_for
 from unlearnd.graph.trace.inputs import Argument
 from unlearnd.graph.trace.interception import Interception
-from unlearnd.graph.trace.outputs import Place, logits_at, places_in_eval, places_in_training
+from unlearnd.graph.trace.outputs import OutputPath, logits_at, paths_in_eval, paths_in_training
 from unlearnd.graph.trace.refusals import Unsupported, refusal
 from unlearnd.graph.trace.refusals import Untraceable as Untraceable
 from unlearnd.graph.trace.sizes import merged
@@ -28,7 +28,7 @@ from unlearnd.graph.trace.structure import Structure, structure_of
 from unlearnd.graph.trace.tape import Tape, constant_name
 from unlearnd.graph.trace.tracing import Recorder
 
-Run = Callable[[nn.Module, Tensor], Tensor]
+_Forward = Callable[[nn.Module, Tensor], Tensor]
 
 
 def describe(
@@ -67,10 +67,10 @@ def _describe(
     structure, interception, constants = structure_of(source), Interception(), list[Tensor]()
     with interception.installed(source), OnTheCpu():
         feed, (*examples, unseen) = examples_for(source, row_shape, arguments)
-        places, heads = _places(source, feed, examples[0], classes)
-        runs: dict[bool, Run] = {
-            False: lambda model, x: logits_at(feed(model, x), places[False]),
-            True: lambda model, x: logits_at(feed(model, x), places[True]),
+        paths, heads = _paths_to_logits(source, feed, examples[0], classes)
+        runs: dict[bool, _Forward] = {
+            False: lambda model, x: logits_at(feed(model, x), paths[False]),
+            True: lambda model, x: logits_at(feed(model, x), paths[True]),
         }
         in_eval, in_training = (
             _program(source, mode, runs[mode], examples, structure, interception, constants)
@@ -91,10 +91,10 @@ def _describe(
     return graph, heads
 
 
-def _places(
+def _paths_to_logits(
     source: nn.Module, feed: Feed, x: Tensor, classes: int
-) -> tuple[dict[bool, list[Place]], int]:
-    """Finds where the output has the logits, by whether the model is in train mode."""
+) -> tuple[dict[bool, list[OutputPath]], int]:
+    """Finds the logits in each mode's output (True is train), and counts the candidates."""
     try:
         in_eval, in_training = (feed(in_mode(source, mode), x.clone()) for mode in (False, True))
     except Exception as error:
@@ -104,15 +104,15 @@ def _places(
             f"it runs in eval mode, but not as in training ({error}). There too, `forward` gets "
             "the rows alone, without labels, and must return the logits"
         ) from error
-    main, *others = places_in_eval(in_eval, source, len(x), classes)
-    trained = places_in_training(in_training, source, logits_at(in_eval, [main]))
+    main, *others = paths_in_eval(in_eval, source, len(x), classes)
+    trained = paths_in_training(in_training, source, logits_at(in_eval, [main]))
     return {False: [main], True: trained}, 1 + len(others)
 
 
 def _program(
     source: nn.Module,
     training: bool,
-    run: Run,
+    run: _Forward,
     examples: Sequence[Tensor],
     structure: Structure,
     interception: Interception,

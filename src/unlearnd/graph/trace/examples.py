@@ -13,8 +13,8 @@ from unlearnd.graph.trace.inputs import Argument, are_packed, required_arguments
 from unlearnd.graph.trace.refusals import Unsupported
 from unlearnd.graph.trace.source import in_mode
 
-# For each batch: its rows, its padding, and its largest integer. None follows from another, so
-# that a size in `forward` can be told by how it changes.
+# For each batch: its rows, its padding, and its largest integer. They vary independently, so
+# that a size in `forward` can be identified by how it changes.
 _BATCHES = ((2, 0, 2), (3, 3, 4), (5, 1, 3), (7, 2, 4))
 _MOST_TYPINGS = 16
 
@@ -49,7 +49,7 @@ class Feed:
 def examples_for(
     model: nn.Module, row_shape: Sequence[int], arguments: Sequence[Argument]
 ) -> tuple[Feed, list[Tensor]]:
-    """Finds a way to call the model that works, and gives it with batches of several sizes."""
+    """Finds a `Feed` that the model accepts, and returns it with batches of several sizes."""
     if not arguments and len(required := required_arguments(model)) > 1:
         raise Unsupported(
             f"`forward` needs {some(required)}. Say in `inputs` which columns or arrays each "

@@ -20,7 +20,7 @@ _ONE_AT_A_TIME = threading.Lock()  # torch's classes are shared by all threads
 
 
 class Interception:
-    """Hands those calls to the recorder that is at work, if there is one."""
+    """Passes those calls to the active recorder, if there is one."""
 
     def __init__(self) -> None:
         self.custom_gradients: set[str] = set()
@@ -30,7 +30,7 @@ class Interception:
 
     @contextmanager
     def installed(self, model: nn.Module) -> Iterator[None]:
-        """Puts the stand-ins in place of torch's functions for a while."""
+        """Patches torch's functions for the duration of the block."""
         with _ONE_AT_A_TIME, ExitStack() as undo:
             kinds = [getattr(nn, name) for name in LAYER_ARGUMENTS]
             for kind, forward in [(kind, kind.forward) for kind in kinds]:
@@ -49,7 +49,7 @@ class Interception:
 
     @contextmanager
     def recording(self, recorder: Recorder) -> Iterator[None]:
-        """Has `recorder` record what runs inside."""
+        """Makes `recorder` the active one for the duration of the block."""
         was_fast, self._current = torch.backends.mha.get_fastpath_enabled(), recorder
         torch.backends.mha.set_fastpath_enabled(False)  # it is a branch on the mask's values
         try:

@@ -13,7 +13,7 @@ import torch
 from unlearnd import graph
 from unlearnd.contracts.errors import InvalidInput
 
-Line = tuple[str, int]
+SourceLine = tuple[str, int]
 """A file and a line number."""
 
 _LIBRARIES = tuple(
@@ -36,13 +36,13 @@ class Unsupported(Exception):
     Without a `line`, raise it inside the user's `forward`, so that the traceback shows one.
     """
 
-    def __init__(self, cause: str, line: Line | None = None) -> None:
+    def __init__(self, cause: str, line: SourceLine | None = None) -> None:
         super().__init__(cause)
         self.line = line
 
 
 def refusal(module: object, error: Exception) -> Untraceable:
-    """Words an error from tracing for the module's author."""
+    """Turns an error from tracing into a message for the module's author."""
     cause, line = str(error).strip().rstrip("."), _line_of(error)
     if isinstance(error, pydantic.ValidationError):
         first = error.errors()[0]
@@ -55,12 +55,12 @@ def refusal(module: object, error: Exception) -> Untraceable:
     )
 
 
-def source_of(line: Line | None) -> str:
+def source_of(line: SourceLine | None) -> str:
     """Gives a line's code, or nothing where its file cannot be read."""
     return linecache.getline(*line).strip() if line else ""
 
 
-def is_a_guard(line: Line | None) -> bool:
+def is_a_guard(line: SourceLine | None) -> bool:
     """Tells whether a line is an `assert`, or an `if` whose body only raises."""
     if line is None:
         return False
@@ -68,12 +68,12 @@ def is_a_guard(line: Line | None) -> bool:
     return code.startswith("assert ") or (code.startswith("if ") and following.startswith("raise "))
 
 
-def current_line() -> Line | None:
+def current_line() -> SourceLine | None:
     """Finds the line of the user's code that is running."""
     return _first_of_the_user(traceback.walk_stack(None))
 
 
-def _line_of(error: BaseException | None) -> Line | None:
+def _line_of(error: BaseException | None) -> SourceLine | None:
     if error is None:
         return None
     if isinstance(error, Unsupported) and error.line:
@@ -82,7 +82,7 @@ def _line_of(error: BaseException | None) -> Line | None:
     return _first_of_the_user(frames) or _line_of(error.__cause__)
 
 
-def _first_of_the_user(frames: Iterable[tuple[FrameType, int]]) -> Line | None:
+def _first_of_the_user(frames: Iterable[tuple[FrameType, int]]) -> SourceLine | None:
     for frame, number in frames:
         file = frame.f_code.co_filename
         is_of_python = file.startswith(_PYTHON) and "-packages" not in file

@@ -10,11 +10,11 @@ from fractions import Fraction
 from typing import Any
 
 from unlearnd.contracts.graph import Program, Step
-from unlearnd.graph.trace.refusals import Line, Unsupported
+from unlearnd.graph.trace.refusals import SourceLine, Unsupported
 from unlearnd.graph.trace.tape import Tape
 
 Formula = list[tuple[str, float]]
-"""Operators with their second operands, which lead from a size to a number."""
+"""The operators and second operands that compute a number from a size."""
 
 _ON_THE_BATCH_SIZE = (
     "a loop, a branch or a number depends on the batch size, or changes between calls; work on "
@@ -25,7 +25,7 @@ _CURVES: list[Formula] = [[], [("floordiv", 2)], *([("pow", p)] for p in (2, -1,
 
 
 def merged(tapes: Sequence[Tape], output: int, needed: Collection[int]) -> Program:
-    """Gives the program that all tapes are runs of. Sizes are read from `needed` results."""
+    """Returns the one program that explains all tapes. Sizes are read from `needed` results."""
     return _Merger(tapes, needed).program(output)
 
 
@@ -47,7 +47,7 @@ class _Merger:
         return Program(steps=self._steps, output=self._numbers[output])
 
     @property
-    def _line(self) -> Line | None:
+    def _line(self) -> SourceLine | None:
         return max((tape.lines for tape in self._tapes), key=len)[len(self._numbers)]
 
     def _add(self, step: Step) -> int:

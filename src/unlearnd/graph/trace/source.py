@@ -47,7 +47,7 @@ def plain_copy(module: nn.Module) -> nn.Module:
 
 
 def in_mode(model: nn.Module, training: bool) -> nn.Module:
-    """Gives a copy that shares the model's parameters, so that `forward` leaves nothing behind."""
+    """Gives a copy that shares the model's parameters, so that `forward` cannot change it."""
     copied = _copied(model, {id(parameter): parameter for parameter in model.parameters()})
     copied.train()  # some networks drop what they cached from their weights here
     copied.train(training)

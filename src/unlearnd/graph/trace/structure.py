@@ -56,7 +56,7 @@ def structure_of(model: nn.Module) -> Structure:
 
 
 def _as_torch_layer(module: nn.Module) -> tuple[Layer, nn.Module] | None:
-    """Describes and rebuilds a module, unless it has lost too much of the layer that it was."""
+    """Describes and rebuilds a module, unless it lacks what its torch layer needs."""
     if layer_type(module) is None:
         return None
     try:

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from unlearnd.contracts.graph import Step
 from unlearnd.graph.run.values import encode, tensors_in
-from unlearnd.graph.trace.refusals import Line, Unsupported, current_line
+from unlearnd.graph.trace.refusals import SourceLine, Unsupported, current_line
 
 _OVERWRITING = ("bernoulli_", "fill_", "normal_", "uniform_", "zero_")
 
@@ -30,10 +30,10 @@ class Tape:
         self.steps: list[Step] = []
         self.shapes: list[Sequence[int]] = [x.shape]
         """The shape of each result; empty for one that is no tensor."""
-        self.lines: list[Line | None] = [None]
+        self.lines: list[SourceLine | None] = [None]
         self._constants = constants
         self._paths = {id(t): p for p, t in (*model.named_parameters(), *model.named_buffers())}
-        self._results: dict[int, tuple[Any, int]] = {id(x): (x, 0)}  # kept, so no id comes twice
+        self._results: dict[int, tuple[Any, int]] = {id(x): (x, 0)}  # kept, so no id is reused
         saved = tensors_in(model.state_dict(keep_vars=True))
         self._varying = {_memory(tensor): tensor for tensor in (x, *saved)}
 
@@ -102,7 +102,7 @@ class Tape:
         return self._add_constant(value)
 
     def finished(self) -> Self:
-        """Lets go of the pass's tensors, and gives the tape."""
+        """Releases the pass's tensors, and returns the tape."""
         self._results.clear()
         self._varying.clear()
         return self

@@ -41,7 +41,7 @@ _CAUSES = {
 
 
 class Lengths:
-    """Stands for `tensor.tolist()` or `tensor.numpy()`, which only packing may take."""
+    """A placeholder for `tensor.tolist()` or `.numpy()`, usable only to pack sequences."""
 
     def __init__(self, tensor: Tensor, cause: str) -> None:
         self.tensor, self.cause, self.line = tensor, cause, current_line()
@@ -61,7 +61,7 @@ class Recorder(TorchFunctionMode):
         self.tape = tape
         self.paths = {id(layer): path for path, layer in reversed(list(layers.items()))}
         self.lengths: list[Lengths] = []
-        """Those that packing has not taken."""
+        """The `Lengths` that no packing has used."""
         self.gradient_around: bool | None = None
         """Inside a custom autograd function: whether gradients were on when it was called."""
         self._owners = {

@@ -11,7 +11,7 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.dataset import Summary
 from unlearnd.data.ingest.archives import open_members
 from unlearnd.data.ingest.context import IngestContext
-from unlearnd.data.ingest.keys import TRAIN, Keys, check_ids, final_splits, read_splits
+from unlearnd.data.ingest.keys import TRAIN, KeyColumns, check_ids, final_splits, read_splits
 from unlearnd.data.ingest.pictures.decoding import choose_shape, write_pixels
 from unlearnd.data.ingest.pictures.layout import HOW_TO_LAY_OUT, Picture, read_layout
 from unlearnd.data.ingest.pictures.metadata import Metadata, read_metadata
@@ -76,7 +76,7 @@ def _keys(
     classes_are_people: bool,
     context: IngestContext,
     warnings: list[str],
-) -> Keys:
+) -> KeyColumns:
     def place(row: int) -> str:
         return f"the metadata of {pictures[row].id!r}"
 
@@ -107,4 +107,4 @@ def _keys(
         named = subjects if classes_are_people or "subject" in metadata.keys else ids
         subjects = subjects_within(named, pattern, lambda row: f"the picture {pictures[row].id!r}")
     splits = final_splits(given, context.holdout, labelling.targets, subjects)
-    return Keys(ids, subjects, splits, labels, labelling)
+    return KeyColumns(ids, subjects, splits, labels, labelling)

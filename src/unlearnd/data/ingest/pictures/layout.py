@@ -29,7 +29,7 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Layout:
+class PictureArchive:
     """An archive's pictures and metadata tables."""
 
     pictures: list[Picture]
@@ -37,7 +37,9 @@ class Layout:
     warnings: list[str]
 
 
-def read_layout(members: list[Member], title: str, is_test: bool, disk: DiskBudget) -> Layout:
+def read_layout(
+    members: list[Member], title: str, is_test: bool, disk: DiskBudget
+) -> PictureArchive:
     """Sort an archive's files into pictures and tables, and read splits and classes from paths."""
     headers = [(member, read_header(member, disk)) for member in members]
     found = [(member, header) for member, header in headers if header is not None]
@@ -70,7 +72,7 @@ def read_layout(members: list[Member], title: str, is_test: bool, disk: DiskBudg
             f"The outer folder was taken for the class: {pictures[0].folder!r} for "
             f"{pictures[0].id!r}. If that is wrong: {HOW_TO_LAY_OUT}"
         )
-    return Layout(sorted(pictures, key=lambda p: (p.split, p.id)), tables, warnings)
+    return PictureArchive(sorted(pictures, key=lambda p: (p.split, p.id)), tables, warnings)
 
 
 def _split_named(folder: str) -> int | None:
@@ -82,7 +84,7 @@ def _split_named(folder: str) -> int | None:
 def _level_of_splits(paths: list[tuple[str, ...]], title: str) -> int | None:
     """Return the depth of the split folders: 0 for train/<class>, 1 for <class>/train.
 
-    Returns None if there are none. A `train` folder beside other classes is the class of trains.
+    Returns None if there are none. A `train` folder among class folders is a class.
     """
     for level in (0, 1):
         splits = [_split_named(path[level]) if len(path) > level + 1 else None for path in paths]

@@ -15,7 +15,7 @@ from unlearnd.data.ingest.filenames import split_in
 from unlearnd.data.ingest.formats import PICTURE_SUFFIXES
 from unlearnd.data.ingest.keys import TEST, TRAIN
 from unlearnd.data.ingest.pictures.layout import Picture, is_metadata
-from unlearnd.data.ingest.tables.columns import Columns
+from unlearnd.data.ingest.tables.columns import KEY_ROLES, Columns
 from unlearnd.data.ingest.tables.folder import spool_labelled, unpacked_table
 from unlearnd.data.ingest.tables.spool import Spool, spool_table
 from unlearnd.data.names import Names, tidy
@@ -24,7 +24,6 @@ PATH_COLUMNS = [
     *("path", "file_name", "file", "file_path", "image", "image_path", "picture", "id"),
     *("image_id", "image_name", "img", "img_id", "img_name"),
 ]
-_KEY_ROLES: tuple[Role, ...] = ("label", "id", "subject", "split")
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def read_metadata(
     An unusable table is only a warning, unless it is named `metadata.*` or an option names a
     column.
     """
-    named = [name for role in _KEY_ROLES for name in options.named(role)]
+    named = [name for role in KEY_ROLES for name in options.named(role)]
     if not tables:
         if named:
             raise InvalidInput(
@@ -89,7 +88,7 @@ def _read(
     rows, warnings = _rows_of_pictures(found, columns, pictures)
     keys: dict[Role, pa.Array] = {
         role: texts.take(rows)
-        for role in _KEY_ROLES
+        for role in KEY_ROLES
         if role != "label" and (texts := columns.key(role)) is not None
     }
     labels = {name: values.take(rows) for name, values in columns.labels().items()}

@@ -9,23 +9,22 @@ import pyarrow.compute as pc
 
 from unlearnd.contracts.datasets import ColumnInfo, ColumnType, ReadOptions, Role
 from unlearnd.contracts.errors import InvalidInput, some
-from unlearnd.data.arrays import Index
+from unlearnd.data.arrays import FLOAT32_MAX, Index
 from unlearnd.data.cells import MILLISECONDS_A_DAY
 from unlearnd.data.dataset import stored_name
 from unlearnd.data.ingest.keys import first_true
-from unlearnd.data.ingest.tables.spool import UNNAMED, Marks, Spool
-from unlearnd.data.ingest.tables.types import Part, choose_notation, infer_type, marks_warning
+from unlearnd.data.ingest.tables.spool import UNNAMED, MissingMarks, Spool
+from unlearnd.data.ingest.tables.types import ColumnPart, choose_notation, infer_type, marks_warning
 from unlearnd.data.names import Names, capital, fold
 from unlearnd.data.notations import Notation
 
-_LARGEST = float(np.finfo(np.float32).max)
-_KEY_ROLES: tuple[Role, ...] = ("label", "id", "subject", "split")
+KEY_ROLES: tuple[Role, ...] = ("label", "id", "subject", "split")
 
 
 @dataclass
 class _Column:
     info: ColumnInfo
-    parts: list[Part]
+    parts: list[ColumnPart]
     """One part for each file that has the column."""
     notations: list[Notation] = field(default_factory=list)
 
@@ -40,14 +39,14 @@ class Columns:
     """The typed columns of one or more spooled files, read as a single table."""
 
     def __init__(self, spools: list[Spool], options: ReadOptions, default_role: Role) -> None:
-        """Settle roles and types. A column that `options` does not name gets `default_role`."""
-        self.spools, self.marks = spools, Marks.of(options.missing)
+        """Assign roles and types. A column that `options` does not name gets `default_role`."""
+        self.spools, self.marks = spools, MissingMarks.of(options.missing)
         self.warnings = [warning for spool in spools for warning in spool.warnings]
         self._names = Names(spools[0].profiles)
         self._options = options
         self._named: dict[Role, list[str]] = {
             role: [self._find(name, role) for name in wanted]
-            for role in (*_KEY_ROLES, "text")
+            for role in (*KEY_ROLES, "text")
             if (wanted := options.named(role))
         }
         roles = self._roles(options, default_role)
@@ -143,7 +142,7 @@ class Columns:
 
     def batches(self) -> Iterator[tuple[slice, dict[str, pa.Array]]]:
         """Yield runs of rows, with their non-key columns typed and named as in the row table."""
-        stored = [c for c in self._columns.values() if c.info.role not in _KEY_ROLES]
+        stored = [c for c in self._columns.values() if c.info.role not in KEY_ROLES]
         start = 0
         for spool in self.spools:
             done = 0
@@ -188,8 +187,8 @@ class Columns:
                 self.warnings.append(f"The column {name!r} has no name, so no model sees it.")
         return roles
 
-    def _match_files(self, roles: dict[str, Role]) -> dict[str, list[Part]]:
-        parts = {name: [Part(self.spools[0], name)] for name in roles}
+    def _match_files(self, roles: dict[str, Role]) -> dict[str, list[ColumnPart]]:
+        parts = {name: [ColumnPart(self.spools[0], name)] for name in roles}
         for spool in self.spools[1:]:
             names = Names(spool.profiles)
             found = {name: names.find(name) for name in roles}
@@ -205,11 +204,16 @@ class Columns:
             if extra := [name for name in spool.profiles if name not in used]:
                 self.warnings.append(f"Only {spool.title} has {some(extra)}; they were left out.")
             for name, there in found.items():
-                parts[name] += [Part(spool, there)] if there else []
+                parts[name] += [ColumnPart(spool, there)] if there else []
         return parts
 
     def _typed(
-        self, name: str, role: Role, parts: list[Part], type: ColumnType | None, decimal: str | None
+        self,
+        name: str,
+        role: Role,
+        parts: list[ColumnPart],
+        type: ColumnType | None,
+        decimal: str | None,
     ) -> _Column:
         if role not in ("feature", "other"):
             shown = "category" if role in ("label", "split") else "text"
@@ -230,12 +234,12 @@ class Columns:
             return _unmarked(cells, self.marks.anywhere).take(cells.indices)
         texts = _unmarked(cells, self.marks.among_numbers)
         numbers, missing = column.notations[file].read(texts), np.asarray(texts.is_null())
-        if (bad := (~missing & ~(np.abs(numbers) <= _LARGEST))[np.asarray(cells.indices)]).any():
+        if (bad := (~missing & ~(np.abs(numbers) <= FLOAT32_MAX))[np.asarray(cells.indices)]).any():
             row = int(bad.argmax())
             fault = "is no day of the calendar" if type == "date" else "is beyond float32"
             raise InvalidInput(
                 f"In the column {part.name!r}, {cells[row].as_py()[:80]!r} in "
-                f"{part.spool.at(lines[row])} {fault}. Mend it, or list it in `missing`."
+                f"{part.spool.at(lines[row])} {fault}. Correct it, or list it in `missing`."
             )
         if type == "date":
             numbers = np.round(np.nan_to_num(numbers) * MILLISECONDS_A_DAY).astype(np.int64)

@@ -14,7 +14,7 @@ from unlearnd.data.ingest.filenames import is_table, split_in
 from unlearnd.data.ingest.formats import Source, identify
 from unlearnd.data.ingest.keys import TEST, TRAIN
 from unlearnd.data.ingest.tables.raw import NoHeader, NoRows
-from unlearnd.data.ingest.tables.spool import Marks, Spool, spool_table
+from unlearnd.data.ingest.tables.spool import MissingMarks, Spool, spool_table
 from unlearnd.data.names import Names, capital
 
 _SHARD_NUMBER = re.compile(r"=[^/]*|[0-9a-f-]{8,}|\d+")
@@ -78,7 +78,9 @@ def spool_labelled(source: Source, options: ReadOptions, disk: DiskBudget) -> Sp
         spool = spool_table(source, options.named("label"), options, disk)
     except NoHeader:
         return None
-    return spool if _labels(spool, options) - set(Marks.of(options.missing).anywhere) else None
+    return (
+        spool if _labels(spool, options) - set(MissingMarks.of(options.missing).anywhere) else None
+    )
 
 
 def _labels(spool: Spool, options: ReadOptions) -> set[str]:
@@ -141,7 +143,7 @@ def _check_one_table(paths: list[PurePosixPath], title: str, warnings: list[str]
 
 
 def _in_order(path: PurePosixPath) -> str:
-    """Give a key by which part-2 comes before part-10."""
+    """Return a natural sort key, by which part-2 comes before part-10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(path))
 
 

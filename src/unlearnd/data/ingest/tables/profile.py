@@ -1,4 +1,4 @@
-"""Collects, batch by batch, what a column's values say about its type."""
+"""Collects, batch by batch, the evidence for a column's type."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple

@@ -34,14 +34,14 @@ UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 
 
 @dataclass(frozen=True)
-class Marks:
+class MissingMarks:
     """The texts that stand for a missing value."""
 
     anywhere: list[str]
     among_numbers: list[str]
 
     @classmethod
-    def of(cls, given: list[str] | None) -> "Marks":
+    def of(cls, given: list[str] | None) -> "MissingMarks":
         """Return the marks for the `missing` option, or the defaults if it is not given."""
         if given is None:
             return cls(MISSING, MISSING + MISSING_AMONG_NUMBERS)
@@ -95,14 +95,14 @@ def spool_table(
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InvalidInput(f"{capital(source.title)} has two columns {some(repeated)}. Rename.")
     profiles = {name: Profile() for name in names}
-    marks = pa.array(Marks.of(options.missing).among_numbers)
+    marks = pa.array(MissingMarks.of(options.missing).among_numbers)
     texts = set(map(Names(names).find, options.named("text")))
     tidied = (_tidied(batch, [name in texts for name in names]) for batch in raw.batches)
     batches = (batch for batch in tidied if len(batch.lines))
     first = last = next(batches, None)
     if first is None:
-        mend = "Leave it out if its labels are all -1." if raw.class_names else "Export it again."
-        raise NoRows(f"{capital(source.title)} has no rows of data. {mend}")
+        advice = "Leave it out if its labels are all -1." if raw.class_names else "Export it again."
+        raise NoRows(f"{capital(source.title)} has no rows of data. {advice}")
 
     path, lines = disk.new_file(), []
     schema = pa.record_batch(first.columns, names).schema
@@ -145,7 +145,7 @@ def _open(source: Source, expected: Expected, options: ReadOptions, disk: DiskBu
 def _text_file(source: Source, given: str | None) -> TextFile:
     """Choose a file's encoding: its byte-order mark's, else the `given` one, else a guess."""
     open_bytes = partial(source.path.open, "rb")
-    guess = guess_encoding(open_bytes())
+    guess = guess_encoding(source.path.open("rb"))
     if given is not None and not (guess and guess.encoding in ("utf-8-sig", "utf-16", "utf-32")):
         try:
             "a".encode(given)
@@ -173,7 +173,7 @@ def _with_constants(raw: RawTable, constants: dict[str, str]) -> RawTable:
 
 
 def _tidied(batch: RawBatch, verbatim: list[bool]) -> RawBatch:
-    """Drop empty rows and `tidy` the cells. `verbatim` columns stay as their model read them."""
+    """Drop empty rows and `tidy` the cells. `verbatim` columns stay as they are written."""
     columns, filled = [], np.zeros(len(batch.lines), dtype=bool)
     for column, as_written in zip(batch.columns, verbatim, strict=True):
         encoded = column.fill_null("").dictionary_encode()

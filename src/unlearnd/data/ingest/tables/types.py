@@ -12,8 +12,8 @@ _PARSED: tuple[ColumnType, ...] = ("number", "boolean", "date")
 
 
 @dataclass(frozen=True)
-class Part:
-    """One file's share of a column."""
+class ColumnPart:
+    """The part of a column that one file holds."""
 
     spool: Spool
     name: str
@@ -28,7 +28,7 @@ class Part:
         return f"{cell.text!r} in {self.spool.at(cell.line)}"
 
 
-def infer_type(name: str, parts: list[Part], warnings: list[str]) -> ColumnType:
+def infer_type(name: str, parts: list[ColumnPart], warnings: list[str]) -> ColumnType:
     """Return a type that every value fits, or else `category`.
 
     Where the values nearly fit a type, the reason is appended to `warnings`.
@@ -61,18 +61,18 @@ def infer_type(name: str, parts: list[Part], warnings: list[str]) -> ColumnType:
         cause = _first_sign(parts, "no number")
         cause = f"{cause} is not a number" if cause else "it mixes decimal points and commas"
         warnings.append(
-            f"{as_categories}, since {cause}. That is right for codes. If it holds numbers, mend "
+            f"{as_categories}, since {cause}. That is right for codes. If it holds numbers, fix "
             "such cells or list them in `missing`."
         )
     return "category"
 
 
-def _first_sign(parts: list[Part], sign: str) -> str | None:
+def _first_sign(parts: list[ColumnPart], sign: str) -> str | None:
     shown = (part.quote(part.profile.signs[sign]) for part in parts if sign in part.profile.signs)
     return next(shown, None)
 
 
-def choose_notation(part: Part, type: ColumnType, decimal: str | None) -> Notation:
+def choose_notation(part: ColumnPart, type: ColumnType, decimal: str | None) -> Notation:
     """Choose the notation in which a file writes a number, boolean or date column.
 
     Raises `InvalidInput` if none fits, or if several fit and nothing decides between them.
@@ -83,7 +83,7 @@ def choose_notation(part: Part, type: ColumnType, decimal: str | None) -> Notati
         cell = max(profile.misfits[notation] for notation in NOTATIONS if notation.type == type)
         raise InvalidInput(
             f"`types` says that {part.name!r} is a {type}, but {part.quote(cell)} is none. "
-            "Mend it, or list it in `missing`."
+            "Correct it, or list it in `missing`."
         )
     if len(fitting) == 1 or not profile.values:
         return fitting[0]
@@ -95,7 +95,7 @@ def choose_notation(part: Part, type: ColumnType, decimal: str | None) -> Notati
     return _point_or_comma(part, decimal)
 
 
-def _point_or_comma(part: Part, decimal: str | None) -> Notation:
+def _point_or_comma(part: ColumnPart, decimal: str | None) -> Notation:
     """Choose the decimal mark of a column whose values are all ambiguous, like 1,234 or 1.234."""
     signs, separator = part.profile.signs, part.spool.read_as.get("separator")
     if "comma" not in signs and ("point" not in signs or separator is None):
@@ -114,7 +114,7 @@ def _point_or_comma(part: Part, decimal: str | None) -> Notation:
     )
 
 
-def marks_warning(columns: dict[str, list[Part]]) -> list[str]:
+def marks_warning(columns: dict[str, list[ColumnPart]]) -> list[str]:
     """Return a warning if words such as None were read as missing values in these columns."""
     seen = {
         name: set().union(*(part.profile.marks for part in parts)) - set(MISSING)

@@ -65,8 +65,8 @@ def _check_extent(source: Source, disk: DiskBudget) -> None:
                     letters.add(column)
                 tail = chunk[-1024:]
             columns = max(reduce(lambda n, c: n * 26 + c % 32, word[:9], 0) for word in letters)
-            mend = "Delete cells that lie far from the table"
-            disk.check(rows * columns * _BYTES_A_CELL, source.title, mend)
+            advice = "Delete cells that lie far from the table"
+            disk.check(rows * columns * _BYTES_A_CELL, source.title, advice)
 
 
 def _head(sheet: CalamineSheet) -> list[NumberedRow]:

@@ -16,7 +16,7 @@ from unlearnd.engine.models.checkpoints.matching import match_keys, tied_keys
 from unlearnd.engine.models.checkpoints.reading import Weights, is_finite
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.ensemble import VOTES_KEY
-from unlearnd.graph.run.versions import kept_versions
+from unlearnd.graph.run.versions import stored_module_versions
 
 # Checkpoints from before torch 0.4.1 lack this counter.
 _OPTIONAL = "num_batches_tracked"
@@ -74,7 +74,7 @@ class CheckpointLayout:
         folder.mkdir(parents=True, exist_ok=True)
         safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
         with (folder / "model.pt").open("wb") as file:
-            torch.save(self._with_versions(weights, kept_versions(network)), file)
+            torch.save(self._with_versions(weights, stored_module_versions(network)), file)
 
     def _with_versions(self, weights: Weights, versions: dict[str, int]) -> Weights:
         """Adds torch's `_metadata`, under the paths that the modules have in the checkpoint."""
