@@ -24,7 +24,7 @@ class Contract(BaseModel):
 
 
 class Reply(BaseModel):
-    """Base class of what the service sends. Unknown fields are kept, so old clients still work."""
+    """Base class of what the service sends. A later release may add fields, which are kept."""
 
     model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
 

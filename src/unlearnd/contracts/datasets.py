@@ -108,7 +108,7 @@ class ColumnInfo(Reply):
     name: str
     role: Role
     """Only `feature` and `text` reach a model. Rules can use every column."""
-    type: ColumnType | Literal["text"]
+    type: Literal[ColumnType, "text"]
     missing: int
     """How many rows have no value."""
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from unlearnd.contracts.base import Contract, Key, Name, Policy, Reply
-from unlearnd.contracts.proof import FoundRequest, Outcome
+from unlearnd.contracts.proof import FoundRequest, PersonOutcome
 from unlearnd.contracts.requests import Keys, Moment
 from unlearnd.contracts.resources import Page
 
@@ -94,7 +94,7 @@ class ModelOutcome(Reply):
     name: str | None = None
     """`null` once the model is deleted."""
     dataset: str
-    outcome: Literal[Outcome, "retired", "deleted"]
+    outcome: Literal[PersonOutcome, "retired", "deleted"]
     rows: int
     """Their training rows, purged ones included."""
     removed_rows: int
@@ -187,7 +187,7 @@ class RequestPreview(Reply):
 class Lookup(Page[FoundRequest]):
     """What a lookup found. `items` are the deletion jobs, newest first."""
 
-    outcome: Outcome | None = None
+    outcome: PersonOutcome | None = None
     """For a subject: what became of the person, over all models."""
     models: list[ModelOutcome] = []
     datasets: list[HeldRows] = []

@@ -9,7 +9,7 @@ from unlearnd.contracts.base import Contract, Key, Name, Policy, Reply
 from unlearnd.contracts.report import Verdict
 from unlearnd.contracts.resources import DeletionState, JobStatus
 
-Outcome = Literal[
+PersonOutcome = Literal[
     "removed",
     "unverified",
     "partly_removed",
@@ -18,7 +18,7 @@ Outcome = Literal[
     "not_found",
     "not_requested",
 ]
-"""What became of a person."""
+"""Whether a person was removed from the models, and if not, why."""
 
 
 class LogEntry(Reply):
@@ -131,5 +131,5 @@ class FoundRequest(Removal):
     purged_at: datetime | None
     held_in: list[str]
     """The datasets that still hold rows of the request."""
-    outcome: Outcome | None = None
+    outcome: PersonOutcome | None = None
     """In a lookup by subject: what became of that person in this job's model."""

@@ -117,7 +117,8 @@ class Check(Reply):
     @property
     def cannot_tell(self) -> bool:
         """Whether the check says nothing: it was not measured, or no value could have failed."""
-        return self.outcome == "not_measured" or self.expected == self.spec.limits
+        is_known = self.name in CHECKS  # a later service may run other checks
+        return self.outcome == "not_measured" or (is_known and self.expected == self.spec.limits)
 
 
 class Evidence(Reply):

@@ -10,7 +10,7 @@ from unlearnd.cli import render
 from unlearnd.cli.commands.datasets import datasets
 from unlearnd.cli.terminal import AsJson, connect, err, line, print_json, show, show_all
 from unlearnd.contracts.people import Lookup, ModelOutcome, SubjectRequest
-from unlearnd.contracts.proof import FoundRequest, Outcome, Removal
+from unlearnd.contracts.proof import FoundRequest, PersonOutcome, Removal
 
 app = typer.Typer()
 
@@ -18,7 +18,7 @@ Population = Annotated[
     str | None, typer.Option(help="Whose ids they are, where the project has several kinds.")
 ]
 
-_MEANINGS: dict[Outcome, str] = {
+_MEANINGS: dict[PersonOutcome, str] = {
     "removed": "no model in use holds this person",
     "unverified": "the rows were removed, but the checks could not show that it worked",
     "partly_removed": "some of this person's rows were never requested, and are still in a model",

@@ -9,7 +9,7 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.people import HeldRows, ModelOutcome
-from unlearnd.contracts.proof import FoundRequest, Outcome
+from unlearnd.contracts.proof import FoundRequest, PersonOutcome
 from unlearnd.core.identity import digests, populations
 from unlearnd.core.identity.digests import Digester, Digests
 from unlearnd.core.ledger import lookup
@@ -25,7 +25,7 @@ _NOT_REMOVED = dict.fromkeys(("removed_by", "removed_at", "removal_verdict", "ve
 class Person:
     """What became of one person."""
 
-    outcome: Outcome
+    outcome: PersonOutcome
     models: list[ModelOutcome]
     datasets: list[HeldRows]
     requests: list[SubjectRequest]
@@ -133,7 +133,7 @@ def _for_the_person(
     return found.model_copy(update=changes)
 
 
-def _overall(models: Sequence[ModelOutcome], is_known: bool, was_asked: bool) -> Outcome:
+def _overall(models: Sequence[ModelOutcome], is_known: bool, was_asked: bool) -> PersonOutcome:
     """Returns the least that is true of all these models."""
     each = {model.outcome for model in models}
     is_gone = bool(
