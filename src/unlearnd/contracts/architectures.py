@@ -15,42 +15,60 @@ class Sequential(Contract):
 
     name: Literal["sequential"] = "sequential"
     layers: list[Layer] = Field(min_length=1, max_length=1000)
+    """Each names a `torch.nn` class as its `type`, and has torch's argument names."""
     tied: Ties = []
-    """Groups of keys that name one tensor. The service finds them in a checkpoint."""
+    """Groups of keys that name one tensor. The service finds equal parameters in a checkpoint. If
+    the file holds only one copy, give them yourself: `[["0.weight", "2.weight"]]`."""
 
 
 class _Sized(Contract):
     num_classes: Count | None = None
-    """The number of outputs. By default, the dataset's number of classes."""
+    """The number of outputs, if there are more than the dataset has classes."""
 
 
 class Mlp(_Sized):
-    """Linear layers with ReLU between them, on the flattened input."""
+    """Linear layers with ReLU between them, on the flattened input.
+
+    Its keys are those of an `nn.Sequential` that repeats Linear, an optional BatchNorm1d, ReLU and
+    an optional Dropout. The first is `0.weight`.
+    """
 
     name: Literal["mlp"] = "mlp"
     hidden: list[Count] = Field(default=[128], max_length=100)
     batch_norm: bool = False
     dropout: float = Field(default=0.0, ge=0, lt=1)
     tied: Ties = []
+    """As for `sequential`."""
 
 
 class MnistCnn(_Sized):
-    """The four-convolution network of Jutglar Puig (2025)."""
+    """The four-convolution network of Jutglar Puig (2025), with the keys of an `nn.Sequential`.
+
+    It has 3x3 convolutions of 32 and 64 channels, a pool, two of 64, a pool, and linear layers of
+    10, 10 and the classes.
+    """
 
     name: Literal["mnist_cnn"] = "mnist_cnn"
 
 
 class AllCnn(_Sized):
-    """The all-convolutional network of Chen et al. (2023)."""
+    """The all-convolutional network of Chen et al. (2023), with the keys of an `nn.Sequential`.
+
+    It has eight blocks of convolution, BatchNorm and ReLU, an average pool and a linear layer.
+    """
 
     name: Literal["all_cnn"] = "all_cnn"
 
 
 class CifarResnet(_Sized):
-    """He et al.'s ResNet for small pictures, whose shortcuts subsample and pad with zeros."""
+    """He et al.'s ResNet for small pictures, whose shortcuts subsample and pad with zeros.
+
+    Its keys are `conv1`, `bn1`, `layer1` to `layer3`, and `linear`.
+    """
 
     name: Literal["cifar_resnet"] = "cifar_resnet"
     depth: StrictInt = Field(default=20, ge=8, le=1202)
+    """6n + 2, such as 20, 32 or 56."""
 
     @field_validator("depth")
     @classmethod
@@ -99,16 +117,27 @@ class Preprocessing(Contract):
     """What is done to a row before the network sees it, in the order of these fields."""
 
     columns: list[Column] | None = Field(default=None, min_length=1)
-    """For a table: which columns the network takes, and how each becomes numbers."""
+    """For a table: which columns the network takes, and how each becomes numbers. A bare name is a
+    number as it is. Without it, an uploaded model gets a table of numbers as it is, in the file's
+    order, and is refused for one with categories or dates.
+
+    A model that the service trains gets an encoding that is fitted on its training rows, and stays
+    as it is through deletions and retraining. Numbers are standardised, with the mean and deviation
+    rounded to the deviation's second digit. A category gets an input if five subjects have it, up
+    to the 100 commonest of a column. Columns that name rows, such as e-mail addresses, are left
+    out."""
     channels: Literal[1, 3] | None = None
-    """Turns grey pictures into three equal channels, or coloured ones into grey."""
+    """3 repeats a grey channel, and 1 turns colour into grey. `resnet` and `huggingface` set it
+    themselves, and three means imply 3."""
     resize: PictureSize | None = None
     """Height and width. One number stands for both."""
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    """Resizing is antialiased, as Pillow does it."""
     crop: PictureSize | None = None
     """The height and width to keep, from the centre."""
     mean: list[float] | None = Field(default=None, min_length=1)
-    """One value, or one for each channel of a picture or column of a flat array."""
+    """The input becomes (x - mean) / std. Give one value, or one for each channel of a picture or
+    each column of the encoded row."""
     std: list[Annotated[float, Field(gt=0)]] | None = Field(default=None, min_length=1)
 
     @field_validator("mean", "std", mode="before")

@@ -49,10 +49,14 @@ class CategoryColumn(Contract):
 
     name: Name
     categories: list[_Category | _Group] = Field(min_length=1, fail_fast=True)
-    """`""` matches a missing value, and `null` nothing. The values of a list share a position."""
+    """`""`, or a value such as `"?"` that counts as missing, matches a missing value. The values of
+    an inner list share a position. `null` holds a position that matches nothing; a purge puts it in
+    the place of a category that only purged rows had."""
     encoding: Literal["one_hot", "index"] = "one_hot"
+    """`one_hot` gives one input for each category, and `index` one input with the position."""
     unknown: Annotated[StrictInt, Field(ge=-1, le=2**24)] | None = None
-    """The position of values that are not listed. Without it, `one_hot` gives them all zeros."""
+    """The position of values that are not listed. Without it, `one_hot` gives them all zeros, and
+    `index` refuses them."""
 
     @model_validator(mode="after")
     def _positions_are_clear(self) -> Self:

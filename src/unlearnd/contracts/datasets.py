@@ -22,21 +22,33 @@ class ReadOptions(Contract):
     """How to read a file: the roles of its columns, and settings that override detection."""
 
     task: TaskName | None = None
-    """What is predicted. Without it: classification, unless the labels plainly are no classes."""
+    """What is predicted. The default is `classification`, which refuses labels that are lists or
+    continuous, and warns of many different whole numbers."""
     label: Name | Annotated[_Names, Field(min_length=1)] | None = None
-    """The column to predict, or one for each output. A table needs it."""
+    """The column to predict. A table needs it, in every row. For regression it may also be a list
+    of columns, or a column of lists. For `multilabel` it is a list of columns of 0 and 1, or one
+    column of tags: lists, or words between `|`, `;`, `,` or blanks. In an `.npz` file the labels of
+    these tasks have the shape (rows,) or (rows, outputs)."""
     id: Name | None = None
-    """The column that names each row. Without it, a row's id is its position, from 0."""
+    """The column that names each row, once within a split. Without it, a row's id is its position
+    in the file, from 0. Rows of a separate held-out file or array are then `val:0`, `test:0` and so
+    on."""
     subject: Name | None = None
-    """The column that identifies the person whom each row belongs to."""
+    """The column that says whose row it is. It may also be the `id` or the `label`. For pictures,
+    `label` means that each class is a person."""
     subject_pattern: Name | None = None
-    """A regular expression whose group is the subject, within that column or else the id."""
+    """A regular expression (RE2) whose group is the subject, as `_(P[0-9]+)_` is for `rec_P01_3`.
+    It searches the `subject` column or else the id, which for a picture is its path. A row that it
+    does not fit is refused."""
     text: Name | Annotated[list[Name], Field(min_length=1, max_length=2)] | None = None
-    """The column that a text model reads, or the two columns of a pair of texts."""
+    """The column that a text model reads, exactly as it is written. The other columns then only
+    serve rules. Two columns are a pair, which is tokenized as by `tokenizer(first, second,
+    truncation=True)`."""
     inputs: _Names | None = Field(default=None, min_length=1)
-    """The input arrays of an `.npz` file, in order: `x_cat` means `x_cat_train` and so on."""
+    """The input arrays of an `.npz` file, in order: `x_cat` means `x_cat_train` and so on. By
+    default they are in the file's order."""
     split: Name | None = None
-    """A column of `train`, `val` and `test`."""
+    """A column, or an array of an `.npz` file, whose values are `train`, `val` and `test`."""
     columns: _Names | None = Field(default=None, min_length=2)
     """The column names of a file without a header."""
     ignore: _Names | None = None
@@ -44,19 +56,30 @@ class ReadOptions(Contract):
     types: _Types | None = None
     """Types for columns whose values mislead, such as codes that look like numbers."""
     missing: _Keys | None = None
-    """Values that count as missing, in place of the usual ones. An empty cell always does."""
+    r"""Values that count as missing, in place of the usual ones. An empty cell always does. The
+    usual ones are `?`, `N/A`, `NaN`, `null` and `\N`. Among numbers, booleans and dates, so are
+    `NA`, `None`, `-` and errors such as `#DIV/0!`."""
     label_map: _KeyMap | None = None
-    """Labels to rewrite, such as `{">50K.": ">50K"}`."""
+    """Labels to rewrite or join, such as `{"<30": "yes", ">30": "yes"}`. Even without it, a
+    held-out label that differs from a training label only by a final dot or by letter case is
+    corrected, with a warning."""
     separator: str | None = Field(default=None, pattern=r'^[^"\r\n\x00]$')
+    """The character between cells, if the guess in `read_as` is wrong."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark, where numbers such as 1,234 are ambiguous."""
+    """The decimal mark. It is needed where `1,234`, or `1.234` between semicolons, could be read
+    either way, and no other column decides it."""
     quotes: bool | None = None
-    """Whether a double quote encloses a cell, or is a character like any other."""
+    """Whether a double quote encloses a cell, or is a character like any other. By default it
+    encloses cells, unless the quotes do not pair up and every line is a whole row without them."""
     encoding: Name | None = None
-    """The text encoding, such as `cp1252` or `shift_jis`."""
+    """The text encoding, such as `cp1252` or `shift_jis`. Without it a Windows code page is a
+    guess, and a warning names it and quotes a line."""
     sheet: Name | None = None
+    """The sheet of an xlsx file. By default, the first that has the label's column."""
     picture_size: PictureSize | None = None
-    """The pictures' height and width, or one side. It makes a table's features pixels."""
+    """The pictures' height and width, or one side. Resizing is bilinear and does not crop. The
+    default is the size that most pictures have, or else the median, scaled down to at most 256. For
+    a table, it says that the features are pixels."""
     channels: Literal[1, 3] | None = None
     """Store pictures as grey or as RGB. By default they are grey if all of them are."""
 
@@ -72,14 +95,22 @@ class DatasetRequest(ReadOptions):
     name: Name
     file: ResourceId
     test_file: ResourceId | None = None
+    """Held-out rows, of the same kind as `file`. A table may have another format and column
+    order."""
     classes: _Keys | None = Field(default=None, min_length=1)
-    """The names of the model's outputs, in their order."""
+    """The names of the model's outputs, in their order. They take the place of a file's own, and
+    `where` can use a label's or a regression output's name as a column. Without them, integer
+    labels from 0 are output positions, and other labels are sorted. For a model that was trained on
+    torchvision's `ImageFolder`, give its order, which sorts numbers as text: 1, 10, 2."""
     holdout: Literal["auto"] | None = None
-    """Split one set of rows 56/24/20, for a model that the service will train."""
+    """Splits the rows 56/24/20 into training, validation and test. A subject's rows stay together,
+    unless the subjects are the classes. It is only for models that the service trains, since an
+    uploaded one may have seen every row."""
     follows: ResourceId | None = None
     """An older version of the same data, whose deletions this one inherits by id and subject."""
     population: Name | None = None
-    """Whose ids the subjects are. By default, the name of the subject column."""
+    """A name that datasets share if their subjects are ids of the same people. By default it is
+    that of `follows`, or else the name of the subject column (`subject` for arrays)."""
 
     @model_validator(mode="after")
     def _one_way_to_split(self) -> Self:
@@ -109,6 +140,18 @@ class ColumnInfo(Reply):
     role: Role
     """Only `feature` and `text` reach a model. Rules can use every column."""
     type: Literal[ColumnType, "text"]
+    """The first of these that all its values fit.
+
+    `number`: `1234.5`, `1,234.5`, `1.234,5`, `1 234,5` or `1e3`. Whole numbers with a leading zero
+    or over 15 digits are codes, not numbers. Infinity is refused.
+
+    `boolean`: `true` and `false`, in any letter case. A model sees 1 and 0.
+
+    `date`: `2024-01-31`, `31.01.2024`, and `31/01/2024` or `1/31/2024` if a day above 12 shows the
+    order. A time is optional, and converted to UTC. A model sees days since 1970.
+
+    `category`: anything else. If most values are numbers or dates, a warning says why the column is
+    not."""
     missing: int
     """How many rows have no value."""
 
@@ -128,12 +171,13 @@ class Dataset(Reply):
     id: str
     name: str
     status: Readiness
+    """`preparing`, then `ready`, or `rejected` with an `error`."""
     error: str | None
     job: str
     """The job that prepares it."""
     follows: str | None = None
     population: str | None = None
-    """Whose ids the subjects are."""
+    """A name that datasets share if their subjects are ids of the same people."""
     kind: Kind | None = None
     task: TaskName = "classification"
     read_as: dict[str, str] = {}
@@ -142,12 +186,14 @@ class Dataset(Reply):
     classes: list[str] | None = None
     """A name for each of a model's outputs."""
     class_rows: dict[str, RowCounts] = {}
-    """The rows of each class, by its name: a label's positives, and none for regression."""
+    """The rows of each class, by its name. For `multilabel` it counts the rows that have each
+    label, and for regression it is empty."""
     columns: list[ColumnInfo] = []
     input_shape: list[int] | None = None
     """The shape of one row; for a table, before its columns are encoded."""
     input_arrays: list[InputArray] = []
     """For a file with several input arrays: those that make up a row, in their order."""
     warnings: list[str] = []
+    """What was guessed, and the option that overrules each guess."""
     sha256: str | None
     created_at: datetime

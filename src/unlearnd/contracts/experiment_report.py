@@ -22,10 +22,14 @@ class Measures(Reply):
     metric: Spread | None = None
     """`utility` times `forgetting`, a mean over the baselines (Jutglar Puig, 2025)."""
     forgetting: Spread | None = None
+    """1 minus the mean, over the forget rows, of ‖p - p_baseline‖₂ / √2."""
     utility: Spread | None = None
+    """The test accuracy over the baseline's. It counts forgotten classes and regions too, so it
+    rewards remembering."""
     validation_metric: Spread | None = None
     """The metric with `utility` on the validation rows. Settings are chosen by this alone."""
     retain: Spread | None = None
+    """This and the next three are accuracies, as in a deletion's report."""
     forget: Spread | None = None
     retain_test: Spread | None = None
     forget_test: Spread | None = None
@@ -46,9 +50,12 @@ class Measures(Reply):
     """KL(baseline || model) of the outputs on the forget rows."""
     test_kl: Spread | None = None
     seconds: Spread | None = None
-    """The time of the method alone. A stacked run counts as its share of the stack's time."""
+    """The time of the method alone. A stacked run counts as its share of the stack's time, so set
+    `stacked` to `false` to compare times."""
     work: Spread | None = None
-    """The rows that passed through the network, in epochs of training on the retained rows."""
+    """The rows that passed through the network, in epochs of training on the retained rows. A pass
+    without a gradient counts 0.4. Work on the weights alone, such as `ssse`'s matrices, is not
+    counted."""
     retained_utility: Spread | None = None
     """`utility` on the test rows that the rule does not select, where remembering earns nothing."""
     retained_metric: Spread | None = None
@@ -72,7 +79,11 @@ class Run(Reply):
 
 
 class Curve(Reply):
-    """The metric on validation rows during the runs, from epoch 0, the original."""
+    """The metric during the runs, from epoch 0, which is the original.
+
+    It is taken on up to 1,000 forget and validation rows, at up to 100 points. A method with
+    several phases has its epochs spread evenly over its steps.
+    """
 
     epochs: list[float]
     mean: list[float]
@@ -80,10 +91,15 @@ class Curve(Reply):
 
 
 class Epsilon(Reply):
-    """How well single forget rows tell these runs from retrained models (NeurIPS 2023)."""
+    """How well single forget rows tell these runs from retrained models.
+
+    This is the measure of the NeurIPS 2023 unlearning competition, with threshold attacks on the
+    confidence of up to 256 rows, and a delta of 0.00001. It needs 8 repeats and 16 `retrained`.
+    """
 
     score: float
-    """From 0 to 1; higher is better. Read it against `ceiling`."""
+    """The mean over the rows of 2^-⌊ε / 0.5⌋, where a row earns 0 from ε = ⌈ln(runs - 1)⌉. Higher
+    is better. With few runs even retraining scores far below 1, so read it against `ceiling`."""
     ceiling: float
     """The same score for retrained models against other retrained models."""
     median: float | None
@@ -118,11 +134,14 @@ class Result(Measures):
     """
     stacked: bool = False
     diverged: int = 0
-    """How many runs diverged. The measures leave them out; in choosing, each scores 0."""
+    """How many runs diverged. The measures leave them out, and in choosing a setting each scores
+    0."""
     error: str | None = None
+    """Why a run gave no model."""
     same_cost_as: list[str] = []
     """For `short_retraining`: the methods whose chosen settings take as much `work`."""
     recovery: Recovery | None = None
+    """A wrecked model passes these attacks too."""
     epsilon: Epsilon | None = None
     per_epoch: Curve | None = None
     runs: list[Run]

@@ -12,7 +12,7 @@ from unlearnd.contracts.resources import Page
 
 RequestStatus = Literal["open", "done", "needs_attention", "withdrawn"]
 Guarantee = Literal["exact", "empirical", "attested"]
-"""`attested` rests on the word of a model's owner, and on nothing that the service measured."""
+"""`attested` means that the model's owner stated it, and the service measured nothing."""
 AttentionCode = Literal[
     "nobody_matched",
     "inconclusive",
@@ -25,7 +25,7 @@ AttentionCode = Literal[
     "purge_failed",
 ]
 MOST_SUBJECTS = 100_000
-"""Of one request. They are matched in its transaction, for which other writers may wait."""
+"""The most subjects of one request. Other writers may have to wait while they are matched."""
 
 
 def _not_blank(subject: str) -> str:
@@ -40,17 +40,19 @@ class NewRequest(Contract):
     subjects: list[Annotated[Key, AfterValidator(_not_blank)]] = Field(
         min_length=1, max_length=MOST_SUBJECTS, fail_fast=True
     )
+    """The people's ids. They are stored only as keyed digests."""
     reference: Name | None = None
     """Your ticket's number. It is stored and signed for good, so it must hold no personal data."""
     received_at: Moment | None = None
-    """By default, now."""
+    """By default, now. A time without a zone is in UTC."""
     due_at: Moment | None = None
     """By default, 30 days after `received_at`."""
     policy: Policy = "weights"
     population: Name | None = None
-    """Whose ids the subjects are. Needed where the project has several."""
+    """The population whose ids the subjects are. Needed where the project has several."""
     purge: bool = False
-    """Afterwards destroy their rows, and the uploads and older weights that hold them."""
+    """Once every model has removed them, destroy their rows in every dataset of the population, and
+    the uploads and older weights that hold them."""
     accept_inconclusive: bool = False
     """End `done` even where a model's verdict is `inconclusive`."""
 
@@ -72,6 +74,11 @@ class Attention(Reply):
     """Why a request cannot end by itself, and what to do."""
 
     code: AttentionCode
+    """`nobody_matched`: check the ids. Unmatched names do not hold up a request in which someone
+    matched. `inconclusive`: retry under `exact`, accept it, or replace the model. `no_recipe`: the
+    policy is `exact`, so give the model its recipe or replace it. `rows_purged`: the model may hold
+    people whose rows are gone, so replace it or have its next `exact` request retrain it.
+    `purge_blocked`: remove the blocker. For the others, fix the cause and retry."""
     reason: str
     next_step: str
     model: str | None = None
@@ -95,6 +102,7 @@ class ModelOutcome(Reply):
     """`null` once the model is deleted."""
     dataset: str
     outcome: Literal[PersonOutcome, "retired", "deleted"]
+    """As the `outcome` of a lookup, unless the model is `retired` or `deleted`."""
     rows: int
     """Their training rows, purged ones included."""
     removed_rows: int
@@ -104,8 +112,9 @@ class ModelOutcome(Reply):
     version: int | None = None
     """The version that this job made."""
     policy_met: Policy | None = None
+    """The strictest policy that the model's head meets for the rows."""
     vouched_by: Attestation | None = None
-    """Set where only the owner's word says that the model does not hold them."""
+    """Set if the only evidence is the owner's statement that the model does not hold them."""
     replaced_by: str | None = None
     weights_stored: bool = False
     """Whether the service still stores weights of this model that were trained on them."""
@@ -124,6 +133,9 @@ class SubjectRequest(Reply):
 
     id: str
     status: RequestStatus
+    """`open`: a job that it depends on is queued or running, or a change has not been looked at
+    yet. `done`: every model in use meets the policy, and the purge has succeeded.
+    `needs_attention`: see `attention`. `withdrawn`: it no longer excludes its people."""
     reference: str | None
     population: str | None
     policy: Policy
@@ -139,7 +151,7 @@ class SubjectRequest(Reply):
     jobs: list[str]
     models: list[RequestModel]
     guarantee: Guarantee | None
-    """Once it is done: the weakest of its models'."""
+    """Once it is done: the weakest guarantee among its models."""
     attention: list[Attention]
     purged_by: str | None
     created_at: datetime
@@ -185,12 +197,24 @@ class RequestPreview(Reply):
 
 
 class Lookup(Page[FoundRequest]):
-    """What a lookup found. `items` are the deletion jobs, newest first."""
+    """What a lookup found.
+
+    `items` are the deletion jobs that named the person or selected any of their rows, newest first
+    and without trials. A lookup by reference has only `items` and `requests`.
+    """
 
     outcome: PersonOutcome | None = None
-    """For a subject: what became of the person, over all models."""
+    """For a subject: what became of the person, over all models. It is the first of these that
+    holds. `pending`: a model in use still holds rows of theirs that were requested.
+    `partly_removed`: some of their training rows were removed, and others were never requested.
+    `unverified`: all were removed, but a verdict was `inconclusive`. `removed`: no model in use
+    holds them, though stored rows and older weights may until a purge. `not_found`: no dataset
+    holds or held the id, even if a request named it. `not_trained_on`: they were requested, and no
+    model was trained on them. `not_requested`: no request in force asks for their training rows."""
     models: list[ModelOutcome] = []
+    """Each model whose data had the person."""
     datasets: list[HeldRows] = []
+    """The person's rows that are still stored."""
     requests: list[SubjectRequest] = []
 
 
@@ -222,3 +246,5 @@ class DatasetUpdate(Contract):
 
     name: Name | None = None
     population: Name | None = None
+    """If the dataset was the last of its old population, this is a renaming, and the requests move
+    with it."""

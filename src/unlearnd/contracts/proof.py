@@ -32,11 +32,21 @@ class LogEntry(Reply):
     actor: str
     """An API key's id, or `service`."""
     action: str
+    """`file.uploaded`, `.deleted`; `dataset.added`, `.updated`, `.deleted`; `model.added`,
+    `.updated`, `.retired`, `.deleted`; `request.received`, `.retried`, `.needs_attention`, `.done`,
+    `.reopened`, `.withdrawn`; `exclusions.checked`; `webhook.added`, `.deleted`;
+    `unlearn.requested`, `audit.requested`, `baselines.requested`, `experiment.requested`;
+    `lookup.made`; `job.succeeded` (with the verdict and the report's digest), `.failed`,
+    `.cancelled`; `checkpoint.downloaded`; `pictures.downloaded` (a page with attention maps);
+    `key.created`, `.revoked`, `.replaced`, `.recovered`; `project.created`; `signing_key.rotated`;
+    `purge.requested`, `.committed`; `baseline.discarded`."""
     target: str
+    """The id of the thing that the action concerns."""
     details: dict[str, Any]
     previous: str
+    """The hash of the entry before, or zeros for the first."""
     hash: str
-    """SHA-256 of all other fields, as canonical JSON."""
+    """SHA-256 of all other fields, as JSON with sorted keys and no spaces."""
 
 
 class LogHead(Reply):
@@ -73,6 +83,26 @@ class Certificate(Reply):
 
     payloadType: str
     payload: str
+    """The statement, in Base64. Its `subject` names checkpoints, which for a people's request are
+    `MODEL/FILE`. Where no weights are left, it names `people` or a purge's `report`.
+
+    The `predicate` of a deletion or a purge has `job`, `project`, `model`, `requested_at`,
+    `finished_at`, `output` (version and digest), `audit_log` (the `entry` and `hash` of the job's
+    result) and `report.sha256`. That is the digest of the bytes that `GET /jobs/{id}/report` sends:
+    JSON in UTF-8, with sorted keys and no spaces.
+
+    `urn:unlearnd:deletion:v1` adds `reference`, `input`, `dataset`, `forget` (counts and the keyed
+    digest), `method`, `policy`, `guarantee`, `verdict`, `trial`, `carried_requests`,
+    `audit_version`, `batch` (as in the report) and `scope` (what an exact guarantee leaves out).
+    Older certificates lack the last three.
+
+    `urn:unlearnd:purge:v1` adds `requests` (each with `reference` and `forget_digest`),
+    `skipped_requests`, `accept_inconclusive`, `destroyed` and `kept`.
+
+    `urn:unlearnd:request:v1` has `request`, `project`, `reference`, `population`, `received_at`,
+    `due_at`, `finished_at`, `policy`, `accept_inconclusive`, `subject_count`, `not_found_count`,
+    `people` (a digest of their keyed digests), `guarantee`, `audit_log`, `purge` and `models`. Each
+    model is as in a lookup, with its `head` and the `removal` job's verdict and report digest."""
     signatures: list[Signature]
 
 
@@ -87,12 +117,13 @@ class SigningKey(Reply):
 
 
 class LookupRequest(Contract):
-    """A search for deletion requests by subject or by reference. Give exactly one field."""
+    """A search by subject or by reference. Give exactly one of the two."""
 
     subject: Key | None = None
     reference: Name | None = None
     population: Name | None = None
-    """Whose id the subject is. By default, of the populations in which a request concerned it."""
+    """The population whose id the subject is. By default, those in which a request concerned the
+    id, or else all."""
 
     @model_validator(mode="after")
     def _exactly_one_key(self) -> Self:
@@ -106,14 +137,16 @@ class Removal(Reply):
 
     model: str
     removed_by: str | None
-    """The job that removed the rows, or trained the model without them. Null while none has."""
+    """The job that removed the rows, which may be a later one than the request's own, or that
+    trained the model without them. `null` while none has."""
     removed_at: datetime | None
     removal_verdict: Verdict | None
     """That job's verdict. A first training has none."""
     version: int | None
     """The version that it made."""
     policy_met: Policy | None = None
-    """The strictest policy that the model's head now meets for the request's training rows."""
+    """The strictest policy that the model's head now meets for the request's training rows. `null`
+    while they are not removed, or only inconclusively."""
 
 
 class FoundRequest(Removal):
@@ -128,8 +161,10 @@ class FoundRequest(Removal):
     other_models: list[Removal]
     """Other models on the same data to which the request applies."""
     purged_by: str | None
+    """The first purge that covered the request."""
     purged_at: datetime | None
     held_in: list[str]
     """The datasets that still hold rows of the request."""
     outcome: PersonOutcome | None = None
-    """In a lookup by subject: what became of that person in this job's model."""
+    """In a lookup by subject: what became of that person in this job's model. If the model was not
+    trained on them, the item shows no removal."""

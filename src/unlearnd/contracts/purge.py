@@ -13,7 +13,8 @@ class PurgeRequest(Contract):
     accept_inconclusive: bool = False
     """Also purge requests whose verdict is `inconclusive`. They can never be checked again."""
     confirm: ResourceId | None = None
-    """A dry run's job. The purge then fails if it would destroy anything that it did not show."""
+    """The job of a dry run. If the purge would now destroy anything that the dry run did not show,
+    it fails and destroys nothing."""
 
 
 class Reason(Reply):

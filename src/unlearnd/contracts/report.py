@@ -26,10 +26,12 @@ class ForgetSummary(Reply):
     already_forgotten: int
     """Training rows that this request selects and that an earlier one removed."""
     not_found: int
+    """Named ids, subjects or classes that no row holds."""
     removed_classes: list[int]
     """Output positions of the classes that have no training row left."""
     digest: str
-    """HMAC-SHA-256 of the selected rows' ids, under the project's secret."""
+    """HMAC-SHA-256 under the project's secret, of the selected rows' ids or, for a people's
+    request, of its subjects."""
 
 
 class Accuracies(Reply):
@@ -38,6 +40,7 @@ class Accuracies(Reply):
     retain: float | None
     forget: float | None
     retain_test: float | None
+    """Validation rows stand in for test rows, here and in `forget_test`, if there are none."""
     forget_test: float | None
 
     @classmethod
@@ -61,29 +64,38 @@ class AccuracyTable(Reply):
     unlearned: Accuracies
     baseline: Accuracies | None
     retain_sample: Sample | None = None
-    """Set where `retain` was measured on a sample of the retained rows."""
+    """Set where `retain` was measured on a sample, as it is beyond 10,000 retained rows."""
 
 
 class Score(Reply):
     """Jutglar Puig's (2025) score: each figure is a mean over the baselines."""
 
     utility: float | None
+    """The accuracy on all test rows, over the baseline's. It counts a forgotten class's rows too,
+    so it rewards remembering."""
     forgetting: float
+    """1 minus the mean, over the forget rows, of ‖p - p_baseline‖₂ / √2."""
     metric: float | None
+    """`utility` times `forgetting`."""
     loss_ratio: float | None
+    """The cross-entropy on the retained rows, over the baseline's. The thesis defines utility by
+    this ratio, but its tables are ratios of accuracy."""
     retained_utility: float | None = None
     """`utility` on the test rows that no request selects, so that remembering earns nothing."""
     retained_metric: float | None = None
+    """`retained_utility` times `forgetting`."""
 
 
 class Attack(Reply):
     """How well output entropy, or a regression's error, tells the forget rows from unseen ones."""
 
     member_rate: float | None
-    """The share of forget rows that an attacker, tuned on retained rows, calls training rows."""
+    """The share of forget rows that an attacker, tuned on retained rows, calls training rows. It
+    should equal the baseline's, and not 0."""
     auc: float | None
     tpr_at_1_percent_fpr: float | None
     tpr_at_01_percent_fpr: float | None
+    """The true-positive rate at 0.1% false positives."""
 
 
 class AttackTable(Reply):
@@ -106,7 +118,7 @@ class Check(Reply):
     original: float | None = None
     """The same measure on the version that the job started from."""
     power: bool = False
-    """Whether the check tells that version from a model that never saw the rows."""
+    """Whether the check can tell the original from a model that never saw the rows."""
     reason: str
 
     @property
@@ -155,7 +167,7 @@ class Utility(Reply):
     original: float
     unlearned: float
     standard_error: float
-    """Of the difference between the two."""
+    """The standard error of the difference between the two."""
 
 
 class UnusedWeights(Reply):
@@ -172,22 +184,25 @@ class Findings(Reply):
 
     verdict: Verdict
     reason: str
+    """Why the verdict is what it is, with the change of the model's `metric` in points."""
     evidence: Evidence
     task: TaskName = "classification"
     accuracy: AccuracyTable
     rmse: AccuracyTable | None = None
     """For regression, whose accuracies are `null`: the error on the same sets of rows."""
     score: Score | None
+    """`null` without baselines."""
     membership: AttackTable | None
     checks: list[Check]
     audit_version: int = 1
-    """A stored report without this field is of version 1."""
+    """2 has the recovery attacks. A stored report without this field is of version 1."""
     residual: Residual | None = None
     """`null` where no attack has power, or none ran."""
     by_policy: PolicyVerdicts | None = None
     utility: Utility | None = None
     from_scratch: bool = False
-    """Whether every weight was trained from a fresh initialisation, on retained rows alone."""
+    """Whether every weight was trained anew on retained rows alone, from a fresh start or the
+    recipe's `init`."""
 
 
 class Candidate(Reply):
@@ -211,20 +226,24 @@ class Seconds(Reply):
     """The time spent on unlearning and on evaluation, and that of a retraining if known."""
 
     unlearn: float
+    """For `auto`, that of all candidates and their checks."""
     evaluate: float
     retrain: float | None
+    """Measured, or declared in the recipe."""
 
 
 class Outcome(Findings):
     """The findings, with the method that produced the model and the time that it took."""
 
     algorithm: dict[str, Any]
-    """The method that produced the result; `external` for an audit, `none` if nothing ran."""
+    """The method that made the result, with every parameter resolved. It can be sent again as it
+    is, unless its name is a strategy's, `external` for an audit, or `none` where nothing ran."""
     search: Search | None = None
     """Only for `auto`."""
     candidates: list[Candidate] = []
     seconds: Seconds
     plots: Plots | None = None
+    """The aggregates that the report's page draws."""
     unused_weights: UnusedWeights | None = None
     strategy: StrategyUse | None = None
     """Set where the model's `training.strategy` was used, or declined."""
@@ -247,6 +266,7 @@ class Provenance(Reply):
 
     input_version: int
     input_sha256: str
+    """The digest of the safetensors file, as is `output_sha256`."""
     output_sha256: str
     dataset_sha256: str
     seed: int | None
@@ -258,7 +278,7 @@ class Batch(Reply):
     """The run that a request shared with others."""
 
     id: str
-    """The job that led it."""
+    """The first job of the batch."""
     requests: int
     rows: int
     """The training rows that it was to remove, for all of its requests."""
@@ -267,13 +287,15 @@ class Batch(Reply):
 
 
 class Report(Outcome):
-    """The report of a deletion or an audit."""
+    """The report of a deletion or an audit. It holds no names, raw ids or pictures."""
 
     format: int = 1
     job: str
     model: str
     policy: Policy
     guarantee: Literal["exact", "empirical"]
+    """`exact` if the service trained every weight anew from a fresh start, or by the model's
+    strategy. Otherwise `empirical`."""
     forget: ForgetSummary
     removed_again: list[str] = []
     """Earlier requests whose removal did not meet `policy`, and whose rows this job took again."""

@@ -40,10 +40,14 @@ class ForgetRule(Contract):
     classes: Keys | None = None
     """By label or class name."""
     ids: Keys | None = None
+    """By row id. `7` and `"7"` are the same id, and `"007"` is another."""
     subjects: Keys | None = None
     """Every row of these people."""
     where: str | None = Field(default=None, min_length=1)
-    """An expression such as `x0**2 + x1**2 < 2 and label == 1`."""
+    """An expression such as `x0**2 + x1**2 < 2 and label == 1`. It may have 2,000 terms, which are
+    its columns, operators and functions. Beyond 50 terms, terms times rows may be at most 100
+    million, where a column of text counts as a row for every 16 bytes. Send long lists as `ids` or
+    `subjects`."""
 
     @model_validator(mode="after")
     def _exactly_one_key(self) -> Self:
@@ -65,12 +69,14 @@ class ModelRequest(Contract):
     """The file of trained weights. Without one, the service trains the model by `training`."""
     weights_key: Name | None = None
     """Which of the checkpoint's sets of weights to take: an entry such as `state_dict_ema`, a path
-    of entries such as `ema/module`, or the start of its keys."""
+    of entries such as `ema/module`, or the start of some keys, which is then taken off. Downloads
+    hold that set alone."""
     input: Preprocessing = Preprocessing()
     training: Recipe | None = None
     metric: Metric | None = None
-    """What its owner judges it by: `accuracy`, or for regression `rmse`, unless it names another.
-    Verdicts and `auto` protect it."""
+    """What you judge the model by. Every verdict checks it, and `auto` gives up at most
+    `max_utility_loss` of it. The default is `accuracy`, or `rmse` for regression. With two classes,
+    `f1` is that of the second. With more, `auc` and `f1` are means over the classes."""
     threshold: Threshold | None = None
     """The probability from which a row is given the second of two classes, or one of its labels."""
     seed: Seed = 0
@@ -78,8 +84,8 @@ class ModelRequest(Contract):
     replaces: ResourceId | None = None
     """A model that is retired once this one is ready. Its people's requests pass to this one."""
     attest: Moment | None = None
-    """An exclusion check's `as_of`: you state that the checkpoint was trained without everyone who
-    was excluded by then."""
+    """The `as_of` of an exclusion check. With it you state that the checkpoint was trained without
+    everyone who was excluded by then."""
 
     @model_validator(mode="after")
     def _weights_come_from_somewhere(self) -> Self:
@@ -93,7 +99,7 @@ class ModelRequest(Contract):
 
 
 class ModelUpdate(Contract):
-    """A change to a model's name or training recipe."""
+    """A change to a model's name, training recipe, metric or threshold."""
 
     name: Name | None = None
     training: Recipe | None = None
@@ -107,7 +113,8 @@ class _RuleOptions(Contract):
     ignore_unmatched: bool = False
     """Accept classes, ids and subjects that the dataset does not hold."""
     include_twins: bool = False
-    """Also forget training rows whose inputs are exact copies of selected ones."""
+    """Also forget twins: training rows with exactly the same features, text or stored pixels as a
+    selected row, whatever their id and label."""
 
 
 class DeletionRequest(_RuleOptions):
@@ -115,11 +122,13 @@ class DeletionRequest(_RuleOptions):
 
     forget: ForgetRule
     policy: Policy = "weights"
-    """Whom the result must convince: someone who queries the model, or who holds its weights."""
+    """Whom the result must convince. `outputs` is someone who can query the model, `weights` is
+    someone who holds it, and `exact` accepts only training without the rows."""
     reference: Name | None = None
-    """Your own name for the request, such as a ticket number."""
+    """Your own name for the request, such as a ticket number. It is stored and signed for good, so
+    keep personal data out of it."""
     promote: bool = True
-    """`false` is a trial: it records no deletion and leaves the model's head alone."""
+    """`false` makes it a trial, which records no deletion and leaves the model's head as it is."""
     attention_maps: bool = False
     """For pictures: `report.html` also shows where the model looks, before and after."""
 
@@ -129,8 +138,12 @@ class UnlearnRequest(DeletionRequest):
 
     algorithm: Algorithm = Auto()
     seed: Seed = 0
+    """The same request and seed give the same bytes on one machine's CPU."""
     max_utility_loss: float = Field(default=MAX_UTILITY_LOSS, ge=0, le=1)
-    """What `auto` may give up of the model's `metric`; for a loss or an error, a share of it."""
+    """How much of the model's `metric` `auto` may give up. For a loss or an error it is a share. It
+    is measured on all retained held-out rows, against the baselines. Without baselines it is
+    measured against the original with removed classes masked, allowing for what fewer rows cost:
+    errors are taken to grow as rows to the power -0.2."""
     batch: bool | None = None
     """Whether it may share a run with other queued requests. By default it may, unless it names a
     `seed` or an `algorithm` other than plain `auto`."""
@@ -156,7 +169,8 @@ class BaselinesRequest(_RuleOptions):
     """A request to train or register baselines for a rule, or to train a reference pool."""
 
     forget: ForgetRule | None = None
-    """Without a rule, `count` is the size of a reference pool, which serves every later request."""
+    """Without a rule, `count` is the size of a reference pool, which serves every later request. A
+    pool of 4 is recommended."""
     count: Annotated[StrictInt, Field(ge=1, le=100)] | None = None
     """How many retrained models the rule should have. Those already stored count."""
     checkpoint: ResourceId | None = None

@@ -39,10 +39,25 @@ class Problem(Reply):
     title: str
     status: int
     detail: str
+    """The cause and the fix. Its words may change between releases."""
     code: str = "error"
-    """Names the kind of problem, and stays the same when `detail` is reworded."""
+    """Names the kind of problem, and stays the same when `detail` is reworded.
+
+    409: `conflict`, `preparing`, `rejected`, `in_use`, `job_open`, `no_result`, `verdict_failed`,
+    `model_retired`, `request_closed`, `request_not_done`.
+
+    410: `gone`, `checkpoint_purged`, `checkpoint_deleted`.
+
+    422: `invalid_input`, `validation`, `unknown_parameter`, `blank_name`, `empty_upload`,
+    `unmatched`, `unreadable_list`, `no_recipe`, `no_record`, `record_too_large`,
+    `too_large_for_method`, `policy_needs_retraining`, `holdout_checkpoint`, `no_subjects`,
+    `population_needed`, `unknown_population`, `population_differs`, `webhook_host`.
+
+    Others: `unauthorized`, `forbidden`, `not_found`, `method_not_allowed`, `too_large`,
+    `too_costly`, `queue_full`, `busy`, `unavailable`, `disk_full`, `damaged`, `store_refused`,
+    `error`."""
     fields: list[str] = []
-    """The request's fields that are at fault, or that would settle it."""
+    """The request's fields that are at fault, or that would fix the problem."""
     errors: list[Fault] = []
     """For the code `validation`: each fault by itself."""
     names: dict[str, str] = {}
@@ -77,6 +92,7 @@ class Progress(Reply):
     fraction: float
     """The share of this stage that is done."""
     eta_seconds: float | None = None
+    """The time that this stage is expected to take from now."""
 
 
 class ModelAccuracy(Reply):
@@ -107,12 +123,14 @@ class Model(Reply):
     id: str
     name: str
     status: Readiness
+    """`preparing`, then `ready`, or `rejected` with an `error`."""
     error: str | None
     job: str
     """The job that prepares it."""
     dataset: str
     architecture: dict[str, Any]
     input: dict[str, Any]
+    """The preprocessing, with every default filled in. Do the same to use a download."""
     training: dict[str, Any] | None
     metric: Metric = "accuracy"
     threshold: float | None = None
@@ -121,6 +139,7 @@ class Model(Reply):
     rmse: ModelAccuracy | None = None
     """For regression, whose accuracies are `null`: the error of the head."""
     head: int | None
+    """The number of the latest version."""
     versions: list[Version]
     """In order. Past 50, the first and the latest 49; `GET /models/{id}/versions` lists all."""
     pending_rows: int = 0
@@ -154,14 +173,16 @@ class Job(Reply):
     error: str | None
     progress: Progress
     attempts: int
+    """More than 1 if a worker died or was stopped, or a request of its batch was withdrawn."""
     model: str | None
     version: int | None
     """The version that this job made the head, if it did. A batch's requests share one."""
     batch_id: str | None = None
-    """The job that leads the run that this one shares with others, if it does."""
+    """The first job of the batch that it runs or ran in. `null` for a job that runs alone."""
     reference: str | None
     deletion: DeletionState | None
-    """A `pending` deletion that failed is carried over to the model's next request."""
+    """A deletion that failed stays `pending`, and the model's next request removes its rows. `null`
+    for a trial."""
     request: str | None = None
     """The request on `/requests` that made this job."""
     not_found: int = 0
@@ -203,6 +224,7 @@ class Preview(Reply):
     retained_twins: int
     """Training rows that would stay although their inputs are exact copies of removed ones."""
     held_out_rows: int
+    """Validation and test rows that the rule selects."""
     carried_rows: int
     """Rows of other requests that the head has not forgotten yet."""
     estimate: Estimate | None = None
@@ -228,5 +250,13 @@ class AlgorithmInfo(Reply):
     name: str
     description: str
     needs: list[str]
+    """A request that lacks one of these is a 422. `forget_rows` and `retain_rows` only say which
+    rows the method reads. `recipe`: the model has `training`. `classes`: the task is
+    classification. `whole_class`: the rule leaves no row of one of its classes. `other_class`: each
+    forget row has another class left to be given. `input_gradients`: the model reads no text or
+    token ids. `convolutions`: a layer that it may change has a square kernel of 2 by 2 or more.
+    `decay_to_init`: the recipe has that penalty. `record`: the strategy `recorded` left a record
+    that it may use. `plain_sgd`: the recipe has SGD without momentum, clipping, class weights or
+    augmentation, and the network has no BatchNorm or dropout."""
     parameters: dict[str, Any]
     """The JSON Schema of its parameters."""

@@ -17,7 +17,7 @@ class WebhookRequest(Contract):
     """A request to have events sent to a URL."""
 
     url: str = Field(min_length=1, max_length=2000)
-    """Its host must be in UNLEARND_WEBHOOK_HOSTS."""
+    """Its host must be in UNLEARND_WEBHOOK_HOSTS. Every key of the project can read it."""
     events: list[Event] = Field(default=list(EVENTS), min_length=1)
 
 
@@ -32,6 +32,7 @@ class Webhook(Reply):
     waiting: int
     """Events that are yet to be delivered."""
     given_up: int
+    """Events that failed in every attempt."""
     last_error: str | None
     """Why the latest attempt failed. `null` if it succeeded."""
     disabled: bool

@@ -10,11 +10,18 @@ from unlearnd.contracts.recipe import Optimizer, Rate, Recipe
 
 
 class Budget(Contract):
-    """How much `auto` may spend on candidates and their checks. Give exactly one field."""
+    """How much `auto` may spend on candidates and their checks. Give exactly one field.
+
+    The budget is counted in rows processed, so the machine's load does not change the result. One
+    candidate always runs and is checked, however small the budget.
+    """
 
     fraction: float | None = Field(default=None, gt=0, le=100)
     """A share of the work of one retraining."""
     seconds: float | None = Field(default=None, gt=0, le=1e7)
+    """They are turned into rows by the recipe's `seconds`, or by a short timing that is rounded
+    down to a power of two. Only where that timing limits the search can two runs of a request
+    differ."""
 
     @model_validator(mode="after")
     def _exactly_one_key(self) -> Self:
@@ -33,9 +40,11 @@ class Auto(Method):
     needs = ("forget_rows", "retain_rows")
     name: Literal["auto"] = "auto"
     budget: Budget | None = None
-    """By default 0.2 of a retraining for classes, else 0.35; without a recipe, 600 seconds."""
+    """By default 0.2 of a retraining for classes and 0.35 for rows, and at least 5 seconds' worth.
+    Without a recipe, 600 seconds."""
     fallback: Literal["retrain", "none"] = "retrain"
-    """Whether a model with a recipe is retrained where that is quick, or nothing else passes."""
+    """Whether a model with a recipe is retrained where that is quick, or nothing else passes. With
+    `none`, `auto` never runs `retrain`."""
 
 
 class Retrain(Method):
@@ -48,7 +57,8 @@ class Retrain(Method):
     epochs: Count | None = None
     batch_size: Count | None = None
     fraction: Share | None = None
-    """Trains for only this share of the steps: one cycle, by default at twice the recipe's rate."""
+    """Trains for only this share of the steps: one cycle, by default at twice the recipe's rate.
+    That is as exact as any retraining, but later utility checks do not compare with it."""
 
     @property
     def is_short(self) -> bool:
@@ -77,7 +87,9 @@ class RestartTop(Method):
     needs = ("retain_rows",)
     name: Literal["restart_top"] = "restart_top"
     layer: str | None = Field(default=None, max_length=1000)
-    """The lowest layer to restart; by default the middle one. From the first layer it is exact."""
+    """The lowest layer to restart; by default the middle one. From the first layer it is exact. One
+    tensor must carry all that later layers read there, so it cannot lie inside a residual block. A
+    wrong one is answered with the choices."""
     optimizer: Optimizer | None = None
     """By default the recipe's, as is `batch_size`."""
     lr: Rate | None = None
@@ -101,16 +113,23 @@ class Distill(Method):
     batch_size: Count = 64
     temperature: float = Field(default=2.0, gt=0)
     sharpness: float = Field(default=1.0, gt=0, le=100)
-    """Scales the original's logits on the forget rows. Memorised rows have no clear runner-up,
-    so at 1 they can end up less certain than rows that were never seen."""
+    """Scales the original's logits on the forget rows. Memorised rows have no clear runner-up, so
+    at 1 they can end up less certain than unseen rows, which gives them away. The entropy check
+    passes where the two effects balance, but an attack that reads more may still tell the rows
+    apart."""
     feature_weight: Rate = 0.0
-    """The weight of the loss that moves forget rows' last hidden layer to their new classes."""
+    """Masking the outputs leaves most of the class in the last hidden layer. This weighs a loss
+    that moves each forget row there: away from its class's mean, and towards the other classes'
+    means in proportion to the outputs that it is taught. Retained rows are held in place, twice as
+    hard."""
     reset_outputs: bool = False
-    """Whether a removed class's output weights first become the mean of the others'."""
+    """Whether a removed class's output weights first become the mean of the others'. That alone
+    stops the class from being named."""
     forget_fraction: Share | None = None
     """By default all forget rows, up to `max_forget_rows`."""
     min_forget_share: float = Field(default=0.0, ge=0, le=0.9)
-    """Forget rows are repeated until they are about this share of each pass."""
+    """Forget rows are repeated until they are about this share of each pass. A small class would
+    otherwise hardly count."""
     max_forget_rows: Count = 1500
     max_retain_rows: Count = 6000
     layers: Layers = None

@@ -20,10 +20,8 @@ class _Shrinking(ForgetTraining):
     epsilon: Rate = 0.25
     """The adversarial step, in input units: pixels run from 0 to 1."""
     unflipped: Literal["runner_up", "keep"] = "runner_up"
-    """The label for a row whose prediction the step did not flip.
-
-    The authors `keep` its own label, so the row is not forgotten.
-    """
+    """The label for a row whose prediction the step did not flip. The authors `keep` its own label,
+    so the row is not forgotten."""
 
 
 class BoundaryShrink(_Shrinking):
@@ -86,4 +84,5 @@ class Fisher(Method):
     max_retain_rows: Count = 500
     """F is taken on a sample of this size. Each row costs a backward pass for each class."""
     max_classes: Count = 10
-    """A row's F is summed over this many of its likeliest classes."""
+    """A row's F is the sum of p · (∇ log p)² over this many of its likeliest classes. It is exact
+    for a model with no more classes than that."""

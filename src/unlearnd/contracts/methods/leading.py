@@ -27,7 +27,9 @@ class Scrub(ReadsForgetRows, RetainTraining):
     lr: Rate = 5e-4
     epochs: Count = 3
     ascent_epochs: Count = 2
-    """How many of the epochs begin with a pass of ascent on the forget rows."""
+    """How many of the epochs begin with a pass of ascent on the forget rows. The first ascent
+    starts at a gradient of 0, and moves only by the noise of BatchNorm or dropout. A network
+    without them needs 2 or more."""
     temperature: float = Field(default=4.0, gt=0, le=1000)
     label_weight: Rate = 0.99
     """The weight of the cross-entropy on the retained rows."""
@@ -61,11 +63,14 @@ class Ssd(ReadsForgetRows):
     needs = ("forget_rows", "retain_rows")
     name: Literal["ssd"] = "ssd"
     threshold: Rate = 10.0
-    """A weight is dampened if its importance to the forget rows is over this many times that to
-    all rows."""
+    """A weight is dampened if its importance to the forget rows is over this many times that to all
+    rows. For rows that resemble the retained ones, often none is, and the weights stay as they are.
+    Lower it then."""
     dampening: Rate = 1.0
     """Such a weight is scaled by min(`dampening` * I_all / I_forget, 1)."""
     batch_size: Count = 64
-    """Importance is the mean squared gradient of batches of this size."""
+    """Importance is the mean squared gradient of batches of this size. With fewer forget rows than
+    a batch, their gradient is large by chance and far too much is dampened. Lower it to their
+    number then."""
     max_rows: Count = 50_000
     """I_all is taken on a sample of this size."""
