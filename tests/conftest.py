@@ -3,6 +3,8 @@ from hypothesis import settings
 
 from tests.support import samples
 from tests.support.demo import install_wheel, kept_demo
+from tests.support.projects import Project
+from tests.support.seeding import seed_of
 from tests.support.server import Server
 
 
@@ -28,45 +30,60 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture
-def client(server):
-    return server.client
+def own_project(server, request):
+    with Project(server, seed_of(request.node)) as own:
+        yield own
+
+
+@pytest.fixture(scope="module")
+def shared_project(server, request):
+    """Holds what is costly to make. No test may change what the others read there."""
+    with Project(server, seed_of(request.node)) as shared:
+        yield shared
 
 
 @pytest.fixture
-def http(server):
-    return server.http
-
-
-@pytest.fixture(scope="session")
-def data_file(server, tmp_path_factory):
-    return server.client.upload(samples.save(tmp_path_factory.mktemp("data"), samples.blobs()))
-
-
-@pytest.fixture(scope="session")
-def dataset(server, data_file):
-    """Only for trials: a deletion would bind every other test's model on it."""
-    return server.client.add_dataset(data_file)
+def project(request):
+    """The test's own project, unless another of its fixtures lies in the module's shared one."""
+    shares = "shared_project" in request.fixturenames
+    return request.getfixturevalue("shared_project" if shares else "own_project")
 
 
 @pytest.fixture
-def own_dataset(client, data_file):
+def client(project):
+    return project.client
+
+
+@pytest.fixture
+def http(project):
+    return project.http
+
+
+@pytest.fixture
+def data_file(client, tmp_path_factory):
+    return client.upload(samples.save(tmp_path_factory.mktemp("data"), samples.blobs()))
+
+
+@pytest.fixture
+def dataset(client, data_file):
     return client.add_dataset(data_file)
 
 
 @pytest.fixture(scope="session")
-def checkpoint(server, dataset, tmp_path_factory):
-    """The path of an MLP trained on `dataset`."""
-    client = server.client
-    trained = client.add_model(None, dataset, architecture=samples.MLP, training=samples.RECIPE)
-    return client.download(trained, tmp_path_factory.mktemp("model") / "model.safetensors")
+def checkpoint(server, tmp_path_factory):
+    """The path of an MLP trained on the rows of `dataset`."""
+    folder = tmp_path_factory.mktemp("model")
+    with Project(server, "checkpoint") as project:
+        client = project.client
+        dataset = client.add_dataset(samples.save(folder, samples.blobs()))
+        trained = client.add_model(None, dataset, architecture=samples.MLP, training=samples.RECIPE)
+        return client.download(trained, folder / "model.safetensors")
 
 
 @pytest.fixture
-def model(client, own_dataset, checkpoint):
-    """A model of the test's own, with a recipe and no history."""
-    return client.add_model(
-        checkpoint, own_dataset, architecture=samples.MLP, training=samples.RECIPE
-    )
+def model(client, dataset, checkpoint):
+    """A model with a recipe and no history."""
+    return client.add_model(checkpoint, dataset, architecture=samples.MLP, training=samples.RECIPE)
 
 
 @pytest.fixture(scope="session")

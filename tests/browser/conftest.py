@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.browser import Visitor, chromium
 from tests.support.own_project import OwnProject
-from tests.support.server import API_KEY
+from tests.support.seeding import seed_of
 
 
 # Not for the session: Playwright keeps an event loop running, which other tests would meet.
@@ -13,17 +13,18 @@ def browser(skip_if_missing):
 
 
 @pytest.fixture
-def visitor(browser, server):
+def visitor(browser, server, project):
     """No visit may raise an error, leave the service's origin, or put the key in a URL."""
     visiting = Visitor(browser, server.url)
     yield visiting
     visiting.context.close()
     own = (f"{server.url}/", f"blob:{server.url}/", "data:")
     assert visiting.faults == []
-    assert [url for url in visiting.requests if not url.startswith(own) or API_KEY in url] == []
+    key = project.key.secret
+    assert [url for url in visiting.requests if not url.startswith(own) or key in url] == []
 
 
 @pytest.fixture
-def project(server, tmp_path):
-    with OwnProject(server, tmp_path) as own:
+def own_project(server, request, tmp_path):
+    with OwnProject(server, seed_of(request.node), tmp_path) as own:
         yield own

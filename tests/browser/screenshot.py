@@ -58,7 +58,7 @@ def draw_requests(browser, url, project, path):
         received = (datetime.now(UTC) - timedelta(age)).isoformat()
         project.request(subjects=[person], reference=f"DSR-229{n}", received_at=received)
     visitor = Visitor(browser, url, viewport={"width": 900, "height": 860}, locale="en-GB")
-    visitor.sign_in(project.key).sees("Waiting")
+    visitor.sign_in(project.key.secret).sees("Waiting")
     waiting = _picture(visitor.page.screenshot())
     visitor.press("New request")
     visitor.fill("Subject ids", "p7, p8, p31, P9, p1O")
@@ -72,6 +72,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         with kept_demo(folder) as demo:
             faults = draw(browser, demo.url, demo.key, PICTURE)
-        with Server(Path(folder, "service")) as server, OwnProject(server, Path(folder)) as project:
+        with (
+            Server(Path(folder, "service")) as server,
+            OwnProject(server, "screenshot", Path(folder)) as project,
+        ):
             faults += draw_requests(browser, server.url, project, PICTURE.with_stem("requests"))
     sys.exit("\n".join(faults) or None)

@@ -33,17 +33,19 @@ def save_table(path, labels=("repaid", "defaulted"), prefix="p"):
     return path
 
 
-def test_from_sign_in_through_upload_and_deletion_to_the_download(visitor, client, tmp_path):
+def test_from_sign_in_through_upload_and_deletion_to_the_download(
+    visitor, project, client, tmp_path
+):
     page = visitor.page
     page.goto(visitor.url)
     visitor.fill("API key", "not-the-key")
     visitor.press("Sign in")
     visitor.sees("This key is unknown or revoked")
-    visitor.sign_in(API_KEY)
+    visitor.sign_in(project.key.secret)
 
     visitor.press("Datasets")
     visitor.press("Add a dataset")
-    table = save_table(tmp_path / "loans.csv", prefix="debtor")  # ids that no other test has
+    table = save_table(tmp_path / "loans.csv", prefix="debtor")
     visitor.field("File").set_input_files(table)
     expect(page.locator("datalist option[value=outcome]")).to_be_attached()
     visitor.fill("Label column", "outcom")
@@ -109,17 +111,19 @@ def test_from_sign_in_through_upload_and_deletion_to_the_download(visitor, clien
     assert page.evaluate("sessionStorage.length + localStorage.length + document.cookie") == "0"
 
 
-def test_a_request_shows_the_run_that_it_shares(visitor, client, model):
+def test_a_request_shows_the_run_that_it_shares(visitor, project, client, model):
     ahead = client.unlearn(model, {"ids": [0]}, algorithm=samples.ENDLESS)
     for person in ("p1", "p2"):
         job = client.unlearn(model, {"subjects": [person]}, algorithm=samples.QUICK, batch=True)
     client.cancel(ahead)
-    visitor.sign_in(API_KEY, f"jobs/{job.id}")
+    visitor.sign_in(project.key.secret, f"jobs/{job.id}")
     visitor.sees("2 requests, with 8 training rows", "as a group", "became version 2")
 
 
-def test_a_checkpoint_is_uploaded_with_its_architecture(visitor, client, dataset, checkpoint):
-    visitor.sign_in(API_KEY, f"models/new/{dataset.id}")
+def test_a_checkpoint_is_uploaded_with_its_architecture(
+    visitor, project, client, dataset, checkpoint
+):
+    visitor.sign_in(project.key.secret, f"models/new/{dataset.id}")
     visitor.field("Checkpoint").set_input_files(checkpoint)
     for settings, complaint in (("{hidden", "not valid JSON"), ('{"hidden": [7]}', "shape")):
         visitor.fill("Its settings", settings)
@@ -137,13 +141,13 @@ def test_a_checkpoint_is_uploaded_with_its_architecture(visitor, client, dataset
     assert model.id not in [left.id for left in client.models()]
 
 
-def test_a_folder_of_pictures_is_packed_in_the_browser(visitor, client, tmp_path):
+def test_a_folder_of_pictures_is_packed_in_the_browser(visitor, project, client, tmp_path):
     classes = ["Zoë 李", "a long name " * 9 + "indeed"]
     for label, name in enumerate(classes):
         (folder := tmp_path / "faces" / name).mkdir(parents=True)
         for n in range(3 + label):
             Image.new("L", (6, 8), 40 * n + label).save(folder / f"{n}.png")
-    visitor.sign_in(API_KEY, "datasets/new")
+    visitor.sign_in(project.key.secret, "datasets/new")
 
     visitor.page.get_by_label("A folder of pictures").check()
     visitor.field("Folder").set_input_files(tmp_path / "faces")
@@ -158,9 +162,9 @@ def test_a_folder_of_pictures_is_packed_in_the_browser(visitor, client, tmp_path
 
 
 @pytest.fixture(scope="module")
-def hostile(server, tmp_path_factory):
+def hostile(shared_project, tmp_path_factory):
     """A deletion in which every name looks like markup or a formula."""
-    client = server.client
+    client = shared_project.client
     table = save_table(tmp_path_factory.mktemp("table") / "t.csv", labels=(MARKUP, FORMULA))
     dataset = client.add_dataset(
         table, name=MARKUP, label="outcome", subject="person", split="part"
@@ -195,11 +199,11 @@ WIDEST_TIME = """
 """
 
 
-def test_names_that_look_like_markup_stay_text_on_a_narrow_window(visitor, hostile):
+def test_names_that_look_like_markup_stay_text_on_a_narrow_window(visitor, project, hostile):
     job, routes = hostile
     visitor.context.add_init_script(WIDEST_TIME)
     visitor.page.set_viewport_size({"width": 340, "height": 700})
-    visitor.sign_in(API_KEY, "lookup")
+    visitor.sign_in(project.key.secret, "lookup")
     visitor.field("A request's reference").check()
     visitor.fill("Id or reference", job.reference)
     visitor.press("Look up")
@@ -220,10 +224,10 @@ def test_names_that_look_like_markup_stay_text_on_a_narrow_window(visitor, hosti
 
 
 def test_formulas_stay_text_in_exports_and_names_stay_out_of_headers(
-    visitor, http, hostile, tmp_path
+    visitor, project, http, hostile, tmp_path
 ):
     job, _ = hostile
-    visitor.sign_in(API_KEY, "jobs")
+    visitor.sign_in(project.key.secret, "jobs")
     jobs = visitor.download("Export as CSV", tmp_path)
     visitor.press("Audit log")
     visitor.sees("The log is intact")
@@ -242,13 +246,13 @@ def test_formulas_stay_text_in_exports_and_names_stay_out_of_headers(
         assert not re.search("HYPERLINK|<img", repr(headers.raw))
 
 
-def test_a_deletion_is_sent_and_cancelled_by_keyboard(visitor, client, model):
+def test_a_deletion_is_sent_and_cancelled_by_keyboard(visitor, project, client, model):
     page, keyboard, tab_to = visitor.page, visitor.page.keyboard, visitor.tab_to
     client.wait(client.unlearn(model, {"ids": [0]}, algorithm=samples.QUICK, promote=False))
     blocker = client.unlearn(model, {"ids": [0]}, algorithm=samples.ENDLESS, promote=False)
 
     try:
-        visitor.sign_in(API_KEY, f"models/{model.id}")
+        visitor.sign_in(project.key.secret, f"models/{model.id}")
         expect(page.get_by_role("progressbar")).to_be_visible()
         tab_to(visitor.control("Forget rows"))
         keyboard.press("Enter")

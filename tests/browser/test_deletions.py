@@ -11,7 +11,7 @@ from tests.support import samples
 @pytest.mark.thorough
 def test_every_unknown_name_is_shown_and_the_job_tells_of_them(visitor, project):
     unknown = [f"nobody-{n}" for n in range(14)]
-    visitor.sign_in(project.key, f"models/{project.add_model().id}/forget")
+    visitor.sign_in(project.key.secret, f"models/{project.add_model().id}/forget")
     visitor.fill("Subject ids", "p1, p2, p3")
     visitor.sees("12 training rows would be forgotten")
     visitor.fill("Subject ids", "\n".join(["p1", *unknown]))
@@ -32,7 +32,7 @@ def test_every_unknown_name_is_shown_and_the_job_tells_of_them(visitor, project)
 def test_a_purge_destroys_only_what_its_dry_run_showed(visitor, project):
     model = project.add_model()
     project.forget(model, "p1")
-    visitor.sign_in(project.key, f"models/{model.id}/purge")
+    visitor.sign_in(project.key.secret, f"models/{model.id}/purge")
     visitor.press("Do a dry run")
     visitor.sees("4 rows of loans")
 
@@ -54,7 +54,7 @@ def test_a_blocked_dry_run_is_listed_as_blocked(visitor, project):
     model = project.add_model()
     project.add_uploaded_twin(model, "still holds them")
     project.forget(model, "p1")
-    visitor.sign_in(project.key, f"models/{model.id}/purge")
+    visitor.sign_in(project.key.secret, f"models/{model.id}/purge")
     visitor.press("Do a dry run")
     visitor.sees("A purge is blocked", "still holds them")
     assert (visitor.control("Purge for good").count(), visitor.slips()) == (0, [])
@@ -64,7 +64,7 @@ def test_a_blocked_dry_run_is_listed_as_blocked(visitor, project):
 
 def test_superseded_weights_come_only_with_a_warning(visitor, project, tmp_path):
     model = project.add_model()
-    visitor.sign_in(project.key, f"models/{model.id}")
+    visitor.sign_in(project.key.secret, f"models/{model.id}")
     visitor.sees("Version 1")
     older = project.forget(model, "p1")
     assert visitor.download("Download", tmp_path).name == f"{model.id}-v2.safetensors"
@@ -92,7 +92,7 @@ def test_messages_name_controls_and_things(visitor, project):
         project.client.unlearn(first, {"subjects": ["p1"]}, algorithm=samples.QUICK)
     )
 
-    visitor.sign_in(project.key, f"datasets/{model.dataset}")
+    visitor.sign_in(project.key.secret, f"datasets/{model.dataset}")
     visitor.press("Delete")
     visitor.confirm("Delete the dataset")
     visitor.is_told("in use by", "credit", "no recipe")

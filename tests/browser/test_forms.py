@@ -20,7 +20,7 @@ def fill_all(visitor, values):
 
 
 def offer_loans(visitor, project, table, label):
-    visitor.sign_in(project.key, "datasets/new")
+    visitor.sign_in(project.key.secret, "datasets/new")
     visitor.field("File").set_input_files(table)
     fill_all(visitor, {"Label column": label, "Subject column": "person", "Split column": "part"})
     visitor.press("Add the dataset")
@@ -54,7 +54,7 @@ def test_a_refused_upload_leaves_nothing_behind(visitor, project, tmp_path):
 
 def test_an_upload_goes_with_its_dataset_or_from_the_list(visitor, project):
     kept, gone = project.add_dataset("kept"), project.add_dataset("gone")
-    visitor.sign_in(project.key)
+    visitor.sign_in(project.key.secret)
     for dataset in (gone, kept):
         visitor.go(f"datasets/{dataset.id}")
         visitor.press("Delete")
@@ -75,7 +75,7 @@ def test_an_upload_goes_with_its_dataset_or_from_the_list(visitor, project):
 
 def test_a_rejected_training_keeps_the_form(visitor, project):
     project.add_dataset()
-    visitor.sign_in(project.key, "models/new")
+    visitor.sign_in(project.key.secret, "models/new")
     visitor.field("Train it here").check()
     fill_all(visitor, {"Name": "   ", "Its settings": '{"hidden": [7]}', "Epochs": "0"})
     visitor.field("Architecture").select_option("resnet")
@@ -104,7 +104,7 @@ def test_a_training_is_cancelled_only_when_confirmed_and_can_be_corrected(visito
     dataset = project.add_dataset().id
     slow = project.post("/models", name="m", dataset=dataset, architecture=network, training=recipe)
     try:
-        visitor.sign_in(project.key, f"jobs/{slow['job']}")
+        visitor.sign_in(project.key.secret, f"jobs/{slow['job']}")
         visitor.press("Cancel")
         visitor.confirm("Go back")
         assert project.client.job(slow["job"]).status in ("queued", "running")
@@ -125,7 +125,7 @@ def test_a_training_is_cancelled_only_when_confirmed_and_can_be_corrected(visito
 
 def test_every_field_of_a_recipe_and_of_a_reading_has_a_control(visitor, project):
     project.add_dataset()
-    visitor.sign_in(project.key)
+    visitor.sign_in(project.key.secret)
     for route, contract in (("models/new", Recipe), ("datasets/new", ReadOptions)):
         visitor.go(route)
         paths = visitor.main.locator("[name]").evaluate_all("all => all.map((one) => one.name)")
@@ -136,7 +136,7 @@ def test_every_field_of_a_recipe_and_of_a_reading_has_a_control(visitor, project
 
 def test_a_strategy_a_metric_and_a_recipe_are_set_changed_and_checked(visitor, project):
     project.add_dataset()
-    visitor.sign_in(project.key, "models/new")
+    visitor.sign_in(project.key.secret, "models/new")
     visitor.field("Train it here").check()
     visitor.page.get_by_text("More of the recipe").click()
     judged = {"Name": "credit", "Judged by": "f1", "Decision threshold": "0.4"}
@@ -174,7 +174,7 @@ def test_other_tasks_are_trained_and_made_to_forget(visitor, project, tmp_path, 
     rows = [",".join(map(str, [f"p{n // 2}", *inputs[n], *targets[n]])) for n in range(200)]
     (tmp_path / "t.csv").write_text("\n".join(["person,a,b,first,second", *rows]))
 
-    visitor.sign_in(project.key, "datasets/new")
+    visitor.sign_in(project.key.secret, "datasets/new")
     visitor.field("File").set_input_files(tmp_path / "t.csv")
     fill_all(visitor, {"What it predicts": task, "Label column": "first"})
     fill_all(visitor, {"Further label columns": "second", "Subject column": "person"})

@@ -31,7 +31,7 @@ def test_from_a_spreadsheet_of_people_to_the_certificate(visitor, project, tmp_p
     export = tmp_path / "tickets.txt"  # as Excel saves "Unicode Text"
     export.write_text("Ticket\tCustomer\r\n1\tp1\r\n2\tp25\r\n", "utf-16")
 
-    visitor.sign_in(project.key)
+    visitor.sign_in(project.key.secret)
     visitor.press("New request")
     visitor.fill("Subject ids", "\n".join(UNKNOWN))
     visitor.field("Subject ids, from a file").set_input_files(export)
@@ -75,7 +75,7 @@ def test_requests_wait_by_deadline_and_say_what_they_need(visitor, project):
         project.request(subjects=["nobody"], reference=reference, population="person", **dates)
 
     visitor.page.set_viewport_size({"width": 340, "height": 700})
-    visitor.sign_in(project.key)
+    visitor.sign_in(project.key.secret)
     waiting = visitor.main.locator("table").first
     expect(waiting.get_by_role("link")).to_have_text(["late", "soon", "later"])
     visitor.sees("3 days overdue", "2 days left", "Needs attention")
@@ -107,7 +107,7 @@ def test_a_team_s_own_retraining_closes_a_request(visitor, project, tmp_path):
     trained = project.add_model()
     old = project.add_uploaded_twin(trained, "theirs")
     request = project.request(subjects=["p1"], reference="DSR-2", policy="exact")
-    visitor.sign_in(project.key, f"requests/{request['id']}")
+    visitor.sign_in(project.key.secret, f"requests/{request['id']}")
     visitor.sees("Needs attention", "theirs", "Next step", "Add its recipe")
     assert visitor.slips() == []
 
@@ -168,7 +168,7 @@ def test_each_kind_of_person_is_told_truthfully(visitor, project, tmp_path):
         "never requested": ("Not requested", "0 of 4"),
     }
     people = one_of_each_kind(project.client, tmp_path)
-    visitor.sign_in(project.key, "lookup")
+    visitor.sign_in(project.key.secret, "lookup")
     for kind, (person, _) in people.items():
         heading, *facts = truths[kind]
         assert look_up(visitor, person) == heading

@@ -7,15 +7,14 @@ import safetensors.torch
 import torch
 
 from tests.support import samples
-from tests.support.server import API_KEY, clean_environment
 
 
 @pytest.fixture
-def unlearnd(server, tmp_path):
+def unlearnd(project, tmp_path):
     def run(*arguments, **settings):
         return subprocess.run(
             [sys.executable, "-m", "unlearnd", *map(str, arguments)],
-            env=clean_environment(**{"url": server.url, "api_key": API_KEY, **settings}),
+            env=project.environment(**settings),
             cwd=tmp_path,
             capture_output=True,
             text=True,

@@ -7,16 +7,15 @@ import pytest
 
 from tests.support import samples
 from tests.support.files import delimited, picture
-from tests.support.server import API_KEY, clean_environment
 from unlearnd.client import Rejected
 
 
 @pytest.fixture
-def unlearnd(server, tmp_path):
+def unlearnd(project, tmp_path):
     def run(*arguments, stdin=None):
         done = subprocess.run(
             [sys.executable, "-m", "unlearnd", *arguments],
-            env=clean_environment(url=server.url, api_key=API_KEY),
+            env=project.environment(),
             cwd=tmp_path,
             input=stdin,
             capture_output=True,

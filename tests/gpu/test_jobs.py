@@ -1,5 +1,7 @@
 """Every kind of job, strategy and task runs on a GPU, from its request to its report."""
 
+from functools import partial
+
 import pytest
 from sqlalchemy import select
 
@@ -55,28 +57,24 @@ class Model:
         return report
 
 
-@pytest.fixture(scope="module")
-def service(tmp_path_factory):
+@pytest.fixture
+def service(gpu, tmp_path, monkeypatch):
     """Its fixed trainings are short, and the attacks that train run even on so few rows."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(finetuning, "STEPS", 2)
-        patch.setattr(layered, "_FEWEST_STEPS", 2)
-        patch.setattr(attacker, "_WORTH_TRAINING_ERRORS", 0)
-        patch.setattr(attacker.Attacker, "has_enough_rows", True)
-        yield InProcess(tmp_path_factory.mktemp("service"), patch, device="cuda:0")
+    monkeypatch.setattr(finetuning, "STEPS", 2)
+    monkeypatch.setattr(layered, "_FEWEST_STEPS", 2)
+    monkeypatch.setattr(attacker, "_WORTH_TRAINING_ERRORS", 0)
+    monkeypatch.setattr(attacker.Attacker, "has_enough_rows", True)
+    return InProcess(tmp_path, monkeypatch, device="cuda:0")
 
 
 @pytest.fixture
-def trained(gpu, service, tmp_path_factory):
-    return lambda name, **recipe: Model(service, tmp_path_factory.mktemp("of"), name, **recipe)
+def trained(service, tmp_path):
+    (folder := tmp_path / "person").mkdir()  # people are named after it
+    return partial(Model, service, folder)
 
 
 def test_every_kind_of_job(service, trained):
-    def jobs():
-        with service.store.database.read() as session:
-            return dict(session.execute(select(Job.id, Job.kind)).all())
-
-    earlier, model = jobs(), trained("mlp")
+    model = trained("mlp")
     given = {"model": model.id, "forget": model.people}
     model.job("/baselines", model=model.id, count=2)
     model.job("/audits", **given, checkpoint=model.upload_head(), policy="outputs")
@@ -86,7 +84,8 @@ def test_every_kind_of_job(service, trained):
     model.job(f"/models/{model.id}/purge")
     model.add(checkpoint=model.upload_head())
 
-    ran = {kind for job, kind in jobs().items() if job not in earlier}
+    with service.store.database.read() as session:
+        ran = set(session.scalars(select(Job.kind)))
     assert set(JobKind) - ran <= {JobKind.SHARDS}  # they are parts of a training by `sisa`
 
 
@@ -124,4 +123,4 @@ def test_a_deletion_by_a_strategy_in_little_memory(trained, limit_memory, strate
     if SUBJECTS[name].arrays:  # a batch of short texts has many rows, and is not split
         limit_memory(in_training=32, in_inference=64)
     report = trained(name, strategy=STRATEGIES[strategy]).forget(policy="exact")
-    assert report["strategy"]["retrained"]  # on so few rows, a check may then decline the result
+    assert report["strategy"]["status"] == "kept"

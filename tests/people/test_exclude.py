@@ -10,19 +10,13 @@ import pytest
 from tests.support import people, samples
 from tests.support.files import workbook
 from tests.support.launcher import unlearnd
-from tests.support.server import clean_environment
-from unlearnd.client import Client, UnlearndError
-
-
-def new_key(server, name):
-    return server.http.post("/projects", json={"name": name}).json()["secret"]
+from unlearnd.client import UnlearndError
 
 
 @pytest.fixture(scope="module")
-def client(server):
-    with Client(server.url, new_key(server, "exclusions")) as own:
-        own.add_request([7, "Zoë"])
-        yield own
+def client(shared_project):
+    shared_project.client.add_request([7, "Zoë"])
+    return shared_project.client
 
 
 @pytest.mark.parametrize(
@@ -76,18 +70,15 @@ def test_a_table_in_doubt_is_refused_and_nothing_is_written(client, tmp_path, co
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
 
 
-def test_a_ticket_by_command_line(server, tmp_path):
-    key = new_key(server, "tickets")
-
+def test_a_ticket_by_command_line(project, tmp_path):
     def run(*arguments):
-        environment = clean_environment(url=server.url, api_key=key)
-        return unlearnd(*arguments, environment=environment, cwd=tmp_path)
+        return unlearnd(*arguments, environment=project.environment(), cwd=tmp_path)
 
-    with Client(server.url, key) as client:
-        dataset = client.add_dataset(samples.save(tmp_path, people.blobs()))
-        client.add_model(None, dataset, architecture=samples.MLP, training=people.RECIPE)
-        first = next(client.jobs())
-        (tmp_path / "key.pem").write_text(client.public_key())
+    client = project.client
+    dataset = client.add_dataset(samples.save(tmp_path, people.blobs()))
+    client.add_model(None, dataset, architecture=samples.MLP, training=people.RECIPE)
+    first = next(client.jobs())
+    (tmp_path / "key.pem").write_text(client.public_key())
     (tmp_path / "list").write_text("p1, q1, typo")
     (tmp_path / "visits.csv").write_text("subject,x\np1,1\np2,2\n")
 

@@ -12,8 +12,6 @@ from sqlalchemy import select
 from tests.store.freeze import FROZEN
 from tests.support import people, samples
 from tests.support.launcher import unlearnd
-from tests.support.server import clean_environment
-from unlearnd.client import Client
 from unlearnd.core.ledger import lineage
 from unlearnd.store import catalog
 from unlearnd.store.db.tables import Model
@@ -159,16 +157,14 @@ def test_what_the_release_stored_reads_truthfully(tmp_path, monkeypatch):
     assert office.excluded("p0", "p1") == ["p0"]
 
 
-def test_the_client_and_the_command_line_tell_each_kind_of_person_apart(server, tmp_path):
-    key = server.http.post("/projects", json={"name": "each kind"}).json()["secret"]
-    environment = clean_environment(url=server.url, api_key=key)
-    with Client(server.url, key) as client:
-        kinds = people.one_of_each_kind(client, tmp_path)
+def test_the_client_and_the_command_line_tell_each_kind_of_person_apart(project, client, tmp_path):
+    environment = project.environment()
+    kinds = people.one_of_each_kind(client, tmp_path)
 
-        for kind, (subject, outcome) in kinds.items():
-            printed = unlearnd("lookup", "--subject", subject, environment=environment).stdout
-            assert client.person(subject).outcome == outcome, kind
-            assert printed.startswith(f"{outcome}: "), kind
-            assert ("purged" in printed) == (kind == "purged"), printed
-            was_changed = outcome in ("removed", "partly_removed", "unverified")
-            assert ("in version" in printed) == was_changed, printed
+    for kind, (subject, outcome) in kinds.items():
+        printed = unlearnd("lookup", "--subject", subject, environment=environment).stdout
+        assert client.person(subject).outcome == outcome, kind
+        assert printed.startswith(f"{outcome}: "), kind
+        assert ("purged" in printed) == (kind == "purged"), printed
+        was_changed = outcome in ("removed", "partly_removed", "unverified")
+        assert ("in version" in printed) == was_changed, printed

@@ -1,11 +1,9 @@
-import secrets
-
-import httpx
 import pytest
 
 from tests.support import backing, samples
-from tests.support.cluster import Cluster, bearer
-from unlearnd.client.admin import AdminClient
+from tests.support.cluster import Cluster
+from tests.support.projects import Project
+from tests.support.seeding import seed_of
 
 
 @pytest.fixture(scope="session")
@@ -23,14 +21,10 @@ def cluster(tmp_path_factory, skip_if_missing, postgres, s3):
             yield running.ready()
 
 
-class Project:
-    """A project of a test's own."""
-
-    def __init__(self, api, folder):
-        self.url, self.folder = api.url, folder
-        self.key = api.client.create_project(secrets.token_hex(8))
-        self.client = AdminClient(api.url, self.key.secret)
-        self.http = httpx.Client(base_url=api.url, headers=bearer(self.key.secret), timeout=90)
+class ClusterProject(Project):
+    def __init__(self, api, seed, folder):
+        super().__init__(api, seed)
+        self.folder = folder
 
     def furnish(self):
         self.file = self.client.upload(samples.save(self.folder, samples.blobs()))
@@ -44,9 +38,12 @@ class Project:
         )
 
 
-@pytest.fixture(scope="session")
-def new_project(cluster, tmp_path_factory):
-    return lambda api=cluster.apis[0]: Project(api, tmp_path_factory.mktemp("project"))
+@pytest.fixture(scope="module")
+def new_project(cluster, request, tmp_path_factory):
+    def create(api=cluster.apis[0]):
+        return ClusterProject(api, seed_of(request.node), tmp_path_factory.mktemp("project"))
+
+    return create
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,8 @@ import pytest
 from tests.support import backing, faults, people, samples
 from tests.support.cluster import Cluster
 from tests.support.launcher import unlearnd
+from tests.support.projects import Project
 from tests.support.server import clean_environment, until
-from unlearnd.client import Client
 
 # Long enough for a fault to land in the middle.
 RECIPE = samples.RECIPE | {"epochs": 120}
@@ -97,8 +97,8 @@ def test_a_job_that_always_kills_its_child_fails_after_three_attempts(run):
 
 
 def test_a_request_over_three_models_is_certified_although_a_worker_is_killed(run, tmp_path):
-    key = run.api.client.create_project("people").secret
-    with Client(run.api.url, key) as client:
+    with Project(run.api, "people") as project:
+        client = project.client
         files = (samples.save(tmp_path, people.blobs(seed=n), f"{n}.npz") for n in range(2))
         first, second = map(client.add_dataset, files)
         design = {"architecture": samples.MLP, "training": RECIPE}

@@ -23,9 +23,11 @@ def assert_problem(reply, status, cause):
 
 
 @pytest.fixture(scope="module")
-def bare(server, dataset, checkpoint):
+def bare(shared_project, checkpoint, tmp_path_factory):
     """A model without a recipe."""
-    return server.client.add_model(checkpoint, dataset, architecture=MLP)
+    client = shared_project.client
+    dataset = client.add_dataset(samples.save(tmp_path_factory.mktemp("bare"), samples.blobs()))
+    return client.add_model(checkpoint, dataset, architecture=MLP)
 
 
 @pytest.mark.parametrize("url", ["/unlearn", "/unlearn/preview"])
@@ -126,8 +128,7 @@ def test_a_bad_model_is_rejected_and_its_files_can_be_used_again(
         client.add_model(
             None, dataset, architecture=MLP, training=RECIPE | {"optimizer": "sgd", "lr": 1e20}
         )
-    warnings = client.add_model(file, dataset, architecture=MLP).warnings
-    assert all("on other data" in warning for warning in warnings)  # of other tests' deletions
+    assert client.add_model(file, dataset, architecture=MLP).warnings == []
 
 
 def test_wrong_preprocessing_shows_at_once(client, dataset, checkpoint):

@@ -10,15 +10,6 @@ from tests.support import samples
 from tests.support.samples import MLP, QUICK, RECIPE
 
 
-@pytest.fixture
-def model(client, checkpoint, tmp_path, request):
-    """Baselines are shared by all models with the same keys, so each test has data of its own."""
-    arrays = samples.blobs()
-    arrays["id_test"] = np.array([f"{request.node.name}{n}" for n in range(400)])
-    dataset = client.add_dataset(samples.save(tmp_path, arrays))
-    return client.add_model(checkpoint, dataset, architecture=MLP, training=RECIPE)
-
-
 def trial(client, model, rule, algorithm=QUICK):
     return client.wait(client.unlearn(model, rule, algorithm=algorithm, promote=False))
 

@@ -14,7 +14,7 @@ from tests.support.strategies import STRATEGIES
 EVERYONE = [f"p{n}" for n in range(100)] + [f"q{n}" for n in range(10)]  # q: held out
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def own_server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("exactness") / "service") as running:
         yield running

@@ -9,7 +9,6 @@ import pytest
 from tests.support import samples
 from tests.support.launcher import unlearnd
 from tests.support.samples import MLP, RECIPE
-from tests.support.server import API_KEY, clean_environment
 from unlearnd.contracts.experiment_report import Comparison, Measures, Result
 from unlearnd.contracts.experiments import ExperimentRequest
 from unlearnd.core.deletions.experiments import parts_of
@@ -21,7 +20,7 @@ ONE_RUN = {"repeats": 1, "baselines": 1, "short_retraining": False, "attacked": 
 
 
 def add_model(client, checkpoint, folder, name, training=SHORT_RECIPE, arrays=None):
-    """Baselines are shared by all models with the same keys, so each has data of its own."""
+    """Its training rows have the ids <name>0, <name>1, and so on."""
     arrays = arrays or samples.blobs()
     arrays["id_train"] = np.array([f"{name}{n}" for n in range(400)])
     dataset = client.add_dataset(samples.save(folder, arrays))
@@ -34,9 +33,9 @@ def model(client, checkpoint, tmp_path, request):
 
 
 @pytest.fixture(scope="module")
-def compared(server, checkpoint, tmp_path_factory):
+def compared(shared_project, checkpoint, tmp_path_factory):
     """One experiment with all the parts, which several tests read."""
-    client = server.client
+    client = shared_project.client
     model = add_model(client, checkpoint, tmp_path_factory.mktemp("compared"), "secret-id-")
     methods = {
         "finetune": {"lr": [0.0, 0.3, 1e30]},
@@ -263,10 +262,10 @@ def test_parts_cover_every_run_once(seconds, parts):
     assert len(planned) == parts
 
 
-def test_the_command_prints_the_table_and_settings_to_paste(server, compared, tmp_path):
+def test_the_command_prints_the_table_and_settings_to_paste(project, compared, tmp_path):
     methods = ["-m", "finetune lr=0.01,0.3 optimizer=sgd", "-m", "auto fallback=none"]
     arguments = [compared[0].id, "--class", "1", *methods, "--repeats", "1", "--csv", "out.csv"]
-    environment = clean_environment(url=server.url, api_key=API_KEY)
+    environment = project.environment()
     done = unlearnd("compare", *arguments, environment=environment, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "retrained" in done.stdout

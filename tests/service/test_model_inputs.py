@@ -63,10 +63,10 @@ def accuracy(net, inputs, rows=slice(None)):
 
 
 @pytest.fixture(scope="module")
-def table(server, tmp_path_factory):
+def table(shared_project, tmp_path_factory):
     path = tmp_path_factory.mktemp("people") / "people.csv"
     PEOPLE.assign(ill=ILL.numpy()).to_csv(path, index=False)
-    return server.client.add_dataset(path, label="ill")
+    return shared_project.client.add_dataset(path, label="ill")
 
 
 def test_named_columns_feed_two_inputs_through_a_fitted_preprocessor(
@@ -121,14 +121,14 @@ def test_inputs_that_do_not_fit_are_refused_by_name(client, table, trained, inpu
         client.add_model(trained[0], table, input=trained[1], inputs=inputs)
 
 
-def test_the_chosen_weights_are_taken_and_their_masks_come_back(client, own_dataset, tmp_path):
+def test_the_chosen_weights_are_taken_and_their_masks_come_back(client, dataset, tmp_path):
     raw = nn.Sequential(nn.Linear(8, 6), nn.ReLU(), nn.Linear(6, 4))
     ema, x = copy.deepcopy(raw), torch.randn(5, 8)
     prune.l1_unstructured(ema[0], "weight", 0.5)
     torch.save({"raw": raw.state_dict(), "ema": ema.state_dict()}, tmp_path / "run.pt")
     options = {"architecture": {"name": "mlp", "hidden": [6]}, "weights_key": "ema"}
 
-    model, expected = client.add_model(tmp_path / "run.pt", own_dataset, **options), ema(x)
+    model, expected = client.add_model(tmp_path / "run.pt", dataset, **options), ema(x)
     assert "under pruning" in model.warnings[0]
     ema.load_state_dict(torch.load(client.download(model, tmp_path / "head.pt")), strict=True)
     torch.testing.assert_close(ema(x), expected)
@@ -136,4 +136,4 @@ def test_the_chosen_weights_are_taken_and_their_masks_come_back(client, own_data
     weights = torch.load(client.download(job, tmp_path / "after.pt", force=True))
     ema.load_state_dict(weights, strict=True)
     with pytest.raises(ApiError, match="give a checkpoint"):
-        client.add_model(None, own_dataset, training=samples.RECIPE, **options)
+        client.add_model(None, dataset, training=samples.RECIPE, **options)

@@ -33,10 +33,10 @@ def accuracy(net, rows=slice(None)):
 
 
 @pytest.mark.parametrize("kind", [own.Mlp, own.Tied])
-def test_a_live_module_forgets_and_loads_back_into_its_class(client, own_dataset, tmp_path, kind):
+def test_a_live_module_forgets_and_loads_back_into_its_class(client, dataset, tmp_path, kind):
     torch.manual_seed(0)
     net = fitted(kind())
-    model = client.add_model(net, own_dataset)
+    model = client.add_model(net, dataset)
     assert (model.name, model.architecture["name"]) == (f"{kind.__name__}.pt", "graph")
     assert model.accuracy.train == pytest.approx(accuracy(net))
 
@@ -50,14 +50,14 @@ def test_a_live_module_forgets_and_loads_back_into_its_class(client, own_dataset
         client.download(job, tmp_path / "after.zip")
 
 
-def test_a_module_can_describe_a_saved_file_or_a_network_to_train(client, own_dataset, tmp_path):
+def test_a_module_can_describe_a_saved_file_or_a_network_to_train(client, dataset, tmp_path):
     net = fitted(own.Mlp())
     torch.save({"model": nn.DataParallel(net).state_dict(), "epoch": 3}, tmp_path / "run.ckpt")
-    uploaded = client.add_model(tmp_path / "run.ckpt", own_dataset, architecture=own.Mlp())
+    uploaded = client.add_model(tmp_path / "run.ckpt", dataset, architecture=own.Mlp())
     assert uploaded.accuracy.train == pytest.approx(accuracy(net))
     assert "module.head.bias" in torch.load(client.download(uploaded, tmp_path / "a.pt"))
 
-    trained = client.add_model(None, own_dataset, architecture=own.Mlp(), training=samples.RECIPE)
+    trained = client.add_model(None, dataset, architecture=own.Mlp(), training=samples.RECIPE)
     net.load_state_dict(torch.load(client.download(trained, tmp_path / "b.pt")), strict=True)
     assert trained.accuracy.train == pytest.approx(accuracy(net))
     assert accuracy(net) > 0.9
@@ -84,14 +84,12 @@ def test_retraining_is_not_called_exact_while_a_buffer_is_kept(client, tmp_path)
     assert client.report(job).guarantee == "empirical"
 
 
-def test_weights_that_a_checkpoint_ties_are_still_equal_after_a_deletion(
-    client, own_dataset, tmp_path
-):
+def test_weights_that_a_checkpoint_ties_are_still_equal_after_a_deletion(client, dataset, tmp_path):
     net = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 4))
     net[2] = net[0]
     torch.save(fitted(net).state_dict(), tmp_path / "tied.pt")
     architecture = {"name": "mlp", "hidden": [8, 8]}
-    model = client.add_model(tmp_path / "tied.pt", own_dataset, architecture=architecture)
+    model = client.add_model(tmp_path / "tied.pt", dataset, architecture=architecture)
     job = client.wait(client.unlearn(model, {"ids": [0]}, algorithm=samples.QUICK, promote=False))
     after = torch.load(client.download(job, tmp_path / "after.pt"))
     assert torch.equal(after["0.weight"], after["2.weight"])

@@ -11,7 +11,6 @@ import pytest
 
 from tests.support import samples
 from tests.support.launcher import unlearnd
-from tests.support.server import API_KEY, clean_environment
 from unlearnd.contracts.checks import CHECKS
 from unlearnd.contracts.report import Report
 from unlearnd_service.reports import words
@@ -65,8 +64,8 @@ def forget_a_face(client, folder):
 
 
 @pytest.fixture(scope="module")
-def job(server, tmp_path_factory):
-    return forget_a_face(server.client, tmp_path_factory.mktemp("faces"))
+def job(shared_project, tmp_path_factory):
+    return forget_a_face(shared_project.client, tmp_path_factory.mktemp("faces"))
 
 
 def test_the_verdict_comes_first_then_three_models_side_by_side(client, http, job):
@@ -173,8 +172,8 @@ def test_a_job_without_a_report_has_no_page(http, model):
     assert (answer.status_code, "has no report" in answer.json()["detail"]) == (404, True)
 
 
-def test_the_command_line_saves_the_page(server, http, job, tmp_path):
-    environment = clean_environment(url=server.url, api_key=API_KEY)
+def test_the_command_line_saves_the_page(project, http, job, tmp_path):
+    environment = project.environment()
     unlearnd("page", job.id, "-o", tmp_path / "filed.html", "--anonymous", environment=environment)
     assert (tmp_path / "filed.html").read_text("utf-8") == page_of(http, job, anonymous=True).html
 

@@ -1,32 +1,17 @@
 """Certificates, the log, lookups and inherited deletions, on a running service."""
 
 import hashlib
-import secrets
 import sqlite3
 from contextlib import closing
 
 import httpx
 import numpy as np
-import pytest
 
 from tests.support import samples
-from tests.support.server import API_KEY
-from unlearnd.client.admin import AdminClient
 from unlearnd.proof import envelope
 from unlearnd.proof.statement import Statement
 
 SHORT = samples.RECIPE | {"epochs": 8}
-
-
-@pytest.fixture(scope="module")
-def operator(server):
-    return AdminClient(server.url, API_KEY)
-
-
-@pytest.fixture
-def client(server, operator):
-    """In a project of its own: lookups and the log span a project."""
-    return AdminClient(server.url, operator.create_project(secrets.token_hex(8)).secret)
 
 
 def cut(client, folder, rows, follows=None):
@@ -53,11 +38,11 @@ def verified(client, job):
     return Statement.verified(certificate, envelope.keys_in(pem.encode()))
 
 
-def test_a_certificate_binds_the_deletion_and_outlives_its_key(server, operator, client, tmp_path):
+def test_a_certificate_binds_the_deletion_and_outlives_its_key(server, client, tmp_path):
     model = trained(client, cut(client, tmp_path, range(200)))
     job = forget(client, model, {"subjects": ["p3"]}, reference="=DSR <1>")
     old_key = httpx.get(f"{server.url}/public-key").text
-    new = operator.rotate_signing_key()
+    new = server.client.rotate_signing_key()
     later = forget(client, model, {"subjects": ["p3"]})
 
     statement, report = verified(client, job), client.report(job)

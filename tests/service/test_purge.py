@@ -1,7 +1,5 @@
 """What a purge takes, what blocks it, and what works afterwards."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -11,13 +9,12 @@ from unlearnd.client import ApiError
 from unlearnd.data.dataset import PreparedDataset
 
 SHORT = samples.RECIPE | {"epochs": 8}
-_seeds = itertools.count(100)
 
 
 @pytest.fixture
 def fresh(client, tmp_path):
-    """Data that no other test has uploaded, and a model that the service trained on it."""
-    arrays = samples.blobs(train=200, test=200, seed=next(_seeds))
+    """Data, and a model that the service trained on it."""
+    arrays = samples.blobs(train=200, test=200)
     file = client.upload(samples.save(tmp_path, arrays))
     dataset = client.add_dataset(file)
     model = client.add_model(None, dataset, architecture=samples.MLP, training=SHORT)
@@ -44,8 +41,10 @@ def ids_of(reasons):
     return {reason.id for reason in reasons}
 
 
-def test_a_purge_destroys_what_its_dry_run_names_and_later_requests_work(server, fresh, tmp_path):
-    (arrays, file, dataset, model), client, http = fresh, server.client, server.http
+def test_a_purge_destroys_what_its_dry_run_names_and_later_requests_work(
+    server, client, http, fresh, tmp_path
+):
+    arrays, file, dataset, model = fresh
     client.add_baselines(model, None, count=2)
     client.add_baselines(model, {"subjects": ["p1", "q1"]}, count=1)
     trial = forget(client, model, {"ids": [0]}, samples.QUICK, promote=False)
@@ -102,8 +101,8 @@ def test_a_purge_destroys_what_its_dry_run_names_and_later_requests_work(server,
     assert purge(client, model).requests == []
 
 
-def test_pool_scores_stay_with_their_rows(server, fresh):
-    (_, _, _, model), client = fresh, server.client
+def test_pool_scores_stay_with_their_rows(server, client, fresh):
+    _, _, _, model = fresh
 
     def scores(job_ids):
         folds = [
@@ -204,8 +203,10 @@ def test_pretrained_weights_outlive_a_purge(client, fresh, checkpoint):
     assert forget(client, model, {"subjects": ["p1"]}).verdict == "passed"
 
 
-def test_things_are_deleted_once_nothing_uses_them_and_their_proof_stays(server, fresh):
-    (_, file, dataset, model), client, http = fresh, server.client, server.http
+def test_things_are_deleted_once_nothing_uses_them_and_their_proof_stays(
+    server, client, http, fresh
+):
+    _, file, dataset, model = fresh
     client.add_baselines(model, None, count=2)
     job = forget(client, model, {"subjects": ["p0"]}, reference="to outlive its model")
     proof = client.report(job), client.certificate(job)

@@ -16,27 +16,19 @@ from unlearnd.store.queue import jobs
 from unlearnd_service.background.reconciler import Reconciler
 
 
-@pytest.fixture(scope="module")
-def tenant(server, tmp_path_factory):
-    secret = server.http.post("/projects", json={"name": "tenant"}).json()["secret"]
-    with AdminClient(server.url, secret) as client:
-        data = samples.save(tmp_path_factory.mktemp("tenant"), samples.blobs())
-        client.own = client.add_model(
-            None, client.add_dataset(data), architecture=samples.MLP, training={"epochs": 1}
-        )
-        yield client
-
-
-def test_the_operator_stops_another_projects_jobs_and_its_deletion_stays_pending(server, tenant):
-    endless = tenant.unlearn(tenant.own, {"ids": [1]}, algorithm=samples.ENDLESS, reference="DSR-7")
-    behind = tenant.add_baselines(tenant.own, {"ids": [2]}, count=2)
+def test_the_operator_stops_another_projects_jobs_and_its_deletion_stays_pending(
+    server, project, model
+):
+    tenant = project.client
+    endless = tenant.unlearn(model, {"ids": [1]}, algorithm=samples.ENDLESS, reference="DSR-7")
+    behind = tenant.add_baselines(model, {"ids": [2]}, count=2)
     until(lambda: tenant.job(endless).status == "running")
     environment = clean_environment(url=server.url, api_key=API_KEY)
 
     with AdminClient(server.url, API_KEY) as operator:
-        seen = [job for job in operator.queue() if job.project_name == "tenant"]
+        seen = [job for job in operator.queue() if job.project_name == project.name]
         assert [(j.id, j.status) for j in seen] == [(behind.id, "queued"), (endless.id, "running")]
-        assert not any(word in repr(seen) for word in ("DSR-7", tenant.own.id))
+        assert not any(word in repr(seen) for word in ("DSR-7", model.id))
         running = unlearnd("queue", "list", "--running", environment=environment).stdout
         assert endless.id in running
         assert behind.id not in running
@@ -54,9 +46,9 @@ def test_the_operator_stops_another_projects_jobs_and_its_deletion_stays_pending
             operator.cancel_queued(endless)
 
     assert all("operator" in tenant.job(job).error for job in (endless, behind))
-    assert (tenant.job(endless).deletion, tenant.model(tenant.own).pending_rows) == ("pending", 1)
+    assert (tenant.job(endless).deletion, tenant.model(model).pending_rows) == ("pending", 1)
     assert next(tenant.audit_log()).details == {"by": "operator"}
-    next_one = tenant.unlearn(tenant.own, {"ids": [2]}, policy="exact")
+    next_one = tenant.unlearn(model, {"ids": [2]}, policy="exact")
     assert tenant.wait(next_one).status == "succeeded"
 
 

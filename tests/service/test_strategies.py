@@ -11,6 +11,7 @@ from torch import nn
 
 from tests.support import samples, strategies
 from tests.support.desk import Desk
+from tests.support.projects import Project
 from tests.support.saved_models import messages, text_folder
 from tests.support.strategies import LAYERED, NETWORK, SISA, STRATEGIES, recipe
 from unlearnd.client import ApiError, Rejected, UnlearndError, load_ensemble
@@ -36,9 +37,9 @@ def network():
 @pytest.fixture(scope="module")
 def upload(server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("upload")
-    return server.client.download(
-        strategies.add_model(server.client, folder, "plain"), folder / "plain.pt"
-    )
+    with Project(server, "upload") as project:
+        model = strategies.add_model(project.client, folder, "plain")
+        return project.client.download(model, folder / "plain.pt")
 
 
 @pytest.fixture

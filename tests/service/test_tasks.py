@@ -45,9 +45,9 @@ def figure(task, module, arrays):
 
 
 @pytest.fixture(scope="module")
-def models(server, tmp_path_factory):
+def models(shared_project, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tasks")
-    return {task: add_model(server.client, folder, task) for task in SAMPLES}
+    return {task: add_model(shared_project.client, folder, task) for task in SAMPLES}
 
 
 @EVERY_TASK
@@ -97,8 +97,7 @@ def test_a_users_regression_with_a_squeeze_and_large_targets(client, http, tmp_p
     recipe = {"epochs": 40, "batch_size": 400, "lr": 0.01, "loss": "l1"}
     model = client.add_model(module, dataset, training=recipe, metric="mae")
     assert model.rmse.test == pytest.approx(figure("regression", module, arrays))
-    assert model.accuracy.test is None
-    assert not any("RMSE" in warning for warning in model.warnings)
+    assert (model.accuracy.test, model.warnings) == (None, [])
 
     report = forget(client, model, "p1")
     assert (report.verdict, report.utility.metric) == ("passed", "mae")

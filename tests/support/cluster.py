@@ -10,6 +10,7 @@ from sqlalchemy import text
 
 from tests.support import launcher
 from tests.support.backing import free_port
+from tests.support.seeding import seed_secret
 from tests.support.server import API_KEY, clean_environment, until
 from unlearnd.client.admin import AdminClient
 from unlearnd.store.db.database import Database
@@ -98,7 +99,9 @@ class Cluster:
 
     def add_api(self, **settings):
         folder = self.folder / f"api-{len(self.parts)}"
-        return self.add(Api(folder, self.environment(**settings)))
+        api = Api(folder, self.environment(**settings))
+        api.database = self.database
+        return self.add(api)
 
     def add_worker(self, *arguments, **settings):
         folder, command = self.folder / f"worker-{len(self.parts)}", ["worker", "--device", "cpu"]
@@ -111,6 +114,7 @@ class Cluster:
     def ready(self):
         for part in self.parts:
             part.ready()
+        seed_secret(self.database)
         return self
 
     def query(self, sql, **values):

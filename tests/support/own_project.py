@@ -1,13 +1,11 @@
-"""A project of a browser test's own: a request for a person binds all of a project's data."""
+"""A project with the steps that the browser tests take behind the page."""
 
 import csv
-import secrets
 
-import httpx
 import numpy as np
 
 from tests.support import samples
-from unlearnd.client import Client
+from tests.support.projects import Project
 
 RECIPE = samples.RECIPE | {"epochs": 5}
 
@@ -25,22 +23,10 @@ def save_loans(path, rows=240, subject="person"):
     return path
 
 
-class OwnProject:
-    def __init__(self, server, folder):
-        self.key = server.http.post("/projects", json={"name": secrets.token_hex(8)}).json()[
-            "secret"
-        ]
-        self.client, self.folder = Client(server.url, self.key), folder
-        self.http = httpx.Client(
-            base_url=server.url, headers={"Authorization": f"Bearer {self.key}"}, timeout=90
-        )
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.client.close()
-        self.http.close()
+class OwnProject(Project):
+    def __init__(self, server, seed, folder):
+        super().__init__(server, seed)
+        self.folder = folder
 
     def add_dataset(self, name="loans", subject="person", **options):
         table = save_loans(self.folder / f"{name}.csv", subject=subject, **options)

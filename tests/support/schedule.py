@@ -15,7 +15,6 @@ _FIRST = (
     "tests/service/",
     "tests/browser/",
     "tests/cli/",
-    "tests/release/",
     "tests/production/",
 )
 

@@ -6,7 +6,9 @@ import time
 import httpx
 
 from tests.support import launcher
-from unlearnd.client import Client
+from tests.support.seeding import seed_secret
+from unlearnd.client.admin import AdminClient
+from unlearnd.store.db.database import Database
 
 API_KEY = "a-key-for-tests-only-0123456789"
 
@@ -32,6 +34,7 @@ class Server:
         self.log = data_dir.with_name(f"{data_dir.name}.log")
         self._environment = clean_environment(**{"api_key": API_KEY, **settings})
         self._port = "0"
+        self.database = Database(settings.get("database_url") or data_dir / "unlearnd.sqlite3")
 
     def start(self):
         """A second start takes the same port."""
@@ -46,8 +49,10 @@ class Server:
             return complete and line
 
         self.url = until(greeting).split()[-1]
+        if self._port == "0":
+            seed_secret(self.database)
         self._port = self.url.rpartition(":")[2]
-        self.client = Client(self.url, API_KEY)
+        self.client = AdminClient(self.url, API_KEY)
         self.http = httpx.Client(
             base_url=self.url, headers={"Authorization": f"Bearer {API_KEY}"}, timeout=90
         )
