@@ -258,6 +258,7 @@ def test_an_upgrade_resumes_a_purge_that_failed_after_its_commit(tmp_path, monke
     assert signed(service, f"/jobs/{id}")["destroyed"]["files"]
 
 
+@pytest.mark.usefixtures("postgres")
 @pytest.mark.parametrize(
     ("service", "kept"), [("postgresql", []), ("restricted", ["database"])], indirect=["service"]
 )

@@ -193,6 +193,7 @@ def test_a_held_object_is_a_lasting_refusal_and_spares_no_other(open_s3):
     assert artifacts.names("a") == []
 
 
+@pytest.mark.usefixtures("minio")
 def test_a_missing_permission_is_a_lasting_refusal(request):
     open_s3 = opener(request, "minio")
     artifacts, bucket = open_s3(), open_s3.server.object(open_s3.url, "")["Bucket"]
@@ -222,6 +223,7 @@ def test_a_missing_permission_is_a_lasting_refusal(request):
         open_s3().file("a", "x")
 
 
+@pytest.mark.usefixtures("minio")
 def test_the_checksum_setting_for_other_stores_leaves_the_checksums_out(request, monkeypatch):
     open_s3, sent = opener(request, "minio"), {}
     for setting in ("when_supported", "when_required"):

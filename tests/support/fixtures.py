@@ -12,11 +12,6 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-servers", action="store_true", help="fail, not skip, where a server is missing"
     )
-    parser.addoption(
-        "--thorough",
-        action="store_true",
-        help="the long forms of the tests, and a new interpreter for every command",
-    )
 
 
 def pytest_configure(config):
@@ -34,14 +29,10 @@ def pytest_collection():
         gc.enable()
 
 
-def pytest_collection_modifyitems(config, items):
-    if not config.option.thorough:
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("thorough")])
-        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
-
-
 @pytest.fixture(scope="session")
 def skip_if_missing(pytestconfig):
+    assert not pytestconfig.option.quick, "A test that needs another program must be slow."
+
     @contextmanager
     def guard():
         try:
