@@ -22,8 +22,7 @@ from sqlalchemy import insert, select, text, update
 from tests.support import backing
 from tests.support.cluster import Cluster, bearer
 from tests.support.server import API_KEY, until
-from unlearnd.store.db.tables import Deletion, Job, Project, new_id
-from unlearnd.store.queue import jobs
+from unlearnd.store.db.tables import OPEN, Deletion, Job, Project, new_id
 
 MIB = 2**20
 
@@ -134,7 +133,7 @@ def waiting(cluster, pollers=200, rounds=3):
         sample(str(pollers))
         assert not answers
         with cluster.database.write() as session:
-            session.execute(update(Job).where(Job.status.in_(jobs.OPEN)).values(status="cancelled"))
+            session.execute(update(Job).where(Job.status.in_(OPEN)).values(status="cancelled"))
         ended = time.perf_counter()
         thread.join()
         wakings.append(time.perf_counter() - ended)

@@ -165,7 +165,9 @@ def test_distill_asks_the_original_once_about_a_row_that_it_repeats(large):
     assert len(seen) == (10 + 200) + (20 * 10 + 200)  # its targets, then one pass of training
 
 
-def test_correct_among_counts_every_row_and_keeps_only_a_bounded_number(large, tmp_path, monkeypatch):
+def test_correct_among_counts_every_row_and_keeps_only_a_bounded_number(
+    large, tmp_path, monkeypatch
+):
     dataset, _, model = large
     monkeypatch.setattr("unlearnd.engine.audit.predictions._MOST_SPARE_LOGITS", 70_000)
     rows, wanted = Rows.of(dataset, np.arange(len(dataset))), dataset.targets != 3

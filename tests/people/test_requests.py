@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import people, samples
 from unlearnd.contracts.proof import Certificate
-from unlearnd.contracts.requests import UnlearnRequest
+from unlearnd.core.deletions.payloads import UnlearnPayload
 from unlearnd.core.requests import lifecycle as requests
 from unlearnd.core.requests.certificates import Certifier
 from unlearnd.proof import envelope
@@ -146,7 +146,7 @@ def test_an_inconclusive_removal_needs_attention_until_accepted_or_redone(office
     model = office.upload_copy(trained, dataset)["id"]
     office.http.delete(f"/models/{trained}")
     with monkeypatch.context() as patch:  # on data this small, `auto` would train anew
-        patch.setattr(requests, "UnlearnRequest", partial(UnlearnRequest, algorithm=samples.QUICK))
+        patch.setattr(requests, "UnlearnPayload", partial(UnlearnPayload, algorithm=samples.QUICK))
         accepted, redone = (office.ask(name, policy="weights") for name in ("p1", "p2"))
     assert codes(accepted) == codes(redone) == ["inconclusive"]
     assert '"own"' in accepted["attention"][0]["reason"]

@@ -17,6 +17,7 @@ from tests.support.in_process import InProcess
 from unlearnd.contracts.errors import Unavailable
 from unlearnd.contracts.proof import Certificate
 from unlearnd.core.deletions import admission, intake
+from unlearnd.core.erasure.purge import lifecycle as purge
 from unlearnd.core.ledger import staleness
 from unlearnd.proof.statement import Statement
 from unlearnd.store import catalog
@@ -25,7 +26,6 @@ from unlearnd.store.db import database
 from unlearnd.store.db.tables import Job
 from unlearnd.store.queue import jobs
 from unlearnd_worker.attempt import Attempt
-from unlearnd_worker.handlers import purge
 
 RETRAIN = {"algorithm": {"name": "retrain"}}
 SHORT = samples.RECIPE | {"epochs": 3}

@@ -8,6 +8,7 @@ import pytest
 from tests.store.test_jobs import EXPIRED, Queue
 from unlearnd.contracts.errors import Conflict
 from unlearnd.contracts.requests import UnlearnRequest
+from unlearnd.core.deletions.payloads import UnlearnPayload
 from unlearnd.store.db.tables import Deletion
 from unlearnd.store.queue import batches, jobs
 
@@ -34,7 +35,8 @@ def queue(database, project_id):
 
 
 def key(**options):
-    return batches.key_of(UnlearnRequest(**{"model": "m", "forget": {"ids": [1]}} | options))
+    request = UnlearnRequest(**{"model": "m", "forget": {"ids": [1]}} | options)
+    return UnlearnPayload.of(request).batch_key() if request.may_share_a_run else None
 
 
 def test_requests_share_by_default_unless_they_name_a_seed_or_a_method():

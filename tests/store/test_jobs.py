@@ -6,6 +6,7 @@ import pytest
 from sqlalchemy import select
 
 from unlearnd.contracts.errors import Conflict, QueueFull
+from unlearnd.core.deletions import cancelling
 from unlearnd.store.db import keys
 from unlearnd.store.db.tables import AuditEntry, Deletion, Job
 from unlearnd.store.queue import jobs
@@ -37,7 +38,7 @@ class Queue:
 
     def cancel(self, id):
         with self.database.write() as session:
-            jobs.cancel(session, session.scalars(select(Job).filter_by(id=id)).one(), "key")
+            cancelling.cancel(session, session.scalars(select(Job).filter_by(id=id)).one(), "key")
 
     def __getitem__(self, id):
         with self.database.read() as session:

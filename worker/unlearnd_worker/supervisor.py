@@ -5,20 +5,17 @@ import threading
 import time
 from collections.abc import Callable
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy.exc import IntegrityError
-from sqlalchemy.orm import Session
 
 from unlearnd import logs
 from unlearnd.contracts.errors import Unavailable
 from unlearnd.core.evidence import certificates, signing
 from unlearnd.core.models import states
 from unlearnd.core.requests import advancing
-from unlearnd.proof import canonical
 from unlearnd.proof.statement import Statement
 from unlearnd.settings import Settings
 from unlearnd.store import Store
-from unlearnd.store.db import audit_log, webhooks
+from unlearnd.store.db import webhooks
 from unlearnd.store.db.tables import Job, Lane
 from unlearnd.store.queue import batches, jobs
 from unlearnd.store.queue.job_kinds import JobKind
@@ -50,7 +47,7 @@ class Supervisor:
         if self._store_in_doubt:
             self._store.artifacts.check()
             self._store_in_doubt = False
-        self._settle_requests()
+        self._advance_requests()
         with self._store.database.write() as session:
             claim = jobs.claim_next(session, lane, self._name, self._settings.lease_seconds)
         if claim is None:
@@ -66,19 +63,19 @@ class Supervisor:
         self._clean_up(claim)
         return True
 
-    def _settle_requests(self) -> None:
+    def _advance_requests(self) -> None:
         """Moves people's requests on. Workers do that, since only they may have the signing key."""
         with self._store.database.read() as session:
             projects = advancing.projects_due(session)
         for project_id in projects:
             try:
                 key = signing.signer(self._store, self._settings.signing_key_file)
-                for lane in advancing.settle(self._store, project_id, key):
+                for lane in advancing.advance(self._store, project_id, key):
                     self._notify(lane)
             except Unavailable as error:
                 log.warning("%s", logs.outage(error))
             except Exception:  # one project's requests must not stop all jobs
-                log.exception("the requests of %s could not be settled", project_id)
+                log.exception("the requests of %s could not be advanced", project_id)
 
     def _run(self, claim: jobs.Claim, lane: Lane) -> None:
         # The device is for one job at a time, and both lanes may be running.
@@ -122,7 +119,7 @@ class Supervisor:
                 session.flush()
             webhooks.jobs_finished(session, members)
             for some in _portions(members):
-                _certify(session, some, statements, key)
+                certificates.certify(session, some, statements, key)
 
     def _record_ending(self, claim: jobs.Claim, error: Exception) -> None:
         with self._store.database.write() as session:
@@ -154,33 +151,6 @@ class Supervisor:
 
 def _portions(members: list[Job]) -> list[list[Job]]:
     return [members[at : at + _PORTION] for at in range(0, len(members), _PORTION)]
-
-
-def _certify(
-    session: Session,
-    succeeded: list[Job],
-    statements: dict[str, Statement | None],
-    key: Ed25519PrivateKey | None,
-) -> None:
-    """Logs each job's result, and signs its statement with that entry."""
-    digests = [canonical.digest(job.report) if job.report else None for job in succeeded]
-    entries = [
-        (
-            job,
-            {
-                "kind": job.kind,
-                "model": job.model_id,
-                "verdict": job.verdict,
-                "version": job.version,
-                "report_sha256": digest,
-            },
-        )
-        for job, digest in zip(succeeded, digests, strict=True)
-    ]
-    heads = audit_log.record_all(session, audit_log.SERVICE, "job.succeeded", entries)
-    for job, digest, head in zip(succeeded, digests, heads, strict=True):
-        if (statement := statements[job.id]) and digest and key:
-            certificates.issue(job, statement, digest, head, key)
 
 
 def _fields(claim: jobs.Claim) -> dict[str, object]:

@@ -8,8 +8,7 @@ from starlette.concurrency import run_in_threadpool
 
 from unlearnd import logs
 from unlearnd.contracts.errors import Unavailable
-from unlearnd.core.requests import advancing
-from unlearnd.core.requests import lifecycle as requests
+from unlearnd.core.requests import advancing, lifecycle
 from unlearnd.store import tombstones
 from unlearnd.store.db import idempotency
 from unlearnd.store.queue import jobs
@@ -60,7 +59,7 @@ class Reconciler:
             if leases_count and time.monotonic() - asked < service.settings.lease_seconds / 4:
                 jobs.requeue_expired(session)
             idempotency.expire(session, service.settings.idempotency_seconds)
-            requests.announce_due(session, service.settings.due_soon_seconds)
+            lifecycle.announce_due(session, service.settings.due_soon_seconds)
             lanes = set(jobs.waiting_lanes(session))
             if advancing.projects_due(session):
                 lanes.add("prepare")

@@ -1,6 +1,6 @@
 """Prepares the database on first use. The API starts without it, so that /readyz can say why."""
 
-from unlearnd.core.deletions import intake
+from unlearnd.core.catch_up import catch_up
 from unlearnd.store import Store
 from unlearnd.store.db import keys
 
@@ -23,5 +23,5 @@ class Startup:
         if self._first_key:
             with self._store.database.write() as session:
                 keys.install_first_key(session, self._first_key)
-        intake.catch_up(self._store)
+        catch_up(self._store)
         self._done = True

@@ -10,8 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from unlearnd.contracts.errors import Unavailable
 from unlearnd.store.db.database import Database
-from unlearnd.store.db.tables import Job, SubjectRequest
-from unlearnd.store.queue import jobs
+from unlearnd.store.db.tables import OPEN, Job, SubjectRequest
 from unlearnd_service.http import turns
 
 log = logging.getLogger(__name__)
@@ -55,6 +54,6 @@ class Watcher:
 
     def _ended(self, ids: set[str]) -> set[str]:
         with self._database.read() as session:
-            query = select(Job.id).where(Job.id.in_(ids), Job.status.not_in(jobs.OPEN))
+            query = select(Job.id).where(Job.id.in_(ids), Job.status.not_in(OPEN))
             requests = select(SubjectRequest.id).where(SubjectRequest.status != "open")
             return set(session.scalars(query.union_all(requests.where(SubjectRequest.id.in_(ids)))))

@@ -5,43 +5,31 @@ from typing import Any
 
 from fastapi.responses import FileResponse
 
-from unlearnd.contracts.errors import InvalidInput
-from unlearnd.contracts.resources import CheckpointFormat
-from unlearnd.core.ledger.staleness import as_headers
+from unlearnd.core.models.versions import Download
 from unlearnd.store.artifacts.base import Artifacts
-from unlearnd.store.db.tables import Model
 
 _MEDIA_TYPE = "application/octet-stream"
 DOCUMENTED: dict[int | str, dict[str, Any]] = {200: {"content": {_MEDIA_TYPE: {}}}}
 
 
-def checkpoint(
-    artifacts: Artifacts,
-    artifact: str,
-    format: CheckpointFormat,
-    name: str,
-    version: int | None,
-    warnings: list[str],
-) -> FileResponse:
-    """Returns a checkpoint as a download, with its version if it is one, and its warnings.
-
-    `name` goes into a header, so it must be made of the service's ids and never of users' text.
-    """
-    path, sha256 = artifacts.checked(artifact, f"model.{format}")
-    headers = as_headers(warnings) | ({"Unlearnd-Version": str(version)} if version else {})
+def checkpoint(artifacts: Artifacts, download: Download) -> FileResponse:
+    """Returns a checkpoint's file, with its version and its warnings as headers."""
+    path, sha256 = artifacts.checked(download.artifact, f"model.{download.format}")
+    headers = warning_headers(download.warnings)
+    if download.version:
+        headers["Unlearnd-Version"] = str(download.version)
     headers["Repr-Digest"] = f"sha-256=:{base64.b64encode(bytes.fromhex(sha256)).decode()}:"
     response = FileResponse(
         path,
         headers=headers,
         media_type=_MEDIA_TYPE,
-        filename=f"{name}.{format}",
+        filename=f"{download.name}.{download.format}",
         stat_result=path.stat(),
     )
     response.chunk_size = 2**20  # each chunk costs a hop to a thread
     return response
 
 
-def check_format(model: Model, format: CheckpointFormat) -> None:
-    """Refuses the zip format for any model but a Hugging Face one."""
-    if format == "zip" and model.architecture["name"] != "huggingface":
-        raise InvalidInput("Only a Hugging Face model comes as a folder. Use safetensors or pt.")
+def warning_headers(warnings: list[str]) -> dict[str, str]:
+    """Returns a `Warning` header. The texts must be the service's own, with no name of a user's."""
+    return {"Warning": ", ".join(f'299 unlearnd "{text}"' for text in warnings)} if warnings else {}

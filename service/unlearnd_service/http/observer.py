@@ -6,7 +6,7 @@ from http import HTTPMethod
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from unlearnd_service.metrics import Traffic
+from unlearnd_service.views.metrics import Traffic
 
 log = logging.getLogger("unlearnd_service.requests")
 

@@ -9,11 +9,12 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from unlearnd.contracts.resources import Page
+from unlearnd.core.access import Transaction
 from unlearnd.store.catalog import Thing
-from unlearnd.store.db.tables import Erasable, Record
-from unlearnd_service.access import Transaction
+from unlearnd.store.db import listing
+from unlearnd.store.db.listing import Row
+from unlearnd.store.db.tables import Erasable
 
-Row = TypeVar("Row", bound=Record)
 View = TypeVar("View")
 
 
@@ -26,41 +27,31 @@ class _Paging:
         self,
         transaction: Transaction,
         table: type[Thing],
-        query: Select[Thing],
         view: Callable[[Session, Thing], View],
+        query: Select[Thing] | None = None,
         by: InstrumentedAttribute[Any] | None = None,
     ) -> Page[View]:
         """Returns one page of the caller's resources, without the erased ones."""
+        query = select(table) if query is None else query
         own = query.where(table.project_id == transaction.caller.project_id)
         if issubclass(table, Erasable):
             own = own.where(table.erased.is_(None))
-        return self.across_projects(transaction, table, own, view, by)
+        return self.across_projects(transaction, table, view, own, by)
 
     def across_projects(
         self,
         transaction: Transaction,
         table: type[Row],
-        query: Select[Row],
         view: Callable[[Session, Row], View],
+        query: Select[Row],
         by: InstrumentedAttribute[Any] | None = None,
     ) -> Page[View]:
-        """Returns one page of `query`, without limiting it to the caller's project.
-
-        With `by`, a column that never changes, the order is that column's from its least value.
-        """
-        if self.cursor is not None:
-            after = table.seq < int(self.cursor)
-            if by is not None:
-                last = select(by).where(table.seq == int(self.cursor)).correlate(None)
-                after = (by > last.scalar_subquery()) | (after & (by == last.scalar_subquery()))
-            query = query.where(after)
-        if by is not None:
-            query = query.order_by(by)
-        session = transaction.session
-        found = session.scalars(query.order_by(table.seq.desc()).limit(self.limit + 1)).all()
+        """Returns one page of `query`, without limiting it to the caller's project."""
+        after = None if self.cursor is None else int(self.cursor)
+        found = listing.page(transaction.session, table, query, self.limit + 1, after, by)
         shown = found[: self.limit]
         return Page(
-            items=[view(session, thing) for thing in shown],
+            items=[view(transaction.session, thing) for thing in shown],
             next_cursor=str(shown[-1].seq) if len(found) > self.limit else None,
         )
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
@@ -15,10 +14,10 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.core.erasure import erasing
 from unlearnd.store.db.tables import UPLOAD_NAME, File, new_id
 from unlearnd_service.access import Access, Id
+from unlearnd_service.http.blanks import refuse_blank
 from unlearnd_service.http.idempotency import Replay
 from unlearnd_service.http.paging import Paging
 from unlearnd_service.views import resources as views
-from unlearnd_service.views.names import refuse_blank
 
 router = APIRouter(tags=["files"])
 
@@ -35,7 +34,7 @@ async def upload(
         raise InvalidInput(
             "Send the file itself as the body, not a form: curl --data-binary @FILE."
         )
-    with access.service.store.artifacts.scratch() as folder:
+    with access.store.artifacts.scratch() as folder:
         sha256, size = await _receive(request, folder / UPLOAD_NAME)
         file = File(id=new_id("file"), name=name, sha256=sha256, size=size)
         stored = await run_in_threadpool(_keep, access, file, folder)
@@ -65,7 +64,7 @@ async def _receive(request: Request, path: Path) -> tuple[str, int]:
 
 
 def _keep(access: Access, file: File, folder: Path) -> resources.File:
-    access, artifacts = access.with_body(file.sha256), access.service.store.artifacts
+    access, artifacts = access.with_body(file.sha256), access.store.artifacts
     artifacts.put(file.artifact, folder, {UPLOAD_NAME: file.sha256})
     try:
         with access.write() as transaction:
@@ -81,9 +80,7 @@ def list_files(access: Access, paging: Paging) -> resources.Page[resources.File]
     """Lists the project's uploads, newest first, each with what uses it."""
     with access.read() as transaction:
         users = erasing.users_of_files(transaction.session, access.caller.project_id)
-        return paging.page(
-            transaction, File, select(File), lambda s, row: views.file(s, row, users[row.id])
-        )
+        return paging.page(transaction, File, lambda s, row: views.file(s, row, users[row.id]))
 
 
 @router.get("/files/{id}")

@@ -3,8 +3,8 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from unlearnd_service import metrics
 from unlearnd_service.access import Access, Service
+from unlearnd_service.views import metrics
 
 router = APIRouter(tags=["health"])
 
@@ -40,8 +40,8 @@ def get_metrics(access: Access) -> Response:
     caller = access.caller
     with access.read() as transaction:
         project_id = None if caller.is_operator else caller.project_id
-        soon = access.service.settings.due_soon_seconds
-        text = metrics.Stored(transaction.session, project_id, soon).exposition()
+        soon = access.settings.due_soon_seconds
+        text = metrics.StoredMetrics(transaction.session, project_id, soon).exposition()
     if caller.is_operator:
         text += access.service.traffic.exposition()
     return Response(text, media_type=metrics.MEDIA_TYPE)

@@ -1,15 +1,14 @@
 """Routes that manage API keys and projects."""
 
 from fastapi import APIRouter, Response
-from sqlalchemy import select
 
 from unlearnd.contracts.keys import ApiKey, KeyRequest, Project, ProjectRequest
 from unlearnd.contracts.resources import Page
-from unlearnd.store.db import keys, tables
+from unlearnd.store.db import keys, listing, tables
 from unlearnd_service.access import Access, Id
+from unlearnd_service.http.blanks import refuse_blank
 from unlearnd_service.http.paging import Paging
 from unlearnd_service.views import keys as key_views
-from unlearnd_service.views.names import refuse_blank
 
 router = APIRouter(tags=["keys"])
 
@@ -30,7 +29,7 @@ def create_key(access: Access, request: KeyRequest, response: Response) -> ApiKe
 def list_keys(access: Access, paging: Paging) -> Page[ApiKey]:
     """Lists the project's keys, newest first, including revoked ones."""
     with access.read() as transaction:
-        return paging.page(transaction, tables.ApiKey, select(tables.ApiKey), key_views.key)
+        return paging.page(transaction, tables.ApiKey, key_views.key)
 
 
 @router.get("/keys/{id}")
@@ -70,5 +69,5 @@ def list_projects(access: Access, paging: Paging) -> Page[Project]:
     """Lists all projects, newest first. Needs an admin key of the default project."""
     access.caller.require_operator()
     with access.read() as transaction:
-        query = select(tables.Project)
-        return paging.across_projects(transaction, tables.Project, query, key_views.project)
+        query = listing.rows(tables.Project)
+        return paging.across_projects(transaction, tables.Project, key_views.project, query)

@@ -4,14 +4,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
-from sqlalchemy import select
 
 from unlearnd.contracts import proof
 from unlearnd.contracts.base import Name
-from unlearnd.contracts.errors import InvalidInput, NotFound
+from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.resources import Page
 from unlearnd.core.evidence import certificates, signing
-from unlearnd.store.db import audit_log
+from unlearnd.store.db import audit_log, listing
 from unlearnd.store.db.tables import AuditEntry, SigningKey
 from unlearnd_service.access import Access, Service
 from unlearnd_service.http.paging import Paging
@@ -31,13 +30,11 @@ def list_entries(
     actor: Annotated[Name | None, Query()] = None,
 ) -> Page[proof.LogEntry]:
     """Lists the project's audit log, newest first."""
-    filters = {"target": target, "action": action, "actor": actor}
-    query = select(AuditEntry).filter_by(
-        project_id=access.caller.project_id, **{k: v for k, v in filters.items() if v}
-    )
+    own = access.caller.project_id
+    query = listing.rows(AuditEntry, project_id=own, target=target, action=action, actor=actor)
     with access.read() as transaction:
         return paging.across_projects(
-            transaction, AuditEntry, query, lambda _, row: audit_log.entry_of(row)
+            transaction, AuditEntry, lambda _, row: audit_log.entry_of(row), query
         )
 
 
@@ -62,22 +59,16 @@ def get_public_key(request: Request, keyid: Annotated[Name | None, Query()] = No
     """Returns the current public signing key as PEM, or the one with a certificate's `keyid`."""
     service: Service = request.app.state.service
     service.startup.complete()
-    if keyid is None:
-        return PlainTextResponse(signing.current(service.store).public_key)
-    with service.store.database.read() as session:
-        pem = session.scalar(select(SigningKey.public_key).filter_by(id=keyid))
-    if pem is None:
-        raise NotFound("This service never had a key with this id. Use a certificate's `keyid`.")
-    return PlainTextResponse(pem)
+    return PlainTextResponse(signing.public_key(service.store, keyid))
 
 
 @router.get("/signing-keys")
 def list_signing_keys(access: Access, paging: Paging) -> Page[proof.SigningKey]:
     """Lists the public signing keys, newest first, including retired ones."""
     with access.read() as transaction:
-        query = select(SigningKey)
+        query = listing.rows(SigningKey)
         return paging.across_projects(
-            transaction, SigningKey, query, lambda _, row: key_views.signing_key(row)
+            transaction, SigningKey, lambda _, row: key_views.signing_key(row), query
         )
 
 
@@ -85,4 +76,4 @@ def list_signing_keys(access: Access, paging: Paging) -> Page[proof.SigningKey]:
 def rotate_signing_key(access: Access) -> proof.SigningKey:
     """Replaces the signing key, and destroys the old private key. Its certificates stay valid."""
     access.caller.require_operator()
-    return key_views.signing_key(signing.rotate(access.service.store, access.caller.key_id))
+    return key_views.signing_key(signing.rotate(access.store, access.caller.key_id))

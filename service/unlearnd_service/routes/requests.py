@@ -3,23 +3,19 @@
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
-from sqlalchemy import select
-from starlette.concurrency import run_in_threadpool
 
 from unlearnd.contracts import people
 from unlearnd.contracts.base import Name
 from unlearnd.contracts.errors import Conflict
 from unlearnd.contracts.proof import Certificate
 from unlearnd.contracts.resources import Page
-from unlearnd.core.identity.digests import Digester
-from unlearnd.core.requests import lifecycle as requests
-from unlearnd.core.requests import preview
-from unlearnd.store.db.tables import SubjectRequest, utc_now
-from unlearnd.store.queue import jobs
+from unlearnd.core.requests import lifecycle, preview
+from unlearnd.store.db import listing
+from unlearnd.store.db.tables import SubjectRequest
 from unlearnd_service.access import Access, Id, Wait
+from unlearnd_service.http.blanks import refuse_blank
 from unlearnd_service.http.paging import Paging
 from unlearnd_service.views import requests as request_views
-from unlearnd_service.views.names import refuse_blank
 
 router = APIRouter(tags=["requests"])
 
@@ -31,23 +27,9 @@ def add_request(
     """Removes people from every model that was trained on them, and excludes them from now on."""
     refuse_blank(population=asked.population)
     with access.write() as transaction:
-        session, project_id = transaction.session, access.caller.project_id
-        request = requests.create(session, project_id, asked)
-        reply = request_views.new_request(session, request, asked.subjects)
-        digester = Digester.of(session, project_id)
-        transaction.record(
-            "request.received",
-            request,
-            jobs=reply.jobs,
-            subjects=request.subject_count,
-            reference_digest=asked.reference and digester.text("reference", asked.reference),
-        )
-        if reply.jobs:
-            transaction.queued, transaction.lanes_to_notify = True, {"compute"}
-        elif reply.attention:
-            requests.announce_attention(session, request)
+        request = lifecycle.create(transaction, asked)
         response.headers["Location"] = f"/requests/{request.id}"
-        return reply
+        return request_views.new_request(transaction.session, request, asked.subjects)
 
 
 @router.post("/requests/preview")
@@ -67,35 +49,16 @@ def list_requests(
     order: Literal["newest", "due"] = "newest",
 ) -> Page[people.SubjectRequest]:
     """Lists requests, newest first or by their deadlines. `status` may be repeated."""
-    query = select(SubjectRequest)
-    if status:
-        query = query.where(SubjectRequest.status.in_(status))
-    if reference:
-        query = query.filter_by(reference=reference)
-    if overdue is not None:
-        late = SubjectRequest.status.in_(requests.UNFINISHED) & (SubjectRequest.due_at < utc_now())
-        query = query.where(late if overdue else ~late)
+    query = listing.requests(status, reference, overdue)
     by = SubjectRequest.due_at if order == "due" else None
     with access.read() as transaction:
-        return paging.page(transaction, SubjectRequest, query, request_views.request, by)
+        return paging.page(transaction, SubjectRequest, request_views.request, query, by)
 
 
 @router.get("/requests/{id}")
 async def get_request(access: Access, id: Id, wait: Wait = 0) -> people.SubjectRequest:
     """Returns a request. With `wait`, it first waits for it to be no longer `open`."""
-
-    def is_open() -> bool:
-        own = select(SubjectRequest.status).filter_by(id=id, project_id=access.caller.project_id)
-        with access.read() as transaction:
-            return transaction.session.scalar(own) == "open"
-
-    def look() -> people.SubjectRequest:
-        with access.read() as transaction:
-            return request_views.request(transaction.session, transaction.get(SubjectRequest, id))
-
-    if wait and await run_in_threadpool(is_open):
-        await access.service.watcher.until_settled(id, wait)
-    return await run_in_threadpool(look)
+    return await access.after_waiting(SubjectRequest, id, wait, request_views.request)
 
 
 @router.post("/requests/{id}/cancel")
@@ -103,8 +66,8 @@ def cancel_request(access: Access, id: Id) -> people.SubjectRequest:
     """Withdraws a request that is not done. What it has removed stays removed."""
     with access.write() as transaction:
         request = transaction.get(SubjectRequest, id)
-        requests.withdraw(transaction.session, request, access.caller.key_id)
-        transaction.lanes_to_notify.update(jobs.waiting_lanes(transaction.session))
+        lifecycle.withdraw(transaction.session, request, access.caller.key_id)
+        transaction.wake_workers()
         return request_views.request(transaction.session, request)
 
 
@@ -116,9 +79,9 @@ def retry_request(
     changes = changes or people.RequestRetry()
     with access.write() as transaction:
         request = transaction.get(SubjectRequest, id)
-        requests.retry(transaction.session, request, changes)
+        lifecycle.retry(transaction.session, request, changes)
         transaction.record("request.retried", request, **changes.model_dump())
-        transaction.lanes_to_notify.add("compute")
+        transaction.wake_workers()
         return request_views.request(transaction.session, request)
 
 

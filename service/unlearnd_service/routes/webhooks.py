@@ -1,7 +1,6 @@
 """Routes that add, list and delete webhooks."""
 
 from fastapi import APIRouter, Response
-from sqlalchemy import select
 
 from unlearnd.contracts import webhooks
 from unlearnd.contracts.resources import Page
@@ -19,7 +18,7 @@ def add_webhook(
     access: Access, request: webhooks.WebhookRequest, response: Response
 ) -> webhooks.Webhook:
     """Has events sent to a URL. Only this reply has the `secret` that verifies them."""
-    url = allowed_url(request.url, access.service.settings.webhook_hosts)
+    url = allowed_url(request.url, access.settings.webhook_hosts)
     hook = Webhook(id=new_id("webhook"), url=str(url), events=list(dict.fromkeys(request.events)))
     with access.write() as transaction:
         transaction.add(hook, "webhook.added", events=hook.events)
@@ -31,7 +30,7 @@ def add_webhook(
 def list_webhooks(access: Access, paging: Paging) -> Page[webhooks.Webhook]:
     """Lists the project's webhooks, newest first."""
     with access.read() as transaction:
-        return paging.page(transaction, Webhook, select(Webhook), request_views.webhook)
+        return paging.page(transaction, Webhook, request_views.webhook)
 
 
 @router.get("/webhooks/{id}")

@@ -1,4 +1,4 @@
-"""Checks the names that users give to things, and finds the names behind ids."""
+"""Finds the names behind ids."""
 
 import re
 from collections.abc import Collection
@@ -6,18 +6,9 @@ from collections.abc import Collection
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.errors import InvalidInput
-from unlearnd.data.names import tidy
 from unlearnd.store.db.tables import Dataset, File, Model
 
 _ID = re.compile(r"\b(?:file|dataset|model)_[0-9a-f]{20}\b")
-
-
-def refuse_blank(**names: str | None) -> None:
-    """Raises `InvalidInput` for a field whose name would show as nothing."""
-    for field, name in names.items():
-        if name is not None and not tidy(name).strip():
-            raise InvalidInput(f"`{field}` is blank. Write one.", code="blank_name", fields=[field])
 
 
 def ids_in(text: str) -> list[str]:

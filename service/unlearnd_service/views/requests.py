@@ -8,9 +8,9 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts import people, webhooks
 from unlearnd.contracts.people import Attention, AttentionCode, RequestModel
-from unlearnd.core.requests.assessment import Survey, latest_jobs, weakest
-from unlearnd.core.requests.lifecycle import UNFINISHED
+from unlearnd.core.requests.assessment import Assessor, latest_jobs, weakest
 from unlearnd.store.db import tables
+from unlearnd.store.db.tables import UNFINISHED
 from unlearnd_service.views.names import names_of
 
 _REPLACE = "or retrain the model yourself without them, and add it as an attested replacement"
@@ -55,10 +55,10 @@ def request(session: Session, row: tables.SubjectRequest) -> people.SubjectReque
     """Returns a request's reply. An open one is assessed anew."""
     if row.status == "open":
         latest = latest_jobs(session, row)
-        surveys = session.info.setdefault("surveys", {})  # one for all the requests of a list
-        survey = surveys.get(row.project_id) or Survey(session, row.project_id)
-        surveys[row.project_id] = survey
-        models = survey.progress(row, latest).models
+        assessors = session.info.setdefault("assessors", {})  # one for all the requests of a list
+        assessor = assessors.get(row.project_id) or Assessor(session, row.project_id)
+        assessors[row.project_id] = assessor
+        models = assessor.assess(row, latest).models
     else:
         names = names_of(session, row.project_id, [model["model"] for model in row.models])
         models = [RequestModel(**model, name=names.get(model["model"])) for model in row.models]

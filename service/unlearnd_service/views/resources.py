@@ -126,7 +126,7 @@ def _progress(row: tables.Job) -> Progress:
     return Progress(stage=row.status, fraction=0)
 
 
-def standing(session: Session, row: tables.Job) -> tuple[JobStatus, Progress, datetime | None]:
+def _state_of(session: Session, row: tables.Job) -> tuple[JobStatus, Progress, datetime | None]:
     """Returns a job's status, progress and start. A job with parts shows theirs, combined.
 
     A request in a batch shows the progress of its leader.
@@ -147,7 +147,7 @@ def standing(session: Session, row: tables.Job) -> tuple[JobStatus, Progress, da
 
 def job(session: Session, row: tables.Job) -> resources.Job:
     """Returns a job's reply."""
-    status, progress, started_at = standing(session, row)
+    status, progress, started_at = _state_of(session, row)
     superseded_by, warnings = staleness.of_job(session, row)
     is_purge = row.kind == JobKind.PURGE
     has_rule = row.kind in (JobKind.UNLEARN, JobKind.AUDIT)
@@ -188,4 +188,21 @@ def baseline(_: Session, row: tables.Baseline) -> resources.Baseline:
         seconds=row.seconds,
         sha256=row.sha256,
         created_at=row.created_at,
+    )
+
+
+def queued_job(session: Session, row: tables.Job) -> resources.QueuedJob:
+    """Returns what the operator sees of an open job."""
+    status, progress, started_at = _state_of(session, row)
+    return resources.QueuedJob(
+        id=row.id,
+        project=row.project_id,
+        project_name=session.scalars(
+            select(tables.Project.name).filter_by(id=row.project_id)
+        ).one(),
+        kind=row.kind,
+        status=status,
+        progress=progress,
+        created_at=row.created_at,
+        started_at=started_at,
     )

@@ -1,7 +1,7 @@
 """Base classes and field types that all contracts share."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import (
     AfterValidator,
@@ -27,11 +27,6 @@ class Reply(BaseModel):
     """Base class of what the service sends. A later release may add fields, which are kept."""
 
     model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
-
-
-def unless_default(default: Any, **limits: Any) -> Any:
-    """Declares a field that is not written at its default: older clients refuse unknown ones."""
-    return Field(default=default, exclude_if=lambda given: given == default, **limits)
 
 
 def _without_control_characters(text: str) -> str:

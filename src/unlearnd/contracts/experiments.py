@@ -80,11 +80,10 @@ class MethodGrid(Contract):
         return self
 
 
-class ExperimentRequest(Contract):
-    """A request to compare methods and settings on one forget rule."""
+class ExperimentOptions(Contract):
+    """What an experiment runs and measures. Its job stores this, and not the forget rule."""
 
     model: ResourceId
-    forget: ForgetRule
     methods: list[MethodGrid] = Field(min_length=1, max_length=50)
     version: Count | None = None
     """The version that every run starts from. By default, the head."""
@@ -143,6 +142,12 @@ class ExperimentRequest(Contract):
             for setting in method.settings(self.epochs(recipe_epochs)):
                 distinct.setdefault(setting.algorithm.model_dump_json(), setting)
         return list(distinct.values())
+
+
+class ExperimentRequest(ExperimentOptions):
+    """A request to compare methods and settings on one forget rule."""
+
+    forget: ForgetRule
 
 
 class Part(Contract):

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from unlearnd.contracts.base import Contract, Count, Name, ResourceId, unless_default
+from unlearnd.contracts.base import Contract, Count, Name, ResourceId
 from unlearnd.contracts.strategies import Plain, Strategy
 
 Optimizer = Literal["sgd", "adam", "adamw", "rmsprop", "adadelta", "muon"]
@@ -33,31 +33,31 @@ class Recipe(Contract):
     batch_size: Count = 64
     schedule: Schedule = "constant"
     """`step` without `milestones` has two: after a half and after three quarters of the steps."""
-    warmup_epochs: float = unless_default(0.0, ge=0)
+    warmup_epochs: float = Field(default=0.0, ge=0)
     """The rate rises from 0 over this many epochs, and the schedule spans the rest."""
-    milestones: list[Count] = unless_default([], max_length=10_000)
+    milestones: list[Count] = Field(default=[], max_length=10_000)
     """After each of these numbers of epochs, the rate is multiplied by `gamma`."""
-    gamma: float = unless_default(GAMMA, gt=0, le=1)
+    gamma: float = Field(default=GAMMA, gt=0, le=1)
     momentum: float = Field(default=SGD_MOMENTUM, ge=0, lt=1)
     """For `sgd` only."""
-    nesterov: bool = unless_default(False)
+    nesterov: bool = False
     """For `sgd` only."""
-    betas: tuple[_Share, _Share] = unless_default(ADAM_BETAS)
+    betas: tuple[_Share, _Share] = ADAM_BETAS
     """For `adam` and `adamw` only."""
     weight_decay: Rate = 0.0
-    decay_to_init: float = unless_default(0.0, ge=0, le=1e30)
+    decay_to_init: float = Field(default=0.0, ge=0, le=1e30)
     """λ of the penalty (λ / 2) · ‖w - w_init‖², which holds the weights near a pretrained `init`.
     Layers that the file lacks are held near 0."""
-    clip_grad_norm: float | None = unless_default(None, gt=0)
+    clip_grad_norm: float | None = Field(default=None, gt=0)
     """The gradients are scaled down to at most this L2 norm, taken over all of them."""
-    loss: RegressionLoss | None = unless_default(None)
+    loss: RegressionLoss | None = None
     """For regression only, where the default is `mse`."""
-    class_weights: _Weights | Literal["balanced"] | None = unless_default(None)
+    class_weights: _Weights | Literal["balanced"] | None = None
     """The loss's weight for each class, or `pos_weight` for each of several labels. The service
     replaces `balanced` with its values."""
-    class_weights_fitted: bool = unless_default(False)
+    class_weights_fitted: bool = False
     """Whether they were computed from the dataset's rows."""
-    label_smoothing: _Share = unless_default(0.0)
+    label_smoothing: _Share = 0.0
     patience: Count | None = None
     """Stop after this many epochs without a better validation loss, and keep the best weights."""
     augment: list[Augmentation] = Field(default=[], max_length=2)
@@ -68,7 +68,7 @@ class Recipe(Contract):
     """Layers or parameters, such as `layer1`, that training left as they are in `init`."""
     seconds: float | None = Field(default=None, gt=0)
     """How long the training took. The service fills it in when it trains the model."""
-    strategy: Strategy = unless_default(Plain())
+    strategy: Strategy = Plain()
     """How the service trains, so that an exact deletion costs less than the whole training."""
 
     @field_validator("augment", mode="before")

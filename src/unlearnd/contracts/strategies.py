@@ -120,7 +120,7 @@ class Estimate(Reply):
     seconds: float | None
 
 
-class Standing(Reply):
+class Adoption(Reply):
     """What earlier runs showed of a model's present recipe and strategy."""
 
     adopted: bool = False

@@ -10,7 +10,7 @@ from unlearnd.contracts.base import MAX_UTILITY_LOSS
 from unlearnd.contracts.errors import Diverged, InvalidInput
 from unlearnd.contracts.methods import Auto, ConcreteMethod, Retrain
 from unlearnd.contracts.report import Check, Findings, Outcome, Seconds, UnusedWeights
-from unlearnd.contracts.strategies import PRETRAINED_SCOPE, Plain, Recorded, Standing, StrategyUse
+from unlearnd.contracts.strategies import PRETRAINED_SCOPE, Adoption, Plain, Recorded, StrategyUse
 from unlearnd.data.arrays import Mask
 from unlearnd.engine.audit import Auditor
 from unlearnd.engine.audit.checks.download import check_unused
@@ -72,7 +72,7 @@ class UnlearningRun:
         *,
         layout: CheckpointLayout | None = None,
         training: Training | None = None,
-        history: Standing | None = None,
+        history: Adoption | None = None,
         retrain_seconds: float | None = None,
         stages: StageListener | None = None,
     ) -> None:
@@ -82,7 +82,7 @@ class UnlearningRun:
         self._original = auditor.original
         self._layout = layout or CheckpointLayout.of(self._original.model.network)
         self._training = training
-        self._history = history or Standing()
+        self._history = history or Adoption()
         self._stages = stages or NoProgress()
         self._seconds = {"unlearn": 0.0, "evaluate": 0.0}
         self._renewed: UnusedWeights | None = None

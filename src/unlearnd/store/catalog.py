@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
-from pyarrow import ArrowException
 from sqlalchemy import Select, bindparam, select
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Conflict, Gone, NotFound
-from unlearnd.data.dataset import INPUTS_FILE, ROWS_FILE, SUMMARY_FILE, PreparedDataset, Summary
-from unlearnd.store.artifacts.base import Artifacts, files_in
+from unlearnd.data.dataset import INPUTS_FILE, ROWS_FILE, SUMMARY_FILE, PreparedDataset
+from unlearnd.store.artifacts.base import Artifacts
 from unlearnd.store.artifacts.errors import UNMATCHED, Damaged
 from unlearnd.store.db.database import lock
 from unlearnd.store.db.tables import UPLOAD_NAME, Dataset, Erasable, File, Job, Model, Owned
@@ -87,25 +86,6 @@ def open_row_table(artifacts: Artifacts, dataset: Dataset) -> PreparedDataset:
     """Opens a ready dataset, but fetches its inputs, nearly all of its bytes, only if read."""
     assert dataset.job.artifact is not None, "only ready datasets are opened"
     return RowTable(artifacts, dataset.job.artifact)
-
-
-def adopt_files(artifacts: Artifacts, dataset: Dataset) -> None:
-    """Records the file digests of a dataset from before there were any, or raises `Damaged`.
-
-    Its summary, inputs, ids, subjects, splits and targets must be those on record.
-    """
-    key = str(dataset.job.artifact)
-    folder = artifacts.local(key)
-    try:
-        found = PreparedDataset(folder)
-        is_intact = found.summary == Summary.model_validate(dataset.summary)
-        is_intact = is_intact and found.sha256() == dataset.sha256
-    except (OSError, ValueError, LookupError, EOFError, ArrowException):
-        is_intact = False
-    if not is_intact:
-        artifacts.drop_copy(key)
-        raise Damaged(key, UNMATCHED)
-    artifacts.manifest.record(key, {n: artifacts.checked(key, n)[1] for n in files_in(folder)})
 
 
 def _require_digests(artifacts: Artifacts, key: str) -> None:

@@ -22,12 +22,12 @@ from unlearnd.engine.experiment import (
     to_run_again,
 )
 from unlearnd.engine.models.checkpoints import CheckpointLayout
+from unlearnd.engine.models.results import BaselineMade
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd_worker.compute.dispatch import compute
 from unlearnd_worker.compute.strategies import record_in
 from unlearnd_worker.compute.unlearn import VERSIONS
 from unlearnd_worker.compute.workspace import Workspace, partition_of
-from unlearnd_worker.payloads.deletions import BaselineMade
 from unlearnd_worker.payloads.experiments import (
     CHANGED,
     BaselinesTrained,

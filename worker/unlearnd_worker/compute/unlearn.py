@@ -64,7 +64,7 @@ def run(payload: Unlearn, workspace: Workspace) -> Unlearned:
         auditor,
         layout=layout,
         training=training,
-        history=payload.strategy.standing if payload.strategy else None,
+        history=payload.strategy.adoption if payload.strategy else None,
         retrain_seconds=payload.retrain_seconds,
         stages=workspace.stages,
     )

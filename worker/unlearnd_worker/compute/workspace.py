@@ -14,13 +14,13 @@ from unlearnd.engine.models.checkpoints import CheckpointLayout
 from unlearnd.engine.models.ensembles import EnsembleClassifier
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.loading import check_sizes
+from unlearnd.engine.models.results import Weights
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.engine.training.device import open_on_device
 from unlearnd.engine.training.loop import OnStep, no_progress
 from unlearnd.proof.canonical import file_digest
 from unlearnd_worker.child import Stages
 from unlearnd_worker.payloads.deletions import Requests
-from unlearnd_worker.payloads.models import Weights
 
 
 @dataclass(frozen=True)

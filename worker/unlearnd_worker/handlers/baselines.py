@@ -5,11 +5,12 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.base import FIRST_POOL_SEED, FIRST_RESERVED_SEED
 from unlearnd.contracts.errors import InvalidInput, UnlearndError
-from unlearnd.core.models import baselines, figures
-from unlearnd.store.db.tables import Baseline, Job, Model, new_id
+from unlearnd.core.models import baselines
+from unlearnd.engine.models.results import BaselineMade
+from unlearnd.store.db.tables import Job
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext
-from unlearnd_worker.payloads.deletions import BaselineMade, MakeBaseline
+from unlearnd_worker.payloads.deletions import MakeBaseline
 
 
 def nothing(session: Session, job: Job) -> None:
@@ -43,44 +44,11 @@ def make_one(attempt: Attempt) -> Publish:
 
     def publish(session: Session, job: Job) -> None:
         assert job.artifact is not None
-        keep_baseline(
+        baselines.keep(
             session, model, made, job.artifact, key, cumulative_rows, None if checkpoint else seed
         )
 
     return publish
-
-
-def keep_baseline(
-    session: Session,
-    model: Model,
-    made: BaselineMade,
-    artifact: str,
-    forget_key: str,
-    cumulative_rows: int,
-    seed: int | None,
-) -> None:
-    """Inserts a baseline unless it is stored already. A registered one has no seed."""
-    recipe_key = None if seed is None else baselines.recipe_key(model)
-    identity = {
-        "project_id": model.project_id,
-        "model_key": baselines.model_key(model),
-        "forget_key": forget_key,
-        "origin": made.sha256 if seed is None else f"{recipe_key}:{seed}",
-    }
-    if session.scalar(select(Baseline).filter_by(**identity)) is None:
-        session.add(
-            Baseline(
-                **identity,
-                id=new_id("baseline"),
-                recipe_key=recipe_key,
-                seed=seed,
-                cumulative_rows=cumulative_rows,
-                artifact=artifact,
-                sha256=made.sha256,
-                accuracy=figures.stored(made.metric, made.accuracy),
-                seconds=made.seconds,
-            )
-        )
 
 
 def collect(attempt: Attempt) -> Publish:

@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from sqlalchemy import update
-from sqlalchemy.orm import Session
-
 from unlearnd.contracts.datasets import DatasetRequest
+from unlearnd.core.models import datasets
+from unlearnd.data.dataset import PreparedDataset
 from unlearnd.store import catalog
-from unlearnd.store.db.tables import Dataset, File, Job
+from unlearnd.store.db.tables import File
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.payloads.datasets import DatasetPrepared, PrepareDataset
 
@@ -28,9 +27,7 @@ def prepare(attempt: Attempt) -> Publish:
             max_unpacked_bytes=attempt.settings.max_unpacked_bytes,
         )
     prepared = attempt.compute(payload, DatasetPrepared)
-
-    def publish(session: Session, job: Job) -> None:
-        values = {"summary": prepared.summary.model_dump(), "sha256": prepared.sha256}
-        session.execute(update(Dataset).filter_by(job_id=job.id).values(values))
-
-    return publish
+    index = datasets.RowIndex.of(attempt.store, job, request, PreparedDataset(attempt.output))
+    return lambda session, job: datasets.publish(
+        session, job, prepared.summary, prepared.sha256, index
+    )

@@ -18,14 +18,15 @@ from unlearnd.contracts.experiment_report import (
     ExperimentProvenance,
     ExperimentReport,
 )
-from unlearnd.contracts.experiments import ExperimentRequest, Part
+from unlearnd.contracts.experiments import ExperimentOptions, Part
+from unlearnd.core.deletions.intake import without_rule
 from unlearnd.core.models import baselines, experiments
 from unlearnd.data.arrays import pack, union
 from unlearnd.data.selection.partition import partition_rows
 from unlearnd.store.db.tables import Baseline, Job
 from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd_worker.attempt import Attempt, Publish
-from unlearnd_worker.handlers.baselines import keep_baseline, nothing
+from unlearnd_worker.handlers.baselines import nothing
 from unlearnd_worker.handlers.context import ModelContext
 from unlearnd_worker.handlers.training_records import record_for
 from unlearnd_worker.payloads import experiments as payloads
@@ -41,7 +42,7 @@ class _Experiment:
         if failed := session.scalar(self._parts.filter_by(status="failed").limit(1)):
             raise UnlearndError(failed.error)
         self.context = context = ModelContext(session, whole, attempt)
-        self.request = request = ExperimentRequest.model_validate(whole.request)
+        self.request = request = ExperimentOptions.model_validate(without_rule(whole.request))
         self.start = experiments.start_of(session, context.model.id, request.version)
 
         removed = experiments.removed_rows(session, context.lineage, self.start, context.selected)
@@ -115,7 +116,7 @@ def train_baselines(attempt: Attempt) -> Publish:
     def publish(session: Session, job: Job) -> None:
         key, rows = baselines.forget_key(experiment.cumulative), int(experiment.cumulative.sum())
         for seed, made in trained.by_seed.items():
-            keep_baseline(session, model, made, f"{job.artifact}/{seed}", key, rows, seed)
+            baselines.keep(session, model, made, f"{job.artifact}/{seed}", key, rows, seed)
 
     return publish
 

@@ -24,7 +24,7 @@ def model_spec(session: Session, model: Model, attempt: Attempt) -> ModelSpec:
     if recipe and recipe.pretrained_file:
         file = catalog.get(session, File, model.project_id, recipe.pretrained_file)
         pretrained = catalog.upload_path(artifacts, file)
-        if not strategies.standing_of(session, model).adopted:  # else they were compared then
+        if not strategies.adoption_of(session, model).adopted:  # else they were compared then
             versions = [
                 artifacts.file(v.artifact, "model.safetensors") for v in model.kept_versions
             ]

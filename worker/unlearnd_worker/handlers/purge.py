@@ -8,28 +8,24 @@ then on no error ends the job: it is tried again until it is certified.
 import time
 from collections.abc import Callable
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.errors import Conflict, Unavailable, UnlearndError
+from unlearnd.contracts.errors import Unavailable, UnlearndError
 from unlearnd.contracts.purge import PurgeReport, PurgeRequest, Reason
 from unlearnd.core.erasure import inventory
-from unlearnd.core.erasure.purge import confirmation, remains
-from unlearnd.core.erasure.purge.commit import Rewritten, Stored, commit
+from unlearnd.core.erasure.purge import lifecycle, remains
+from unlearnd.core.erasure.purge.commit import Rewritten, StoredArtifact
 from unlearnd.core.erasure.purge.names import words_in
-from unlearnd.core.erasure.purge.plan import BLOCKED, Plan, make_plan
-from unlearnd.core.erasure.purge.rows import Cut, stored_targets
-from unlearnd.core.evidence.certificates import checkpoints_on_record
-from unlearnd.core.identity import populations, purged
+from unlearnd.core.erasure.purge.plan import PurgePlan, make_plan
+from unlearnd.core.erasure.purge.rows import DroppedRows, TargetsOf, stored_targets
+from unlearnd.core.identity import purged
 from unlearnd.core.identity.digests import Digester
 from unlearnd.core.ledger import lineage
 from unlearnd.data.arrays import pack
-from unlearnd.proof import canonical
-from unlearnd.proof.statement import Statement
 from unlearnd.store import catalog, tombstones
-from unlearnd.store.db import audit_log
 from unlearnd.store.db.database import VACUUM, clock
-from unlearnd.store.db.tables import Deletion, Job, SubjectRequest
+from unlearnd.store.db.tables import Job
 from unlearnd.store.queue import jobs
 from unlearnd_worker.attempt import Attempt, Interrupted, Publish
 from unlearnd_worker.payloads.purge import DatasetRewritten, Rewrite
@@ -47,16 +43,12 @@ _NOT_VACUUMED = Reason(
 def run(attempt: Attempt) -> Publish:
     """Plans and executes a purge, or only reports the plan for a dry run."""
     targets_of = stored_targets(attempt.store.artifacts)
-
-    def planned(session: Session, job: Job) -> Plan:
-        return make_plan(session, job, targets_of)
-
     attempt.begin("planning")
     with attempt.reading() as (session, job):
-        plan = planned(session, job) if job.artifact is None else None
+        plan = make_plan(session, job, targets_of) if job.artifact is None else None
         is_dry_run = PurgeRequest.model_validate(job.request).dry_run
         if plan and not is_dry_run:
-            _refuse_unless_allowed(session, job, plan)
+            lifecycle.refuse_unless_allowed(session, job, plan)
         staying = remains.items_of(session, job, plan) if plan else []
         digester = Digester.of(session, job.project_id)
     if plan and is_dry_run:
@@ -70,7 +62,7 @@ def run(attempt: Attempt) -> Publish:
         }
         attempt.store_output()
         _require_intact(attempt, [inventory.Item("output", job.id, attempt.claim.artifact)])
-        while newer := _commit(attempt, planned, plan.basis, rewritten, staying):
+        while newer := _commit(attempt, targets_of, plan.basis, rewritten, staying):
             _require_intact(attempt, newer)
             staying += newer
     try:
@@ -81,27 +73,10 @@ def run(attempt: Attempt) -> Publish:
         head = lineage.head_of(session, job.model_id) if job.model_id else None
     if head and not head.erased:
         output = {"version": head.number, "sha256": head.sha256}
-        checkpoints = checkpoints_on_record(attempt.store.artifacts, head.artifact)
+        checkpoints = attempt.store.artifacts.checkpoints_on_record(head.artifact)
     else:
         output, checkpoints = None, {}
-
-    def publish(session: Session, job: Job) -> Statement:
-        report = PurgeReport.model_validate(job.report)
-        report.kept += kept
-        job.report = report.model_dump(mode="json")
-        predicate = {
-            "requests": [_mark_purged(session, request, job) for request in report.requests],
-            "skipped_requests": [skipped.id for skipped in report.skipped],
-            "accept_inconclusive": job.request["accept_inconclusive"],
-            "destroyed": report.destroyed.model_dump(),
-            "kept": [kept.id for kept in report.kept],
-            "output": output,
-        }
-        return Statement(
-            "purge", checkpoints or {"report": canonical.digest(job.report)}, predicate
-        )
-
-    return publish
+    return lambda session, job: lifecycle.publish(session, job, kept, output, checkpoints)
 
 
 def _only_reported(report: PurgeReport) -> Publish:
@@ -111,13 +86,6 @@ def _only_reported(report: PurgeReport) -> Publish:
     return publish
 
 
-def _refuse_unless_allowed(session: Session, job: Job, plan: Plan) -> None:
-    if plan.blockers:
-        listed = " ".join(f"{blocker.id}: {blocker.reason}" for blocker in plan.blockers)
-        raise Conflict(f"{BLOCKED} {listed}")
-    confirmation.check(session, job, plan.report(job, dry_run=False))
-
-
 def _require_intact(attempt: Attempt, items: list[inventory.Item]) -> None:
     attempt.begin("checking")
     if damage := remains.damage_in(attempt.store.artifacts, items):
@@ -125,7 +93,7 @@ def _require_intact(attempt: Attempt, items: list[inventory.Item]) -> None:
         raise UnlearndError(f"The purge has destroyed nothing, as what stays is damaged. {listed}")
 
 
-def _rewrite(attempt: Attempt, plan: Plan, cut: Cut, digester: Digester) -> Rewritten:
+def _rewrite(attempt: Attempt, plan: PurgePlan, cut: DroppedRows, digester: Digester) -> Rewritten:
     artifacts, name = attempt.store.artifacts, f"{cut.dataset.id}/data"
     old = catalog.open_dataset(artifacts, cut.dataset, afresh=True)
     folds = {
@@ -142,11 +110,11 @@ def _rewrite(attempt: Attempt, plan: Plan, cut: Cut, digester: Digester) -> Rewr
     )
     new = attempt.compute(payload, DatasetRewritten)
     return Rewritten(
-        dataset=Stored(f"{attempt.claim.artifact}/{name}", new.sha256),
+        dataset=StoredArtifact(f"{attempt.claim.artifact}/{name}", new.sha256),
         summary=new.summary.model_dump(),
         inputs=new.inputs,
         folds={
-            fold.id: Stored(f"{attempt.claim.artifact}/{folder}", new.folds[folder])
+            fold.id: StoredArtifact(f"{attempt.claim.artifact}/{folder}", new.folds[folder])
             for folder, fold in folds.items()
         },
         purged_digests=purged.remember(digester, old, cut.drop),
@@ -156,7 +124,7 @@ def _rewrite(attempt: Attempt, plan: Plan, cut: Cut, digester: Digester) -> Rewr
 
 def _commit(
     attempt: Attempt,
-    planned: Callable[[Session, Job], Plan],
+    targets_of: TargetsOf,
     basis: object,
     rewritten: dict[str, Rewritten],
     checked: list[inventory.Item],
@@ -165,29 +133,15 @@ def _commit(
     claim, lease = attempt.claim, attempt.settings.lease_seconds
     with attempt.store.database.write() as session:
         job = jobs.of(session, claim)
-        catalog.hold(session, job.project_id, alone=True)
-        datasets = planned(session, job).datasets
-        jobs.lock_open(session, populations.models_on(session, datasets))
-        session.expire_all()
-        plan = planned(session, job)
-        _refuse_unless_allowed(session, job, plan)
+        plan = lifecycle.locked_plan(session, job, targets_of)
         if plan.basis != basis:  # another job finished meanwhile
             raise Interrupted
         if newer := [item for item in remains.items_of(session, job, plan) if item not in checked]:
             return newer
-        tombstones.own(session, job.id)
-        report = plan.report(job, dry_run=False)
-        for dataset in report.destroyed.datasets:
-            dataset.sha256_after = rewritten[dataset.id].dataset.sha256
-        jobs.start_over(session, [other for other in plan.jobs if other is not job])
-        commit(session, attempt.store.artifacts, plan, rewritten)
+        report = lifecycle.carry_out(session, attempt.store.artifacts, job, plan, rewritten)
         if not jobs.renew(session, claim, lease, {"stage": "destroying", "fraction": 0}):
             raise Interrupted
-        job.artifact, job.report = claim.artifact, report.model_dump(mode="json")
-        counts = {name: len(things) for name, things in report.destroyed}
-        audit_log.record(
-            session, audit_log.SERVICE, "purge.committed", job, model=job.model_id, **counts
-        )
+        lifecycle.note_committed(session, job, claim.artifact, report)
     return []
 
 
@@ -222,21 +176,3 @@ def _destroy(attempt: Attempt) -> list[Reason]:
     until(caches_are_clean, "clearing caches")
     until(database_is_wiped, "compacting the database")
     return kept
-
-
-def _mark_purged(session: Session, request_id: str, purge: Job) -> dict[str, object]:
-    if asked := session.scalar(select(SubjectRequest).filter_by(id=request_id)):
-        if purge.model_id is None:
-            asked.purged_by = purge.id
-            own = Deletion.job.has(request_id=asked.id) & Deletion.purged_by.is_(None)
-            session.execute(update(Deletion).where(own).values(purged_by=purge.id))
-        return {"job": asked.id, "reference": asked.reference, "forget_digest": None}
-    request = session.scalars(select(Job).filter_by(id=request_id)).one()
-    assert request.deletion is not None
-    assert request.matches is not None
-    request.deletion.purged_by = request.deletion.purged_by or purge.id
-    return {
-        "job": request.id,
-        "reference": request.reference,
-        "forget_digest": request.matches["digest"],
-    }

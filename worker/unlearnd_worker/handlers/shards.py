@@ -5,14 +5,16 @@ part only leaves saved states, so whatever becomes of it, the job computes what 
 """
 
 import time
+from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Unavailable, UnlearndError
-from unlearnd.contracts.strategies import Sisa, Standing
+from unlearnd.contracts.strategies import Adoption, Sisa
 from unlearnd.data.arrays import pack
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.engine.strategies.manifest import chain_of
+from unlearnd.store import tombstones
 from unlearnd.store.db.tables import Job
 from unlearnd.store.queue import jobs
 from unlearnd.store.queue.job_kinds import JobKind
@@ -35,7 +37,7 @@ def share_out(attempt: Attempt, spec: ModelSpec, saved: SavedStates) -> list[str
     if not isinstance(strategy, Sisa):
         return []
     shards, count = list(range(strategy.shards)), _MOST_PARTS
-    if saved.standing.adopted:
+    if saved.adoption.adopted:
         costs = saved.seconds_to_repeat()
         shards = [shard for shard in shards if chain_of(shard) in costs]
         count = min(count, int(sum(costs.values()) / _SECONDS_A_PART))
@@ -104,14 +106,13 @@ def train_part(attempt: Attempt) -> Publish:
         if not jobs.is_held(session, owner, lock=False):
             return lambda session, job: None
         context, shards = ModelContext(session, job, attempt), job.request["shards"]
-        spec, saved = context.spec, SavedStates(context, context.selected, Standing())
-    left = _train(attempt, spec, saved, shards).states
-    saved.store(left)
+        spec, saved = context.spec, SavedStates(context, context.selected, Adoption())
+    change = replace(saved.store(_train(attempt, spec, saved, shards).states), slots=None)
 
     def publish(session: Session, job: Job) -> None:
         if jobs.is_held(session, owner):
-            saved.publish(session, left, only_adds=True)
+            change.apply(session, str(job.model_id))
         else:
-            saved.abandon(session)
+            tombstones.add(session, [change.artifact])
 
     return publish

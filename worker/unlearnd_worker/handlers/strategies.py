@@ -5,19 +5,18 @@ import shutil
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Unavailable, UnlearndError
 from unlearnd.contracts.recipe import Recipe
-from unlearnd.contracts.strategies import Standing, StrategyUse
+from unlearnd.contracts.strategies import Adoption, StrategyUse
 from unlearnd.core.identity.digests import Digester
 from unlearnd.core.models import states, strategies
-from unlearnd.data.arrays import Mask, unpack
+from unlearnd.data.arrays import Mask
 from unlearnd.engine.strategies.manifest import EarlierState, State
-from unlearnd.store import tombstones
 from unlearnd.store.db.tables import Json, SavedState
 from unlearnd_worker.handlers.context import ModelContext
 from unlearnd_worker.payloads.strategies import STATES_FOLDER, StrategyInputs
@@ -26,7 +25,7 @@ from unlearnd_worker.payloads.strategies import STATES_FOLDER, StrategyInputs
 class SavedStates:
     """The saved states of one attempt: those that it starts with, and those that it adds."""
 
-    def __init__(self, context: ModelContext, excluded: Mask, standing: Standing) -> None:
+    def __init__(self, context: ModelContext, excluded: Mask, adoption: Adoption) -> None:
         """`excluded` holds the rows that the result must be free of."""
         self._attempt, self._model_id = context.attempt, context.model.id
         self._artifact = states.artifact_of(context.job, context.attempt.claim.attempt)
@@ -36,7 +35,7 @@ class SavedStates:
         self._key = hmac.digest(secret, f"strategy {self._seed}".encode(), "sha256")
         self._own: dict[str, State] = {}
         self._new: list[State] = []
-        self.excluded, self.standing = excluded, standing
+        self.excluded, self.adoption = excluded, adoption
         self._began, self.seconds_on_parts = time.monotonic(), 0.0
         self.reload(context.session)
 
@@ -66,7 +65,7 @@ class SavedStates:
         saved |= {
             slot: EarlierState(state, self._folder / slot) for slot, state in self._own.items()
         }
-        return StrategyInputs(self._seed, self._key, list(saved.values()), self.standing)
+        return StrategyInputs(self._seed, self._key, list(saved.values()), self.adoption)
 
     def _fetched(self, state: SavedState) -> Path:
         try:
@@ -80,7 +79,7 @@ class SavedStates:
         """Notes the states that a child of this attempt wrote, for the next child to find."""
         self._own |= {state.slot: state for state in left if (self._folder / state.slot).exists()}
 
-    def store(self, left: Sequence[State]) -> None:
+    def store(self, left: Sequence[State]) -> states.StateChange:
         """Stores the new states among `left`, and drops all else that was written."""
         self._new = [state for state in left if (self._folder / state.slot).exists()]
         slots = {state.slot for state in self._new}
@@ -91,6 +90,8 @@ class SavedStates:
             self._attempt.store.artifacts.put(self._artifact, self._folder)
         with suppress(FileNotFoundError):
             shutil.rmtree(self._folder)
+        kept = {state.slot for state in left}
+        return states.StateChange(self._artifact, self._new, kept, self._train, self.excluded)
 
     def record(self, recipe: Recipe | None, use: StrategyUse | None) -> Json | None:
         """Returns what a version keeps of this run, with the time so far that no state took."""
@@ -99,20 +100,3 @@ class SavedStates:
         on_states = sum(s.seconds for s in self._new if s != self._own.get(s.slot))
         seconds = time.monotonic() - self._began - self.seconds_on_parts - on_states
         return strategies.record_of(recipe, use, seconds)
-
-    def publish(self, session: Session, left: Sequence[State], *, only_adds: bool = False) -> None:
-        """Makes `left` the model's states or, if it `only_adds`, replaces just the new slots."""
-        new, kept = {state.slot for state in self._new}, {state.slot for state in left}
-        stored = states.of(session, self._model_id)
-        states.discard(
-            session, [s for s in stored if s.slot in new or not (only_adds or s.slot in kept)]
-        )
-        remaining = max(1, int((self._train & ~self.excluded).sum()))
-        for state in self._new:
-            share = (unpack(state.rows, len(self._train)) & self._train).sum() / remaining
-            values = asdict(state) | {"share": min(1.0, float(share))}
-            session.add(SavedState(**values, model_id=self._model_id, artifact=self._artifact))
-
-    def abandon(self, session: Session) -> None:
-        """Tombstones what `store` stored."""
-        tombstones.add(session, [self._artifact])

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from unlearnd.contracts.base import Metric, Policy
+from unlearnd.contracts.base import Policy
 from unlearnd.contracts.methods import Auto, ConcreteMethod
-from unlearnd.contracts.report import Accuracies, Outcome
+from unlearnd.contracts.report import Outcome
+from unlearnd.engine.models.results import Weights
 from unlearnd.engine.models.spec import ModelSpec
-from unlearnd_worker.payloads.models import Weights
 from unlearnd_worker.payloads.strategies import RecordFiles, StatesLeft, StrategyInputs
 
 
@@ -74,14 +74,3 @@ class MakeBaseline:
     """The seed to train with, or the user's own checkpoint."""
     score_rows: bytes | None
     """For a model of the pool: its fold. Its scores for these rows are kept, not its weights."""
-
-
-@dataclass(frozen=True)
-class BaselineMade:
-    """A saved baseline's digest, accuracy and training time."""
-
-    sha256: str
-    metric: Metric
-    accuracy: Accuracies
-    """In `metric`."""
-    seconds: float | None

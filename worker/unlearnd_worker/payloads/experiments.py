@@ -6,8 +6,9 @@ from typing import Literal
 
 from unlearnd.contracts.experiment_report import Comparison
 from unlearnd.contracts.experiments import Setting
+from unlearnd.engine.models.results import BaselineMade
 from unlearnd.engine.models.spec import ModelSpec
-from unlearnd_worker.payloads.deletions import BaselineMade, Requests
+from unlearnd_worker.payloads.deletions import Requests
 from unlearnd_worker.payloads.strategies import RecordFiles
 
 CHANGED = (

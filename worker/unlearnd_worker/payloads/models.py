@@ -4,24 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unlearnd.contracts.architectures import Architecture, Preprocessing
-from unlearnd.contracts.base import Metric
-from unlearnd.contracts.resources import ModelAccuracy
 from unlearnd.contracts.strategies import StrategyUse
 from unlearnd.engine.models.anatomy import Anatomy
+from unlearnd.engine.models.results import Weights
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd_worker.payloads.strategies import StatesLeft, StrategyInputs
-
-
-@dataclass(frozen=True)
-class Weights:
-    """A checkpoint that the child wrote into the job's output folder."""
-
-    sha256: str
-    metric: Metric
-    by_split: ModelAccuracy
-    correct: bytes
-    least_confidence: float | None
-    """What a row must reach to be `correct`, in a task without classes."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from unlearnd.contracts.strategies import Standing
+from unlearnd.contracts.strategies import Adoption
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.engine.strategies.manifest import EarlierState, State
 
@@ -19,7 +19,7 @@ class StrategyInputs:
     key: bytes
     """The key of the hashes that place its people."""
     saved: list[EarlierState]
-    standing: Standing
+    adoption: Adoption
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections import Counter
 from sqlalchemy import select
 
 from unlearnd.cli.terminal import ExitCode, line, print_json
-from unlearnd.core.deletions import intake
+from unlearnd.core.catch_up import catch_up
 from unlearnd.core.erasure import erasing, inventory
 from unlearnd.core.erasure.inventory import WITHOUT_A_BACKUP, Finding
 from unlearnd.settings import Settings
@@ -20,7 +20,7 @@ def check(settings: Settings, *, discard_baselines: bool, as_json: bool) -> Exit
     store = Store.open(settings)
     store.database.check_schema()
     store.artifacts.check()
-    intake.catch_up(store)
+    catch_up(store)
     with store.database.read() as session:
         items = list(inventory.everything(session))
     findings = list(inventory.inspect(store.artifacts, items))

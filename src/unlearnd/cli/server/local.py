@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from unlearnd import logs
 from unlearnd.cli.server import listening
 from unlearnd.contracts.errors import UnlearndError
-from unlearnd.core.deletions import intake
+from unlearnd.core.catch_up import catch_up
 from unlearnd.core.evidence import signing
 from unlearnd.settings import Settings, load_settings
 from unlearnd.store import Store, data_folder
@@ -38,7 +38,7 @@ def serve_locally(host: str, port: int, data_dir: Path | None) -> None:
     store, folder = Store.open(settings), data_folder(settings)
     with _sole_use(folder), listening.listen(host, port) as listener:
         store.database.migrate()
-        intake.catch_up(store)
+        catch_up(store)
         if settings.signing_key_file:
             signing.signer(store, settings.signing_key_file)
         if settings.store_url is None:

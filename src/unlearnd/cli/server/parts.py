@@ -12,7 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from unlearnd import logs
 from unlearnd.cli.server import listening
 from unlearnd.contracts.errors import InvalidInput, Unavailable
-from unlearnd.core.deletions import intake
+from unlearnd.core.catch_up import catch_up
 from unlearnd.core.evidence import signing
 from unlearnd.settings import Settings
 from unlearnd.store import Store, data_folder, tombstones
@@ -77,7 +77,7 @@ def _wait_until_ready(store: Store, settings: Settings) -> None:
             store.database.check_schema()
             store.artifacts.check()
             tombstones.drop_copies(store)
-            intake.catch_up(store)
+            catch_up(store)
             signing.signer(store, settings.signing_key_file)
             return
         except Unavailable as error:

@@ -36,7 +36,6 @@ Layers = Annotated[
     BeforeValidator(_name_as_list),
     Field(
         description="The only layers to change, such as `layer3`, `4` or `head`. By default, all.",
-        exclude_if=lambda layers: layers is None,  # older clients refuse unknown parameters
     ),
 ]
 

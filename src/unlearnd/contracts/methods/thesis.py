@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from unlearnd.contracts.base import Count, Name, unless_default
+from unlearnd.contracts.base import Count, Name
 from unlearnd.contracts.methods.base import (
     BatchNormMode,
     Layers,
@@ -31,7 +31,7 @@ class Regret(RetainTraining):
     """Whether the distance in the exponent is squared."""
     layers: list[Name] | None = Field(default=None, min_length=1)
     """Layers that the penalty covers, such as `layer3`, `4` or `head`. By default, all."""
-    freeze_rest: bool = unless_default(False)
+    freeze_rest: bool = False
     """Whether only `layers` train, as in other methods. In the thesis all of them do."""
 
     @property

@@ -17,23 +17,18 @@ from unlearnd.contracts.requests import (
 )
 from unlearnd.contracts.resources import Preview
 from unlearnd.contracts.strategies import IS_AN_ENSEMBLE
-from unlearnd.core.deletions.suitability import check_network_suits, check_suits, require_recipe
+from unlearnd.core.access import ProjectAccess
+from unlearnd.core.deletions.suitability import check_network_suits, check_suits
 from unlearnd.core.identity import purged
 from unlearnd.core.identity.digests import Digester
 from unlearnd.core.ledger.lineage import head_of, lineage_of, most_requested, reopened
 from unlearnd.core.models import strategies
-from unlearnd.core.requests.replacement import refuse_if_retired
-from unlearnd.data.arrays import Mask
+from unlearnd.core.models.recipes import require_recipe
+from unlearnd.core.models.retirement import refuse_if_retired
 from unlearnd.data.dataset import PreparedDataset
-from unlearnd.data.holdout import folds
 from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.data.selection.rules import Selection, select, twins
-from unlearnd.store import catalog, effort
 from unlearnd.store.db.tables import File, Model
-from unlearnd_service.access import Access
-
-_EFFORT_OF_WHERE = 5  # for each row of the dataset; a list of names takes 1
-_EFFORT_OF_A_SELECTED_ROW = 25
 
 
 @dataclass(frozen=True)
@@ -73,10 +68,10 @@ class Admitted:
         )
 
 
-def admit_rule(access: Access, request: DeletionRequest | BaselinesRequest) -> Admitted:
+def admit_rule(access: ProjectAccess, request: DeletionRequest | BaselinesRequest) -> Admitted:
     """Resolves a request's forget rule to rows. Purged names do not count as unmatched."""
     assert request.forget is not None
-    settings = access.service.settings
+    settings = access.settings
     if len(request.forget.where or "") > settings.max_rule_length:
         raise InvalidInput(
             f"`where` is longer than {settings.max_rule_length} characters. "
@@ -87,9 +82,8 @@ def admit_rule(access: Access, request: DeletionRequest | BaselinesRequest) -> A
         refuse_if_retired(model)
         most_gone = most_requested(transaction.session, model)
         digester = Digester.of(transaction.session, model.project_id)
-        gone = purged.named_by(digester, model.dataset.purged_marks, request.forget)
-    dataset = access.service.row_tables.open(model.dataset)
-    effort.spend(len(dataset) * (_EFFORT_OF_WHERE if request.forget.where else 1))
+        gone = purged.named_by(digester, model.dataset.purged_digests, request.forget)
+    dataset = access.row_tables.open(model.dataset)
     selection = select(
         dataset,
         request.forget,
@@ -97,7 +91,6 @@ def admit_rule(access: Access, request: DeletionRequest | BaselinesRequest) -> A
         include_twins=request.include_twins,
         max_depth=settings.max_rule_depth,
     )
-    effort.spend(_EFFORT_OF_A_SELECTED_ROW * int(selection.rows.sum()))
     selection = replace(selection, unmatched=[n for n in selection.unmatched if n not in gone])
     if selection.unmatched and not request.ignore_unmatched:
         (key,) = request.forget.model_dump(exclude_none=True)
@@ -123,7 +116,7 @@ def admit_rule(access: Access, request: DeletionRequest | BaselinesRequest) -> A
     return admitted
 
 
-def preview_deletion(access: Access, request: UnlearnRequest) -> Preview:
+def preview_deletion(access: ProjectAccess, request: UnlearnRequest) -> Preview:
     """Validates a deletion request, counts its rows and estimates its cost."""
     admitted = admit_deletion(access, request)
     preview, forget = admitted.preview(), np.zeros(len(admitted.dataset), dtype=bool)
@@ -134,7 +127,7 @@ def preview_deletion(access: Access, request: UnlearnRequest) -> Preview:
     return preview
 
 
-def _refuse_for_an_ensemble(access: Access, model: Model, request: DeletionRequest) -> None:
+def _refuse_for_an_ensemble(access: ProjectAccess, model: Model, request: DeletionRequest) -> None:
     def is_served(*, adopted: bool) -> bool:
         algorithm = request.algorithm if isinstance(request, UnlearnRequest) else None
         return bool(algorithm and asks_for_the_recipe(algorithm, request.policy, adopted=adopted))
@@ -144,11 +137,11 @@ def _refuse_for_an_ensemble(access: Access, model: Model, request: DeletionReque
     with access.read() as transaction:
         session = transaction.session
         is_ensemble = strategies.is_ensemble(head_of(session, model.id))
-        if is_ensemble and not is_served(adopted=strategies.standing_of(session, model).adopted):
+        if is_ensemble and not is_served(adopted=strategies.adoption_of(session, model).adopted):
             raise InvalidInput(IS_AN_ENSEMBLE)
 
 
-def admit_deletion(access: Access, request: UnlearnRequest) -> Admitted:
+def admit_deletion(access: ProjectAccess, request: UnlearnRequest) -> Admitted:
     """Validates a deletion request's rule, policy and method."""
     admitted, algorithm = admit_rule(access, request), request.algorithm
     if request.policy == "exact" and not may_retrain(algorithm):
@@ -166,7 +159,7 @@ def admit_deletion(access: Access, request: UnlearnRequest) -> Admitted:
     return admitted
 
 
-def admit_audit(access: Access, request: AuditRequest) -> Admitted:
+def admit_audit(access: ProjectAccess, request: AuditRequest) -> Admitted:
     """Validates an audit request's policy, checkpoint and rule."""
     if request.policy == "exact":
         raise InvalidInput(
@@ -178,25 +171,3 @@ def admit_audit(access: Access, request: AuditRequest) -> Admitted:
     admitted = admit_rule(access, request)
     _refuse_for_an_ensemble(access, admitted.model, request)
     return admitted
-
-
-def admit_baselines(access: Access, request: BaselinesRequest) -> list[Mask]:
-    """Validates a baselines request, and returns the rows that each model must not have seen."""
-    with access.read() as transaction:
-        model = transaction.get_ready(Model, request.model)
-        refuse_if_retired(model)
-        if request.checkpoint:
-            transaction.get(File, request.checkpoint)
-        else:
-            require_recipe(model)
-    count = request.count or 1
-    if request.forget is not None:
-        return [admit_rule(access, request).selection.rows] * count
-    dataset = catalog.open_row_table(access.service.store.artifacts, model.dataset)
-    effort.spend(len(dataset) * count)
-    fold_of_row = folds(dataset.subject_codes, count)
-    if len(np.unique(fold_of_row[dataset.train])) < count:
-        raise InvalidInput(
-            f"The training rows have too few subjects for {count} folds. Lower `count`."
-        )
-    return [fold_of_row == fold for fold in range(count)]

@@ -12,14 +12,19 @@ from unlearnd.contracts.experiments import ExperimentRequest, Part, Setting
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import DeletionRequest
 from unlearnd.contracts.strategies import IS_AN_ENSEMBLE
+from unlearnd.core.access import ProjectAccess, Transaction
 from unlearnd.core.deletions.admission import admit_rule
-from unlearnd.core.deletions.suitability import check_network_suits, check_suits, require_recipe
+from unlearnd.core.deletions.intake import without_rule
+from unlearnd.core.deletions.suitability import check_network_suits, check_suits
 from unlearnd.core.ledger.lineage import lineage_of
 from unlearnd.core.models import experiments, strategies
-from unlearnd.data.arrays import Mask
+from unlearnd.core.models.recipes import require_recipe
+from unlearnd.data.arrays import Mask, pack
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import partition_rows
-from unlearnd_service.access import Access
+from unlearnd.store.db.tables import Job, new_id
+from unlearnd.store.queue import jobs
+from unlearnd.store.queue.job_kinds import JobKind
 
 # Measured without stacking. A fast model's part then has enough runs to stack well.
 _SECONDS_PER_PART = 120
@@ -29,7 +34,7 @@ _USUAL_SHARE_OF_RETRAINING = 0.2
 _FEWEST_HELD_OUT = 10
 
 
-def admit_experiment(access: Access, request: ExperimentRequest) -> tuple[Mask, list[Part]]:
+def admit_experiment(access: ProjectAccess, request: ExperimentRequest) -> tuple[Mask, list[Part]]:
     """Validates an experiment, and returns the selected rows and the parts in queue order."""
     rule = request.model_dump(include={"model", "forget", "ignore_unmatched", "include_twins"})
     admitted = admit_rule(access, DeletionRequest(**rule))
@@ -105,3 +110,25 @@ def _spans(count: int, seconds: float, most: int = _MOST_PARTS) -> list[tuple[in
     """Splits `range(count)` into even spans, for work that takes `seconds` in all."""
     spans = max(1, min(count, most, round(min(seconds / _SECONDS_PER_PART, most))))
     return list(pairwise(count * n // spans for n in range(spans + 1))) if count else []
+
+
+def submit_experiment(
+    transaction: Transaction, request: ExperimentRequest, selected: Mask, parts: list[Part]
+) -> Job:
+    """Queues an experiment's parts, and the job that reports on them."""
+    jobs.lock_queue(transaction.session, request.model)
+    job_id = new_id("job")
+    for part in parts:
+        body = part.model_dump(mode="json")
+        transaction.enqueue(
+            JobKind(part.kind), model_id=request.model, part_of=job_id, request=body
+        )
+    job = transaction.enqueue(
+        JobKind.EXPERIMENT,
+        id=job_id,
+        model_id=request.model,
+        request=without_rule(request.model_dump(mode="json")),
+        selection=pack(selected),
+    )
+    transaction.record("experiment.requested", job, model=request.model)
+    return job

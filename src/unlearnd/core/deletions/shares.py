@@ -12,10 +12,10 @@ from unlearnd.contracts.report import (
     Report,
     Seconds,
 )
-from unlearnd.core.ledger.lineage import Request
+from unlearnd.core.deletions.scope import JobScope
+from unlearnd.core.ledger.lineage import Obligation
 from unlearnd.data.arrays import Mask, unpack
 from unlearnd.store.db.tables import Job
-from unlearnd_worker.handlers.context import ModelContext
 
 _NOTHING_TO_FORGET = (
     "The request holds no row that this version was trained on and has not yet forgotten, so it "
@@ -42,47 +42,47 @@ class Shares:
     """The parts of all requests in a run, oldest first."""
 
     each: list[Share]
-    carrier: Share
-    """The first that has rows to forget. It takes pending requests along, and makes the version."""
+    maker: Share
+    """The first that has rows to forget. It makes the version, and removes pending rows too."""
     rows: int
     """The training rows that the run removes."""
 
     @classmethod
-    def of(cls, context: ModelContext) -> "Shares":
+    def of(cls, scope: JobScope) -> "Shares":
         """Counts each request's rows against the version that the run starts from."""
-        count, train, lineage = len(context.dataset), context.dataset.train, context.lineage
+        count, train, lineage = len(scope.dataset), scope.dataset.train, scope.lineage
         remembered = train & ~lineage.forgotten(count)
         carried = lineage.carried(count) & remembered
-        cumulative = carried | (context.history.forgotten(count) & train)
+        cumulative = carried | (scope.history.forgotten(count) & train)
         weak = _WeakRemovals(lineage.removed_again, count)
 
         def rows_of(job: Job) -> Mask:
             assert job.selection is not None
             return unpack(job.selection, count) & train
 
-        carrier = next((j for j in context.members if (rows_of(j) & remembered).any()), context.job)
+        maker = next((j for j in scope.members if (rows_of(j) & remembered).any()), scope.job)
         each = []
-        for job in context.members:
+        for job in scope.members:
             assert job.matches is not None
             own = rows_of(job)
             cumulative |= own
             removed = own & remembered
-            taken = removed | carried if job is carrier else removed
+            taken = removed | carried if job is maker else removed
             summary = ForgetSummary(
                 rows=(rows := _count(removed)),
                 carried_rows=_count(taken) - rows,
-                cumulative_rows=_count(cumulative) + context.model.dataset.purged_rows,
+                cumulative_rows=_count(cumulative) + scope.model.dataset.purged_rows,
                 held_out_only=job.matches["held_out_only"],
                 already_forgotten=_count(own) - rows + job.matches["purged_rows"],
                 not_found=job.matches["not_found"],
-                removed_classes=list(context.partition.removed_classes),
+                removed_classes=list(scope.partition.removed_classes),
                 digest=job.matches["digest"],
             )
             each.append(Share(job.id, summary, weak.among(taken)))
-        return cls(each, each[context.members.index(carrier)], len(context.partition.forget))
+        return cls(each, each[scope.members.index(maker)], len(scope.partition.forget))
 
     def reports(self, run: Report) -> dict[str, Report]:
-        """Returns each request's report by its job's id, given the carrier's."""
+        """Returns each request's report by its job's id, given the report of the whole run."""
         if len(self.each) == 1:
             return {run.job: run}
         batch = Batch(
@@ -108,7 +108,7 @@ class Shares:
 class _WeakRemovals:
     """Finds the earlier requests that hold some of a set of rows."""
 
-    def __init__(self, requests: list[Request], count: int) -> None:
+    def __init__(self, requests: list[Obligation], count: int) -> None:
         rows = [np.flatnonzero(unpack(request.selection, count)) for request in requests]
         self._ids = [request.job_id for request in requests]
         self._rows = np.concatenate([np.empty(0, np.int64), *rows])

@@ -6,13 +6,14 @@ import numpy as np
 
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.methods import Auto, ConcreteMethod, check_task
+from unlearnd.core.access import ProjectAccess
 from unlearnd.core.models import experiments, strategies, training_records
 from unlearnd.core.models.anatomy import anatomy_of
+from unlearnd.core.models.recipes import require_recipe
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition
 from unlearnd.engine.models.anatomy import check_recipe, is_demanding
 from unlearnd.store.db.tables import Model
-from unlearnd_service.access import Access
 
 _NEEDS_OF_A_RUN = {"whole_class", "other_class", "input_gradients"}
 
@@ -55,7 +56,7 @@ def check_suits(
 
 
 def check_network_suits(
-    access: Access,
+    access: ProjectAccess,
     algorithms: Iterable[Auto | ConcreteMethod],
     model: Model,
     partitioned: Callable[[], Partition],
@@ -82,14 +83,3 @@ def _takes_tokens(model: Model, dataset: PreparedDataset) -> bool:
     layers = model.architecture["layers"] if model.architecture["name"] == "sequential" else []
     embeds = any(layer["type"] in ("Embedding", "EmbeddingBag") for layer in layers)
     return dataset.summary.kind == "text" or embeds or model.architecture.get("takes_tokens", False)
-
-
-def require_recipe(model: Model, purpose: str = "Retraining") -> None:
-    """Raises `InvalidInput` if the model has no training recipe, which `purpose` needs."""
-    if model.training is None:
-        raise InvalidInput(
-            f"{purpose} needs the recipe that made the model. "
-            f"Set `training` with PATCH /models/{model.id}.",
-            code="no_recipe",
-            fields=["training"],
-        )

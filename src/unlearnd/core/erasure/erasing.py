@@ -1,8 +1,4 @@
-"""Deletes files, datasets and models. Jobs, reports, certificates and the audit log stay.
-
-The caller holds the catalog lock exclusively, and destroys the tombstoned artifacts after its
-commit.
-"""
+"""Deletes files, datasets and models. Jobs, reports, certificates and the audit log stay."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,18 +7,21 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from unlearnd.contracts.errors import Conflict, some
+from unlearnd.core.access import ProjectAccess
 from unlearnd.core.deletions.intake import without_rule
 from unlearnd.core.identity import linked_datasets
+from unlearnd.core.ledger.changes import reconsider
 from unlearnd.core.models import baselines, states
 from unlearnd.store import tombstones
-from unlearnd.store.db.tables import Baseline, Dataset, Erasure, File, Job, Model
+from unlearnd.store.artifacts.errors import StoreRefused
+from unlearnd.store.db.tables import OPEN, Baseline, Dataset, Erasable, Erasure, File, Job, Model
 from unlearnd.store.queue import jobs
 from unlearnd.store.queue.job_kinds import JobKind
 
 ERASED_ERROR = "The job failed. Its message was erased, since it may have quoted the data."
 
 
-def delete_file(session: Session, file: File) -> None:
+def _delete_file(session: Session, file: File) -> None:
     """Deletes a file, or raises `Conflict` if a dataset, a model or an open job uses it."""
     if users := [user.id for user in users_of_files(session, file.project_id)[file.id]]:
         raise Conflict(
@@ -47,7 +46,7 @@ def users_of_files(
     return users
 
 
-def unused_uploads(session: Session, deleted: Dataset | Model) -> list[File]:
+def _unused_uploads(session: Session, deleted: Dataset | Model) -> list[File]:
     """Returns the uploads that a deleted dataset or model was made from, unless others use them."""
     users = users_of_files(session, deleted.project_id)
     own = select(File).where(File.id.in_(files_of(deleted))).filter_by(erased=None)
@@ -64,7 +63,7 @@ def files_of(thing: Dataset | Model) -> set[str]:
     return set(filter(None, ids))
 
 
-def delete_dataset(session: Session, dataset: Dataset) -> None:
+def _delete_dataset(session: Session, dataset: Dataset) -> None:
     """Deletes a dataset that no model uses. Its deletion requests still bind linked datasets."""
     if models := session.scalars(
         select(Model.id).filter_by(dataset_id=dataset.id, erased=None)
@@ -77,11 +76,11 @@ def delete_dataset(session: Session, dataset: Dataset) -> None:
     withhold_texts(dataset.job)
     dataset.erased = dataset.job.erased = "deleted"
     dataset.name = ""
-    dataset.summary = dataset.train = dataset.row_marks = dataset.purged_marks = None
-    dataset.subject_marks = dataset.warnings = None
+    dataset.summary = dataset.train = dataset.row_digests = dataset.purged_digests = None
+    dataset.subject_digests = dataset.warnings = None
 
 
-def delete_model(session: Session, model: Model) -> None:
+def _delete_model(session: Session, model: Model) -> None:
     """Deletes a model, its jobs' outputs and the baselines that no other model shares.
 
     Its deletion requests still bind the other models on its data.
@@ -111,7 +110,7 @@ def delete_model(session: Session, model: Model) -> None:
 
 
 def _refuse_if_open(found: Iterable[Job]) -> None:
-    if ids := [job.id for job in found if job.status in jobs.OPEN and job.part_of is None]:
+    if ids := [job.id for job in found if job.status in OPEN and job.part_of is None]:
         raise Conflict(
             f"It is in use by {some(ids)}. Wait for these jobs, or cancel them.", code="in_use"
         )
@@ -176,9 +175,39 @@ def awaited_checkpoints(session: Session, project_id: str) -> dict[str, list[Job
     """Returns the open jobs that are going to read a checkpoint, by its file id."""
     query = select(Job).filter_by(project_id=project_id, part_of=None)
     readers: dict[str, list[Job]] = {}
-    for job in session.scalars(
-        query.where(Job.status.in_(jobs.OPEN)).options(undefer(Job.request))
-    ):
+    for job in session.scalars(query.where(Job.status.in_(OPEN)).options(undefer(Job.request))):
         if file_id := job.request.get("checkpoint"):
             readers.setdefault(file_id, []).append(job)
     return readers
+
+
+def delete(
+    access: ProjectAccess, table: type[File | Dataset | Model], id: str, *, with_files: bool = False
+) -> None:
+    """Deletes a resource and destroys its files. `with_files` also takes its unused uploads."""
+    with access.write(exclusive=True) as transaction:
+        session = transaction.session
+        thing: Erasable = transaction.get(table, id)
+        tombstones.own(session, thing.id)
+        match thing:
+            case File():
+                _delete_file(session, thing)
+            case Dataset():
+                _delete_dataset(session, thing)
+            case Model():
+                _delete_model(session, thing)
+        if isinstance(thing, Dataset | Model):
+            reconsider(session, thing.project_id)
+            transaction.wake_workers()
+        transaction.record(f"{table.__name__.lower()}.deleted", thing)
+        if with_files and isinstance(thing, Dataset | Model):
+            for file in _unused_uploads(session, thing):
+                erase_file(session, file, "deleted")
+                transaction.record("file.deleted", file)
+    try:
+        tombstones.destroy_due(access.store, id)
+    except StoreRefused as refusal:
+        raise StoreRefused(
+            f"It is deleted, but not all of its files are destroyed. {refusal} The service keeps "
+            "trying."
+        ) from refusal

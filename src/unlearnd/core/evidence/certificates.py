@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import select
@@ -11,25 +10,8 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.proof import Certificate, LogHead, LogIntegrity
 from unlearnd.proof import canonical, envelope
 from unlearnd.proof.statement import Statement
-from unlearnd.store.artifacts.base import CHECKPOINT_PREFIX, Artifacts
 from unlearnd.store.db import audit_log
 from unlearnd.store.db.tables import Job, SigningKey, SubjectRequest
-
-
-def checkpoints_in(folder: Path) -> dict[str, str]:
-    """Returns the SHA-256 of each checkpoint file in a folder, by name. For new files only."""
-    return {p.name: canonical.file_digest(p) for p in folder.glob(f"{CHECKPOINT_PREFIX}*")}
-
-
-def checkpoints_on_record(artifacts: Artifacts, key: str) -> dict[str, str]:
-    """Returns the SHA-256 with which each of an artifact's checkpoint files was stored."""
-    digests = artifacts.manifest.of(key)
-    return {name: digests[name] for name in digests if name.startswith(CHECKPOINT_PREFIX)}
-
-
-def intact_checkpoints(artifacts: Artifacts, key: str) -> dict[str, str]:
-    """Works like `checkpoints_on_record`, but raises `Damaged` unless the files still match."""
-    return {name: artifacts.checked(key, name)[1] for name in checkpoints_on_record(artifacts, key)}
 
 
 def issue(
@@ -77,3 +59,30 @@ def verify_log(session: Session, project_id: str, also: Sequence[LogHead] = ()) 
         reason = f"The certificate of {forged[0]} was changed, so it cannot vouch for the log."
         return found.model_copy(update={"intact": False, "reason": reason})
     return found
+
+
+def certify(
+    session: Session,
+    succeeded: list[Job],
+    statements: dict[str, Statement | None],
+    key: Ed25519PrivateKey | None,
+) -> None:
+    """Logs each job's result, and signs its statement with that entry."""
+    digests = [canonical.digest(job.report) if job.report else None for job in succeeded]
+    entries = [
+        (
+            job,
+            {
+                "kind": job.kind,
+                "model": job.model_id,
+                "verdict": job.verdict,
+                "version": job.version,
+                "report_sha256": digest,
+            },
+        )
+        for job, digest in zip(succeeded, digests, strict=True)
+    ]
+    heads = audit_log.record_all(session, audit_log.SERVICE, "job.succeeded", entries)
+    for job, digest, head in zip(succeeded, digests, heads, strict=True):
+        if (statement := statements[job.id]) and digest and key:
+            issue(job, statement, digest, head, key)

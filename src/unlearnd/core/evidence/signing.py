@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.errors import Conflict, InvalidInput, Unavailable
+from unlearnd.contracts.errors import Conflict, InvalidInput, NotFound, Unavailable
 from unlearnd.proof import envelope
 from unlearnd.store import Store, tombstones
 from unlearnd.store.artifacts.base import Artifacts
@@ -31,6 +31,17 @@ def current(store: Store) -> SigningKey:
     with store.database.read() as session:
         found = _current(session)
     return found or _generate(store, audit_log.SERVICE, replace=False)
+
+
+def public_key(store: Store, keyid: str | None) -> str:
+    """Returns a public key as PEM: the one with this id, or by default the current one."""
+    if keyid is None:
+        return current(store).public_key
+    with store.database.read() as session:
+        pem = session.scalar(select(SigningKey.public_key).filter_by(id=keyid))
+    if pem is None:
+        raise NotFound("This service never had a key with this id. Use a certificate's `keyid`.")
+    return pem
 
 
 def rotate(store: Store, actor: str) -> SigningKey:

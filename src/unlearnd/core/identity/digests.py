@@ -190,3 +190,9 @@ def _index(*columns: Digests) -> tuple[Index, Digests]:
     digests = np.concatenate(columns)
     order = np.argsort(digests)
     return order % len(columns[0]), digests[order]
+
+
+def of_people(digester: Digester, names: list[str]) -> Digests:
+    """Returns the digests that find these people in datasets and in deletions."""
+    both = [digester.digests("subject", names), digester.digests("concerned", names)]
+    return np.unique(np.concatenate(both))

@@ -8,7 +8,6 @@ from sqlalchemy.orm import Session, object_session, undefer
 
 from unlearnd.core.identity.digests import Digests, RowDigests, load
 from unlearnd.data.arrays import Mask, unpack
-from unlearnd.store import effort
 from unlearnd.store.db.tables import Dataset, Deletion, Job, Model
 
 
@@ -32,12 +31,12 @@ def requests_of(member: Dataset) -> Select[Deletion, str]:
         .join(Deletion.job)
         .join(Model, Model.id == Job.model_id)
         .where(Job.model_id.in_(models.correlate(None)), Deletion.state != "withdrawn")
-        .options(undefer(Deletion.marks), undefer(Deletion.people))
+        .options(undefer(Deletion.digests), undefer(Deletion.people))
         .order_by(Job.seq)
     )
 
 
-class Rows:
+class DatasetRows:
     """Maps requests to the rows of a ready dataset, from the database alone."""
 
     def __init__(self, dataset: Dataset) -> None:
@@ -46,7 +45,6 @@ class Rows:
 
     def unpack(self, packed: bytes | None) -> Mask:
         """Unpacks a stored set of rows to a mask. None gives an empty one."""
-        effort.spend(self.count // 100)
         return np.zeros(self.count, dtype=bool) if packed is None else unpack(packed, self.count)
 
     @cached_property
@@ -57,18 +55,17 @@ class Rows:
     @cached_property
     def subjects(self) -> Digests:
         """The digest of each row's subject, and zero where it has none."""
-        stored = load(self.dataset.subject_marks)
+        stored = load(self.dataset.subject_digests)
         return stored if len(stored) else np.zeros(self.count, stored.dtype)
 
     def of_people(self, people: Digests) -> Mask:
         """Returns the rows of the subjects whose digests are among these."""
-        effort.spend(self.count // 10 + len(people))
         return np.isin(self.subjects, people)
 
     @cached_property
     def _digests(self) -> RowDigests:
-        assert self.dataset.row_marks is not None, "linked datasets have row digests"
-        return RowDigests(self.dataset.row_marks)
+        assert self.dataset.row_digests is not None, "linked datasets have row digests"
+        return RowDigests(self.dataset.row_digests)
 
     @cached_property
     def _with_the_same_ids(self) -> set[str]:
@@ -78,7 +75,7 @@ class Rows:
         return {member.id for member in members if member.numbering == self.dataset.numbering}
 
     def _matching(self, request: Deletion, made_on: str) -> Mask:
-        return self._digests.matching(request.marks, same_ids=made_on in self._with_the_same_ids)
+        return self._digests.matching(request.digests, same_ids=made_on in self._with_the_same_ids)
 
     def selected_by(self, request: Deletion, made_on: str) -> Mask:
         """Returns the rows that a request selects. `made_on` is the id of its dataset."""
@@ -95,7 +92,7 @@ class Rows:
 
 def warnings_for(session: Session, model: Model) -> list[str]:
     """Warns a new model of earlier deletions and purges on its data that do not cover it."""
-    rows, warnings = Rows(model.dataset), []
+    rows, warnings = DatasetRows(model.dataset), []
     removed, inherited = rows.unpack(None), rows.unpack(None)
     for request, made_on in session.execute(requests_of(model.dataset)).all():
         removed |= rows.selected_by(request, made_on)

@@ -30,7 +30,7 @@ def check(session: Session, project_id: str, named: str | None) -> None:
     So would the people of an older dataset that was too damaged to be indexed.
     """
     stored = select(Dataset.job_id).filter_by(project_id=project_id, erased=None)
-    unread = stored.where(Dataset.sha256.is_not(None), Dataset.subject_marks.is_(None))
+    unread = stored.where(Dataset.sha256.is_not(None), Dataset.subject_digests.is_(None))
     if key := session.scalar(select(Job.artifact).where(Job.id.in_(unread)).limit(1)):
         raise Damaged(key, UNMATCHED)
     if named is None or named in (known := of_project(session, project_id)) or not known:

@@ -51,7 +51,7 @@ def named_by(
 
 def of_people(dataset: Dataset, people: digests.Digests) -> dict[int, int]:
     """Returns how many training rows each purged person lost, by the digest of the person."""
-    return _counts(dataset.purged_marks, people) if dataset.purged_marks else {}
+    return _counts(dataset.purged_digests, people) if dataset.purged_digests else {}
 
 
 def _counts(remembered: bytes, wanted: digests.Digests) -> dict[int, int]:

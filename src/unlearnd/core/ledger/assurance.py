@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.base import POLICIES_BY_STRICTNESS, Policy
 from unlearnd.contracts.report import Report
-from unlearnd.core.identity.linked_datasets import Rows
+from unlearnd.core.identity.linked_datasets import DatasetRows
 from unlearnd.data.arrays import Mask
 from unlearnd.store.db.tables import Deletion, Inheritance, Job, Json, Model
 
@@ -41,7 +41,7 @@ class Level(IntEnum):
 
 
 @dataclass(frozen=True)
-class Removal:
+class RemovalStep:
     """The job whose removal of some rows counts, and how sure it is."""
 
     job_id: str
@@ -89,7 +89,7 @@ class Assurance:
     """Replays a model's applied requests in order."""
 
     def __init__(self, session: Session, model: Model) -> None:
-        self._session, self._model, self._rows = session, model, Rows(model.dataset)
+        self._session, self._model, self._rows = session, model, DatasetRows(model.dataset)
         own = select(Deletion.applied_by, Job.id, Job.selection).join(Deletion.job)
         own = own.where(Job.model_id == model.id, Deletion.state == "applied")
         inherited = select(Inheritance.job_id, Inheritance.request_id, Inheritance.selection)
@@ -125,22 +125,24 @@ class Assurance:
             if step.from_scratch and step.reached:
                 reached[(reached > Level.NOT_REMOVED) & (reached < step.reached)] = step.reached
             by[reached != before] = order
-            if step.from_scratch and self._removal(0).attested:  # it no longer rests on a word
-                vouched = (reached > Level.NOT_REMOVED) & (by == 0) & self._rows.train
-                reached[vouched], by[vouched] = step.reached, order
+            if (
+                step.from_scratch and self._removal(0).attested
+            ):  # it no longer rests on an attestation
+                attested = (reached > Level.NOT_REMOVED) & (by == 0) & self._rows.train
+                reached[attested], by[attested] = step.reached, order
         return reached, wanted, by
 
-    def _removal(self, order: int) -> Removal:
+    def _removal(self, order: int) -> RemovalStep:
         step, model = self._steps[order], self._model
         attested = step.job_id == model.job_id and model.checkpoint_id is not None
         level = Level.UNVERIFIED if step.reached is None else step.reached
-        return Removal(step.job_id, level, order, attested)
+        return RemovalStep(step.job_id, level, order, attested)
 
-    def removals_of_rows(self, rows: Mask) -> list[Removal]:
+    def removals_of_rows(self, rows: Mask) -> list[RemovalStep]:
         """Returns how those of these training rows that are forgotten were removed."""
         return [self._removal(int(n)) for n in np.unique(self._of_rows[2][rows & self.removed])]
 
-    def removals_of_requests(self, request_ids: Iterable[str]) -> list[Removal]:
+    def removals_of_requests(self, request_ids: Iterable[str]) -> list[RemovalStep]:
         """Returns how the rows of these requests were removed. It holds after a purge."""
         return [self._of_requests[id] for id in request_ids if id in self._of_requests]
 
@@ -170,9 +172,9 @@ class Assurance:
         return np.asarray(self.removed & (self._of_rows[0] < Level.of(policy)))
 
     @cached_property
-    def _of_requests(self) -> dict[str, Removal]:
+    def _of_requests(self) -> dict[str, RemovalStep]:
         """Needs no rows, so it holds after a purge."""
-        found: dict[str, Removal] = {}
+        found: dict[str, RemovalStep] = {}
         by_others = self._removed_again_in_batches()
         for order, step in enumerate(self._steps):
             if step.reached is not None:
@@ -201,7 +203,7 @@ class Assurance:
     def policy_met(self, request_id: str) -> Policy | None:
         """Returns the strictest policy that the head meets for all of a request's training rows.
 
-        An owner's word meets none.
+        A removal that its owner only attests meets no policy.
         """
         rows = self._rows.unpack(self._selections.get(request_id)) & self._rows.train
         if (rows & ~self.removed).any():

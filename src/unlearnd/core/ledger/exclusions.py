@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from unlearnd.core.identity import digests
 from unlearnd.core.identity.digests import Digester, Digests
-from unlearnd.core.identity.linked_datasets import Rows
+from unlearnd.core.identity.linked_datasets import DatasetRows
 from unlearnd.core.ledger import lineage
 from unlearnd.data.arrays import Mask
 from unlearnd.data.names import tidy
@@ -24,10 +24,10 @@ def excluded(
     A person is excluded by a request of theirs, and by a deletion that names them or takes them
     whole, unless it is withdrawn. With no `population`, every one counts.
     """
-    requests = select(SubjectRequest.marks).filter_by(project_id=project_id)
+    requests = select(SubjectRequest.digests).filter_by(project_id=project_id)
     requests = requests.where(SubjectRequest.status != "withdrawn")
     deletions = (
-        select(Deletion.marks)
+        select(Deletion.digests)
         .join(Deletion.job)
         .where(Job.project_id == project_id, Job.request_id.is_(None))
         .where(Deletion.state != "withdrawn")
@@ -62,14 +62,14 @@ def among(
     return [name for name, is_excluded in zip(distinct, found, strict=True) if is_excluded]
 
 
-def _people(rows: Rows, mask: Mask) -> str:
+def _people(rows: DatasetRows, mask: Mask) -> str:
     count = len(np.unique(rows.subjects[mask]))
     return "1 person who is" if count == 1 else f"{count} people who are"
 
 
 def dataset_warnings(session: Session, dataset: Dataset) -> list[str]:
     """Warns that a ready dataset holds excluded people, and says whether their requests bind it."""
-    rows = Rows(dataset)
+    rows = DatasetRows(dataset)
     held = rows.of_people(excluded(session, dataset.project_id, None))
     if not held.any():
         return []
@@ -90,7 +90,7 @@ def dataset_warnings(session: Session, dataset: Dataset) -> list[str]:
 
 def model_warnings(session: Session, model: Model) -> list[str]:
     """Warns a new model of excluded people in its training rows whom nothing will remove."""
-    rows = Rows(model.dataset)
+    rows = DatasetRows(model.dataset)
     held = rows.of_people(excluded(session, model.project_id, None)) & rows.train
     if held.any():
         held &= ~lineage.binding_every_model(session, model.dataset)
@@ -100,3 +100,14 @@ def model_warnings(session: Session, model: Model) -> list[str]:
         f"Its training rows hold {_people(rows, held)} excluded by deletion requests on other "
         "data, which do not bind this model. If they are the same people, send a request for them."
     ]
+
+
+def attested(
+    session: Session, model: Model, pending: list[lineage.Obligation]
+) -> list[lineage.Obligation]:
+    """Returns those pending requests whose people the new model never saw, as its owner attests."""
+    if model.attest is None:
+        return []
+    rows, population = DatasetRows(model.dataset), model.dataset.population
+    left_out = rows.of_people(excluded(session, model.project_id, population, model.attest))
+    return [each for each in pending if not np.any(rows.unpack(each.selection) & ~left_out)]

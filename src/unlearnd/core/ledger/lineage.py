@@ -36,8 +36,8 @@ _COUNTS = _ON_LINKED_DATA.with_only_columns(
 
 
 @dataclass(frozen=True)
-class Request:
-    """A deletion request, with its rows in the model's own dataset."""
+class Obligation:
+    """Rows that a model must forget, with the deletion or the people's request that says so."""
 
     job_id: str
     policy: Policy
@@ -50,10 +50,10 @@ class Request:
 class Lineage:
     """The deletion requests that bind a model."""
 
-    applied: list[Request]
-    pending: list[Request]
+    applied: list[Obligation]
+    pending: list[Obligation]
     """Requests that are neither withdrawn nor applied. The next request carries their rows."""
-    removed_again: list[Request] = field(default_factory=list)
+    removed_again: list[Obligation] = field(default_factory=list)
     """The applied requests that a new one makes sure of, with just those rows; see `reopened`."""
 
     def forgotten(self, rows: int) -> Mask:
@@ -84,7 +84,7 @@ def lineage_of(session: Session, model_id: str, before: Job | None = None) -> Li
     for state, job_id, policy, selection in session.execute(query):
         assert selection is not None
         requests = lineage.applied if state == "applied" else lineage.pending
-        requests.append(Request(job_id, policy, selection))
+        requests.append(Obligation(job_id, policy, selection))
     _add_inherited(session, model_id, lineage)
     return lineage
 
@@ -120,12 +120,12 @@ def _add_inherited(session: Session, model_id: str, lineage: Lineage) -> None:
         .where(Inheritance.model_id == model_id)
         .order_by(Inheritance.request_id)
     )
-    lineage.applied.extend(Request(*row, inherited=True) for row in session.execute(met))
+    lineage.applied.extend(Obligation(*row, inherited=True) for row in session.execute(met))
     dataset = session.scalars(select(Model).filter_by(id=model_id)).one().dataset
     lineage.pending.extend(_to_inherit(session, dataset, model_id))
 
 
-def _to_inherit(session: Session, dataset: Dataset, model_id: str) -> Iterator[Request]:
+def _to_inherit(session: Session, dataset: Dataset, model_id: str) -> Iterator[Obligation]:
     """Yields the requests that bind a model on this dataset, and that it has not met itself.
 
     People's request binds as a whole, and its jobs bind only their own models.
@@ -134,24 +134,24 @@ def _to_inherit(session: Session, dataset: Dataset, model_id: str) -> Iterator[R
     others = linked_datasets.requests_of(dataset).where(
         Job.model_id != model_id, Job.request_id.is_(None), Job.id.not_in(met)
     )
-    rows = linked_datasets.Rows(dataset)
+    rows = linked_datasets.DatasetRows(dataset)
     for deletion, made_on in session.execute(others).all():
         if (bound := rows.inherited_from(deletion, made_on)).any():
-            yield Request(deletion.job_id, deletion.policy, pack(bound), True)
+            yield Obligation(deletion.job_id, deletion.policy, pack(bound), True)
     served = select(Job.request_id).filter_by(model_id=model_id).join(Job.deletion)
     served = served.where(Job.request_id.is_not(None), Deletion.state != "withdrawn")
     unserved = populations.requests_binding(dataset).where(
         SubjectRequest.id.not_in(met), SubjectRequest.id.not_in(served)
     )
     for request in session.scalars(unserved).all():
-        if (bound := rows.of_people(digests.load(request.marks))).any():
-            yield Request(request.id, request.policy, pack(bound), True)
+        if (bound := rows.of_people(digests.load(request.digests))).any():
+            yield Obligation(request.id, request.policy, pack(bound), True)
 
 
 def binding_every_model(session: Session, dataset: Dataset) -> Mask:
     """Returns the rows that a new model on a ready dataset would have to leave out."""
     selections = (request.selection for request in _to_inherit(session, dataset, ""))
-    return union(selections, linked_datasets.Rows(dataset).count)
+    return union(selections, linked_datasets.DatasetRows(dataset).count)
 
 
 def pending_rows(session: Session, model: Model) -> int:
@@ -162,7 +162,7 @@ def pending_rows(session: Session, model: Model) -> int:
     waits = session.scalar(own.where(Deletion.state == "pending").limit(1)) is not None
     if not (waits or any(_to_inherit(session, model.dataset, model.id))):
         return 0  # without reading the rows of every request that it has met
-    lineage, rows = lineage_of(session, model.id), linked_datasets.Rows(model.dataset)
+    lineage, rows = lineage_of(session, model.id), linked_datasets.DatasetRows(model.dataset)
     return int((lineage.carried(rows.count) & ~lineage.forgotten(rows.count) & rows.train).sum())
 
 
@@ -174,13 +174,13 @@ def most_requested(session: Session, model: Model) -> int:
     dataset = model.dataset
     values = {"dataset": dataset.id, "root": dataset.link_root}
     total, uncounted = session.execute(_COUNTS, values).one()
-    rows = linked_datasets.Rows(dataset)
+    rows = linked_datasets.DatasetRows(dataset)
     others = session.execute(_ON_LINKED_DATA.where(~_COUNTED), values).all() if uncounted else []
     return int(total or 0) + sum(int(rows.selected_by(*other).sum()) for other in others)
 
 
 def mark_applied(
-    session: Session, job: Job, carried: list[Request], shared: Sequence[str] = ()
+    session: Session, job: Job, carried: list[Obligation], shared: Sequence[str] = ()
 ) -> None:
     """Records that a job removed its own rows, and those of the `carried` and `shared` requests.
 

@@ -24,7 +24,7 @@ def by_reference(session: Session, project_id: str, reference: str) -> list[Foun
 
 def described(session: Session, requests: Sequence[Job]) -> Iterator[FoundRequest]:
     """Yields what became of the rows of these deletion requests, newest first."""
-    rows_of = cache(linked_datasets.Rows)
+    rows_of = cache(linked_datasets.DatasetRows)
 
     def job(id: str | None) -> Job | None:
         return session.scalar(select(Job).filter_by(id=id)) if id else None

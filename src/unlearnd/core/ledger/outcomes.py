@@ -12,20 +12,28 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.people import Attestation, HeldRows, ModelOutcome
 from unlearnd.core.identity import digests, purged
 from unlearnd.core.identity.digests import Digests
-from unlearnd.core.identity.linked_datasets import Rows
+from unlearnd.core.identity.linked_datasets import DatasetRows
 from unlearnd.core.ledger import exclusions
-from unlearnd.core.ledger.assurance import Assurance, Removal
+from unlearnd.core.ledger.assurance import Assurance, RemovalStep
 from unlearnd.core.ledger.lineage import lineage_of
 from unlearnd.data.arrays import Mask
-from unlearnd.store.db.tables import ApiKey, Dataset, Deletion, Job, Model, SubjectRequest, Version
-from unlearnd.store.queue import jobs
+from unlearnd.store.db.tables import (
+    OPEN,
+    ApiKey,
+    Dataset,
+    Deletion,
+    Job,
+    Model,
+    SubjectRequest,
+    Version,
+)
 
 
 @dataclass(frozen=True)
 class People:
     """One person or several."""
 
-    marks: Digests
+    digests: Digests
     """Their digests, of the kinds `subject` and `concerned`."""
     asked_at: datetime | None
     """When a request first concerned them."""
@@ -36,7 +44,9 @@ class People:
     def of(cls, request: SubjectRequest) -> "People":
         """Returns the people of a request."""
         return cls(
-            digests.load(request.marks), request.created_at, all_asked=request.status != "withdrawn"
+            digests.load(request.digests),
+            request.created_at,
+            all_asked=request.status != "withdrawn",
         )
 
 
@@ -45,18 +55,18 @@ class Outcomes:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.rows = cache(Rows)
+        self.rows = cache(DatasetRows)
         self.assurance = cache(lambda model: Assurance(session, model))
         self._carried = cache(self._read_carried)
         self._applied_marks = cache(self._read_applied_marks)
-        self._vouched = cache(self._read_vouched)
+        self._attested = cache(self._read_attested)
 
     def in_dataset(self, dataset: Dataset, people: People) -> HeldRows | None:
         """Counts the people's rows in a dataset. Returns None if it never had any."""
         if not dataset.is_ready:
             return None
         rows = self.rows(dataset)
-        own, lost = rows.of_people(people.marks), purged.of_people(dataset, people.marks)
+        own, lost = rows.of_people(people.digests), purged.of_people(dataset, people.digests)
         if not (own.any() or lost):
             return None
         return HeldRows(
@@ -71,7 +81,7 @@ class Outcomes:
     def training_rows(self, model: Model, people: People) -> Mask:
         """Returns the people's training rows that a model's dataset still holds."""
         rows = self.rows(model.dataset)
-        return rows.of_people(people.marks) & rows.train
+        return rows.of_people(people.digests) & rows.train
 
     def in_models(self, models: Sequence[Model], people: People) -> list[ModelOutcome]:
         """Returns the outcome in each of these models, oldest first, that the people concern."""
@@ -89,13 +99,13 @@ class Outcomes:
         `older` may hold the outcome in the model that it replaces.
         """
         inherits = any(o.model == model.replaces and (o.rows or o.vouched_by) for o in older)
-        if model.erased or model.job.status not in (*jobs.OPEN, "succeeded"):
+        if model.erased or model.job.status not in (*OPEN, "succeeded"):
             return None
         own = self.training_rows(model, people)
         found = blank(model, int(own.sum()))
         if not model.is_ready:
             return self._being_prepared(model, people, own, found)
-        lost = purged.of_people(model.dataset, people.marks)
+        lost = purged.of_people(model.dataset, people.digests)
         if not (found.rows or lost or inherits or self.in_dataset(model.dataset, people)):
             return None
         removals = self._count(model, people, own, lost, found)
@@ -105,7 +115,7 @@ class Outcomes:
             found.outcome = "partly_removed" if found.removed_rows else "not_requested"
             if people.all_asked or self._is_pending(model, own, found):
                 found.outcome = "pending"
-        elif not found.rows and inherits and np.isin(people.marks, self._vouched(model)).any():
+        elif not found.rows and inherits and np.isin(people.digests, self._attested(model)).any():
             found.outcome, found.vouched_by = "removed", self._attestation(model)
             found.removed_by, found.removed_at = model.job_id, model.job.finished_at
         elif not found.rows and any(lost.values()) and self._is_unchecked_upload(model):
@@ -131,7 +141,7 @@ class Outcomes:
 
     def _count(
         self, model: Model, people: People, own: Mask, lost: dict[int, int], found: ModelOutcome
-    ) -> list[Removal]:
+    ) -> list[RemovalStep]:
         """Adds the removed and the purged rows to `found`, and returns how they were removed."""
         removals, gone = [], sum(lost.values())
         if found.rows:
@@ -140,14 +150,16 @@ class Outcomes:
             removals += assurance.removals_of_rows(own)
         if not gone:
             return removals
-        concerning = (id for id, m in self._applied_marks(model) if np.isin(people.marks, m).any())
+        concerning = (
+            id for id, m in self._applied_marks(model) if np.isin(people.digests, m).any()
+        )
         if earlier := self.assurance(model).removals_of_requests(concerning):
             found.rows, found.removed_rows = found.rows + gone, found.removed_rows + gone
         elif model.replaced_by and (model.checkpoint_id or _predates(model, people)):
             found.rows += gone
         elif self._is_unchecked_upload(model) and (model.replaces or self._is_old(model, people)):
-            vouched = self._vouched(model)
-            found.rows += sum(rows for who, rows in lost.items() if np.uint64(who) not in vouched)
+            attested = self._attested(model)
+            found.rows += sum(rows for who, rows in lost.items() if np.uint64(who) not in attested)
         return removals + earlier
 
     def _is_unchecked_upload(self, model: Model) -> bool:
@@ -172,7 +184,7 @@ class Outcomes:
             if (found := self.in_model(other, people))
         )
 
-    def _describe(self, model: Model, removals: list[Removal], found: ModelOutcome) -> None:
+    def _describe(self, model: Model, removals: list[RemovalStep], found: ModelOutcome) -> None:
         last = max(removals, key=lambda removal: removal.order)
         job = self.session.scalars(select(Job).filter_by(id=last.job_id)).one()
         found.removed_by, found.removed_at, found.version = job.id, job.finished_at, job.version
@@ -198,15 +210,15 @@ class Outcomes:
     def _read_carried(self, model: Model) -> Mask:
         return lineage_of(self.session, model.id).carried(self.rows(model.dataset).count)
 
-    def _read_vouched(self, model: Model) -> Digests:
+    def _read_attested(self, model: Model) -> Digests:
         if model.attest is None:
             return digests.load(None)
         population = model.dataset.population
         return exclusions.excluded(self.session, model.project_id, population, model.attest)
 
     def _read_applied_marks(self, model: Model) -> list[tuple[str, Digests]]:
-        deletions = select(Deletion.job_id, Deletion.marks).join(Deletion.job)
-        requests = select(SubjectRequest.id, SubjectRequest.marks)
+        deletions = select(Deletion.job_id, Deletion.digests).join(Deletion.job)
+        requests = select(SubjectRequest.id, SubjectRequest.digests)
         applied = self.assurance(model).applied
         return [
             (id, digests.load(marks))

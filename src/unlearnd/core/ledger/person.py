@@ -14,7 +14,6 @@ from unlearnd.core.identity import digests, populations
 from unlearnd.core.identity.digests import Digester, Digests
 from unlearnd.core.ledger import lookup
 from unlearnd.core.ledger.outcomes import Outcomes, People, blank
-from unlearnd.core.requests.lifecycle import marks_of
 from unlearnd.data.names import tidy
 from unlearnd.store.db.tables import Dataset, Deletion, Job, Model, SubjectRequest
 
@@ -35,7 +34,7 @@ class Person:
 def look_up(session: Session, project_id: str, subject: str, population: str | None) -> Person:
     """Looks a person up. With no `population`, in those where a request concerned that id."""
     digester, names = Digester.of(session, project_id), [subject, tidy(subject)]
-    marks, outcomes = marks_of(digester, names), Outcomes(session)
+    marks, outcomes = digests.of_people(digester, names), Outcomes(session)
     all_models = {m.id: m for m in session.scalars(select(Model).filter_by(project_id=project_id))}
     requests, deletions = _concerning(session, project_id, marks)
 
@@ -51,8 +50,8 @@ def look_up(session: Session, project_id: str, subject: str, population: str | N
     every = session.scalars(select(Dataset).filter_by(project_id=project_id).order_by(Dataset.seq))
     datasets = [d for d in every if d.population and (d.population in within or not within)]
 
-    standing = [job for job in deletions if job.deletion and job.deletion.state != "withdrawn"]
-    asked = [*standing, *(request for request in requests if request.status != "withdrawn")]
+    in_force = [job for job in deletions if job.deletion and job.deletion.state != "withdrawn"]
+    asked = [*in_force, *(request for request in requests if request.status != "withdrawn")]
     people = People(marks, min((each.created_at for each in asked), default=None))
     held = list(filter(None, (outcomes.in_dataset(dataset, people) for dataset in datasets)))
     models = {
@@ -63,7 +62,7 @@ def look_up(session: Session, project_id: str, subject: str, population: str | N
         job.id: _matched(job, all_models[str(job.model_id)], held, digester, names)
         for job in deletions
     }
-    for job in (job for job in standing if matched[job.id]):
+    for job in (job for job in in_force if matched[job.id]):
         if (model := all_models[str(job.model_id)]).erased:
             models[model.id] = blank(model, 0)
     items = [
@@ -88,8 +87,8 @@ def _concerning(
         rows = session.execute(own.execution_options(yield_per=100))
         return [seq for seq, stored in rows if concerns(stored)]
 
-    requests = matching(SubjectRequest, select(SubjectRequest.seq, SubjectRequest.marks))
-    deletions = matching(Job, select(Job.seq, Deletion.marks).join(Job.deletion))
+    requests = matching(SubjectRequest, select(SubjectRequest.seq, SubjectRequest.digests))
+    deletions = matching(Job, select(Job.seq, Deletion.digests).join(Job.deletion))
     return (
         [session.get_one(SubjectRequest, seq) for seq in requests],
         [session.get_one(Job, seq) for seq in deletions],
@@ -104,7 +103,7 @@ def _matched(
         return any(rows.dataset == model.dataset_id for rows in held)
     assert job.deletion is not None
     assert job.matches is not None
-    stored = digests.load(job.deletion.marks)
+    stored = digests.load(job.deletion.digests)
     was_named = np.isin(digester.digests("subject", names), stored).any()
     had_rows = np.isin(digester.digests("matched", names), stored).any()
     return bool(had_rows or not was_named or not job.matches["not_found"])
@@ -134,7 +133,7 @@ def _for_the_person(
 
 
 def _overall(models: Sequence[ModelOutcome], is_known: bool, was_asked: bool) -> PersonOutcome:
-    """Returns the least that is true of all these models."""
+    """Returns the weakest of the models' outcomes, which is the outcome for the person."""
     each = {model.outcome for model in models}
     is_gone = bool(
         each & {"removed", "unverified"} or (was_asked and each & {"retired", "deleted"})

@@ -46,8 +46,3 @@ def of_download(session: Session, job: Job, model: Model) -> list[str]:
     """Returns the warnings that go with a download of a job's checkpoint."""
     is_head = lineage.head_of(session, model.id).artifact == job.checkpoint
     return of_head(session, model) if is_head else of_job(session, job)[1]
-
-
-def as_headers(warnings: list[str]) -> dict[str, str]:
-    """Returns a `Warning` header. The texts must be the service's own, with no name of a user's."""
-    return {"Warning": ", ".join(f'299 unlearnd "{text}"' for text in warnings)} if warnings else {}

@@ -8,8 +8,11 @@ import numpy as np
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
+from unlearnd.contracts.digested import recipe_fields
+from unlearnd.core.models import figures
 from unlearnd.data.arrays import Mask
-from unlearnd.store.db.tables import Baseline, Model
+from unlearnd.engine.models.results import BaselineMade
+from unlearnd.store.db.tables import Baseline, Model, new_id
 
 _POOL_PREFIX = "pool:"
 
@@ -25,8 +28,7 @@ def model_key(model: Model) -> str:
 
 def recipe_key(model: Model) -> str:
     """Hashes a model's training recipe, without its measured time. Baselines train plainly."""
-    recipe = (model.training or {}).items()
-    return _key({name: value for name, value in recipe if name not in ("seconds", "strategy")})
+    return _key(recipe_fields(model.training or {}, with_strategy=False))
 
 
 def forget_key(cumulative_training_rows: Mask) -> str:
@@ -67,3 +69,36 @@ def pool_of(session: Session, model: Model) -> list[Baseline]:
     ):
         pools[fold.forget_key].append(fold)
     return max((p for key, p in pools.items() if key == pool_key(len(p))), key=len, default=[])
+
+
+def keep(
+    session: Session,
+    model: Model,
+    made: BaselineMade,
+    artifact: str,
+    forget_key: str,
+    cumulative_rows: int,
+    seed: int | None,
+) -> None:
+    """Inserts a baseline unless it is stored already. A registered one has no seed."""
+    recipe = None if seed is None else recipe_key(model)
+    identity = {
+        "project_id": model.project_id,
+        "model_key": model_key(model),
+        "forget_key": forget_key,
+        "origin": made.sha256 if seed is None else f"{recipe}:{seed}",
+    }
+    if session.scalar(select(Baseline).filter_by(**identity)) is None:
+        session.add(
+            Baseline(
+                **identity,
+                id=new_id("baseline"),
+                recipe_key=recipe,
+                seed=seed,
+                cumulative_rows=cumulative_rows,
+                artifact=artifact,
+                sha256=made.sha256,
+                accuracy=figures.stored(made.metric, made.accuracy),
+                seconds=made.seconds,
+            )
+        )

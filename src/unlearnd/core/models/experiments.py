@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.base import FIRST_RESERVED_SEED
 from unlearnd.contracts.errors import Gone, InvalidInput
-from unlearnd.contracts.experiments import ExperimentRequest
+from unlearnd.contracts.experiments import ExperimentOptions
 from unlearnd.core.ledger import lineage
 from unlearnd.core.models.baselines import baselines_for
 from unlearnd.data.arrays import Mask, union, unpack
@@ -52,7 +52,7 @@ class References:
 
 
 def references_of(
-    session: Session, model: Model, cumulative_training_rows: Mask, request: ExperimentRequest
+    session: Session, model: Model, cumulative_training_rows: Mask, request: ExperimentOptions
 ) -> References:
     """Chooses the retrained models that an experiment scores against, and those it holds out.
 

@@ -1,19 +1,13 @@
-"""Fits a model's recipe and metric to its dataset, and words the request that tries a recipe."""
+"""Fits a model's recipe and metric to its dataset."""
 
 import numpy as np
 
 from unlearnd.contracts.base import TASK_METRICS, Metric, TaskName
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.contracts.methods import Retrain
 from unlearnd.contracts.recipe import Recipe
-from unlearnd.contracts.requests import ForgetRule, UnlearnRequest
 from unlearnd.contracts.strategies import Sisa
-from unlearnd.core.deletions.suitability import require_recipe
-from unlearnd.core.ledger.lineage import head_of, lineage_of
-from unlearnd.core.models import strategies
 from unlearnd.data.dataset import Summary
 from unlearnd.store.db.tables import Dataset, Model
-from unlearnd_service.access import Access
 
 
 def checked_metric(metric: Metric | None, dataset: Dataset) -> Metric:
@@ -89,24 +83,12 @@ def fitted_to(recipe: Recipe, dataset: Dataset) -> Recipe:
     return recipe.model_copy(update={"class_weights": balanced, "class_weights_fitted": True})
 
 
-def trial_of_recipe(access: Access, model_id: str) -> UnlearnRequest:
-    """Returns a trial that retrains a model plainly, without only its last training row."""
-    with access.read() as transaction:
-        model = transaction.get_ready(Model, model_id)
-        require_recipe(model, "This check")
-        if strategies.is_ensemble(head_of(transaction.session, model.id)):
-            raise InvalidInput(
-                "The service trained this ensemble by the recipe, so there is nothing to check."
-            )
-        lineage, recipe = lineage_of(transaction.session, model.id), strategies.recipe_of(model)
-    assert recipe is not None
-    dataset = access.service.row_tables.open(model.dataset)
-    gone = lineage.forgotten(len(dataset)) | lineage.carried(len(dataset))
-    last = np.flatnonzero(dataset.train & ~gone)[-1:]
-    return UnlearnRequest(
-        model=model.id,
-        forget=ForgetRule(ids=dataset.column("id").take(last).to_pylist()),
-        algorithm=Retrain(epochs=recipe.epochs),  # a parameter turns the strategy off
-        policy="outputs",
-        promote=False,
-    )
+def require_recipe(model: Model, purpose: str = "Retraining") -> None:
+    """Raises `InvalidInput` if the model has no training recipe, which `purpose` needs."""
+    if model.training is None:
+        raise InvalidInput(
+            f"{purpose} needs the recipe that made the model. "
+            f"Set `training` with PATCH /models/{model.id}.",
+            code="no_recipe",
+            fields=["training"],
+        )

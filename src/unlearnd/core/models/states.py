@@ -4,12 +4,14 @@ A state's row says which rows of the dataset it depends on. That is how a purge 
 that hold its people, and how a deletion's cost is known beforehand.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict, dataclass
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from unlearnd.data.arrays import Mask, unpack
+from unlearnd.engine.strategies.manifest import State
 from unlearnd.store import tombstones
 from unlearnd.store.artifacts.base import Artifacts
 from unlearnd.store.db.tables import Job, SavedState
@@ -50,3 +52,28 @@ def discard_strays(session: Session, artifacts: Artifacts, model_id: str) -> Non
     folder, named = folder_of(model_id), {state.file for state in of(session, model_id)}
     stored = (f"{folder}/{name}" for name in artifacts.names(folder))
     tombstones.add(session, [file for file in stored if file not in named])
+
+
+@dataclass(frozen=True)
+class StateChange:
+    """The saved states that a run leaves."""
+
+    artifact: str
+    written: Sequence[State]
+    """The states in `artifact`. Each replaces the one in its slot."""
+    slots: Collection[str] | None
+    """The slots that stay, or None if all do."""
+    train: Mask
+    excluded: Mask
+
+    def apply(self, session: Session, model_id: str) -> None:
+        """Discards the states that the run has superseded, and lists those that it wrote."""
+        replaced = {state.slot for state in self.written}
+        stored = of(session, model_id)
+        stays = {state.slot for state in stored} if self.slots is None else self.slots
+        discard(session, [s for s in stored if s.slot in replaced or s.slot not in stays])
+        remaining = max(1, int((self.train & ~self.excluded).sum()))
+        for state in self.written:
+            share = (unpack(state.rows, len(self.train)) & self.train).sum() / remaining
+            values = asdict(state) | {"share": min(1.0, float(share))}
+            session.add(SavedState(**values, model_id=model_id, artifact=self.artifact))

@@ -1,12 +1,13 @@
-"""Tells how a model's strategy stands, and what a deletion is expected to cost."""
+"""Tells whether a model's strategy is adopted, and what a deletion is expected to cost."""
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from unlearnd.contracts.digested import recipe_fields
 from unlearnd.contracts.methods import Retrain, asks_for_the_recipe
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import UnlearnRequest
-from unlearnd.contracts.strategies import Estimate, Plain, Recorded, Sisa, Standing, StrategyUse
+from unlearnd.contracts.strategies import Adoption, Estimate, Plain, Recorded, Sisa, StrategyUse
 from unlearnd.core.ledger import lineage
 from unlearnd.core.models import states
 from unlearnd.data.arrays import Mask
@@ -22,7 +23,7 @@ def recipe_of(model: Model) -> Recipe | None:
 
 
 def _digest(recipe: Recipe) -> str:
-    return canonical.digest(recipe.model_dump(mode="json", exclude={"seconds"}))
+    return canonical.digest(recipe_fields(recipe.model_dump(mode="json"), with_strategy=True))
 
 
 def record_of(recipe: Recipe, use: StrategyUse, fixed_seconds: float) -> Json:
@@ -47,33 +48,33 @@ def was_trained_by(version: Version, recipe: Recipe) -> bool:
     return bool(record and record["recipe"] == _digest(recipe) and record["status"] != "declined")
 
 
-def standing_of(session: Session, model: Model) -> Standing:
+def adoption_of(session: Session, model: Model) -> Adoption:
     """Reads from the utility reference what became of the model's present strategy."""
     recipe = recipe_of(model)
     if recipe is None or isinstance(recipe.strategy, Plain) or not model.is_ready:
-        return Standing()
+        return Adoption()
     record = lineage.reference_of(session, model.id).strategy
     if record is None or record["recipe"] != _digest(recipe):
-        return Standing()
+        return Adoption()
     if record["status"] == "declined":
-        return Standing(lost=record["utility_loss"])
-    return Standing(adopted=True, saves_work=not isinstance(recipe.strategy, Recorded))
+        return Adoption(lost=record["utility_loss"])
+    return Adoption(adopted=True, saves_work=not isinstance(recipe.strategy, Recorded))
 
 
 def estimate_for(session: Session, model: Model, request: UnlearnRequest, forget: Mask) -> Estimate:
     """Estimates a request that removes these training rows."""
     if not forget.any():
         return Estimate(method="none", seconds=None)
-    standing, algorithm, recipe = standing_of(session, model), request.algorithm, recipe_of(model)
-    if not (recipe and asks_for_the_recipe(algorithm, request.policy, adopted=standing.saves_work)):
+    adoption, algorithm, recipe = adoption_of(session, model), request.algorithm, recipe_of(model)
+    if not (recipe and asks_for_the_recipe(algorithm, request.policy, adopted=adoption.saves_work)):
         return Estimate(method=None if algorithm.name == "auto" else algorithm.name, seconds=None)
-    if standing.adopted:
+    if adoption.adopted:
         repeated = states.holding((s for s in states.of(session, model.id) if s.seconds), forget)
         return _by_strategy(session, model, recipe, sum(state.seconds for state in repeated))
     if isinstance(recipe.strategy, Plain):
         retrains = request.policy == "exact" or isinstance(algorithm, Retrain)
         return _retraining(recipe) if retrains else Estimate(method=None, seconds=None)
-    if standing.rules_out(request.max_utility_loss):
+    if adoption.rules_out(request.max_utility_loss):
         return _retraining(recipe)
     return Estimate(method=recipe.strategy.name, seconds=None)
 
@@ -82,12 +83,12 @@ def usual_estimate(session: Session, model: Model) -> Estimate | None:
     """Estimates the exact deletion of one person, on average over the people."""
     if not model.is_ready or (recipe := recipe_of(model)) is None:
         return None
-    standing = standing_of(session, model)
-    if standing.adopted:
+    adoption = adoption_of(session, model)
+    if adoption.adopted:
         expected = select(func.sum(SavedState.seconds * SavedState.share))
         seconds = session.scalar(expected.where(SavedState.model_id == model.id))
         return _by_strategy(session, model, recipe, seconds or 0)
-    if isinstance(recipe.strategy, Plain) or standing.rules_out():
+    if isinstance(recipe.strategy, Plain) or adoption.rules_out():
         return _retraining(recipe)
     return Estimate(method=recipe.strategy.name, seconds=None)
 

@@ -11,121 +11,137 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import exists, func, select, update
 from sqlalchemy.orm import Session
 
+from unlearnd.core.deletions import cancelling
 from unlearnd.core.erasure.purge.plan import is_blocked, plan_for_requests
 from unlearnd.core.erasure.purge.rows import TargetsOf, stored_targets
-from unlearnd.core.requests import lifecycle as requests
-from unlearnd.core.requests.assessment import Progress, Survey, latest_jobs
+from unlearnd.core.requests import lifecycle
+from unlearnd.core.requests.assessment import Assessment, Assessor, latest_jobs
 from unlearnd.core.requests.certificates import Certifier
 from unlearnd.store import Store, catalog
 from unlearnd.store.artifacts.errors import Damaged, StoreRefused
 from unlearnd.store.db import audit_log
-from unlearnd.store.db.tables import AuditEntry, Job, Lane, Model, Project, SubjectRequest
+from unlearnd.store.db.tables import (
+    OPEN,
+    UNFINISHED,
+    AuditEntry,
+    Job,
+    Lane,
+    Model,
+    Project,
+    SubjectRequest,
+)
 from unlearnd.store.queue import jobs
 from unlearnd.store.queue.job_kinds import JobKind
 
-REMEDIES = ("model.updated", "model.deleted", "dataset.updated", "dataset.deleted")
-"""What a user does that may end a request's need of attention."""
-EVENTS = (
+_EVENTS = (
     "request.received",
     "request.retried",
     "job.succeeded",
     "job.failed",
     "job.cancelled",
-    *REMEDIES,
+    "model.updated",
+    "model.deleted",
+    "dataset.updated",
+    "dataset.deleted",
 )
 
-_UNFINISHED = SubjectRequest.status.in_(requests.UNFINISHED)
+_UNFINISHED = SubjectRequest.status.in_(UNFINISHED)
 _DUE = select(Project.id).where(
     exists().where(SubjectRequest.project_id == Project.id, _UNFINISHED),
     exists().where(
         AuditEntry.project_id == Project.id,
-        AuditEntry.seq > Project.settled_seq,
-        AuditEntry.action.in_(EVENTS),
+        AuditEntry.seq > Project.advanced_to,
+        AuditEntry.action.in_(_EVENTS),
     ),
 )
 
 
 def projects_due(session: Session) -> Sequence[str]:
-    """Returns the projects in which something has happened since their requests were settled."""
+    """Returns the projects in which something has happened since their requests were advanced."""
     return session.scalars(_DUE).all()
 
 
-def settle(store: Store, project_id: str, key: Ed25519PrivateKey) -> list[Lane]:
+def advance(store: Store, project_id: str, key: Ed25519PrivateKey) -> list[Lane]:
     """Queues the jobs that a project's requests need next, and ends those that need none.
 
     Returns the lanes in which a job could start now.
     """
     with store.database.write() as session:
         catalog.hold(session, project_id)
-        requests.hold(session, project_id)
+        lifecycle.hold(session, project_id)
         seen = session.scalar(select(func.max(AuditEntry.seq)).filter_by(project_id=project_id))
         _cancel_on_retired_models(session, project_id)
-        busy = exists().where(Job.request_id == SubjectRequest.id, Job.status.in_(jobs.OPEN))
+        busy = exists().where(Job.request_id == SubjectRequest.id, Job.status.in_(OPEN))
         idle = select(SubjectRequest).filter_by(project_id=project_id).where(_UNFINISHED, ~busy)
         found = session.scalars(idle.order_by(SubjectRequest.seq)).all()
         latest = {request: latest_jobs(session, request) for request in found}
-        purges = {request: requests.purge_of(session, request) for request in found}
-        survey = Survey(session, project_id)
-        progress = {request: survey.progress(request, latest[request]) for request in found}
+        purges = {request: lifecycle.purge_of(session, request) for request in found}
+        assessor = Assessor(session, project_id)
+        assessment = {request: assessor.assess(request, latest[request]) for request in found}
         for request in found:
-            requests.start(survey, request, progress[request].to_run)
-        _purge(survey, progress, purges, stored_targets(store.artifacts))
+            lifecycle.start(assessor, request, assessment[request].to_run)
+        _purge(assessor, assessment, purges, stored_targets(store.artifacts))
         certifier = Certifier(session, key)
         for request in found:
-            requests.note(session, request, progress[request])
-            if progress[request].is_complete:
-                certifier.close(request, progress[request].models)
-        session.execute(update(Project).filter_by(id=project_id).values(settled_seq=seen))
+            lifecycle.note(session, request, assessment[request])
+            if assessment[request].is_complete:
+                certifier.close(request, assessment[request].models)
+        session.execute(update(Project).filter_by(id=project_id).values(advanced_to=seen))
         return jobs.waiting_lanes(session)
 
 
 def _cancel_on_retired_models(session: Session, project_id: str) -> None:
     retired = select(Model).filter_by(project_id=project_id).where(Model.replaced_by.is_not(None))
-    needless = select(Job).where(Job.request_id.is_not(None), Job.status.in_(jobs.OPEN))
+    needless = select(Job).where(Job.request_id.is_not(None), Job.status.in_(OPEN))
     needless = needless.where(Job.model_id.in_(retired.with_only_columns(Model.id)))
     locked = needless.order_by(Job.seq).with_for_update(key_share=True, of=Job)
     for job in session.scalars(locked).all():
-        jobs.cancel(session, job, audit_log.SERVICE)
+        cancelling.cancel(session, job, audit_log.SERVICE)
 
 
 def _purge(
-    survey: Survey,
-    progress: dict[SubjectRequest, Progress],
+    assessor: Assessor,
+    assessment: dict[SubjectRequest, Assessment],
     purges: dict[SubjectRequest, Job | None],
     targets_of: TargetsOf,
 ) -> None:
     """Queues one purge for all the requests that are ready for it, or notes what holds them up."""
     groups: dict[object, list[SubjectRequest]] = defaultdict(list)
-    for request, own in progress.items():
+    for request, own in assessment.items():
         purge = purges[request]
         if not (request.purge and own.is_complete):
             continue
-        if purge and purge.status in jobs.OPEN:
+        if purge and purge.status in OPEN:
             own.waits = True
         elif purge and purge.status != "succeeded" and not is_blocked(purge):
             own.ask("purge_failed", job=purge.id)
-        elif not purge or purge.status != "succeeded" or survey.holding(request):
+        elif not purge or purge.status != "succeeded" or assessor.holding(request):
             # Those that were blocked before stay apart, so that they hold up no others.
             was_blocked = any(each["code"] == "purge_blocked" for each in request.attention)
             groups[request.population, request.accept_inconclusive, was_blocked].append(request)
     for group in groups.values():
-        _start_purge(survey.session, group, [progress[request] for request in group], targets_of)
+        _start_purge(
+            assessor.session, group, [assessment[request] for request in group], targets_of
+        )
 
 
 def _start_purge(
-    session: Session, group: list[SubjectRequest], progress: list[Progress], targets_of: TargetsOf
+    session: Session,
+    group: list[SubjectRequest],
+    assessment: list[Assessment],
+    targets_of: TargetsOf,
 ) -> None:
     first = group[0]
     others = select(Job.seq).filter_by(project_id=first.project_id, kind=JobKind.PURGE)
-    is_busy = session.scalar(others.where(Job.model_id.is_(None), Job.status.in_(jobs.OPEN)))
+    is_busy = session.scalar(others.where(Job.model_id.is_(None), Job.status.in_(OPEN)))
     plan = None
     with suppress(Damaged, StoreRefused):  # the job meets it again, and fails with its message
         plan = None if is_busy else plan_for_requests(session, first.project_id, group, targets_of)
     if plan and plan.blockers and not plan.must_wait:
-        for own in progress:
+        for own in assessment:
             own.attention += [{"code": "purge_blocked", **b.model_dump()} for b in plan.blockers]
         return
-    for own in progress:
+    for own in assessment:
         own.waits = True
     if not is_busy and not (plan and plan.blockers):
         options = {"accept_inconclusive": first.accept_inconclusive}

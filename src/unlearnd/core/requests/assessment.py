@@ -10,12 +10,11 @@ from unlearnd.contracts.people import AttentionCode, Guarantee, ModelOutcome, Re
 from unlearnd.core.identity import populations
 from unlearnd.core.ledger.assurance import Level
 from unlearnd.core.ledger.outcomes import Outcomes, People, blank
-from unlearnd.store.db.tables import Dataset, Job, Json, Model, SubjectRequest
-from unlearnd.store.queue import jobs
+from unlearnd.store.db.tables import OPEN, Dataset, Job, Json, Model, SubjectRequest
 
 
 @dataclass
-class Progress:
+class Assessment:
     """How far the removals of one request have come."""
 
     models: list[RequestModel] = field(default_factory=list)
@@ -27,7 +26,7 @@ class Progress:
     """Whether a job that it depends on is open."""
 
     def ask(self, code: AttentionCode, model: str | None = None, job: str | None = None) -> None:
-        """Notes something that only a person can settle."""
+        """Notes something that only a user can resolve."""
         self.attention.append({"code": code, "model": model, "job": job})
 
     @property
@@ -36,7 +35,7 @@ class Progress:
         return not (self.to_run or self.attention or self.waits)
 
 
-class Survey(Outcomes):
+class Assessor(Outcomes):
     """Assesses any number of one project's requests at one moment."""
 
     def __init__(self, session: Session, project_id: str) -> None:
@@ -46,60 +45,62 @@ class Survey(Outcomes):
 
     def holding(self, request: SubjectRequest) -> list[Dataset]:
         """Returns the datasets that still store rows of a request's people."""
-        marks, datasets = People.of(request).marks, self.datasets(request.population)
-        return [d for d in datasets if d.is_ready and self.rows(d).of_people(marks).any()]
+        digests, datasets = People.of(request).digests, self.datasets(request.population)
+        return [d for d in datasets if d.is_ready and self.rows(d).of_people(digests).any()]
 
-    def progress(
+    def assess(
         self, request: SubjectRequest, latest: dict[str, Job], *, again: bool = False
-    ) -> Progress:
+    ) -> Assessment:
         """Assesses a request, given its `latest_jobs`. With `again`, what fell short runs again.
 
         Read the jobs first: then every job that has ended shows in the models' histories.
         """
-        people, progress = People.of(request), Progress()
+        people, assessment = People.of(request), Assessment()
         for model in self.models(request.population):
             job = latest.get(model.id)
             found: ModelOutcome | None
-            if job and job.status in jobs.OPEN:
+            if job and job.status in OPEN:
                 found = blank(model, _training_rows(job))
-                found.outcome, found.weights_stored, progress.waits = "pending", True, True
+                found.outcome, found.weights_stored, assessment.waits = "pending", True, True
             elif job and model.erased:
                 found = blank(model, _training_rows(job))
             else:
-                found = self.in_model(model, people, progress.models)
+                found = self.in_model(model, people, assessment.models)
                 tried = (
                     job if job and job.deletion and job.deletion.policy == request.policy else None
                 )
                 if found and not _is_met(request, found, tried):
-                    self._mend(request, model, found, None if again else tried, progress)
+                    self._choose_next_step(
+                        request, model, found, None if again else tried, assessment
+                    )
             if found:
                 facts = dict(found) | {"job": job and job.id, "guarantee": _guarantee(found)}
-                progress.models.append(RequestModel(**facts))
+                assessment.models.append(RequestModel(**facts))
         if len(request.not_found_at) == request.subject_count and not any(
             self.in_dataset(dataset, people) for dataset in self.datasets(request.population)
         ):
-            progress.ask("nobody_matched")
-        return progress
+            assessment.ask("nobody_matched")
+        return assessment
 
-    def _mend(
+    def _choose_next_step(
         self,
         request: SubjectRequest,
         model: Model,
         found: ModelOutcome,
         job: Job | None,
-        progress: Progress,
+        assessment: Assessment,
     ) -> None:
         """Decides what to do about a model that does not meet the request."""
         if not model.is_ready:
-            progress.waits = True
+            assessment.waits = True
         elif not self.training_rows(model, People.of(request)).any():
-            progress.ask("rows_purged", model.id)
+            assessment.ask("rows_purged", model.id)
         elif job is not None:
-            progress.ask(_why_not(job, found), model.id, job.id)
+            assessment.ask(_why_not(job, found), model.id, job.id)
         elif can_run(request, model):
-            progress.to_run.append(model)
+            assessment.to_run.append(model)
         else:
-            progress.ask("no_recipe", model.id)
+            assessment.ask("no_recipe", model.id)
 
 
 def can_run(request: SubjectRequest, model: Model) -> bool:
@@ -122,7 +123,7 @@ def _is_met(request: SubjectRequest, found: ModelOutcome, job: Job | None) -> bo
         return True
     if found.outcome == "pending":
         return False
-    if found.policy_met is None and found.outcome == "removed":  # its owner vouches for all rows
+    if found.policy_met is None and found.outcome == "removed":  # its owner attests all rows
         return True
     level = Level.of(found.policy_met) if found.policy_met else Level.UNVERIFIED
     wanted = Level.of(request.policy)

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.people import RequestModel
 from unlearnd.contracts.proof import Certificate
 from unlearnd.core.ledger import lineage
-from unlearnd.core.requests import lifecycle as requests
+from unlearnd.core.requests import lifecycle
 from unlearnd.core.requests.assessment import weakest
 from unlearnd.proof import canonical, envelope
 from unlearnd.proof.statement import Statement
@@ -28,9 +28,9 @@ class Certifier:
     def close(self, request: SubjectRequest, models: list[RequestModel]) -> None:
         """Marks a request as done, logs and announces that, and stores its certificate."""
         request.status, request.finished_at = "done", utc_now()
-        guarantee, people = weakest(models), hashlib.sha256(request.marks).hexdigest()
+        guarantee, people = weakest(models), hashlib.sha256(request.digests).hexdigest()
         heads = {m.model: self._head(m.model) for m in models if m.name and not m.replaced_by}
-        requests.announce(self._session, request, "request.done", guarantee=guarantee)
+        lifecycle.announce(self._session, request, "request.done", guarantee=guarantee)
         entry = audit_log.record(
             self._session, audit_log.SERVICE, "request.done", request, guarantee=guarantee
         )

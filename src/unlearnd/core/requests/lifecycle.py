@@ -1,6 +1,5 @@
 """Opens, retries, withdraws and reopens people's requests."""
 
-import hmac
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -10,21 +9,31 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Conflict
 from unlearnd.contracts.people import NewRequest, RequestRetry
-from unlearnd.contracts.requests import ForgetRule, UnlearnRequest
 from unlearnd.contracts.webhooks import Event
-from unlearnd.core.identity import populations, purged
-from unlearnd.core.identity.digests import Digester, Digests
+from unlearnd.core.access import Transaction
+from unlearnd.core.deletions import cancelling
+from unlearnd.core.deletions.enqueue import NewDeletion, enqueue
+from unlearnd.core.deletions.intake import Intake
+from unlearnd.core.deletions.payloads import UnlearnPayload
+from unlearnd.core.identity import digests, populations, purged
+from unlearnd.core.identity.digests import Digester
 from unlearnd.core.ledger.outcomes import People
-from unlearnd.core.requests.assessment import Progress, Survey, can_run, latest_jobs
-from unlearnd.data.arrays import pack
+from unlearnd.core.requests.assessment import Assessment, Assessor, can_run, latest_jobs
 from unlearnd.data.names import tidy
 from unlearnd.store.db import audit_log, webhooks
 from unlearnd.store.db.database import lock
-from unlearnd.store.db.tables import Deletion, Job, Json, Model, SubjectRequest, new_id, utc_now
-from unlearnd.store.queue import batches, jobs
-from unlearnd.store.queue.job_kinds import JobKind
+from unlearnd.store.db.tables import (
+    OPEN,
+    UNFINISHED,
+    Deletion,
+    Job,
+    Json,
+    Model,
+    SubjectRequest,
+    new_id,
+    utc_now,
+)
 
-UNFINISHED = ("open", "needs_attention")
 TIME_ALLOWED = timedelta(days=30)
 
 
@@ -33,40 +42,38 @@ def hold(session: Session, project_id: str) -> None:
     lock(session, f"requests {project_id}")
 
 
-def spell(
-    survey: Survey, digester: Digester, population: str | None, names: Sequence[str]
+def match_names(
+    assessor: Assessor, digester: Digester, population: str | None, names: Sequence[str]
 ) -> tuple[list[str], list[bool]]:
     """Returns each name as the datasets write it, and whether one holds or held that person.
 
     Table cells are stored tidied and array values verbatim, so a name is tried both ways.
     """
-    datasets = [dataset for dataset in survey.datasets(population) if dataset.is_ready]
+    datasets = [dataset for dataset in assessor.datasets(population) if dataset.is_ready]
 
     def known(names: Sequence[str]) -> list[bool]:
         wanted, found = digester.digests("subject", names), np.zeros(len(names), dtype=bool)
         for dataset in datasets:
-            rows = survey.rows(dataset)
+            rows = assessor.rows(dataset)
             found |= np.isin(wanted, rows.subjects[rows.of_people(wanted)])
             found |= np.isin(wanted, np.array([*purged.of_people(dataset, wanted)], wanted.dtype))
         return list(found.tolist())
 
     found = known(names)
-    spelt = [name if is_known else tidy(name) for name, is_known in zip(names, found, strict=True)]
-    return spelt, found if spelt == list(names) else known(spelt)
+    as_stored = [
+        name if is_known else tidy(name) for name, is_known in zip(names, found, strict=True)
+    ]
+    return as_stored, found if as_stored == list(names) else known(as_stored)
 
 
-def marks_of(digester: Digester, names: Sequence[str]) -> Digests:
-    """Returns the digests that find these people in datasets and in deletions."""
-    both = [digester.digests("subject", names), digester.digests("concerned", names)]
-    return np.unique(np.concatenate(both))
-
-
-def create(session: Session, project_id: str, asked: NewRequest) -> SubjectRequest:
+def create(transaction: Transaction, asked: NewRequest) -> SubjectRequest:
     """Stores a request, and queues a job on each model that was trained on its people."""
-    survey, digester = Survey(session, project_id), Digester.of(session, project_id)
+    session = transaction.session
+    project_id = transaction.caller.project_id
+    assessor, digester = Assessor(session, project_id), Digester.of(session, project_id)
     population = populations.choose(session, project_id, asked.population)
-    spelt, found = spell(survey, digester, population, asked.subjects)
-    unknown = {name: at for at, name in reversed(list(enumerate(spelt))) if not found[at]}
+    as_stored, found = match_names(assessor, digester, population, asked.subjects)
+    unknown = {name: at for at, name in reversed(list(enumerate(as_stored))) if not found[at]}
     received_at = asked.received_at or utc_now()
     request = SubjectRequest(
         **asked.model_dump(include={"reference", "policy", "purge", "accept_inconclusive"}),
@@ -75,8 +82,8 @@ def create(session: Session, project_id: str, asked: NewRequest) -> SubjectReque
         population=population,
         received_at=received_at,
         due_at=asked.due_at or received_at + TIME_ALLOWED,
-        marks=marks_of(digester, spelt).tobytes(),
-        subject_count=len(set(spelt)),
+        digests=digests.of_people(digester, as_stored).tobytes(),
+        subject_count=len(set(as_stored)),
         not_found_at=sorted(unknown.values()),
     )
     session.add(request)
@@ -85,72 +92,57 @@ def create(session: Session, project_id: str, asked: NewRequest) -> SubjectReque
     people = People.of(request)
     holders = [
         model
-        for model in survey.models(population)
-        if model.is_ready and not model.replaced_by and survey.training_rows(model, people).any()
+        for model in assessor.models(population)
+        if model.is_ready and not model.replaced_by and assessor.training_rows(model, people).any()
     ]
-    start(survey, request, [model for model in holders if can_run(request, model)])
-    if not latest_jobs(session, request):
-        _store(request, survey.progress(request, {}))
+    start(assessor, request, [model for model in holders if can_run(request, model)])
+    started = [job.id for job in latest_jobs(session, request).values()]
+    if started:
+        transaction.note_queued("compute")
+    else:
+        _store(request, assessor.assess(request, {}))
+        transaction.wake_workers()
+    transaction.record(
+        "request.received",
+        request,
+        jobs=started,
+        subjects=request.subject_count,
+        reference_digest=asked.reference and digester.text("reference", asked.reference),
+    )
+    if request.attention:
+        announce_attention(session, request)
     return request
 
 
-def start(survey: Survey, request: SubjectRequest, models: Sequence[Model]) -> None:
+def start(assessor: Assessor, request: SubjectRequest, models: Sequence[Model]) -> None:
     """Queues a request's deletion on each of these models."""
-    session, people = survey.session, People.of(request)
-    secret = Digester.of(session, request.project_id).secret
+    digester = Digester.of(assessor.session, request.project_id)
     for model in models:
-        rows = survey.rows(model.dataset)
-        own = rows.of_people(people.marks)
-        present, trained = np.unique(rows.subjects[own]), np.unique(rows.subjects[own & rows.train])
-        body = UnlearnRequest(
-            model=model.id,
-            forget=ForgetRule(ids=["withheld"]),
-            policy=request.policy,
-            reference=request.reference,
+        payload = UnlearnPayload(model=model.id, policy=request.policy)
+        intake = Intake.of_people(
+            digester, assessor.rows(model.dataset), People.of(request).digests
         )
-        jobs.lock_queue(session, model.id)
-        jobs.enqueue(
-            session,
-            request.project_id,
-            JobKind.UNLEARN,
-            model_id=model.id,
-            request_id=request.id,
-            request=body.model_dump(mode="json"),
-            selection=pack(own),
-            matches={
-                "held_out_only": len(present) - len(trained),
-                "not_found": 0,
-                "purged_rows": sum(purged.of_people(model.dataset, people.marks).values()),
-                "digest": hmac.new(secret, present.tobytes(), "sha256").hexdigest(),
-            },
-            reference=request.reference,
-            batch_key=batches.key_of(body),
-            deletion=Deletion(
-                policy=request.policy,
-                marks=present.tobytes(),
-                people=pack(own),
-                training_rows=int((own & rows.train).sum()),
-            ),
-        )
+        new = NewDeletion(payload, intake, request.reference, payload.batch_key())
+        enqueue(assessor.session, request.project_id, new, request.id)
 
 
-def note(session: Session, request: SubjectRequest, progress: Progress) -> None:
+def note(session: Session, request: SubjectRequest, assessment: Assessment) -> None:
     """Stores the state of a request that is not done, and announces a new need of attention."""
     earlier = request.attention
-    _store(request, progress)
+    _store(request, assessment)
     if any(each not in earlier for each in request.attention):
         announce_attention(session, request)
 
 
-def _store(request: SubjectRequest, progress: Progress) -> None:
-    is_stuck = bool(progress.attention) and not (progress.waits or progress.to_run)
-    attention = progress.attention if is_stuck else []
+def _store(request: SubjectRequest, assessment: Assessment) -> None:
+    is_stuck = bool(assessment.attention) and not (assessment.waits or assessment.to_run)
+    attention = assessment.attention if is_stuck else []
     request.status, request.attention = "needs_attention" if is_stuck else "open", attention
-    request.models = _without_names(progress)
+    request.models = _without_names(assessment)
 
 
-def _without_names(progress: Progress) -> list[Json]:
-    return [model.model_dump(mode="json", exclude={"name"}) for model in progress.models]
+def _without_names(assessment: Assessment) -> list[Json]:
+    return [model.model_dump(mode="json", exclude={"name"}) for model in assessment.models]
 
 
 def announce_attention(session: Session, request: SubjectRequest) -> None:
@@ -158,15 +150,6 @@ def announce_attention(session: Session, request: SubjectRequest) -> None:
     codes = sorted({each["code"] for each in request.attention})
     announce(session, request, "request.needs_attention", codes=codes)
     audit_log.record(session, audit_log.SERVICE, "request.needs_attention", request, codes=codes)
-
-
-def reconsider(session: Session, project_id: str) -> None:
-    """Opens the requests that need attention until they are settled anew: their cause may be gone.
-
-    Whoever makes such a change and then waits for a request must not get the old answer.
-    """
-    stuck = update(SubjectRequest).filter_by(project_id=project_id, status="needs_attention")
-    session.execute(stuck.values(status="open"))
 
 
 def announce(session: Session, request: SubjectRequest, event: Event, **more: object) -> None:
@@ -191,16 +174,16 @@ def retry(session: Session, request: SubjectRequest, changes: RequestRetry) -> N
     request.policy = changes.policy or request.policy
     if changes.accept_inconclusive is not None:
         request.accept_inconclusive = changes.accept_inconclusive
-    latest, survey = latest_jobs(session, request), Survey(session, request.project_id)
-    progress = survey.progress(request, latest, again=True)
+    latest, assessor = latest_jobs(session, request), Assessor(session, request.project_id)
+    assessment = assessor.assess(request, latest, again=True)
     # A deletion that stayed pending would impose its old policy on the new job.
-    superseded = [latest[model.id].id for model in progress.to_run if model.id in latest]
+    superseded = [latest[model.id].id for model in assessment.to_run if model.id in latest]
     failed = update(Deletion).where(Deletion.job_id.in_(superseded), Deletion.state == "pending")
     session.execute(failed.values(state="withdrawn"))
-    start(survey, request, progress.to_run)
+    start(assessor, request, assessment.to_run)
     if (purge := purge_of(session, request)) and purge.status in ("failed", "cancelled"):
         request.purge_job = None
-    note(session, request, progress)
+    note(session, request, assessment)
 
 
 def withdraw(session: Session, request: SubjectRequest, actor: str) -> None:
@@ -209,13 +192,13 @@ def withdraw(session: Session, request: SubjectRequest, actor: str) -> None:
         return
     _lock_unfinished(session, request)
     purge = purge_of(session, request)
-    if purge and purge.status in jobs.OPEN and purge.artifact is not None:
+    if purge and purge.status in OPEN and purge.artifact is not None:
         raise Conflict("Its purge has begun to destroy, and must finish.", code="request_closed")
     own = select(Job).filter_by(request_id=request.id).order_by(Job.model_id, Job.seq)
     for job in session.scalars(own.where(Job.deletion.has(state="pending"))).all():
-        jobs.cancel(session, job, actor)
+        cancelling.cancel(session, job, actor)
     request.status, request.attention, request.finished_at = "withdrawn", [], utc_now()
-    left = Survey(session, request.project_id).progress(request, latest_jobs(session, request))
+    left = Assessor(session, request.project_id).assess(request, latest_jobs(session, request))
     request.models = _without_names(left)
     audit_log.record(session, actor, "request.withdrawn", request)
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from unlearnd.contracts.columns import CategoryColumn, Column
+from unlearnd.contracts.digested import recipe_text
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.report import UnusedWeights
 from unlearnd.contracts.strategies import Layered, Recorded, Sisa, StrategyStatus, StrategyUse
@@ -55,9 +56,8 @@ class Training:
 
     def key(self, rows: Index, *settings: object) -> str:
         """Gives the key of a state that the recipe and these settings make from these rows."""
-        recipe = self.recipe.model_dump_json(exclude={"seconds", "strategy"})
         named = self.assignment.row[rows].tobytes()
-        return key_of(recipe, repr((self.seed, settings)), named)
+        return key_of(recipe_text(self.recipe), repr((self.seed, settings)), named)
 
     def seed_for(self, *part: object) -> int:
         """Gives the seed of one part of the training."""

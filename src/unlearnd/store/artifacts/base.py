@@ -98,6 +98,15 @@ class Artifacts(ABC):
         """Lists the files that an artifact has, and those that it should have."""
         return sorted({*self.manifest.of(key), *self.names(key)})
 
+    def checkpoints_on_record(self, key: str) -> dict[str, str]:
+        """Returns the SHA-256 with which each of an artifact's checkpoint files was stored."""
+        digests = self.manifest.of(key)
+        return {name: digests[name] for name in digests if name.startswith(CHECKPOINT_PREFIX)}
+
+    def intact_checkpoints(self, key: str) -> dict[str, str]:
+        """Works like `checkpoints_on_record`, but raises `Damaged` unless the files still match."""
+        return {name: self.checked(key, name)[1] for name in self.checkpoints_on_record(key)}
+
     def destroy(self, key: str) -> None:
         """Destroys an artifact, a folder of them, or one file. Raises if anything stays."""
         self._destroy(key)
@@ -185,3 +194,8 @@ def remove(path: Path) -> None:
     while path.exists():
         with suppress(FileNotFoundError):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def checkpoints_in(folder: Path) -> dict[str, str]:
+    """Returns the SHA-256 of each checkpoint file in a folder, by name. For new files only."""
+    return {p.name: file_digest(p) for p in folder.glob(f"{CHECKPOINT_PREFIX}*")}

@@ -32,7 +32,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import Session, sessionmaker
 
 from unlearnd.contracts.errors import InvalidInput, Unavailable
-from unlearnd.store import effort, space
+from unlearnd.store import space
 
 _SQLITE_PRAGMAS = (
     "busy_timeout=30000",
@@ -58,7 +58,6 @@ class Database:
 
     def __init__(self, location: str | Path, *, lease_seconds: float = 30) -> None:
         self.engine = _engine(location)
-        effort.count_on(self.engine)
         self._full_at = -math.inf
         reading = self.engine
         if self.engine.dialect.name == "sqlite":
@@ -181,9 +180,7 @@ def _engine(location: str | Path) -> Engine:
         url = URL.create("unreadable")  # the library's message would show the password
     # Parameters hold users' rules, and errors end up in logs.
     if url.get_backend_name() == "sqlite" and url.database:
-        return create_engine(
-            url, hide_parameters=True, json_deserializer=effort.load_json, max_overflow=50
-        )
+        return create_engine(url, hide_parameters=True, max_overflow=50)
     if url.get_backend_name() not in ("postgresql", "postgres"):
         raise InvalidInput(
             "UNLEARND_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE."
@@ -192,7 +189,6 @@ def _engine(location: str | Path) -> Engine:
         url.set(drivername="postgresql+psycopg"),
         connect_args={k: v for k, v in _POSTGRESQL_OPTIONS.items() if k not in url.query},
         hide_parameters=True,
-        json_deserializer=effort.load_json,
         pool_pre_ping=True,
         pool_size=10,
         max_overflow=5,

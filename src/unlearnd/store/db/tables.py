@@ -30,7 +30,6 @@ from unlearnd.contracts.report import Verdict
 from unlearnd.contracts.resources import DeletionState, JobStatus
 from unlearnd.contracts.webhooks import Event
 from unlearnd.proof import chain
-from unlearnd.store.effort import CountedBytes
 
 Json = dict[str, Any]
 Lane = Literal["prepare", "compute"]
@@ -39,6 +38,10 @@ LANES: tuple[Lane, ...] = get_args(Lane)
 Erasure = Literal["deleted", "purged"]
 
 UPLOAD_NAME = "content"
+OPEN = ("queued", "running")
+"""The statuses of a job that has not ended."""
+UNFINISHED = ("open", "needs_attention")
+"""The statuses of a people's request that has not ended."""
 
 
 def utc_now() -> datetime:
@@ -78,7 +81,6 @@ class Base(DeclarativeBase):
     type_annotation_map = {
         Json: JSON(none_as_null=True),
         list[str]: JSON(none_as_null=True),
-        bytes: CountedBytes,
         datetime: UtcDateTime,
         float: Double,
         Literal: String,
@@ -109,7 +111,7 @@ class Project(Record):
     log_length: Mapped[int] = mapped_column(BigInteger, server_default="0")
     """The number of audit entries. Incrementing it locks the row, which orders the writers."""
     log_head: Mapped[str] = mapped_column(server_default=chain.START)
-    settled_seq: Mapped[int] = mapped_column(BigInteger, server_default="0")
+    advanced_to: Mapped[int] = mapped_column("settled_seq", BigInteger, server_default="0")
     """The last audit entry that its requests have been brought up to."""
 
 
@@ -232,7 +234,7 @@ class Deletion(Base):
     training_rows: Mapped[int | None] = mapped_column(BigInteger)
     """How many training rows it selected. None for a request from before schema 0004."""
     purged_by: Mapped[str | None]
-    marks: Mapped[bytes | None] = mapped_column(deferred=True)
+    digests: Mapped[bytes | None] = mapped_column("marks", deferred=True)
     """Keyed digests of its ids and subjects, for lookups and for linked datasets."""
     people: Mapped[bytes | None] = mapped_column(deferred=True)
     """The rows that bind the dataset's other models, packed."""
@@ -273,15 +275,15 @@ class Dataset(Erasable):
     """Where ids are mere positions: the first dataset in which each position meant the same row."""
     train: Mapped[bytes | None] = mapped_column(deferred=True)
     """Which rows are training rows, packed."""
-    row_marks: Mapped[bytes | None] = mapped_column(deferred=True)
+    row_digests: Mapped[bytes | None] = mapped_column("row_marks", deferred=True)
     """Keyed digests of each row's id, subject and content, once it follows or is followed."""
     purged_rows: Mapped[int] = mapped_column(BigInteger, server_default="0")
     """Training rows that purges took."""
-    purged_marks: Mapped[bytes | None] = mapped_column(deferred=True)
+    purged_digests: Mapped[bytes | None] = mapped_column("purged_marks", deferred=True)
     """Keyed digests of the purged ids, subjects and classes, from `purged.remember`."""
     population: Mapped[str | None]
     """Whose ids its subjects are. None for a ready dataset that names no subjects."""
-    subject_marks: Mapped[bytes | None] = mapped_column(deferred=True)
+    subject_digests: Mapped[bytes | None] = mapped_column("subject_marks", deferred=True)
     """The keyed digest of each row's subject. Empty if it names none."""
     warnings: Mapped[list[str] | None]
     """About the excluded people that it holds."""
@@ -430,7 +432,7 @@ class SubjectRequest(Owned):
     accept_inconclusive: Mapped[bool]
     received_at: Mapped[datetime]
     due_at: Mapped[datetime]
-    marks: Mapped[bytes]
+    digests: Mapped[bytes] = mapped_column("marks")
     """Keyed digests of its people. Their names are never stored."""
     subject_count: Mapped[int]
     not_found_at: Mapped[list[int]] = mapped_column(JSON)

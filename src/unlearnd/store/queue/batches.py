@@ -12,22 +12,10 @@ from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.orm import Session
 from sqlalchemy.orm.interfaces import ORMOption
 
-from unlearnd.contracts.requests import UnlearnRequest
-from unlearnd.proof import canonical
 from unlearnd.store.db.tables import Job, utc_now
 
 MOST_REQUESTS = 2000
 """A batch is published in one transaction, for which other writers may have to wait."""
-
-# These are spent once the rule is resolved to rows, or never reach the run.
-_OWN_FIELDS = {"forget", "ignore_unmatched", "include_twins", "reference", "batch"}
-
-
-def key_of(request: UnlearnRequest) -> str | None:
-    """Returns a value that is equal for requests that may share a run, or None if it runs alone."""
-    if not request.may_share_a_run:
-        return None
-    return canonical.digest(request.model_dump(mode="json", exclude=_OWN_FIELDS))
 
 
 def gather(session: Session, leader: Job) -> None:

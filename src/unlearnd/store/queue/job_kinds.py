@@ -15,8 +15,8 @@ class JobKind(StrEnum):
     certified: bool
     """Whether the job may end in a certificate."""
 
-    DATASET = "dataset", "prepare", "linked_datasets:prepare_dataset"
-    MODEL = "model", "compute", "linked_datasets:prepare_model"
+    DATASET = "dataset", "prepare", "dataset:prepare"
+    MODEL = "model", "compute", "model:prepare"
     UNLEARN = "unlearn", "compute", "unlearn:run", True
     AUDIT = "audit", "compute", "unlearn:run", True
     PURGE = "purge", "compute", "purge:run", True

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, exists, func, or_, select, update
+from sqlalchemy import ColumnElement, Select, exists, func, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
 from unlearnd.contracts.errors import Conflict, QueueFull
@@ -12,7 +12,7 @@ from unlearnd.store.db import audit_log, webhooks
 from unlearnd.store.db.database import clock, lock
 from unlearnd.store.db.tables import (
     LANES,
-    Deletion,
+    OPEN,
     Job,
     Json,
     Lane,
@@ -25,7 +25,6 @@ from unlearnd.store.queue import batches
 from unlearnd.store.queue.job_kinds import JobKind
 
 MOST_CRASHES = 3
-OPEN = ("queued", "running")
 
 _PURGE_PAUSE_SECONDS = 10
 _MUST_FINISH = (Job.kind == JobKind.PURGE) & Job.artifact.is_not(None)
@@ -167,13 +166,6 @@ def _projects_in_turn(session: Session, lane: Lane) -> Sequence[str]:
     return session.scalars(waiting.order_by(*order)).all()
 
 
-def is_at_work() -> ColumnElement[bool]:
-    """Returns the SQL condition for an open job that runs, or whose parts have begun to."""
-    part = aliased(Job)
-    has_begun = exists().where(part.part_of == Job.id, part.started_at.is_not(None))
-    return (Job.status == "running") | (has_begun & ~Job.deletion.has())
-
-
 def of(session: Session, claim: Claim) -> Job:
     """Returns the job that a claim is for."""
     return session.scalars(select(Job).filter_by(id=claim.job_id)).one()
@@ -299,48 +291,7 @@ def waiting_lanes(session: Session) -> list[Lane]:
     return [lane for lane in LANES if session.scalar(first.where(Job.lane == lane)) is not None]
 
 
-def cancel(session: Session, job: Job, actor: str) -> None:
-    """Stops an open job and its parts, or withdraws a request that failed.
-
-    The change of status is the signal: the worker's next renewal fails, and it kills its child.
-    The rest of its batch goes back to the queue, to run without its rows.
-    """
-    stopped = _stop(session, job)
-    # Locked, or a later job could apply it between this read and the update.
-    deletion = session.get(Deletion, job.id, with_for_update=True)
-    if deletion is not None and deletion.state == "pending":
-        _refuse_if_carried(session, job)
-        deletion.state = "withdrawn"
-    elif not stopped:
-        if job.status == "cancelled" or (deletion and deletion.state == "withdrawn"):
-            return
-        raise Conflict("The job has finished and its result stands, so it cannot be cancelled.")
-    if stopped:
-        webhooks.jobs_finished(session, [job])
-    audit_log.record(session, actor, "job.cancelled", job)
-
-
-def stop_for_operator(session: Session, job: Job, actor: str) -> bool:
-    """Stops a job of any project, and returns False if it had ended.
-
-    Only its own project may withdraw a deletion, so that fails instead, and its rows stay pending.
-    """
-    if not _stop(session, job):
-        return False
-    if job.deletion is None:
-        job.error = "The service's operator cancelled this job."
-    else:
-        job.status = "failed"
-        job.error = (
-            "The service's operator stopped this job. Its rows stay pending, and the model's next "
-            "request takes them along."
-        )
-    webhooks.jobs_finished(session, [job])
-    audit_log.record(session, actor, f"job.{job.status}", job, by="operator")
-    return True
-
-
-def _stop(session: Session, job: Job) -> bool:
+def stop(session: Session, job: Job) -> bool:
     """Marks a job and its parts as cancelled, and tells whether any was open."""
     if job.part_of is not None:
         raise Conflict(f"This job is a part of another. Cancel {job.part_of}.")
@@ -373,12 +324,10 @@ def _leave_batch(session: Session, job: Job) -> None:
         hand_back(session, Claim(*leader))
 
 
-def _refuse_if_carried(session: Session, job: Job) -> None:
-    later = select(Job.id).where(
-        Job.model_id == job.model_id, Job.status == "running", Job.seq > job.seq, Job.deletion.has()
-    )
-    if job.status != "cancelled" and (carrier := session.scalar(later.order_by(Job.seq))):
-        raise Conflict(
-            f"The job {carrier} is removing these rows now. Cancel that one first, and any that "
-            "share its run."
-        )
+def open_jobs(status: str | None) -> Select[Job]:
+    """Selects the open jobs, or those of one status. A job whose parts have begun is `running`."""
+    part = aliased(Job)
+    has_begun = exists().where(part.part_of == Job.id, part.started_at.is_not(None))
+    is_running = (Job.status == "running") | (has_begun & ~Job.deletion.has())
+    query = select(Job).filter_by(part_of=None).where(Job.status.in_(OPEN))
+    return query.where(is_running if status == "running" else ~is_running) if status else query

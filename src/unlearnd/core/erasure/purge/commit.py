@@ -11,21 +11,21 @@ from sqlalchemy.orm import Session, undefer
 
 from unlearnd.core.erasure import erasing
 from unlearnd.core.erasure.purge.names import redacted
-from unlearnd.core.erasure.purge.plan import Plan
-from unlearnd.core.erasure.purge.rows import Cut
+from unlearnd.core.erasure.purge.plan import PurgePlan
+from unlearnd.core.erasure.purge.rows import DroppedRows
 from unlearnd.core.identity.digests import RowDigests
 from unlearnd.core.ledger import exclusions
 from unlearnd.core.models import baselines, states
 from unlearnd.data.arrays import pack
 from unlearnd.store import tombstones
 from unlearnd.store.artifacts.base import CHECKPOINT_PREFIX, Artifacts
-from unlearnd.store.db.tables import Baseline, Dataset, Inheritance, Job, Json, Model, new_id
+from unlearnd.store.db.tables import OPEN, Baseline, Dataset, Inheritance, Job, Json, Model, new_id
 from unlearnd.store.queue import jobs
 from unlearnd.store.queue.job_kinds import JobKind
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredArtifact:
     """An artifact's key, with the digest of its content."""
 
     artifact: str
@@ -36,18 +36,18 @@ class Stored:
 class Rewritten:
     """A dataset without its purged rows, and what goes with it."""
 
-    dataset: Stored
+    dataset: StoredArtifact
     summary: Json
     inputs: dict[str, Json]
     """Each model's new `input`, by model id."""
-    folds: dict[str, Stored]
+    folds: dict[str, StoredArtifact]
     """Each pool fold's rewritten scores, by baseline id."""
     purged_digests: bytes
     words: set[str]
 
 
 def commit(
-    session: Session, artifacts: Artifacts, plan: Plan, rewritten: dict[str, Rewritten]
+    session: Session, artifacts: Artifacts, plan: PurgePlan, rewritten: dict[str, Rewritten]
 ) -> None:
     """Tombstones what the plan destroys, switches to the rewritten datasets, and redacts texts."""
     _destroy(session, artifacts, plan)
@@ -59,7 +59,7 @@ def commit(
     _withhold(session, plan, {word for one in rewritten.values() for word in one.words})
 
 
-def _destroy(session: Session, artifacts: Artifacts, plan: Plan) -> None:
+def _destroy(session: Session, artifacts: Artifacts, plan: PurgePlan) -> None:
     # What was given up earlier, and is still there, may hold the rows too.
     things: list[Dataset | Model] = [*plan.datasets, *plan.models]
     ids = {id for t in things for id in (t.id, t.job_id, *erasing.files_of(t))}
@@ -86,12 +86,12 @@ def _destroy(session: Session, artifacts: Artifacts, plan: Plan) -> None:
         tombstones.add(session, jobs.unpublished_attempts(job))
         job.erased = "purged"
     for job in plan.jobs:
-        if job.kind == JobKind.PURGE and job.status not in jobs.OPEN:
+        if job.kind == JobKind.PURGE and job.status not in OPEN:
             tombstones.add(session, jobs.unpublished_attempts(job))
     session.flush()
 
 
-def _renumber(session: Session, plan: Plan, cut: Cut) -> None:
+def _renumber(session: Session, plan: PurgePlan, cut: DroppedRows) -> None:
     """Rewrites every stored set of rows, since the rows after a purged one change position."""
 
     def remaining(packed: bytes) -> bytes:
@@ -102,7 +102,7 @@ def _renumber(session: Session, plan: Plan, cut: Cut) -> None:
     selecting = select(Job).where(Job.model_id.in_(ids), Job.selection.is_not(None))
     for job in session.scalars(selecting.options(undefer(Job.selection))).all():
         assert job.selection is not None
-        if job.status in jobs.OPEN and job.matches:
+        if job.status in OPEN and job.matches:
             taken = int((cut.rows.unpack(job.selection) & cut.trained_on).sum())
             job.matches = job.matches | {"purged_rows": job.matches["purged_rows"] + taken}
         job.selection = remaining(job.selection)
@@ -116,15 +116,15 @@ def _renumber(session: Session, plan: Plan, cut: Cut) -> None:
         state.rows = remaining(state.rows)
 
 
-def _switch(session: Session, plan: Plan, cut: Cut, new: Rewritten) -> None:
+def _switch(session: Session, plan: PurgePlan, cut: DroppedRows, new: Rewritten) -> None:
     dataset = cut.dataset
     tombstones.add(session, [jobs.folder_of(dataset.job), str(dataset.job.artifact)])
     dataset.job.artifact, dataset.sha256 = new.dataset.artifact, new.dataset.sha256
     dataset.summary, dataset.train = new.summary, pack(cut.rows.train[~cut.drop])
-    dataset.row_marks = dataset.row_marks and RowDigests(dataset.row_marks).without(cut.drop)
-    dataset.subject_marks = dataset.subject_marks and cut.rows.subjects[~cut.drop].tobytes()
+    dataset.row_digests = dataset.row_digests and RowDigests(dataset.row_digests).without(cut.drop)
+    dataset.subject_digests = dataset.subject_digests and cut.rows.subjects[~cut.drop].tobytes()
     dataset.purged_rows += int(cut.trained_on.sum())
-    dataset.purged_marks = (dataset.purged_marks or b"") + new.purged_digests
+    dataset.purged_digests = (dataset.purged_digests or b"") + new.purged_digests
     erasing.withhold_texts(dataset.job)
     for model in plan.models_on(cut):
         model.input = new.inputs[model.id]
@@ -133,7 +133,7 @@ def _switch(session: Session, plan: Plan, cut: Cut, new: Rewritten) -> None:
             _keep_fold(session, model, fold, new.folds[fold.id])
 
 
-def _keep_fold(session: Session, model: Model, fold: Baseline, scores: Stored) -> None:
+def _keep_fold(session: Session, model: Model, fold: Baseline, scores: StoredArtifact) -> None:
     identity = {
         "project_id": fold.project_id,
         "model_key": baselines.model_key(model),
@@ -158,7 +158,7 @@ def _keep_fold(session: Session, model: Model, fold: Baseline, scores: Stored) -
     )
 
 
-def _withhold(session: Session, plan: Plan, words: set[str]) -> None:
+def _withhold(session: Session, plan: PurgePlan, words: set[str]) -> None:
     rejected = (
         [d for d in plan.datasets if d.job.status == "failed"] if plan.choice.requests else []
     )

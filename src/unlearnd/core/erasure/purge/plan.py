@@ -16,13 +16,14 @@ from unlearnd.contracts.purge import (
 )
 from unlearnd.core.erasure import erasing
 from unlearnd.core.erasure.purge import uploads
-from unlearnd.core.erasure.purge.rows import Choice, Cut, TargetsOf, choose, choose_people
+from unlearnd.core.erasure.purge.rows import Choice, DroppedRows, TargetsOf, choose, choose_people
 from unlearnd.core.identity import linked_datasets, populations
 from unlearnd.core.ledger.assurance import Assurance
 from unlearnd.core.models import baselines, states
-from unlearnd.core.requests.replacement import retired_by
+from unlearnd.core.models.retirement import retired_by
 from unlearnd.store import catalog
 from unlearnd.store.db.tables import (
+    OPEN,
     Baseline,
     Dataset,
     Job,
@@ -38,7 +39,7 @@ BLOCKED = "The purge is blocked, and has destroyed nothing."
 
 
 @dataclass(frozen=True)
-class Plan:
+class PurgePlan:
     """What a purge would destroy, rewrite and keep, and what blocks it."""
 
     project_id: str
@@ -60,7 +61,7 @@ class Plan:
     must_wait: bool
     """Whether some of the blockers will end by themselves."""
 
-    def models_on(self, cut: Cut) -> list[Model]:
+    def models_on(self, cut: DroppedRows) -> list[Model]:
         """Returns the models on the dataset that `cut` takes rows from."""
         return [model for model in self.models if model.dataset is cut.dataset]
 
@@ -109,12 +110,12 @@ def is_blocked(purge: Job) -> bool:
     return (purge.error or "").startswith(BLOCKED)
 
 
-def make_plan(session: Session, purge: Job, targets_of: TargetsOf) -> Plan:
+def make_plan(session: Session, purge: Job, targets_of: TargetsOf) -> PurgePlan:
     """Plans a purge: of the rows that its model has forgotten, or else of its requests' people."""
     if purge.model_id is None:
         own = select(SubjectRequest).filter_by(project_id=purge.project_id, purge_job=purge.id)
-        standing = own.where(SubjectRequest.status != "withdrawn").order_by(SubjectRequest.seq)
-        requests = session.scalars(standing).all()
+        in_force = own.where(SubjectRequest.status != "withdrawn").order_by(SubjectRequest.seq)
+        requests = session.scalars(in_force).all()
         return plan_for_requests(session, purge.project_id, requests, targets_of)
     model = catalog.get(session, Model, purge.project_id, purge.model_id)
     accept = PurgeRequest.model_validate(purge.request).accept_inconclusive
@@ -125,7 +126,7 @@ def make_plan(session: Session, purge: Job, targets_of: TargetsOf) -> Plan:
 
 def plan_for_requests(
     session: Session, project_id: str, requests: Sequence[SubjectRequest], targets_of: TargetsOf
-) -> Plan:
+) -> PurgePlan:
     """Plans the purge of the people of some requests, which have the same population."""
     population = requests[0].population if requests else None
     own = populations.datasets_in(session, project_id, population)
@@ -136,8 +137,7 @@ def plan_for_requests(
         *(
             dataset
             for dataset in session.scalars(unknown.order_by(Dataset.seq))
-            if dataset.job.status in jobs.OPEN
-            or (not dataset.is_ready and dataset.link_root in roots)
+            if dataset.job.status in OPEN or (not dataset.is_ready and dataset.link_root in roots)
         ),
     ]
     retired = [model for model in populations.models_on(session, own) if model.replaced_by]
@@ -153,9 +153,9 @@ def _plan(
     datasets: list[Dataset],
     retired: list[Model],
     accept: bool,
-) -> Plan:
+) -> PurgePlan:
     # A deleted or rejected dataset has no row table, so its files may hold any row.
-    unknown = [d for d in datasets if not d.is_ready and d.job.status not in jobs.OPEN]
+    unknown = [d for d in datasets if not d.is_ready and d.job.status not in OPEN]
     touched = [*(cut.dataset for cut in choice.cuts), *(unknown if choice.requests else [])]
     with_weights = [model for model in retired if model.kept_versions]
     models = list(dict.fromkeys([*populations.models_on(session, touched), *with_weights]))
@@ -164,7 +164,7 @@ def _plan(
 
     versions = [version for m in models for version in uploads.superseded(m.kept_versions, m)]
     former_heads = {jobs.maker_of(version.artifact) for version in versions}
-    ended = [job for job in their_jobs if job.status not in jobs.OPEN and job.kind != JobKind.PURGE]
+    ended = [job for job in their_jobs if job.status not in OPEN and job.kind != JobKind.PURGE]
     outputs = [job for job in ended if job.erased is None or job.id in former_heads]
     sources = set[str]().union(*map(erasing.files_of, touched), *map(erasing.files_of, models))
     sources |= {job.request["checkpoint"] for job in ended if job.request.get("checkpoint")}
@@ -186,7 +186,7 @@ def _plan(
         *unfinished,
         *found.blockers,
     ]
-    return Plan(
+    return PurgePlan(
         project_id=project_id,
         choice=choice,
         datasets=datasets,
@@ -209,7 +209,7 @@ def _plan(
     )
 
 
-def _states_to_go(session: Session, model: Model, cuts: list[Cut]) -> Sequence[SavedState]:
+def _states_to_go(session: Session, model: Model, cuts: list[DroppedRows]) -> Sequence[SavedState]:
     stored = states.of(session, model.id)
     if model.replaced_by:
         return stored
@@ -217,13 +217,13 @@ def _states_to_go(session: Session, model: Model, cuts: list[Cut]) -> Sequence[S
 
 
 def _not_forgotten(
-    session: Session, cut: Cut, models: list[Model], accept_inconclusive: bool
+    session: Session, cut: DroppedRows, models: list[Model], accept_inconclusive: bool
 ) -> Iterator[Reason]:
     """Yields a blocker for a dataset left empty, and for each model that may hold the rows."""
     if not (cut.rows.train & ~cut.drop).any():
         yield Reason(id=cut.dataset.id, reason="It would have no training row left. Delete it.")
     for model in (m for m in models if m.dataset is cut.dataset and cut.trained_on.any()):
-        if model.checkpoint_id and model.job.status in jobs.OPEN:
+        if model.checkpoint_id and model.job.status in OPEN:
             reason = "It is being prepared, and was trained on the rows. Send it the request next."
             yield Reason(id=model.id, reason=reason)
         if not model.is_ready or model.replaced_by:
@@ -245,11 +245,11 @@ def _unfinished(datasets: list[Dataset], their_jobs: list[Job]) -> Iterator[Reas
     Any other open job starts again on the rewritten data.
     """
     for dataset in datasets:
-        if dataset.job.status in jobs.OPEN:
+        if dataset.job.status in OPEN:
             yield Reason(id=dataset.id, reason="It is being prepared. Wait until it is ready.")
     begun = {job.part_of for job in their_jobs if job.status == "succeeded"}
     for job in their_jobs:
-        if job.id in begun and job.status in jobs.OPEN:
+        if job.id in begun and job.status in OPEN:
             yield Reason(id=job.id, reason="It is half done. Wait for it, or cancel it.")
 
 
@@ -257,7 +257,7 @@ def _still_at_work(models: list[Model], their_jobs: list[Job]) -> Iterator[Reaso
     """Yields a blocker for each open job that needs a retired model's weights."""
     retired = {model.id for model in models if model.replaced_by}
     for job in their_jobs:
-        if job.model_id in retired and job.status in jobs.OPEN and job.kind != JobKind.PURGE:
+        if job.model_id in retired and job.status in OPEN and job.kind != JobKind.PURGE:
             yield Reason(
                 id=job.id, reason="It works on a retired model. Wait for it, or cancel it."
             )

@@ -7,13 +7,13 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.purge import Reason
 from unlearnd.core.erasure import erasing, inventory
-from unlearnd.core.erasure.purge.plan import Plan
+from unlearnd.core.erasure.purge.plan import PurgePlan
 from unlearnd.store.artifacts.base import Artifacts
 from unlearnd.store.artifacts.errors import Damaged
 from unlearnd.store.db.tables import File, Job, Version
 
 
-def items_of(session: Session, purge: Job, plan: Plan) -> list[inventory.Item]:
+def items_of(session: Session, purge: Job, plan: PurgePlan) -> list[inventory.Item]:
     """Lists the heads and pretrained weights that stay, and the datasets that stay or are read."""
     live = [model for model in plan.models if not model.replaced_by]
     heads = [head for model in live for head in model.kept_versions[-1:]]

@@ -25,10 +25,10 @@ _INCONCLUSIVE = (
 
 
 @dataclass(frozen=True)
-class Cut:
+class DroppedRows:
     """The rows that one dataset loses."""
 
-    rows: linked_datasets.Rows
+    rows: linked_datasets.DatasetRows
     drop: Mask
 
     @property
@@ -48,7 +48,7 @@ class Choice:
 
     requests: list[str] = field(default_factory=list)
     skipped: list[Reason] = field(default_factory=list)
-    cuts: list[Cut] = field(default_factory=list)
+    cuts: list[DroppedRows] = field(default_factory=list)
 
 
 def stored_targets(artifacts: Artifacts) -> TargetsOf:
@@ -67,8 +67,8 @@ def choose_people(
     datasets: Sequence[Dataset], requests: Sequence[SubjectRequest], targets_of: TargetsOf
 ) -> Choice:
     """Chooses all rows of these requests' people."""
-    people = digests.load(b"".join(request.marks for request in requests))
-    ready = [linked_datasets.Rows(dataset) for dataset in datasets if dataset.is_ready]
+    people = digests.load(b"".join(request.digests for request in requests))
+    ready = [linked_datasets.DatasetRows(dataset) for dataset in datasets if dataset.is_ready]
     cuts = _cuts(ready, [rows.of_people(people) for rows in ready], targets_of)
     return Choice([request.id for request in requests], [], cuts)
 
@@ -81,7 +81,7 @@ def choose(
     A retired model counts as having applied them all, since its weights go too.
     """
     datasets = [
-        linked_datasets.Rows(d)
+        linked_datasets.DatasetRows(d)
         for d in linked_datasets.datasets_of(session, model.dataset)
         if d.is_ready
     ]
@@ -119,7 +119,7 @@ def choose(
             if request.purged_by is None or any(mask.any() for mask in held):
                 take(request.job_id, held)
     for asked in session.scalars(populations.requests_binding(model.dataset)).all():
-        people = digests.load(asked.marks)
+        people = digests.load(asked.digests)
         if asked.id not in served and asked.created_at <= purge.created_at:
             selected = own.of_people(people)
             if selected.any() and is_removed(asked.id, selected & own.train):
@@ -129,16 +129,16 @@ def choose(
 
 
 def _cuts(
-    datasets: Sequence[linked_datasets.Rows], drops: Sequence[Mask], targets_of: TargetsOf
-) -> list[Cut]:
+    datasets: Sequence[linked_datasets.DatasetRows], drops: Sequence[Mask], targets_of: TargetsOf
+) -> list[DroppedRows]:
     return [
-        Cut(rows, _with_emptied_classes(rows, drop, targets_of(rows.dataset)))
+        DroppedRows(rows, _with_emptied_classes(rows, drop, targets_of(rows.dataset)))
         for rows, drop in zip(datasets, drops, strict=True)
         if drop.any()
     ]
 
 
-def _with_emptied_classes(rows: linked_datasets.Rows, drop: Mask, targets: Index) -> Mask:
+def _with_emptied_classes(rows: linked_datasets.DatasetRows, drop: Mask, targets: Index) -> Mask:
     """Adds the held-out rows of each class that loses all its training rows."""
     emptied = np.setdiff1d(targets[rows.train & drop], targets[rows.train & ~drop])
     return drop | np.isin(targets, emptied)

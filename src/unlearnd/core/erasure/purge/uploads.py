@@ -9,8 +9,7 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.purge import Reason
 from unlearnd.core.erasure import erasing
 from unlearnd.core.erasure.erasing import files_of
-from unlearnd.store.db.tables import Dataset, File, Job, Model, Version
-from unlearnd.store.queue import jobs
+from unlearnd.store.db.tables import OPEN, Dataset, File, Job, Model, Version
 
 _SAME_FILE = "It comes from a file that holds the rows, and is not linked by `follows`. Delete it."
 _SAME_BYTES = "It comes from another upload of a file that holds the rows. Delete it and its files."
@@ -58,7 +57,7 @@ def find(
     found, used = Uploads(), set()
     for thing in things:
         read = files_of(thing)
-        if thing.job.status not in (*jobs.OPEN, "succeeded"):
+        if thing.job.status not in (*OPEN, "succeeded"):
             continue
         used |= read
         if read & copies and thing not in datasets and thing not in models:

@@ -7,9 +7,10 @@ from sqlalchemy import ColumnElement, func, select, true
 from sqlalchemy.orm import Session
 
 from unlearnd.core.ledger import lineage
-from unlearnd.core.requests.lifecycle import UNFINISHED
 from unlearnd.store.db.tables import (
     LANES,
+    OPEN,
+    UNFINISHED,
     Deletion,
     Delivery,
     Job,
@@ -19,7 +20,6 @@ from unlearnd.store.db.tables import (
     Tombstone,
     utc_now,
 )
-from unlearnd.store.queue import jobs
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -47,7 +47,7 @@ class Traffic:
         return generate_latest(self._registry)
 
 
-class Stored:
+class StoredMetrics:
     """The metrics that come from the database: of one project, or of all for None."""
 
     def __init__(self, session: Session, project_id: str | None, due_soon_seconds: float) -> None:
@@ -84,7 +84,7 @@ class Stored:
         running = self._gauge("running_jobs", "Jobs that a worker holds.", "lane")
         open_jobs = (
             select(Job.lane, Job.status, func.count(), func.min(Job.created_at))
-            .where(self._in_scope(Job), Job.status.in_(jobs.OPEN))
+            .where(self._in_scope(Job), Job.status.in_(OPEN))
             .group_by(Job.lane, Job.status)
         )
         for each in (depth, age, running):
@@ -98,7 +98,7 @@ class Stored:
     def _deletions(self) -> None:
         in_use = select(Model).where(self._in_scope(Model)).filter_by(erased=None, replaced_by=None)
         pending = (
-            select(func.count().filter(Job.status.not_in(jobs.OPEN)), func.min(Job.created_at))
+            select(func.count().filter(Job.status.not_in(OPEN)), func.min(Job.created_at))
             .join(Job.deletion)
             .where(
                 Deletion.state == "pending", Job.model_id.in_(in_use.with_only_columns(Model.id))

@@ -1,0 +1,67 @@
+"""Renders a stored report as a page."""
+
+from sqlalchemy import select
+
+from unlearnd.contracts.errors import NotFound
+from unlearnd.contracts.experiment_report import ExperimentReport
+from unlearnd.contracts.plots import ROW_PLOTS_FILE, RowPlots
+from unlearnd.contracts.purge import PurgeReport
+from unlearnd.contracts.report import Report
+from unlearnd.core.access import ProjectAccess, Transaction
+from unlearnd.store import catalog
+from unlearnd.store.artifacts.base import Artifacts
+from unlearnd.store.db import tables
+from unlearnd.store.queue.job_kinds import JobKind
+from unlearnd_service.reports.deletion import deletion_page
+from unlearnd_service.reports.experiment import experiment_page
+from unlearnd_service.reports.page import PageContext, render
+from unlearnd_service.views import resources as views
+
+
+def report_page(access: ProjectAccess, id: str, *, anonymous: bool) -> str:
+    """Returns a job's report as HTML. Showing pictures of rows is recorded in the audit log."""
+    with access.read() as transaction:
+        job = transaction.get_succeeded(id)
+        if (report := job.report) is None:
+            raise NotFound(f"A job of the kind {job.kind} has no report.")
+        context = _context(transaction, job, anonymous)
+        references = {} if anonymous or job.kind != JobKind.PURGE else _references(transaction, job)
+    if job.kind == JobKind.EXPERIMENT:
+        page = experiment_page(ExperimentReport.model_validate(report), context)
+    elif job.kind == JobKind.PURGE:
+        purge = PurgeReport.model_validate(report)
+        page = render("purge.html", context, report=purge, references=references)
+    else:
+        rows = None if anonymous else _row_plots(access.store.artifacts, job)
+        page = deletion_page(Report.model_validate(report), rows, context)
+        if rows and rows.attention:  # pictures leave the service, beyond a purge's reach
+            with access.write() as transaction:
+                transaction.record("pictures.downloaded", job, pictures=len(rows.attention.rows))
+    return page
+
+
+def _context(transaction: Transaction, job: tables.Job, anonymous: bool) -> PageContext:
+    view = views.job(transaction.session, job)
+    if anonymous:
+        return PageContext(view, anonymous=True)
+    try:
+        model = transaction.get(tables.Model, str(job.model_id))
+    except NotFound:  # a report outlives its model
+        return PageContext(view)
+    return PageContext(view, model.name, tuple((model.dataset.summary or {}).get("classes", ())))
+
+
+def _references(transaction: Transaction, purge: tables.Job) -> dict[str, str]:
+    """Returns the `reference` of each request that a purge may name, by its id."""
+    query = select(tables.Job.id, tables.Job.reference).filter_by(model_id=purge.model_id)
+    if purge.model_id is None:
+        query = select(tables.SubjectRequest.id, tables.SubjectRequest.reference)
+        query = query.filter_by(project_id=purge.project_id, purged_by=purge.id)
+    return {id: reference for id, reference in transaction.session.execute(query) if reference}
+
+
+def _row_plots(artifacts: Artifacts, job: tables.Job) -> RowPlots | None:
+    if job.verdict == "nothing_to_forget":  # in a batch, the plots are of the others' rows
+        return None
+    path = catalog.extra_file(artifacts, job, ROW_PLOTS_FILE)
+    return RowPlots.model_validate_json(path.read_bytes()) if path else None

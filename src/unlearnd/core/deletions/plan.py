@@ -1,0 +1,84 @@
+"""Decides what the run of a deletion starts from, and what it is judged against."""
+
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Self
+
+from unlearnd.contracts.base import Policy
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.methods import asks_for_the_recipe
+from unlearnd.contracts.recipe import Recipe
+from unlearnd.contracts.strategies import Adoption, Plain
+from unlearnd.core.deletions.payloads import AuditPayload, Payload
+from unlearnd.core.deletions.scope import JobScope
+from unlearnd.core.deletions.shares import Shares
+from unlearnd.core.ledger import lineage
+from unlearnd.core.models import strategies
+from unlearnd.core.models.baselines import baselines_for, pool_of
+from unlearnd.store.db.tables import Baseline, Model, Version
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """The facts of one run, as they were when it started."""
+
+    payload: Payload
+    model: Model
+    recipe: Recipe | None
+    head: Version
+    policy: Policy
+    """The strictest policy of the job and of the pending requests whose rows it removes too."""
+    pending: list[lineage.Obligation]
+    shares: Shares
+    adoption: Adoption | None
+    """Set if the model's strategy is to carry the deletion out."""
+    baselines: list[Baseline]
+    pool: list[Baseline]
+
+    @classmethod
+    def of(cls, scope: JobScope, payload: Payload) -> Self:
+        """Plans the run of a claimed job, and of the requests that share it."""
+        model = scope.model
+        head = lineage.head_of(scope.session, model.id)
+        policy = scope.lineage.strictest(payload.policy)
+        if isinstance(payload, AuditPayload) and policy == "exact":
+            raise InvalidInput(
+                "An earlier request with the policy `exact` failed, and no audit can meet it. "
+                "Send that request again, or withdraw it."
+            )
+        recipe = strategies.recipe_of(model)
+        adoption = _adoption(scope, payload, recipe, policy, head)
+        return cls(
+            payload=payload,
+            model=model,
+            recipe=recipe,
+            head=head,
+            policy=policy,
+            pending=scope.lineage.pending,
+            shares=Shares.of(scope),
+            adoption=adoption,
+            baselines=[] if adoption else baselines_for(scope.session, model, scope.cumulative),
+            pool=[] if adoption else pool_of(scope.session, model),
+        )
+
+    @property
+    def retrain_seconds(self) -> float | None:
+        """The time of a retraining, as the baselines measured it or else as the recipe gives it."""
+        measured = [baseline.seconds for baseline in self.baselines if baseline.seconds]
+        return fmean(measured) if measured else (self.recipe.seconds if self.recipe else None)
+
+
+def _adoption(
+    scope: JobScope, payload: Payload, recipe: Recipe | None, policy: Policy, head: Version
+) -> Adoption | None:
+    """Returns the record of the model's strategy if that is to serve the job, and else None.
+
+    An ensemble is replaced in the same way, even if the strategy is now `plain`.
+    """
+    if recipe is None or isinstance(payload, AuditPayload):
+        return None
+    if isinstance(recipe.strategy, Plain) and not strategies.is_ensemble(head):
+        return None
+    adoption = strategies.adoption_of(scope.session, scope.model)
+    serves = asks_for_the_recipe(payload.algorithm, policy, adopted=adoption.saves_work)
+    return adoption if serves else None

@@ -1,0 +1,174 @@
+"""Publishes the result of a deletion or an audit: its guarantee, report, version and statement."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.report import Check, Outcome, Provenance, Report
+from unlearnd.contracts.strategies import PRETRAINED_SCOPE, Plain
+from unlearnd.core.deletions.payloads import UnlearnPayload
+from unlearnd.core.deletions.plan import RunPlan
+from unlearnd.core.ledger import lineage
+from unlearnd.core.models import states, versions
+from unlearnd.engine.models.results import Weights
+from unlearnd.engine.models.spec import ModelSpec
+from unlearnd.proof.statement import Statement
+from unlearnd.store.artifacts.base import Artifacts, checkpoints_in
+from unlearnd.store.db.tables import Job, Json
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """What a run has computed."""
+
+    spec: ModelSpec
+    outcome: Outcome
+    weights: Weights | None
+    """None if there was nothing to forget."""
+    is_reference: bool
+    """Whether the utility of later versions is compared with these weights."""
+    strategy: Json | None
+    """What the version keeps of its strategy's run."""
+    states: states.StateChange | None
+    device: str
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Publication:
+    """All that `publish` stores. It is built beforehand, so that the transaction is short."""
+
+    plan: RunPlan
+    result: RunResult
+    reports: dict[str, tuple[Report, Json]]
+    """Each job's report and its JSON, by the job's id."""
+    new_checkpoints: dict[str, str]
+    """The SHA-256 of each of the run's checkpoint files."""
+    head_checkpoints: dict[str, str]
+    """The same for the head, if a job's download is the head."""
+
+    @classmethod
+    def of(cls, plan: RunPlan, result: RunResult, artifacts: Artifacts, output: Path) -> Self:
+        """Writes each request's report, and hashes the files that its certificate will name."""
+        report = _report(plan, result)
+        reports = plan.shares.reports(report)
+        head_stays = not result.weights or (report.verdict == "failed" and len(reports) > 1)
+        return cls(
+            plan,
+            result,
+            {id: (own, own.model_dump(mode="json")) for id, own in reports.items()},
+            checkpoints_in(output),
+            artifacts.intact_checkpoints(plan.head.artifact) if head_stays else {},
+        )
+
+
+def publish(session: Session, job: Job, publication: Publication) -> Statement:
+    """Stores one job's result, and returns the statement that its certificate signs.
+
+    The new weights become the model's head, unless the job is a trial or the verdict is `failed`.
+    For a batch it is called with each job, oldest first, and they share that one version.
+    """
+    plan = publication.plan
+    result = publication.result
+    report, job.report = publication.reports[job.id]
+    makes_the_version = job.id == plan.shares.maker.job_id
+    is_idle = report.verdict == "nothing_to_forget"
+    failed = result.outcome.verdict == "failed"
+    has_new_weights = result.weights is not None and not (is_idle and failed)
+    job.verdict = report.verdict
+    job.checkpoint = job.artifact if has_new_weights else plan.head.artifact
+    if job.deletion is not None and result.weights and not (is_idle or failed):
+        job.version = plan.head.number + 1
+    if job.deletion is not None and makes_the_version:
+        others = [share for share in plan.shares.each if share is not plan.shares.maker]
+        lineage.mark_needless(session, [share.job_id for share in others if share.is_idle])
+        if not failed:
+            shared = [share.job_id for share in others if not share.is_idle]
+            lineage.mark_applied(session, job, plan.pending, shared)
+            _advance_head(session, job, plan, result)
+    predicate = _predicate(job, report, plan.model.dataset_id)
+    predicate["carried_requests"] = [r.job_id for r in plan.pending] if makes_the_version else []
+    files = publication.new_checkpoints if has_new_weights else publication.head_checkpoints
+    return Statement("deletion", files, predicate)
+
+
+def _advance_head(session: Session, job: Job, plan: RunPlan, result: RunResult) -> None:
+    if weights := result.weights:
+        number = plan.head.number + 1
+        versions.add(
+            session,
+            plan.model,
+            job,
+            number,
+            weights,
+            result.strategy,
+            reference=result.is_reference,
+        )
+    if result.states:
+        result.states.apply(session, plan.model.id)
+    elif plan.recipe is None or isinstance(plan.recipe.strategy, Plain):
+        states.discard(session, states.of(session, plan.model.id))
+
+
+def _guarantee(result: RunResult) -> Literal["exact", "empirical"]:
+    """Decides whether the weights are those of a training that never read the rows.
+
+    A strategy's report and certificate say that pretrained weights are outside the guarantee.
+    """
+    use = result.outcome.strategy
+    if use and use.made_the_result:
+        is_exact = not result.spec.keeps_buffers
+    else:
+        is_exact = result.outcome.retrained and result.spec.starts_clean
+    return "exact" if is_exact else "empirical"
+
+
+def _report(plan: RunPlan, result: RunResult) -> Report:
+    head = plan.head
+    report = Report(
+        **dict(result.outcome),
+        job=plan.shares.maker.job_id,
+        model=plan.model.id,
+        policy=plan.policy,
+        guarantee=_guarantee(result),
+        forget=plan.shares.maker.forget,
+        removed_again=plan.shares.maker.removed_again,
+        provenance=Provenance(
+            input_version=head.number,
+            input_sha256=head.sha256,
+            output_sha256=result.weights.sha256 if result.weights else head.sha256,
+            dataset_sha256=str(plan.model.dataset.sha256),
+            seed=plan.payload.seed if isinstance(plan.payload, UnlearnPayload) else None,
+            device=result.device,
+            versions=result.versions,
+        ),
+    )
+    if plan.model.dataset.purged_rows and report.checks:
+        report.checks.append(_unmeasured(plan.model.dataset.purged_rows))
+    return report
+
+
+def _unmeasured(purged_rows: int) -> Check:
+    reason = f"{purged_rows} training rows of earlier requests were purged, and cannot be checked."
+    return Check(name="earlier_purged_rows", outcome="not_measured", reason=reason)
+
+
+def _predicate(job: Job, report: Report, dataset_id: str) -> dict[str, object]:
+    provenance, use = report.provenance, report.strategy
+    return {
+        "reference": job.reference,
+        "trial": job.deletion is None,
+        "dataset": {"id": dataset_id, "sha256": provenance.dataset_sha256},
+        "input": {"version": provenance.input_version, "sha256": provenance.input_sha256},
+        "output": {"version": job.version, "sha256": provenance.output_sha256},
+        "forget": report.forget.model_dump(mode="json"),
+        "method": report.algorithm,
+        "policy": report.policy,
+        "guarantee": report.guarantee,
+        "verdict": report.verdict,
+        "audit_version": report.audit_version,
+        "scope": PRETRAINED_SCOPE if use and use.pretrained and use.made_the_result else None,
+        "batch": report.batch.model_dump() if report.batch else None,
+    }

@@ -1,0 +1,118 @@
+"""Takes a purge through its steps in the database: it is queued, committed and certified."""
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.errors import Conflict
+from unlearnd.contracts.purge import PurgeReport, PurgeRequest, Reason
+from unlearnd.core.access import Transaction
+from unlearnd.core.erasure.purge import confirmation
+from unlearnd.core.erasure.purge.commit import Rewritten, commit
+from unlearnd.core.erasure.purge.plan import BLOCKED, PurgePlan, make_plan
+from unlearnd.core.erasure.purge.rows import TargetsOf
+from unlearnd.core.identity import populations
+from unlearnd.proof import canonical
+from unlearnd.proof.statement import Statement
+from unlearnd.store import catalog, tombstones
+from unlearnd.store.artifacts.base import Artifacts
+from unlearnd.store.db import audit_log
+from unlearnd.store.db.tables import Deletion, Job, Json, Model, SubjectRequest
+from unlearnd.store.queue import jobs
+from unlearnd.store.queue.job_kinds import JobKind
+
+
+def submit(transaction: Transaction, model_id: str, request: PurgeRequest) -> Job:
+    """Queues a purge of the rows that a model has forgotten."""
+    model = transaction.get_ready(Model, model_id)
+    if request.confirm:
+        confirmation.require_dry_run(transaction.get(Job, request.confirm), model)
+    options = request.model_dump(exclude_none=True)
+    jobs.lock_queue(transaction.session, model.id)
+    job = transaction.enqueue(JobKind.PURGE, model_id=model.id, request=options)
+    transaction.record("purge.requested", job, model=model.id, **options)
+    return job
+
+
+def refuse_unless_allowed(session: Session, job: Job, plan: PurgePlan) -> None:
+    """Raises `Conflict` if the purge is blocked, or would destroy more than was confirmed."""
+    if plan.blockers:
+        listed = " ".join(f"{blocker.id}: {blocker.reason}" for blocker in plan.blockers)
+        raise Conflict(f"{BLOCKED} {listed}")
+    confirmation.check(session, job, plan.report(job, dry_run=False))
+
+
+def locked_plan(session: Session, job: Job, targets_of: TargetsOf) -> PurgePlan:
+    """Plans a purge under the locks that keep the plan true until the transaction ends."""
+    catalog.hold(session, job.project_id, alone=True)
+    datasets = make_plan(session, job, targets_of).datasets
+    jobs.lock_open(session, populations.models_on(session, datasets))
+    session.expire_all()
+    plan = make_plan(session, job, targets_of)
+    refuse_unless_allowed(session, job, plan)
+    return plan
+
+
+def carry_out(
+    session: Session,
+    artifacts: Artifacts,
+    job: Job,
+    plan: PurgePlan,
+    rewritten: dict[str, Rewritten],
+) -> PurgeReport:
+    """Applies a locked plan to the database, and returns the report of what it has given up."""
+    tombstones.own(session, job.id)
+    report = plan.report(job, dry_run=False)
+    for dataset in report.destroyed.datasets:
+        dataset.sha256_after = rewritten[dataset.id].dataset.sha256
+    jobs.start_over(session, [other for other in plan.jobs if other is not job])
+    commit(session, artifacts, plan, rewritten)
+    return report
+
+
+def note_committed(session: Session, job: Job, artifact: str, report: PurgeReport) -> None:
+    """Marks a purge as past the point of return: from now on it is tried until it is certified."""
+    job.artifact = artifact
+    job.report = report.model_dump(mode="json")
+    counts = {name: len(things) for name, things in report.destroyed}
+    audit_log.record(
+        session, audit_log.SERVICE, "purge.committed", job, model=job.model_id, **counts
+    )
+
+
+def publish(
+    session: Session, job: Job, kept: list[Reason], output: Json | None, checkpoints: dict[str, str]
+) -> Statement:
+    """Marks the requests as purged, and returns the statement that the certificate signs.
+
+    `kept` is what the purge could not reach. `output` and `checkpoints` describe the model's head.
+    """
+    report = PurgeReport.model_validate(job.report)
+    report.kept += kept
+    job.report = report.model_dump(mode="json")
+    predicate = {
+        "requests": [_mark_purged(session, request, job) for request in report.requests],
+        "skipped_requests": [skipped.id for skipped in report.skipped],
+        "accept_inconclusive": job.request["accept_inconclusive"],
+        "destroyed": report.destroyed.model_dump(),
+        "kept": [kept.id for kept in report.kept],
+        "output": output,
+    }
+    return Statement("purge", checkpoints or {"report": canonical.digest(job.report)}, predicate)
+
+
+def _mark_purged(session: Session, request_id: str, purge: Job) -> dict[str, object]:
+    if asked := session.scalar(select(SubjectRequest).filter_by(id=request_id)):
+        if purge.model_id is None:
+            asked.purged_by = purge.id
+            own = Deletion.job.has(request_id=asked.id) & Deletion.purged_by.is_(None)
+            session.execute(update(Deletion).where(own).values(purged_by=purge.id))
+        return {"job": asked.id, "reference": asked.reference, "forget_digest": None}
+    request = session.scalars(select(Job).filter_by(id=request_id)).one()
+    assert request.deletion is not None
+    assert request.matches is not None
+    request.deletion.purged_by = request.deletion.purged_by or purge.id
+    return {
+        "job": request.id,
+        "reference": request.reference,
+        "forget_digest": request.matches["digest"],
+    }

@@ -1,0 +1,108 @@
+"""Adds and updates models."""
+
+from datetime import timedelta
+
+from sqlalchemy import select
+
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.recipe import OWN_WEIGHTS_AS_START, Recipe
+from unlearnd.contracts.requests import ModelRequest, ModelUpdate
+from unlearnd.core.access import Transaction
+from unlearnd.core.ledger.changes import reconsider
+from unlearnd.core.models.anatomy import record_size
+from unlearnd.core.models.recipes import checked_metric, checked_threshold, fitted_to
+from unlearnd.core.models.retirement import refuse_if_retired
+from unlearnd.store.db.tables import Dataset, File, Model, Version, new_id, utc_now
+from unlearnd.store.queue.job_kinds import JobKind
+
+_CLOCK_SKEW = timedelta(seconds=5)
+
+
+def add(transaction: Transaction, request: ModelRequest) -> Model:
+    """Stores a model, and queues the job that loads its checkpoint or trains it by its recipe."""
+    dataset = transaction.get_ready(Dataset, request.dataset)
+    if request.checkpoint and dataset.holdout:
+        raise InvalidInput(
+            "The service chose this dataset's held-out rows, and your checkpoint may have "
+            "been trained on them. Add the dataset again without `holdout`.",
+            code="holdout_checkpoint",
+        )
+    _check_replacement(transaction, request, dataset)
+    attests = request.attest is not None and request.checkpoint is not None
+    body = request.model_dump(mode="json")
+    model_id = new_id("model")
+    model = Model(
+        id=model_id,
+        name=request.name,
+        dataset_id=dataset.id,
+        checkpoint_id=request.checkpoint and transaction.get(File, request.checkpoint).id,
+        architecture=body["architecture"],
+        input=body["input"],
+        metric=checked_metric(request.metric, dataset),
+        threshold=checked_threshold(request.threshold, dataset),
+        replaces=request.replaces,
+        attest=min(request.attest, utc_now()) if request.attest and attests else None,
+        attested_by=transaction.caller.key_id if attests else None,
+        job=transaction.enqueue(
+            JobKind.MODEL,
+            lane="prepare" if request.checkpoint else JobKind.MODEL.lane,
+            model_id=model_id,
+            request=body,
+        ),
+    )
+    _set_recipe(transaction, model, request.training, dataset)
+    transaction.add(model, "model.added")
+    return model
+
+
+def update(transaction: Transaction, id: str, request: ModelUpdate, max_record_bytes: int) -> Model:
+    """Changes a model's name, recipe, metric or threshold."""
+    model = transaction.get_ready(Model, id) if request.training else transaction.get(Model, id)
+    model.name = request.name or model.name
+    if request.metric:
+        model.metric = checked_metric(request.metric, model.dataset)
+    if "threshold" in request.model_fields_set:
+        model.threshold = checked_threshold(request.threshold, model.dataset)
+    _set_recipe(transaction, model, request.training, model.dataset)
+    if request.training and (size := record_size(transaction.session, model)):
+        size.check(request.training, max_record_bytes)
+    reconsider(transaction.session, model.project_id)
+    transaction.record("model.updated", model, fields=sorted(request.model_fields_set))
+    transaction.wake_workers()
+    return model
+
+
+def _check_replacement(transaction: Transaction, request: ModelRequest, dataset: Dataset) -> None:
+    if request.replaces is None:
+        return
+    old = transaction.get_ready(Model, request.replaces)
+    refuse_if_retired(old)
+    if (population := old.dataset.population) not in (None, dataset.population):
+        raise InvalidInput(
+            f"The old model's people are of the population {population!r}, and their requests "
+            f"could not pass to a model on {dataset.id}. Give that dataset their subjects, and "
+            "that population.",
+            code="population_differs",
+            fields=["dataset"],
+        )
+    if request.attest and request.attest > utc_now() + _CLOCK_SKEW:
+        raise InvalidInput(
+            "`attest` lies in the future. Give the `as_of` of the exclusion check that the model "
+            "was trained after.",
+            fields=["attest"],
+        )
+
+
+def _set_recipe(
+    transaction: Transaction, model: Model, recipe: Recipe | None, dataset: Dataset
+) -> None:
+    if recipe is None:
+        return
+    if recipe.pretrained_file:
+        own = set(transaction.session.scalars(select(Version.sha256).filter_by(model_id=model.id)))
+        if model.checkpoint_id:
+            upload = select(File.sha256).filter_by(id=model.checkpoint_id)  # perhaps purged
+            own.update(transaction.session.scalars(upload))
+        if transaction.get(File, recipe.pretrained_file).sha256 in own:
+            raise InvalidInput(OWN_WEIGHTS_AS_START)
+    model.training = fitted_to(recipe, dataset).model_dump(mode="json")

@@ -1,0 +1,121 @@
+"""Adds a model's versions, and decides which of their checkpoints may be downloaded."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from unlearnd.contracts.errors import Conflict, Gone, InvalidInput, NotFound
+from unlearnd.contracts.resources import CheckpointFormat
+from unlearnd.core.access import ProjectAccess
+from unlearnd.core.ledger import staleness
+from unlearnd.core.ledger.lineage import head_of
+from unlearnd.core.models import figures
+from unlearnd.engine.models.results import Weights
+from unlearnd.store.db import webhooks
+from unlearnd.store.db.tables import Job, Json, Model, Version
+
+
+def add(
+    session: Session,
+    model: Model,
+    job: Job,
+    number: int,
+    weights: Weights,
+    strategy: Json | None,
+    *,
+    reference: bool,
+) -> None:
+    """Inserts a model's version. Numbers are unique, so two jobs cannot build on the same head."""
+    job.version = number
+    session.add(
+        Version(
+            model_id=job.model_id,
+            number=number,
+            job_id=job.id,
+            artifact=job.artifact,
+            sha256=weights.sha256,
+            accuracy=figures.stored(weights.metric, weights.by_split, weights.least_confidence),
+            hits=weights.correct if reference else None,
+            strategy=strategy,
+        )
+    )
+    webhooks.model_updated(session, model, number, weights.sha256)
+
+
+@dataclass(frozen=True)
+class Download:
+    """A stored checkpoint that the caller may have."""
+
+    artifact: str
+    format: CheckpointFormat
+    name: str
+    """It goes into a header, so it is made of the service's ids and never of users' text."""
+    version: int | None
+    warnings: list[str]
+
+
+def download_head(access: ProjectAccess, model_id: str, format: CheckpointFormat) -> Download:
+    """Finds the checkpoint of a model's latest version, and logs its download."""
+    with access.write() as transaction:
+        model = transaction.get_ready(Model, model_id)
+        _check_format(model, format)
+        head = head_of(transaction.session, model.id)
+        if head.erased:
+            raise Gone(
+                f"The model is retired, and a purge has destroyed it. Use {model.replaced_by}.",
+                code="checkpoint_purged",
+            )
+        warnings = staleness.of_head(transaction.session, model)
+        transaction.record("checkpoint.downloaded", model, version=head.number, format=format)
+    return Download(head.artifact, format, f"{model.id}-v{head.number}", head.number, warnings)
+
+
+def download_result(
+    access: ProjectAccess, job_id: str, format: CheckpointFormat, *, force: bool
+) -> Download:
+    """Finds a job's checkpoint, and logs its download. A failed deletion's needs `force`."""
+    with access.write() as transaction:
+        job = transaction.get_succeeded(job_id)
+        if job.checkpoint is None:
+            raise NotFound(f"A job of the kind {job.kind} has no checkpoint.")
+        _refuse_if_destroyed(transaction.session, job)
+        model = transaction.get(Model, str(job.model_id))
+        _check_format(model, format)
+        if job.verdict == "failed" and job.deletion is not None and not force:
+            raise Conflict(
+                "The verdict is `failed`, so this model should not be used. "
+                f"GET /jobs/{job.id}/report says why. "
+                "To download it all the same, add ?force=true.",
+                code="verdict_failed",
+                fields=["force"],
+            )
+        transaction.record("checkpoint.downloaded", job, verdict=job.verdict, format=format)
+        numbers = select(Version.number).filter_by(model_id=model.id, artifact=job.checkpoint)
+        version = transaction.session.scalar(numbers.order_by(Version.number).limit(1))
+    with access.read() as transaction:
+        warnings = staleness.of_download(transaction.session, job, transaction.get(Model, model.id))
+    return Download(job.checkpoint, format, job.id, version, warnings)
+
+
+def _check_format(model: Model, format: CheckpointFormat) -> None:
+    """Refuses the zip format for any model but a Hugging Face one."""
+    if format == "zip" and model.architecture["name"] != "huggingface":
+        raise InvalidInput("Only a Hugging Face model comes as a folder. Use safetensors or pt.")
+
+
+def _refuse_if_destroyed(session: Session, job: Job) -> None:
+    spared = select(Version.seq).filter_by(
+        model_id=job.model_id, artifact=job.checkpoint, erased=None
+    )
+    if job.erased == "deleted":
+        raise Gone(
+            "The checkpoint was deleted with its model. The report and certificate stay.",
+            code="checkpoint_deleted",
+        )
+    if job.erased and session.scalar(spared) is None:
+        raise Gone(
+            "A purge has destroyed this checkpoint. The model's head is at "
+            f"GET /models/{job.model_id}/checkpoint.",
+            code="checkpoint_purged",
+        )
