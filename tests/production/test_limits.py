@@ -162,7 +162,7 @@ def test_helpers_serve_large_bodies_and_stored_values_on_postgresql_and_s3(clust
     )
     assert project.client.wait(job, timeout=120).status == "succeeded"
 
-    large = {"name": "plugin", "plugin": "p", "arguments": {"a": "x" * 600_000}}
+    large = {"name": "plugin", "plugin": "p", "arguments": {"a": "x" * 1_000_000}}
     with cluster.database.write() as session:
         session.execute(update(Model).filter_by(id=project.model.id).values(architecture=large))
     assert project.client.model(project.model).architecture == large

@@ -27,7 +27,7 @@ class Watcher:
 
     async def until_settled(self, id: str, seconds: float) -> None:
         """Waits until a job or a request has settled, for at most `seconds`."""
-        turns.give_up()
+        turns.end_turn()
         settled = asyncio.Event()
         self._waiting[settled] = id
         try:

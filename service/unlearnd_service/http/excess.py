@@ -1,4 +1,4 @@
-"""Names the cause where a body is too much for the parser, or a request for the machine."""
+"""Answers with the cause when the JSON parser gives up on a body, or memory runs out."""
 
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse

@@ -12,14 +12,16 @@ from unlearnd_service.access import UPLOAD_PATH, Service
 from unlearnd_service.http.problems import problem, problem_of
 from unlearnd_service.http.roles import role_needed
 
-MOST_QUERY_BYTES, MOST_PARAMETERS = 16 * 1024, 100
+MOST_QUERY_BYTES = 16 * 1024
+MOST_PARAMETERS = 100
 
 
 class Gate:
     """ASGI middleware that authenticates and authorises a request, and caps its body."""
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app, self._service = app, service
+        self._app = app
+        self._service = service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Answers 401, 403, 413 or 414, or passes the request on with its caller."""

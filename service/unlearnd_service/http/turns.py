@@ -1,4 +1,4 @@
-"""Lets only a few requests of each party work at once, so that none crowds out the others."""
+"""Limits how many requests of one group of callers run at once, so that none crowds out others."""
 
 import asyncio
 from collections import defaultdict
@@ -12,7 +12,7 @@ _held: ContextVar[ExitStack] = ContextVar("turn")
 
 
 class Turns:
-    """A queue for each party, of which the first `at_once` requests may go on."""
+    """A queue for each group, of which the first `at_once` requests may go on."""
 
     def __init__(self, at_once: int, longest_wait: float) -> None:
         self._longest_wait = longest_wait
@@ -21,9 +21,9 @@ class Turns:
         )
 
     @asynccontextmanager
-    async def take(self, party: Hashable) -> AsyncIterator[None]:
+    async def take(self, group: Hashable) -> AsyncIterator[None]:
         """Waits for a turn, and holds it during the block. Raises `QueueFull` if none comes."""
-        queue = self._queues[party]
+        queue = self._queues[group]
         try:
             async with asyncio.timeout(self._longest_wait):
                 await queue.acquire()
@@ -39,7 +39,7 @@ class Turns:
             yield
 
 
-def give_up() -> None:
-    """Ends the current request's turn, since it is about to wait and not to work."""
+def end_turn() -> None:
+    """Ends the current request's turn early, because it is about to wait and not to work."""
     if held := _held.get(None):
         held.close()

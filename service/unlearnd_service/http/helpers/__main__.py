@@ -33,13 +33,15 @@ class _NoWaiting(Watcher):
 
 
 async def _answer(app: FastAPI, scope: Scope, body: bytes) -> tuple[messages.Answer, list[bytes]]:
-    answer, reply = messages.Answer(), []
+    answer = messages.Answer()
+    reply: list[bytes] = []
     incoming: asyncio.Queue[Message] = asyncio.Queue()
     incoming.put_nowait({"type": "http.request", "body": body})
 
     async def send(message: Message) -> None:
         if message["type"] == "http.response.start":
-            answer.status, answer.headers = message["status"], message["headers"]
+            answer.status = message["status"]
+            answer.headers = message["headers"]
         reply.append(message.get("body", b""))
 
     try:

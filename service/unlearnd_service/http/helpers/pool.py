@@ -20,7 +20,7 @@ MOST_HELPERS = 2
 
 _WATCH_SECONDS = 0.02
 _MOST_KEPT_BYTES = 256 * MIB  # a helper that holds more after a request is replaced
-_PLAIN_KEYS = ("type", "method", "scheme", "path", "root_path", "query_string", "headers", "server")
+_SCOPE_KEYS = ("type", "method", "scheme", "path", "root_path", "query_string", "headers", "server")
 
 
 class TooCostly(UnlearndError):
@@ -49,19 +49,20 @@ class _Helper:
         return self._process.poll() is None and self._memory() < _MOST_KEPT_BYTES
 
     def ask(self, scope: Scope, body: list[bytes]) -> tuple[messages.Answer, list[bytes]]:
-        """Has a request answered. Raises `TooCostly` once it passes a limit."""
-        plain = {key: scope[key] for key in _PLAIN_KEYS if key in scope}
+        """Sends a request and returns its response. Raises `TooCostly` once it passes a limit."""
+        plain = {key: scope[key] for key in _SCOPE_KEYS if key in scope}
         plain["state"] = {"caller": scope["state"]["caller"]}
-        seconds, most = self._settings.max_request_seconds, self._settings.max_request_memory_bytes
+        seconds = self._settings.max_request_seconds
+        most = self._settings.max_request_memory_bytes
         if role_needed(scope["method"], scope["path"]) == "read":
             most //= 2
         messages.send(self._connection, plain, body)
         deadline = time.monotonic() + seconds
         while not self._connection.poll(_WATCH_SECONDS):
             if self._memory() > most:
-                raise _past(f"{most} bytes of memory", "MEMORY_BYTES")
+                raise _past_limit(f"{most} bytes of memory", "MEMORY_BYTES")
             if time.monotonic() > deadline:
-                raise _past(f"{seconds:g} seconds", "SECONDS")
+                raise _past_limit(f"{seconds:g} seconds", "SECONDS")
         return self._connection.recv(), messages.receive_body(self._connection)
 
     def _memory(self) -> int:
@@ -77,7 +78,7 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
-def _past(limit: str, setting: str) -> TooCostly:
+def _past_limit(limit: str, setting: str) -> TooCostly:
     return TooCostly(
         f"The request went past its limit of {limit}, and was stopped. Check that its long lists "
         f"hold what they should, ask for less at a time, or raise UNLEARND_MAX_REQUEST_{setting}."
