@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Annotated, Self, TypeVar
 
-from fastapi import Depends, Path, Query, Request
+from fastapi import Depends, Path, Query, Request, Response
 from fastapi.dependencies.models import Dependant
 from fastapi.security import HTTPBearer
 from sqlalchemy.orm import Session
@@ -22,7 +22,7 @@ from unlearnd.store.queue import jobs
 from unlearnd.store.row_tables import RecentRowTables
 from unlearnd_service.background.startup import Startup
 from unlearnd_service.background.waiting import Watcher
-from unlearnd_service.http.idempotency import IdempotentRequest
+from unlearnd_service.http.idempotency import IdempotentRequest, creates, location_of
 from unlearnd_service.views.metrics import Traffic
 
 UPLOAD_PATH = "/files"
@@ -63,6 +63,8 @@ class _Access(ProjectAccess):
 
     service: Service
     idempotent: IdempotentRequest | None
+    response: Response | None
+    """Set for a route that creates a resource, which is the last one that it records."""
 
     @contextmanager
     def write(self, *, exclusive: bool = False) -> Iterator[Transaction]:
@@ -73,6 +75,10 @@ class _Access(ProjectAccess):
             yield transaction
             if self.idempotent:
                 self.idempotent.end(transaction.session, transaction.recorded[-1])
+            if self.response:
+                self.response.headers.update(
+                    location_of(transaction.recorded[-1], self.caller.project_id)
+                )
 
     def with_body(self, sha256: str, body: bytes = b"") -> Self:
         """Adds the body's digest to an idempotent request, and replays it if it was seen before.
@@ -131,7 +137,7 @@ def _refuse_unknown_parameters(request: Request) -> None:
         )
 
 
-async def _access(request: Request, _: Annotated[object, _BEARER]) -> _Access:
+async def _access(request: Request, response: Response, _: Annotated[object, _BEARER]) -> _Access:
     _refuse_unknown_parameters(request)
     service: Service = request.app.state.service
     access = _Access(
@@ -142,6 +148,7 @@ async def _access(request: Request, _: Annotated[object, _BEARER]) -> _Access:
         caller=request.state.caller,
         service=service,
         idempotent=IdempotentRequest.of(request),
+        response=response if creates(request) else None,
     )
     streams_body = request.scope["path"] == UPLOAD_PATH  # that route calls `with_body` itself
     if access.idempotent is None or streams_body:

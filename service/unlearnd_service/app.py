@@ -1,8 +1,10 @@
 """Assembles the FastAPI application."""
 
 import asyncio
+import pkgutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from importlib import import_module
 from typing import Any
 
 from fastapi import FastAPI
@@ -12,6 +14,7 @@ import unlearnd
 from unlearnd.settings import Settings
 from unlearnd.store import Store
 from unlearnd.store.queue.jobs import Notify
+from unlearnd_service import routes
 from unlearnd_service.access import Service
 from unlearnd_service.background.deliveries import Courier
 from unlearnd_service.background.reconciler import Reconciler
@@ -21,24 +24,6 @@ from unlearnd_service.http.gate import Gate
 from unlearnd_service.http.helpers.pool import Helpers
 from unlearnd_service.http.observer import Observer
 from unlearnd_service.http.triage import Triage
-from unlearnd_service.routes import (
-    baselines,
-    datasets,
-    erasure,
-    experiments,
-    files,
-    health,
-    jobs,
-    keys,
-    models,
-    pages,
-    people,
-    proof,
-    queue,
-    requests,
-    unlearn,
-    webhooks,
-)
 
 
 class _Api(FastAPI):
@@ -94,24 +79,7 @@ def routed_app(service: Service, lifespan: Lifespan[FastAPI] | None = None) -> F
     problems.install(app)
     excess.install(app)
     app.add_exception_handler(idempotency.Replay, idempotency.answer)
-    for resource in (
-        requests,
-        people,
-        files,
-        datasets,
-        models,
-        unlearn,
-        jobs,
-        queue,
-        pages,
-        baselines,
-        experiments,
-        proof,
-        erasure,
-        webhooks,
-        keys,
-        health,
-        openapi,
-    ):
-        app.include_router(resource.router)
+    for module in pkgutil.iter_modules(routes.__path__):
+        app.include_router(import_module(f"{routes.__name__}.{module.name}").router)
+    app.include_router(openapi.router)
     return app

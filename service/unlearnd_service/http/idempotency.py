@@ -46,6 +46,17 @@ _CREATABLE: dict[str, tuple[type[Owned], str, Callable[[Session, Any], Reply]]] 
 }
 
 
+def creates(request: Request) -> bool:
+    """Tells whether a request's route creates a resource."""
+    return request.method == "POST" and request.scope["route"].status_code in CREATED
+
+
+def location_of(created: Owned, project_id: str) -> dict[str, str]:
+    """Returns the `Location` header of a new resource, if the caller's project can read it."""
+    path = _CREATABLE[created.__tablename__][1]
+    return {"Location": f"{path}/{created.id}"} if created.project_id == project_id else {}
+
+
 class Replay(Exception):
     """Raised to leave a route early with the replayed response."""
 
@@ -70,7 +81,7 @@ class IdempotentRequest:
         Its digest covers only the path and the query until `with_body` is called.
         """
         key, status = request.headers.get(HEADER), request.scope["route"].status_code
-        if key is None or request.method != "POST" or status not in CREATED:
+        if key is None or not creates(request):
             return None
         if not re.fullmatch(PATTERN, key):
             raise InvalidInput(f"{HEADER} must be 1 to 255 ASCII characters, such as a UUID.")
@@ -87,13 +98,11 @@ class IdempotentRequest:
         first = idempotency.find(session, self.project_id, self.key, self.request_digest)
         if first is None:
             return
-        table, path, view = _CREATABLE[first.target_table]
+        table, _, view = _CREATABLE[first.target_table]
         created = session.scalar(select(table).filter_by(id=first.target))
         if created is None or (isinstance(created, Erasable) and created.erased):
             raise Conflict(f"What this request created has been deleted. Send a new {HEADER}.")
-        headers = {"Idempotent-Replayed": "true"}
-        if created.project_id == self.project_id:  # the caller cannot GET another project's key
-            headers["Location"] = f"{path}/{created.id}"
+        headers = {"Idempotent-Replayed": "true", **location_of(created, self.project_id)}
         if isinstance(created, SubjectRequest):  # the names are not stored, but were sent again
             subjects = NewRequest.model_validate(json.loads(self.body)).subjects
             reply: Reply = request_views.new_request(session, created, subjects)

@@ -1,6 +1,6 @@
 """Routes that add and list baselines."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter
 
 from unlearnd.contracts import resources
 from unlearnd.contracts.requests import BaselinesRequest
@@ -9,18 +9,17 @@ from unlearnd.core.models.baselines import baselines_of
 from unlearnd.store.db.tables import Baseline, Model
 from unlearnd_service.access import Access, Id
 from unlearnd_service.http.paging import Paging
-from unlearnd_service.routes.jobs import accepted
 from unlearnd_service.views import resources as views
 
 router = APIRouter(tags=["baselines"])
 
 
 @router.post("/baselines", status_code=202)
-def add_baselines(access: Access, request: BaselinesRequest, response: Response) -> resources.Job:
+def add_baselines(access: Access, request: BaselinesRequest) -> resources.Job:
     """Trains or registers models without a rule's rows, or trains a reference pool."""
     left_out = admit_baselines(access, request)
     with access.write() as transaction:
-        return accepted(transaction, submit_baselines(transaction, request, left_out), response)
+        return views.job(transaction.session, submit_baselines(transaction, request, left_out))
 
 
 @router.get("/models/{id}/baselines")

@@ -1,6 +1,6 @@
 """Routes that add, read and update datasets."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter
 
 from unlearnd.contracts import resources
 from unlearnd.contracts.datasets import Dataset as DatasetReply
@@ -17,12 +17,11 @@ router = APIRouter(tags=["datasets"])
 
 
 @router.post("/datasets", status_code=202)
-def add_dataset(access: Access, request: DatasetRequest, response: Response) -> DatasetReply:
+def add_dataset(access: Access, request: DatasetRequest) -> DatasetReply:
     """Adds a dataset from uploaded files, and queues the job that prepares it."""
     refuse_blank(name=request.name, population=request.population)
     with access.write() as transaction:
         dataset = datasets.add(transaction, request)
-        response.headers["Location"] = f"/datasets/{dataset.id}"
         return views.dataset(transaction.session, dataset)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query
 
 from unlearnd.contracts import resources
 from unlearnd.contracts.base import ResourceId
@@ -11,7 +11,7 @@ from unlearnd.core.erasure import erasing
 from unlearnd.core.erasure.purge import lifecycle
 from unlearnd.store.db.tables import Dataset, File, Model
 from unlearnd_service.access import Access, Id
-from unlearnd_service.routes.jobs import accepted
+from unlearnd_service.views import resources as views
 
 router = APIRouter(tags=["erasure"])
 
@@ -22,7 +22,6 @@ WithFiles = Annotated[bool, Query(description="Also delete its uploads that noth
 def purge(
     access: Access,
     id: Id,
-    response: Response,
     request: PurgeRequest | None = None,
     dry_run: bool = False,
     accept_inconclusive: bool = False,
@@ -40,7 +39,7 @@ def purge(
         confirm=request.confirm or confirm,
     )
     with access.write() as transaction:
-        return accepted(transaction, lifecycle.submit(transaction, id, options), response)
+        return views.job(transaction.session, lifecycle.submit(transaction, id, options))
 
 
 @router.delete("/files/{id}", status_code=204)

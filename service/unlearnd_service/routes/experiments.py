@@ -9,19 +9,19 @@ from unlearnd.contracts.experiments import ExperimentRequest
 from unlearnd.core.deletions.experiments import admit_experiment, submit_experiment
 from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd_service.access import Access, Id
-from unlearnd_service.routes.jobs import accepted
+from unlearnd_service.views import resources as views
 from unlearnd_service.views.experiment_csv import as_csv
 
 router = APIRouter(tags=["experiments"])
 
 
 @router.post("/experiments", status_code=202)
-def add_experiment(access: Access, request: ExperimentRequest, response: Response) -> resources.Job:
+def add_experiment(access: Access, request: ExperimentRequest) -> resources.Job:
     """Compares methods and settings over repeats. It records no deletion and keeps no model."""
     selected, parts = admit_experiment(access, request)
     with access.write() as transaction:
-        return accepted(
-            transaction, submit_experiment(transaction, request, selected, parts), response
+        return views.job(
+            transaction.session, submit_experiment(transaction, request, selected, parts)
         )
 
 

@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Query, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
@@ -26,7 +26,7 @@ RAW_BODY = {"application/octet-stream": {"schema": {"type": "string", "format": 
 
 @router.post("/files", status_code=201, openapi_extra={"requestBody": {"content": RAW_BODY}})
 async def upload(
-    access: Access, request: Request, response: Response, name: Annotated[Name, Query()] = "upload"
+    access: Access, request: Request, name: Annotated[Name, Query()] = "upload"
 ) -> resources.File:
     """Stores the raw body as a file. The name is only a label: the content decides the format."""
     refuse_blank(name=name)
@@ -37,9 +37,7 @@ async def upload(
     with access.store.artifacts.scratch() as folder:
         sha256, size = await _receive(request, folder / UPLOAD_NAME)
         file = File(id=new_id("file"), name=name, sha256=sha256, size=size)
-        stored = await run_in_threadpool(_keep, access, file, folder)
-    response.headers["Location"] = f"/files/{file.id}"
-    return stored
+        return await run_in_threadpool(_keep, access, file, folder)
 
 
 async def _receive(request: Request, path: Path) -> tuple[str, int]:

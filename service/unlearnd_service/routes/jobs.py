@@ -11,7 +11,6 @@ from unlearnd.contracts.experiment_report import ExperimentReport
 from unlearnd.contracts.proof import Certificate
 from unlearnd.contracts.purge import PurgeReport
 from unlearnd.contracts.report import Report
-from unlearnd.core.access import Transaction
 from unlearnd.core.deletions import cancelling
 from unlearnd.core.ledger import staleness
 from unlearnd.core.models import versions
@@ -25,12 +24,6 @@ from unlearnd_service.http.paging import Paging
 from unlearnd_service.views import resources as views
 
 router = APIRouter(tags=["jobs"])
-
-
-def accepted(transaction: Transaction, job: Job, response: Response) -> resources.Job:
-    """Returns the reply to a POST that has queued a job."""
-    response.headers["Location"] = f"/jobs/{job.id}"
-    return views.job(transaction.session, job)
 
 
 @router.get("/jobs")

@@ -1,6 +1,6 @@
 """Routes that manage API keys and projects."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter
 
 from unlearnd.contracts.keys import ApiKey, KeyRequest, Project, ProjectRequest
 from unlearnd.contracts.resources import Page
@@ -14,14 +14,13 @@ router = APIRouter(tags=["keys"])
 
 
 @router.post("/keys", status_code=201)
-def create_key(access: Access, request: KeyRequest, response: Response) -> ApiKey:
+def create_key(access: Access, request: KeyRequest) -> ApiKey:
     """Creates a key for the caller's project. Only this response shows its `secret`."""
     refuse_blank(name=request.name)
     secret, project_id = keys.new_secret(), access.caller.project_id
     with access.write() as transaction:
         key = keys.create(transaction.session, project_id, request.name, request.role, secret)
         transaction.record("key.created", key, role=key.role)
-        response.headers["Location"] = f"/keys/{key.id}"
         return key_views.key(transaction.session, key, secret)
 
 

@@ -17,12 +17,11 @@ router = APIRouter(tags=["models"])
 
 
 @router.post("/models", status_code=202)
-def add_model(access: Access, request: ModelRequest, response: Response) -> resources.Model:
+def add_model(access: Access, request: ModelRequest) -> resources.Model:
     """Adds a model, and queues the job that loads its checkpoint or trains it by its recipe."""
     refuse_blank(name=request.name)
     with access.write() as transaction:
         model = registration.add(transaction, request)
-        response.headers["Location"] = f"/models/{model.id}"
         return views.model(transaction.session, model)
 
 

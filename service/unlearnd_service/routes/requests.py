@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query
 
 from unlearnd.contracts import people
 from unlearnd.contracts.base import Name
@@ -21,14 +21,11 @@ router = APIRouter(tags=["requests"])
 
 
 @router.post("/requests", status_code=202)
-def add_request(
-    access: Access, asked: people.NewRequest, response: Response
-) -> people.SubjectRequest:
+def add_request(access: Access, asked: people.NewRequest) -> people.SubjectRequest:
     """Removes people from every model that was trained on them, and excludes them from now on."""
     refuse_blank(population=asked.population)
     with access.write() as transaction:
         request = lifecycle.create(transaction, asked)
-        response.headers["Location"] = f"/requests/{request.id}"
         return request_views.new_request(transaction.session, request, asked.subjects)
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter
 
 from unlearnd.contracts import resources
 from unlearnd.contracts.methods import ALGORITHMS
@@ -13,36 +13,34 @@ from unlearnd.core.deletions.admission import (
 from unlearnd.core.deletions.enqueue import NewDeletion, submit
 from unlearnd.core.deletions.recipe_trial import trial_of_recipe
 from unlearnd_service.access import Access, Id
-from unlearnd_service.routes.jobs import accepted
+from unlearnd_service.views import resources as views
 
 router = APIRouter(tags=["unlearn"])
 
 
 @router.post("/unlearn", status_code=202)
-def unlearn(access: Access, request: UnlearnRequest, response: Response) -> resources.Job:
+def unlearn(access: Access, request: UnlearnRequest) -> resources.Job:
     """Queues a deletion request. Once it is accepted, it finishes or fails visibly."""
-    return _submit(access, request, response)
+    return _submit(access, request)
 
 
 @router.post("/audits", status_code=202)
-def audit(access: Access, request: AuditRequest, response: Response) -> resources.Job:
+def audit(access: Access, request: AuditRequest) -> resources.Job:
     """Queues an audit of a checkpoint that was unlearned elsewhere, with a deletion's checks."""
-    return _submit(access, request, response)
+    return _submit(access, request)
 
 
 @router.post("/models/{id}/check-recipe", status_code=202)
-def check_recipe(access: Access, id: Id, response: Response) -> resources.Job:
+def check_recipe(access: Access, id: Id) -> resources.Job:
     """Queues a trial retraining, whose verdict says whether the recipe reproduces the model."""
     request = trial_of_recipe(access, id)
-    return _submit(access, request, response)
+    return _submit(access, request)
 
 
-def _submit(
-    access: Access, request: UnlearnRequest | AuditRequest, response: Response
-) -> resources.Job:
+def _submit(access: Access, request: UnlearnRequest | AuditRequest) -> resources.Job:
     new = NewDeletion.admitted(access, request)
     with access.write() as transaction:
-        return accepted(transaction, submit(transaction, new), response)
+        return views.job(transaction.session, submit(transaction, new))
 
 
 @router.post("/unlearn/preview")

@@ -1,6 +1,6 @@
 """Routes that add, list and delete webhooks."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter
 
 from unlearnd.contracts import webhooks
 from unlearnd.contracts.resources import Page
@@ -14,15 +14,12 @@ router = APIRouter(tags=["webhooks"])
 
 
 @router.post("/webhooks", status_code=201)
-def add_webhook(
-    access: Access, request: webhooks.WebhookRequest, response: Response
-) -> webhooks.Webhook:
+def add_webhook(access: Access, request: webhooks.WebhookRequest) -> webhooks.Webhook:
     """Has events sent to a URL. Only this reply has the `secret` that verifies them."""
     url = allowed_url(request.url, access.settings.webhook_hosts)
     hook = Webhook(id=new_id("webhook"), url=str(url), events=list(dict.fromkeys(request.events)))
     with access.write() as transaction:
         transaction.add(hook, "webhook.added", events=hook.events)
-        response.headers["Location"] = f"/webhooks/{hook.id}"
         return request_views.webhook(transaction.session, hook, with_secret=True)
 
 

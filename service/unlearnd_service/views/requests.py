@@ -11,6 +11,7 @@ from unlearnd.contracts.people import Attention, AttentionCode, RequestModel
 from unlearnd.core.requests.assessment import Assessor, latest_jobs, weakest
 from unlearnd.store.db import tables
 from unlearnd.store.db.tables import UNFINISHED
+from unlearnd_service.views import reply_of
 from unlearnd_service.views.names import names_of
 
 _REPLACE = "or retrain the model yourself without them, and add it as an attested replacement"
@@ -64,26 +65,15 @@ def request(session: Session, row: tables.SubjectRequest) -> people.SubjectReque
         models = [RequestModel(**model, name=names.get(model["model"])) for model in row.models]
     attention = row.attention if row.status == "needs_attention" else []
     jobs = select(tables.Job.id).filter_by(request_id=row.id).order_by(tables.Job.seq)
-    return people.SubjectRequest(
-        id=row.id,
-        status=row.status,
-        reference=row.reference,
-        population=row.population,
-        policy=row.policy,
-        purge=row.purge,
-        accept_inconclusive=row.accept_inconclusive,
-        received_at=row.received_at,
-        due_at=row.due_at,
+    return reply_of(
+        people.SubjectRequest,
+        row,
         overdue=row.status in UNFINISHED and row.due_at < tables.utc_now(),
-        subject_count=row.subject_count,
         not_found_count=len(row.not_found_at),
         jobs=[*session.scalars(jobs), *filter(None, [row.purge_job])],
         models=models,
         guarantee=weakest(models) if row.status == "done" else None,
         attention=[_attention(session, row, stored) for stored in attention],
-        purged_by=row.purged_by,
-        created_at=row.created_at,
-        finished_at=row.finished_at,
     )
 
 
@@ -110,14 +100,9 @@ def webhook(
 ) -> webhooks.Webhook:
     """Returns a webhook's reply."""
     waiting = select(func.count(tables.Delivery.seq)).filter_by(webhook_id=row.id)
-    return webhooks.Webhook(
-        id=row.id,
-        url=row.url,
-        events=row.events,
+    return reply_of(
+        webhooks.Webhook,
+        row,
         secret=f"whsec_{base64.b64encode(row.secret).decode()}" if with_secret else None,
         waiting=session.scalars(waiting).one(),
-        given_up=row.given_up,
-        last_error=row.last_error,
-        disabled=row.disabled,
-        created_at=row.created_at,
     )

@@ -1,4 +1,4 @@
-"""Converts table rows to API replies."""
+"""Converts files, datasets, models, jobs and baselines to API replies."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -17,6 +17,7 @@ from unlearnd.core.models.anatomy import record_size
 from unlearnd.core.models.baselines import is_pool_model
 from unlearnd.store.db import tables
 from unlearnd.store.queue.job_kinds import JobKind
+from unlearnd_service.views import reply_of
 
 _READINESS: dict[JobStatus, Readiness] = {
     "queued": "preparing",
@@ -47,43 +48,26 @@ def file(
         else resources.FileUse(id=user.id, name=user.name, status=_READINESS[user.job.status])
         for user in users
     ]
-    return resources.File(
-        id=row.id,
-        name=row.name,
-        sha256=row.sha256,
-        size=row.size,
-        used_by=used_by,
-        created_at=row.created_at,
-    )
+    return reply_of(resources.File, row, used_by=used_by)
 
 
 def dataset(_: Session, row: tables.Dataset) -> datasets.Dataset:
     """Returns a dataset's reply, with its summary once it is prepared."""
     shown = {k: v for k, v in (row.summary or {}).items() if k in datasets.Dataset.model_fields}
     shown["warnings"] = [*shown.get("warnings", []), *(row.warnings or [])]
-    return datasets.Dataset(
-        id=row.id,
-        name=row.name,
-        status=_READINESS[row.job.status],
-        error=_rejection(row.job),
-        job=row.job_id,
-        follows=row.follows,
-        sha256=row.sha256,
-        created_at=row.created_at,
-        population=row.population,
-        **shown,
+    return reply_of(
+        datasets.Dataset, row, status=_READINESS[row.job.status], error=_rejection(row.job), **shown
     )
 
 
 def version(_: Session, row: tables.Version) -> resources.Version:
     """Returns a version's reply."""
-    return resources.Version(
+    return reply_of(
+        resources.Version,
+        row,
         version=row.number,
-        job=row.job_id,
-        sha256=row.sha256,
         **figures.in_reply(row.accuracy),
         purged=row.erased is not None,
-        created_at=row.created_at,
     )
 
 
@@ -91,30 +75,19 @@ def model(session: Session, row: tables.Model) -> resources.Model:
     """Returns a model's reply, with its first and latest versions and its pending rows."""
     shown = lineage.first_and_latest(session, row.id, resources.MOST_VERSIONS_SHOWN)
     versions = [version(session, each) for each in shown]
-    return resources.Model(
-        id=row.id,
-        name=row.name,
+    return reply_of(
+        resources.Model,
+        row,
         status=_READINESS[row.job.status],
         error=_rejection(row.job),
-        job=row.job_id,
-        dataset=row.dataset_id,
-        architecture=row.architecture,
-        input=row.input,
-        training=row.training,
         accuracy=versions[-1].accuracy if versions else None,
         rmse=versions[-1].rmse if versions else None,
         head=versions[-1].version if versions else None,
         versions=versions,
         pending_rows=lineage.pending_rows(session, row),
-        replaces=row.replaces,
-        replaced_by=row.replaced_by,
-        attest=row.attest,
         estimate=strategies.usual_estimate(session, row),
         record_bytes=size.bytes if (size := record_size(session, row)) else None,
-        metric=row.metric,
-        threshold=row.threshold,
         warnings=[*row.warnings, *assurance.warnings_for(session, row)],
-        created_at=row.created_at,
     )
 
 
@@ -151,58 +124,42 @@ def job(session: Session, row: tables.Job) -> resources.Job:
     superseded_by, warnings = staleness.of_job(session, row)
     is_purge = row.kind == JobKind.PURGE
     has_rule = row.kind in (JobKind.UNLEARN, JobKind.AUDIT)
-    return resources.Job(
-        id=row.id,
-        kind=row.kind,
+    return reply_of(
+        resources.Job,
+        row,
         status=status,
-        verdict=row.verdict,
-        error=row.error,
         progress=progress,
-        attempts=row.attempts,
-        model=row.model_id,
-        version=row.version,
-        batch_id=row.batch_id,
-        reference=row.reference,
         deletion=row.deletion.state if row.deletion else None,
-        request=row.request_id,
         not_found=row.matches["not_found"] if has_rule and row.matches else 0,
         dry_run=is_purge and row.request.get("dry_run", False),
         blocked=is_purge and (is_blocked(row) or bool((row.report or {}).get("blockers"))),
         superseded_by=superseded_by,
         warnings=warnings,
-        created_at=row.created_at,
         started_at=started_at,
-        finished_at=row.finished_at,
     )
 
 
 def baseline(_: Session, row: tables.Baseline) -> resources.Baseline:
     """Returns a baseline's reply."""
     source: Literal["registered", "trained"] = "registered" if row.seed is None else "trained"
-    return resources.Baseline(
-        id=row.id,
+    return reply_of(
+        resources.Baseline,
+        row,
         source="pool" if is_pool_model(row) else source,
-        seed=row.seed,
-        cumulative_rows=row.cumulative_rows,
         **figures.in_reply(row.accuracy),
-        seconds=row.seconds,
-        sha256=row.sha256,
-        created_at=row.created_at,
     )
 
 
 def queued_job(session: Session, row: tables.Job) -> resources.QueuedJob:
     """Returns what the operator sees of an open job."""
     status, progress, started_at = _state_of(session, row)
-    return resources.QueuedJob(
-        id=row.id,
-        project=row.project_id,
+    return reply_of(
+        resources.QueuedJob,
+        row,
         project_name=session.scalars(
             select(tables.Project.name).filter_by(id=row.project_id)
         ).one(),
-        kind=row.kind,
         status=status,
         progress=progress,
-        created_at=row.created_at,
         started_at=started_at,
     )

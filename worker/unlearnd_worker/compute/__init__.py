@@ -10,8 +10,7 @@ from unlearnd.contracts.errors import UnlearndError
 from unlearnd.engine.models.precision import without_tf32
 from unlearnd.engine.training import pace
 from unlearnd_worker.child import Stages
-from unlearnd_worker.compute.dispatch import compute
-from unlearnd_worker.compute.workspace import Workspace
+from unlearnd_worker.compute.workspace import Workspace, compute
 from unlearnd_worker.machine import WHAT_TAKES_MEMORY
 
 for _module in pkgutil.iter_modules(__path__):  # each registers its own functions

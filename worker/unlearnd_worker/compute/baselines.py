@@ -10,12 +10,11 @@ from unlearnd.engine.audit.figures import accuracies
 from unlearnd.engine.audit.pool import save_fold
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.models.checkpoints import CheckpointLayout
-from unlearnd.engine.models.results import BaselineMade
+from unlearnd.engine.results import BaselineMade
 from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.proof.canonical import file_digest
-from unlearnd_worker.compute.dispatch import compute
-from unlearnd_worker.compute.workspace import Workspace, partition_of
+from unlearnd_worker.compute.workspace import Workspace, compute, partition_of
 from unlearnd_worker.payloads.deletions import MakeBaseline
 
 

@@ -1,8 +1,7 @@
 """Reads an uploaded dataset."""
 
 from unlearnd.data.ingest.prepare import prepare_dataset
-from unlearnd_worker.compute.dispatch import compute
-from unlearnd_worker.compute.workspace import Workspace
+from unlearnd_worker.compute.workspace import Workspace, compute
 from unlearnd_worker.payloads.datasets import DatasetPrepared, PrepareDataset
 
 _BY_POSITION = (

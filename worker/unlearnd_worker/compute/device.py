@@ -1,8 +1,7 @@
 """Tries the worker's GPU."""
 
 from unlearnd.engine.training.probe import NoDevice, probe
-from unlearnd_worker.compute.dispatch import compute
-from unlearnd_worker.compute.workspace import Workspace
+from unlearnd_worker.compute.workspace import Workspace, compute
 from unlearnd_worker.payloads.device import ProbeDevice
 
 

@@ -22,15 +22,13 @@ from unlearnd.engine.experiment import (
     to_run_again,
 )
 from unlearnd.engine.models.checkpoints import CheckpointLayout
-from unlearnd.engine.models.results import BaselineMade
+from unlearnd.engine.results import BaselineMade
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd_worker.compute.dispatch import compute
 from unlearnd_worker.compute.strategies import record_in
 from unlearnd_worker.compute.unlearn import VERSIONS
-from unlearnd_worker.compute.workspace import Workspace, partition_of
+from unlearnd_worker.compute.workspace import Workspace, compute, partition_of
 from unlearnd_worker.payloads.experiments import (
     CHANGED,
-    BaselinesTrained,
     Conclude,
     Concluded,
     ExperimentSetup,
@@ -60,7 +58,7 @@ class _PartRuns(BaseModel):
 
 
 @compute.register
-def train_baselines(payload: TrainBaselines, workspace: Workspace) -> BaselinesTrained:
+def train_baselines(payload: TrainBaselines, workspace: Workspace) -> dict[int, BaselineMade]:
     """Trains a baseline for each seed, and saves each in a folder of its own."""
     dataset, factory = workspace.open(payload.model)
     partition = partition_of(dataset, payload.requests)
@@ -79,7 +77,7 @@ def train_baselines(payload: TrainBaselines, workspace: Workspace) -> BaselinesT
             accuracy,
             None if stacked else seconds,  # a share of a stack's time is not a retraining's time
         )
-    return BaselinesTrained(made)
+    return made
 
 
 @compute.register

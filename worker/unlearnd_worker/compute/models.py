@@ -21,14 +21,14 @@ from unlearnd.engine.models.ensembles import first_member
 from unlearnd.engine.models.inspection import anatomy_of
 from unlearnd.engine.models.loading import check_sizes, refuse_as_pretrained
 from unlearnd.engine.models.spec import ModelSpec
+from unlearnd.engine.results import ModelPrepared
 from unlearnd.engine.strategies.dispatch import check_strategy, train_by_strategy
 from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.device import open_on_device
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd_worker.compute.dispatch import compute
 from unlearnd_worker.compute.strategies import states_with_outputs, training_of
-from unlearnd_worker.compute.workspace import Workspace
-from unlearnd_worker.payloads.models import ModelPrepared, PrepareModel, SurveyModel
+from unlearnd_worker.compute.workspace import Workspace, compute
+from unlearnd_worker.payloads.models import PrepareModel, SurveyModel
 
 
 def _completed(

@@ -11,8 +11,7 @@ from unlearnd.data.arrays import Mask, unpack
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.without import without_categories, write_without
 from unlearnd.proof.canonical import file_digest
-from unlearnd_worker.compute.dispatch import compute
-from unlearnd_worker.compute.workspace import Workspace
+from unlearnd_worker.compute.workspace import Workspace, compute
 from unlearnd_worker.payloads.purge import DatasetRewritten, Rewrite
 
 _COLUMNS = TypeAdapter(list[Column])

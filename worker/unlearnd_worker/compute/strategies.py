@@ -12,17 +12,16 @@ from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.engine.strategies import row_cache
 from unlearnd.engine.strategies.assignment import Assignment
 from unlearnd.engine.strategies.base import Training
+from unlearnd.engine.strategies.manifest import State
 from unlearnd.engine.strategies.sisa import check_size, train_shards
 from unlearnd.engine.strategies.states import States
 from unlearnd.engine.training.device import open_on_device
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.record import TrainingRecord
-from unlearnd_worker.compute.dispatch import compute
-from unlearnd_worker.compute.workspace import Workspace
+from unlearnd_worker.compute.workspace import Workspace, compute
 from unlearnd_worker.payloads.strategies import (
     STATES_FOLDER,
     RecordFiles,
-    StatesLeft,
     StrategyInputs,
     TrainShards,
 )
@@ -56,12 +55,12 @@ def record_in(given: RecordFiles | None, dataset: PreparedDataset) -> TrainingRe
     return TrainingRecord.read(given.files, unpack(given.rows, len(dataset))) if given else None
 
 
-def states_left(training: Training) -> StatesLeft:
+def states_left(training: Training) -> list[State]:
     """Lists the states that a training has kept or written."""
-    return StatesLeft(list(training.states.current.values()))
+    return list(training.states.current.values())
 
 
-def states_with_outputs(training: Training, model: Predictions, sha256: str) -> StatesLeft:
+def states_with_outputs(training: Training, model: Predictions, sha256: str) -> list[State]:
     """Adds a new version's outputs to the states of the training that made it."""
     known, logits = model.worth_saving()
     row_cache.save_outputs(training, sha256, known, logits.numpy())
@@ -69,7 +68,7 @@ def states_with_outputs(training: Training, model: Predictions, sha256: str) -> 
 
 
 @compute.register
-def train_some_shards(payload: TrainShards, workspace: Workspace) -> StatesLeft:
+def train_some_shards(payload: TrainShards, workspace: Workspace) -> list[State]:
     """Trains shards for the job that will put the ensemble together."""
     stored = PreparedDataset(payload.model.dataset)
     partition = partition_rows(stored, forgotten=unpack(payload.excluded, len(stored)))

@@ -19,20 +19,19 @@ from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.ensembles import EnsembleClassifier, load_version
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.plots import make_plots
+from unlearnd.engine.results import Unlearned, Weights
 from unlearnd.engine.run import RunResult, UnlearningRun
 from unlearnd.engine.strategies import row_cache
 from unlearnd.engine.strategies.base import Training
-from unlearnd_worker.compute.dispatch import compute
+from unlearnd.engine.strategies.manifest import State
 from unlearnd_worker.compute.strategies import (
     record_in,
     states_left,
     states_with_outputs,
     training_of,
 )
-from unlearnd_worker.compute.workspace import Workspace, partition_of
-from unlearnd_worker.payloads.deletions import Unlearn, Unlearned
-from unlearnd_worker.payloads.models import Weights
-from unlearnd_worker.payloads.strategies import StatesLeft
+from unlearnd_worker.compute.workspace import Workspace, compute, partition_of
+from unlearnd_worker.payloads.deletions import Unlearn
 
 VERSIONS = {
     "unlearnd": unlearnd.__version__,
@@ -125,7 +124,7 @@ def _auditor(
 
 def _states_after(
     training: Training, result: RunResult, saved: Weights | None, dataset: PreparedDataset
-) -> StatesLeft:
+) -> list[State]:
     """Lists the saved states that the model keeps after the deletion."""
     if saved is None:
         row_cache.drop_held_out(training, ~dataset.train)
@@ -133,4 +132,4 @@ def _states_after(
     use = result.outcome.strategy
     if use is not None and use.made_the_result:
         return states_with_outputs(training, result.model, saved.sha256)
-    return StatesLeft([])
+    return []

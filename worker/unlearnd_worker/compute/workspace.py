@@ -1,6 +1,7 @@
 """Holds a child process's workspace, and the steps that several kinds of job share."""
 
 from dataclasses import dataclass
+from functools import singledispatch
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,8 @@ from unlearnd.engine.models.checkpoints import CheckpointLayout
 from unlearnd.engine.models.ensembles import EnsembleClassifier
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.loading import check_sizes
-from unlearnd.engine.models.results import Weights
 from unlearnd.engine.models.spec import ModelSpec
+from unlearnd.engine.results import Weights
 from unlearnd.engine.training.device import open_on_device
 from unlearnd.engine.training.loop import OnStep, no_progress
 from unlearnd.proof.canonical import file_digest
@@ -87,3 +88,9 @@ def partition_of(dataset: PreparedDataset, requests: Requests) -> Partition:
     """Partitions a dataset by the rows to remove now and those removed earlier."""
     rows = len(dataset)
     return partition_rows(dataset, union(requests.to_remove, rows), union(requests.removed, rows))
+
+
+@singledispatch
+def compute(payload: object, workspace: Workspace) -> object:
+    """Calls the function that `compute.register` lists for the payload's type."""
+    raise TypeError(f"No function is registered for {type(payload).__name__}.")

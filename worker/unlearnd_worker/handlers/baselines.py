@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.base import FIRST_POOL_SEED, FIRST_RESERVED_SEED
 from unlearnd.contracts.errors import InvalidInput, UnlearndError
 from unlearnd.core.models import baselines
-from unlearnd.engine.models.results import BaselineMade
+from unlearnd.engine.results import BaselineMade
 from unlearnd.store.db.tables import Job
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext

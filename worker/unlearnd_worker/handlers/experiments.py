@@ -111,11 +111,11 @@ def train_baselines(attempt: Attempt) -> Publish:
         payload = payloads.TrainBaselines(
             spec, experiment.requests, seeds, experiment.request.stacked
         )
-    trained = attempt.compute(payload, payloads.BaselinesTrained)
+    trained = attempt.compute(payload, dict)
 
     def publish(session: Session, job: Job) -> None:
         key, rows = baselines.forget_key(experiment.cumulative), int(experiment.cumulative.sum())
-        for seed, made in trained.by_seed.items():
+        for seed, made in trained.items():
             baselines.keep(session, model, made, f"{job.artifact}/{seed}", key, rows, seed)
 
     return publish

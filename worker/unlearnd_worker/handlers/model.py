@@ -11,14 +11,14 @@ from unlearnd.core.models import first_version
 from unlearnd.core.requests import replacement
 from unlearnd.data.arrays import union
 from unlearnd.engine.models.anatomy import Anatomy
-from unlearnd.engine.models.results import ModelDescription
+from unlearnd.engine.results import ModelPrepared
 from unlearnd.store.db.tables import Job
 from unlearnd.store.queue import jobs
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext
 from unlearnd_worker.handlers.shards import share_out
 from unlearnd_worker.handlers.strategies import SavedStates
-from unlearnd_worker.payloads.models import ModelPrepared, PrepareModel, SurveyModel
+from unlearnd_worker.payloads.models import PrepareModel, SurveyModel
 
 
 def prepare(attempt: Attempt) -> Publish:
@@ -44,22 +44,15 @@ def prepare(attempt: Attempt) -> Publish:
             share_out(attempt, payload.model, saved)
         payload = replace(payload, strategy=saved.inputs())
     prepared = attempt.compute(payload, ModelPrepared)
-    states = saved.store(prepared.states.states) if saved and prepared.states else None
-    seconds = prepared.training_seconds
-    made = first_version.FirstVersion(
-        prepared.weights,
-        ModelDescription(
-            prepared.architecture, prepared.preprocessing, prepared.anatomy, prepared.warnings
-        ),
-        left_out,
-        seconds + saved.seconds_on_parts if saved and seconds else seconds,
-        saved.record(recipe, prepared.strategy) if saved else None,
-        states,
-    )
+    change = saved.store(prepared.states) if saved and prepared.states is not None else None
+    if saved and prepared.training_seconds:
+        prepared = replace(
+            prepared, training_seconds=prepared.training_seconds + saved.seconds_on_parts
+        )
 
     def publish(session: Session, job: Job) -> None:
         model = model_of(session, job)
-        first_version.publish(session, model, job, made)
+        first_version.publish(session, model, job, prepared, left_out, change)
         if model.replaces:
             replacement.take_over(session, model)
 

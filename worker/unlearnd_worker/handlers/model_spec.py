@@ -2,17 +2,14 @@
 
 from pathlib import Path
 
-from pydantic import TypeAdapter
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.architectures import Architecture, HuggingFace, Preprocessing
+from unlearnd.contracts.architectures import HuggingFace, Preprocessing
 from unlearnd.core.models import strategies
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.store import catalog
 from unlearnd.store.db.tables import File, Model
 from unlearnd_worker.attempt import Attempt
-
-_ARCHITECTURE: TypeAdapter[Architecture] = TypeAdapter(Architecture)
 
 
 def model_spec(session: Session, model: Model, attempt: Attempt) -> ModelSpec:
@@ -28,7 +25,7 @@ def model_spec(session: Session, model: Model, attempt: Attempt) -> ModelSpec:
             versions = [
                 artifacts.file(v.artifact, "model.safetensors") for v in model.kept_versions
             ]
-    architecture, saved_folder = _ARCHITECTURE.validate_python(model.architecture), None
+    architecture, saved_folder = strategies.architecture_of(model), None
     if isinstance(architecture, HuggingFace) and model.versions:
         saved_folder = artifacts.file(model.versions[-1].artifact, "model.zip")
     return ModelSpec(

@@ -13,7 +13,7 @@ from unlearnd.contracts.errors import Unavailable, UnlearndError
 from unlearnd.contracts.strategies import Adoption, Sisa
 from unlearnd.data.arrays import pack
 from unlearnd.engine.models.spec import ModelSpec
-from unlearnd.engine.strategies.manifest import chain_of
+from unlearnd.engine.strategies.manifest import State, chain_of
 from unlearnd.store import tombstones
 from unlearnd.store.db.tables import Job
 from unlearnd.store.queue import jobs
@@ -21,7 +21,7 @@ from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext
 from unlearnd_worker.handlers.strategies import SavedStates
-from unlearnd_worker.payloads.strategies import StatesLeft, TrainShards
+from unlearnd_worker.payloads.strategies import TrainShards
 
 _MOST_PARTS = 8
 _SECONDS_A_PART = 5  # less work does not repay starting a process
@@ -82,15 +82,15 @@ def _offer(attempt: Attempt, parts: list[list[int]], excluded: bytes) -> None:
     attempt.notify(JobKind.SHARDS.lane)
 
 
-def _train(attempt: Attempt, spec: ModelSpec, saved: SavedStates, shards: list[int]) -> StatesLeft:
+def _train(attempt: Attempt, spec: ModelSpec, saved: SavedStates, shards: list[int]) -> list[State]:
     payload = TrainShards(spec, saved.inputs(map(chain_of, shards)), shards, pack(saved.excluded))
-    return attempt.compute(payload, StatesLeft)
+    return attempt.compute(payload, list)
 
 
 def _train_own(attempt: Attempt, spec: ModelSpec, saved: SavedStates, shards: list[int]) -> None:
     """Gives up sharing on an error. The job's own child meets it again, and may retrain plainly."""
     try:
-        saved.add_own(_train(attempt, spec, saved, shards).states)
+        saved.add_own(_train(attempt, spec, saved, shards))
     except Unavailable:
         raise
     except UnlearndError:
@@ -107,7 +107,7 @@ def train_part(attempt: Attempt) -> Publish:
             return lambda session, job: None
         context, shards = ModelContext(session, job, attempt), job.request["shards"]
         spec, saved = context.spec, SavedStates(context, context.selected, Adoption())
-    change = replace(saved.store(_train(attempt, spec, saved, shards).states), slots=None)
+    change = replace(saved.store(_train(attempt, spec, saved, shards)), slots=None)
 
     def publish(session: Session, job: Job) -> None:
         if jobs.is_held(session, owner):

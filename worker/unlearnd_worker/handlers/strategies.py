@@ -11,13 +11,12 @@ from pathlib import Path
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Unavailable, UnlearndError
-from unlearnd.contracts.recipe import Recipe
-from unlearnd.contracts.strategies import Adoption, StrategyUse
+from unlearnd.contracts.strategies import Adoption
 from unlearnd.core.identity.digests import Digester
-from unlearnd.core.models import states, strategies
+from unlearnd.core.models import states
 from unlearnd.data.arrays import Mask
 from unlearnd.engine.strategies.manifest import EarlierState, State
-from unlearnd.store.db.tables import Json, SavedState
+from unlearnd.store.db.tables import SavedState
 from unlearnd_worker.handlers.context import ModelContext
 from unlearnd_worker.payloads.strategies import STATES_FOLDER, StrategyInputs
 
@@ -34,7 +33,6 @@ class SavedStates:
         secret = Digester.of(context.session, context.model.project_id).secret
         self._key = hmac.digest(secret, f"strategy {self._seed}".encode(), "sha256")
         self._own: dict[str, State] = {}
-        self._new: list[State] = []
         self.excluded, self.adoption = excluded, adoption
         self._began, self.seconds_on_parts = time.monotonic(), 0.0
         self.reload(context.session)
@@ -81,22 +79,16 @@ class SavedStates:
 
     def store(self, left: Sequence[State]) -> states.StateChange:
         """Stores the new states among `left`, and drops all else that was written."""
-        self._new = [state for state in left if (self._folder / state.slot).exists()]
-        slots = {state.slot for state in self._new}
+        new = [state for state in left if (self._folder / state.slot).exists()]
+        slots = {state.slot for state in new}
         for path in self._folder.glob("*"):
             if path.name not in slots:
                 path.unlink()
-        if self._new:
+        if new:
             self._attempt.store.artifacts.put(self._artifact, self._folder)
         with suppress(FileNotFoundError):
             shutil.rmtree(self._folder)
+        on_states = sum(state.seconds for state in new if state != self._own.get(state.slot))
+        fixed = time.monotonic() - self._began - self.seconds_on_parts - on_states
         kept = {state.slot for state in left}
-        return states.StateChange(self._artifact, self._new, kept, self._train, self.excluded)
-
-    def record(self, recipe: Recipe | None, use: StrategyUse | None) -> Json | None:
-        """Returns what a version keeps of this run, with the time so far that no state took."""
-        if recipe is None or use is None:
-            return None
-        on_states = sum(s.seconds for s in self._new if s != self._own.get(s.slot))
-        seconds = time.monotonic() - self._began - self.seconds_on_parts - on_states
-        return strategies.record_of(recipe, use, seconds)
+        return states.StateChange(self._artifact, new, kept, self._train, self.excluded, fixed)

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 from unlearnd.core.deletions.payloads import UnlearnPayload, payload_of
 from unlearnd.core.deletions.plan import RunPlan
-from unlearnd.core.deletions.publish import Publication, RunResult, publish
+from unlearnd.core.deletions.publish import Publication, publish
 from unlearnd.core.ledger import lineage
 from unlearnd.core.models import figures
 from unlearnd.core.models.states import StateChange
+from unlearnd.engine.results import Unlearned
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext
 from unlearnd_worker.handlers.shards import share_out
 from unlearnd_worker.handlers.strategies import SavedStates
 from unlearnd_worker.handlers.training_records import record_for
-from unlearnd_worker.payloads.deletions import Unlearn, Unlearned
+from unlearnd_worker.payloads.deletions import Unlearn
 
 
 def run(attempt: Attempt) -> Publish:
@@ -30,17 +31,7 @@ def run(attempt: Attempt) -> Publish:
         done, states = attempt.compute(work, Unlearned), None
     else:
         done, states = _by_strategy(attempt, plan, work, saved)
-    result = RunResult(
-        spec=work.model,
-        outcome=done.outcome,
-        weights=done.weights,
-        is_reference=done.is_reference,
-        strategy=saved.record(plan.recipe, done.outcome.strategy) if saved else None,
-        states=states,
-        device=done.device,
-        versions=done.versions,
-    )
-    publication = Publication.of(plan, result, attempt.store.artifacts, attempt.output)
+    publication = Publication.of(plan, done, states, attempt.store.artifacts, attempt.output)
     return lambda session, job: publish(session, job, publication)
 
 
@@ -77,15 +68,15 @@ def _work(context: ModelContext, plan: RunPlan) -> Unlearn:
 
 def _by_strategy(
     attempt: Attempt, plan: RunPlan, work: Unlearn, saved: SavedStates
-) -> tuple[Unlearned, StateChange | None]:
+) -> tuple[Unlearned, StateChange]:
     """Runs the job with the model's saved states, and stores the new ones of a new head."""
     promote = plan.payload.promote
     trains = plan.shares.rows > 0 and not saved.adoption.rules_out(work.max_utility_loss)
     shards = share_out(attempt, work.model, saved) if trains and promote else []
     done = attempt.compute(replace(work, strategy=saved.inputs()), Unlearned)
     is_kept = promote and done.outcome.verdict != "failed"
-    change = saved.store(done.states.states if done.states and is_kept else [])
+    change = saved.store(done.states if done.states and is_kept else [])
     done.outcome.seconds.unlearn += saved.seconds_on_parts
     if use := done.outcome.strategy:
         use.retrained = list(dict.fromkeys([*shards, *use.retrained]))
-    return done, change if done.states else None
+    return done, change

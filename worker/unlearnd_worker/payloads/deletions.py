@@ -6,10 +6,8 @@ from typing import Any
 
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.methods import Auto, ConcreteMethod
-from unlearnd.contracts.report import Outcome
-from unlearnd.engine.models.results import Weights
 from unlearnd.engine.models.spec import ModelSpec
-from unlearnd_worker.payloads.strategies import RecordFiles, StatesLeft, StrategyInputs
+from unlearnd_worker.payloads.strategies import RecordFiles, StrategyInputs
 
 
 @dataclass(frozen=True)
@@ -47,21 +45,6 @@ class Unlearn:
     strategy: StrategyInputs | None = None
     """Set if the request is carried out by the recipe's strategy, or the head is an ensemble."""
     record: RecordFiles | None = None
-
-
-@dataclass(frozen=True)
-class Unlearned:
-    """The result of `Unlearn`."""
-
-    weights: Weights | None
-    """None where there was nothing to forget."""
-    is_reference: bool
-    """Whether later versions' utility is compared with these weights."""
-    outcome: Outcome
-    device: str
-    versions: dict[str, str]
-    states: StatesLeft | None = None
-    """None where the model's saved states stay as they are."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from typing import Literal
 
 from unlearnd.contracts.experiment_report import Comparison
 from unlearnd.contracts.experiments import Setting
-from unlearnd.engine.models.results import BaselineMade
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd_worker.payloads.deletions import Requests
 from unlearnd_worker.payloads.strategies import RecordFiles
@@ -19,20 +18,12 @@ CHANGED = (
 
 @dataclass(frozen=True)
 class TrainBaselines:
-    """Asks the child to train a baseline for each seed."""
+    """Asks the child to train a baseline for each seed, into a folder named after that seed."""
 
     model: ModelSpec
     requests: Requests
     seeds: list[int]
     stacked: bool
-
-
-@dataclass(frozen=True)
-class BaselinesTrained:
-    """The result of `TrainBaselines`."""
-
-    by_seed: dict[int, BaselineMade]
-    """Each is saved in a folder named after its seed."""
 
 
 @dataclass(frozen=True)

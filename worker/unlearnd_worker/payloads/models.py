@@ -3,12 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from unlearnd.contracts.architectures import Architecture, Preprocessing
-from unlearnd.contracts.strategies import StrategyUse
-from unlearnd.engine.models.anatomy import Anatomy
-from unlearnd.engine.models.results import Weights
 from unlearnd.engine.models.spec import ModelSpec
-from unlearnd_worker.payloads.strategies import StatesLeft, StrategyInputs
+from unlearnd_worker.payloads.strategies import StrategyInputs
 
 
 @dataclass(frozen=True)
@@ -31,18 +27,3 @@ class SurveyModel:
 
     model: ModelSpec
     left_out: list[bytes]
-
-
-@dataclass(frozen=True)
-class ModelPrepared:
-    """The result of `PrepareModel`."""
-
-    weights: Weights
-    warnings: list[str]
-    training_seconds: float | None
-    architecture: Architecture
-    preprocessing: Preprocessing
-    """Like `architecture`, completed with defaults from the data and the files."""
-    anatomy: Anatomy
-    strategy: StrategyUse | None = None
-    states: StatesLeft | None = None

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from unlearnd.contracts.strategies import Adoption
 from unlearnd.engine.models.spec import ModelSpec
-from unlearnd.engine.strategies.manifest import EarlierState, State
+from unlearnd.engine.strategies.manifest import EarlierState
 
 STATES_FOLDER = "states"
 """Where in its output folder a child writes new states."""
@@ -30,13 +30,6 @@ class RecordFiles:
     """By slot."""
     rows: bytes
     """The packed mask of the rows that it trained on."""
-
-
-@dataclass(frozen=True)
-class StatesLeft:
-    """The states that belong to a run's result."""
-
-    states: list[State]
 
 
 @dataclass(frozen=True)

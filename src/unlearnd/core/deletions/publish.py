@@ -6,34 +6,17 @@ from typing import Literal, Self
 
 from sqlalchemy.orm import Session
 
+from unlearnd.contracts.graph import Graph
 from unlearnd.contracts.report import Check, Outcome, Provenance, Report
 from unlearnd.contracts.strategies import PRETRAINED_SCOPE, Plain
 from unlearnd.core.deletions.payloads import UnlearnPayload
 from unlearnd.core.deletions.plan import RunPlan
 from unlearnd.core.ledger import lineage
-from unlearnd.core.models import states, versions
-from unlearnd.engine.models.results import Weights
-from unlearnd.engine.models.spec import ModelSpec
+from unlearnd.core.models import states, strategies, versions
+from unlearnd.engine.results import Unlearned
 from unlearnd.proof.statement import Statement
 from unlearnd.store.artifacts.base import Artifacts, checkpoints_in
 from unlearnd.store.db.tables import Job, Json
-
-
-@dataclass(frozen=True)
-class RunResult:
-    """What a run has computed."""
-
-    spec: ModelSpec
-    outcome: Outcome
-    weights: Weights | None
-    """None if there was nothing to forget."""
-    is_reference: bool
-    """Whether the utility of later versions is compared with these weights."""
-    strategy: Json | None
-    """What the version keeps of its strategy's run."""
-    states: states.StateChange | None
-    device: str
-    versions: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -41,7 +24,8 @@ class Publication:
     """All that `publish` stores. It is built beforehand, so that the transaction is short."""
 
     plan: RunPlan
-    result: RunResult
+    result: Unlearned
+    change: states.StateChange | None
     reports: dict[str, tuple[Report, Json]]
     """Each job's report and its JSON, by the job's id."""
     new_checkpoints: dict[str, str]
@@ -50,7 +34,14 @@ class Publication:
     """The same for the head, if a job's download is the head."""
 
     @classmethod
-    def of(cls, plan: RunPlan, result: RunResult, artifacts: Artifacts, output: Path) -> Self:
+    def of(
+        cls,
+        plan: RunPlan,
+        result: Unlearned,
+        change: states.StateChange | None,
+        artifacts: Artifacts,
+        output: Path,
+    ) -> Self:
         """Writes each request's report, and hashes the files that its certificate will name."""
         report = _report(plan, result)
         reports = plan.shares.reports(report)
@@ -58,6 +49,7 @@ class Publication:
         return cls(
             plan,
             result,
+            change,
             {id: (own, own.model_dump(mode="json")) for id, own in reports.items()},
             checkpoints_in(output),
             artifacts.intact_checkpoints(plan.head.artifact) if head_stays else {},
@@ -87,52 +79,55 @@ def publish(session: Session, job: Job, publication: Publication) -> Statement:
         if not failed:
             shared = [share.job_id for share in others if not share.is_idle]
             lineage.mark_applied(session, job, plan.pending, shared)
-            _advance_head(session, job, plan, result)
+            _advance_head(session, job, publication)
     predicate = _predicate(job, report, plan.model.dataset_id)
     predicate["carried_requests"] = [r.job_id for r in plan.pending] if makes_the_version else []
     files = publication.new_checkpoints if has_new_weights else publication.head_checkpoints
     return Statement("deletion", files, predicate)
 
 
-def _advance_head(session: Session, job: Job, plan: RunPlan, result: RunResult) -> None:
-    if weights := result.weights:
-        number = plan.head.number + 1
+def _advance_head(session: Session, job: Job, publication: Publication) -> None:
+    plan, result, change = publication.plan, publication.result, publication.change
+    if result.weights:
+        record = strategies.record_of(plan.recipe, result.outcome.strategy, change)
         versions.add(
             session,
             plan.model,
             job,
-            number,
-            weights,
-            result.strategy,
+            plan.head.number + 1,
+            result.weights,
+            record,
             reference=result.is_reference,
         )
-    if result.states:
-        result.states.apply(session, plan.model.id)
+    if change:
+        change.apply(session, plan.model.id)
     elif plan.recipe is None or isinstance(plan.recipe.strategy, Plain):
         states.discard(session, states.of(session, plan.model.id))
 
 
-def _guarantee(result: RunResult) -> Literal["exact", "empirical"]:
+def _guarantee(plan: RunPlan, outcome: Outcome) -> Literal["exact", "empirical"]:
     """Decides whether the weights are those of a training that never read the rows.
 
     A strategy's report and certificate say that pretrained weights are outside the guarantee.
     """
-    use = result.outcome.strategy
-    if use and use.made_the_result:
-        is_exact = not result.spec.keeps_buffers
+    if outcome.strategy and outcome.strategy.made_the_result:
+        is_exact = True
     else:
-        is_exact = result.outcome.retrained and result.spec.starts_clean
-    return "exact" if is_exact else "empirical"
+        is_exact = outcome.retrained and not (plan.recipe and plan.recipe.pretrained_file)
+    # Every training takes a graph's kept buffers from the upload, with whatever they hold.
+    architecture = strategies.architecture_of(plan.model)
+    keeps_buffers = isinstance(architecture, Graph) and architecture.kept_buffers
+    return "exact" if is_exact and not keeps_buffers else "empirical"
 
 
-def _report(plan: RunPlan, result: RunResult) -> Report:
+def _report(plan: RunPlan, result: Unlearned) -> Report:
     head = plan.head
     report = Report(
         **dict(result.outcome),
         job=plan.shares.maker.job_id,
         model=plan.model.id,
         policy=plan.policy,
-        guarantee=_guarantee(result),
+        guarantee=_guarantee(plan, result.outcome),
         forget=plan.shares.maker.forget,
         removed_again=plan.shares.maker.removed_again,
         provenance=Provenance(

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.digested import recipe_fields
 from unlearnd.core.models import figures
 from unlearnd.data.arrays import Mask
-from unlearnd.engine.models.results import BaselineMade
+from unlearnd.engine.results import BaselineMade
 from unlearnd.store.db.tables import Baseline, Model, new_id
 
 _POOL_PREFIX = "pool:"

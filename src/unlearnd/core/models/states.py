@@ -65,6 +65,8 @@ class StateChange:
     """The slots that stay, or None if all do."""
     train: Mask
     excluded: Mask
+    fixed_seconds: float
+    """The run's time that went into no saved state."""
 
     def apply(self, session: Session, model_id: str) -> None:
         """Discards the states that the run has superseded, and lists those that it wrote."""

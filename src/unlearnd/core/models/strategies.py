@@ -1,8 +1,10 @@
 """Tells whether a model's strategy is adopted, and what a deletion is expected to cost."""
 
+from pydantic import TypeAdapter
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from unlearnd.contracts.architectures import Architecture
 from unlearnd.contracts.digested import recipe_fields
 from unlearnd.contracts.methods import Retrain, asks_for_the_recipe
 from unlearnd.contracts.recipe import Recipe
@@ -15,6 +17,7 @@ from unlearnd.proof import canonical
 from unlearnd.store.db.tables import Json, Model, SavedState, Version
 
 _RECENT_RUNS = 3
+_ARCHITECTURE: TypeAdapter[Architecture] = TypeAdapter(Architecture)
 
 
 def recipe_of(model: Model) -> Recipe | None:
@@ -22,18 +25,27 @@ def recipe_of(model: Model) -> Recipe | None:
     return Recipe.model_validate(model.training) if model.training else None
 
 
+def architecture_of(model: Model) -> Architecture:
+    """Returns a model's architecture."""
+    return _ARCHITECTURE.validate_python(model.architecture)
+
+
 def _digest(recipe: Recipe) -> str:
     return canonical.digest(recipe_fields(recipe.model_dump(mode="json"), with_strategy=True))
 
 
-def record_of(recipe: Recipe, use: StrategyUse, fixed_seconds: float) -> Json:
-    """Returns what a version keeps of its run. `fixed_seconds` went into no saved state."""
+def record_of(
+    recipe: Recipe | None, use: StrategyUse | None, change: states.StateChange | None
+) -> Json | None:
+    """Returns what a version keeps of its run, if that used or declined a strategy."""
+    if recipe is None or use is None or change is None:
+        return None
     return {
         "recipe": _digest(recipe),
         "status": use.status,
         "utility_loss": use.utility_loss,
         "ensemble": use.made_the_result and isinstance(use.settings, Sisa),
-        "fixed_seconds": fixed_seconds,
+        "fixed_seconds": change.fixed_seconds,
     }
 
 

@@ -11,7 +11,7 @@ from unlearnd.core.access import ProjectAccess
 from unlearnd.core.ledger import staleness
 from unlearnd.core.ledger.lineage import head_of
 from unlearnd.core.models import figures
-from unlearnd.engine.models.results import Weights
+from unlearnd.engine.results import Weights
 from unlearnd.store.db import webhooks
 from unlearnd.store.db.tables import Job, Json, Model, Version
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from unlearnd.contracts.architectures import Architecture, Preprocessing
 from unlearnd.contracts.base import Metric
-from unlearnd.contracts.graph import Graph
 from unlearnd.contracts.recipe import Recipe
 
 
@@ -29,16 +28,3 @@ class ModelSpec:
     saved_folder: Path | None = None
     """For `huggingface`: the head's folder or, before there is a head, the upload."""
     max_record_bytes: float = math.inf
-
-    @property
-    def starts_clean(self) -> bool:
-        """Whether retraining's initialisation is independent of any data.
-
-        Pretrained weights and a graph's kept buffers make it false.
-        """
-        return not (self.pretrained or self.keeps_buffers)
-
-    @property
-    def keeps_buffers(self) -> bool:
-        """Whether it is a graph with buffers that every training takes from the upload."""
-        return isinstance(self.architecture, Graph) and bool(self.architecture.kept_buffers)

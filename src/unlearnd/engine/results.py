@@ -1,0 +1,64 @@
+"""Describes what a job has computed. It imports no torch, so a worker's supervisor can too."""
+
+from dataclasses import dataclass
+
+from unlearnd.contracts.architectures import Architecture, Preprocessing
+from unlearnd.contracts.base import Metric
+from unlearnd.contracts.report import Accuracies, Outcome
+from unlearnd.contracts.resources import ModelAccuracy
+from unlearnd.contracts.strategies import StrategyUse
+from unlearnd.engine.models.anatomy import Anatomy
+from unlearnd.engine.strategies.manifest import State
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A checkpoint that the child wrote into the job's output folder."""
+
+    sha256: str
+    metric: Metric
+    by_split: ModelAccuracy
+    correct: bytes
+    least_confidence: float | None
+    """What a row must reach to be `correct`, in a task without classes."""
+
+
+@dataclass(frozen=True)
+class BaselineMade:
+    """A saved baseline's digest, accuracy and training time."""
+
+    sha256: str
+    metric: Metric
+    accuracy: Accuracies
+    """In `metric`."""
+    seconds: float | None
+
+
+@dataclass(frozen=True)
+class ModelPrepared:
+    """A model's first version, and what its preparation found out."""
+
+    weights: Weights
+    warnings: list[str]
+    training_seconds: float | None
+    architecture: Architecture
+    preprocessing: Preprocessing
+    """Like `architecture`, completed with defaults from the data and the files."""
+    anatomy: Anatomy
+    strategy: StrategyUse | None = None
+    states: list[State] | None = None
+
+
+@dataclass(frozen=True)
+class Unlearned:
+    """The result of a deletion or an audit."""
+
+    weights: Weights | None
+    """None where there was nothing to forget."""
+    is_reference: bool
+    """Whether later versions' utility is compared with these weights."""
+    outcome: Outcome
+    device: str
+    versions: dict[str, str]
+    states: list[State] | None = None
+    """None where the model's saved states stay as they are."""
