@@ -15,7 +15,7 @@ from unlearnd.contracts.checks import CHECKS
 from unlearnd.contracts.report import Report
 from unlearnd_service.reports import words
 from unlearnd_service.reports.deletion import deletion_page
-from unlearnd_service.reports.page import Context
+from unlearnd_service.reports.page import PageContext
 
 PEOPLE = ["Ada Marker", "Bo <i>Second</i>", "Cy Third"]
 
@@ -131,7 +131,7 @@ def test_the_page_outlives_a_purge_and_its_model_without_the_rows(client, http, 
 def test_a_report_from_before_there_were_plots_says_so(client, http, job):
     stored = http.get(f"/jobs/{job.id}/report").json()
     del stored["plots"]
-    page = Page(deletion_page(Report.model_validate(stored), None, Context(job)))
+    page = Page(deletion_page(Report.model_validate(stored), None, PageContext(job)))
     assert "This report was made without plots" in page.text
     assert stored["reason"] in page.text
 
