@@ -9,11 +9,18 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import parameters_to_vector
 
+from benchmarks.systems.common import recorded_by, without
+from benchmarks.verdicts.cases import Setup
+from tests.support import samples
 from tests.support.plain_methods import SEED, XR, YR, X, Y, descend, make, plain, sgd
 from tests.support.prerequisites import PLAIN_SGD, fine_tuned, recorded
 from unlearnd.contracts import methods as m
-from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.architectures import Mlp, Preprocessing
+from unlearnd.contracts.errors import Diverged, InvalidInput
+from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.methods import apply_method
+from unlearnd.engine.strategies.assignment import Assignment
+from unlearnd.engine.training.splitter import Splitter
 
 FORGET, KEPT = [2, 7], [row for row in range(33) if row not in (2, 7)]
 STEPS = PLAIN_SGD | {"lr": 0.1, "batch_size": 9, "epochs": 6, "milestones": [3], "gamma": 0.5}
@@ -64,11 +71,11 @@ def with_record(tmp_path_factory):
     return recorded(make(FORGET, ())[1], tmp_path_factory.mktemp("record"), **STEPS)
 
 
-def plain_training(record, without=()):
+def plain_training(record, removed=()):
     """The weights before each step of plain SGD on the record's batches, and after the last."""
     path = [torch.tensor(record.weights[0]).double()]
     for batch, rate in zip(record.batches(), RATES, strict=True):
-        path.append(path[-1] - rate * gradient(path[-1], np.setdiff1d(batch, without), DECAY))
+        path.append(path[-1] - rate * gradient(path[-1], np.setdiff1d(batch, removed), DECAY))
     return path
 
 
@@ -116,16 +123,20 @@ def bfgs(pairs):
 def test_deltagrad(with_record):
     record, pairs, estimated = with_record[1].record, [], 0
     path = plain_training(record)
-    w = path[0]
+    w, is_accurate = path[0], True
     for step, (batch, rate) in enumerate(zip(record.batches(), RATES, strict=True)):
         removed, moved = np.intersect1d(batch, FORGET), w - path[step]
         recorded_gradient = gradient(path[step], batch, DECAY)
-        if step < 6 or (step - 6) % 3 == 0:
-            whole = gradient(w, batch, DECAY)
-            if moved @ (whole - recorded_gradient) > 0:
-                pairs = [*pairs, (moved, whole - recorded_gradient)][-2:]
+        estimate = bfgs(pairs) @ moved if pairs else None
+        may_estimate = step >= 6 and (step - 6) % 3 and pairs and is_accurate
+        if may_estimate and rate * estimate.norm() <= 0.25 * moved.norm():
+            whole, estimated = recorded_gradient + estimate, estimated + 1
         else:
-            whole, estimated = recorded_gradient + bfgs(pairs) @ moved, estimated + 1
+            whole = gradient(w, batch, DECAY)
+            change = whole - recorded_gradient
+            if pairs:
+                is_accurate = rate * (estimate - change).norm() < 0.1 * moved.norm()
+            pairs = [*pairs, (moved, change)][-2:] if moved @ change > 0 else []
         of_removed = sum(gradient(w, [row], DECAY) for row in removed)
         w = w - rate * (len(batch) * whole - of_removed) / (len(batch) - len(removed))
     assert estimated == 12
@@ -134,6 +145,51 @@ def test_deltagrad(with_record):
     exact = plain_training(record, FORGET)[-1]
     assert_near(after(with_record, m.DeltaGrad(period=1)), exact, path[-1])
     assert 1e-3 < (w - exact).norm() / (path[-1] - exact).norm() < 0.5
+
+
+def replays(folder, hidden, orders):
+    """Yields a model that is recorded in each order of batches, and its inputs without a person."""
+    recipe = Recipe(optimizer="sgd", momentum=0, lr=0.1, epochs=6, batch_size=32, schedule="cosine")
+    setup = Setup(folder, samples.blobs, Mlp(hidden=hidden), Preprocessing(), recipe)
+    for order in range(orders):
+        assignment = Assignment.of(setup.dataset, bytes([order]))
+        model, record = recorded_by(assignment, without(setup), folder / str(order))
+        yield model, replace(without(setup, range(4, 8)), record=record)
+
+
+@pytest.mark.parametrize(
+    ("hidden", "orders", "most_left", "most_exact"),
+    [([32, 16], 60, 0.5, 0.65), ([], 5, 0.15, 32 / 78)],
+    ids=["relu", "convex"],
+)
+def test_deltagrad_nears_the_exact_replay_in_every_order_of_batches(
+    tmp_path, monkeypatch, hidden, orders, most_left, most_exact
+):
+    """On the convex loss, only the 32 of 78 steps that `burn_in` and `period` name are exact."""
+    sizes, backward = [], Splitter.backward
+
+    def counted(splitter, batch, *arguments):
+        sizes.append(len(batch.x))
+        return backward(splitter, batch, *arguments)
+
+    monkeypatch.setattr(Splitter, "backward", counted)
+    left, exact_steps = [], 0
+    for setting in replays(tmp_path, hidden, orders):
+        exact = after(setting, m.DeltaGrad(period=1))
+        sizes.clear()
+        estimated = after(setting, m.DeltaGrad())
+        exact_steps += sum(size > 4 for size in sizes)  # the person has four rows
+        left.append((estimated - exact).norm() / (weights(setting[0]) - exact).norm())
+    assert max(left) < most_left
+    assert exact_steps / (78 * orders) <= most_exact
+
+
+def test_a_replay_that_diverges_fails_with_its_cause(tmp_path):
+    [(model, inputs)] = replays(tmp_path, [32, 16], 1)
+    recipe = inputs.factory.recipe.model_copy(update={"lr": 1e30})
+    inputs = replace(inputs, factory=replace(inputs.factory, recipe=recipe))
+    with pytest.raises(Diverged, match="not convex and smooth enough"):
+        apply_method(model, inputs, m.DeltaGrad())
 
 
 @pytest.mark.parametrize("rescale", [True, False])

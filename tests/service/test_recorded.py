@@ -37,8 +37,6 @@ def refusal(desk, person, name):
 
 
 def published(desk, person, name, **options):
-    if name == "deltagrad":  # on ReLUs and small batches its estimate may diverge
-        options["period"] = 1
     report = desk.forget(person, algorithm={"name": name} | options)
     assert desk.http.get(f"/jobs/{report['job']}").json()["version"]
     return report
@@ -144,7 +142,6 @@ def test_all_five_systems_run_in_one_experiment(client, http, tmp_path):
     model = client.add_model(None, dataset, architecture=network, training=training)
 
     methods = {name: {} for name in ("amnesiac_subtract", "deltagrad", "ntk", "ssse", "transpose")}
-    methods["deltagrad"] = {"period": [1]}  # an estimate may diverge on this server's batches
     methods["finetune"] = {"layers": [None, ["head"]]}
     job = client.wait(client.compare(model, {"subjects": ["p1", "p2"]}, methods, **SHORT))
     report = client.experiment_report(job)

@@ -26,7 +26,7 @@ class DeltaGrad(Method):
     burn_in: Annotated[StrictInt, Field(ge=0, le=1_000_000_000)] = 20
     """This many steps at the start take exact gradients."""
     period: Count = 5
-    """After those, one step in this many does. At 1 the replay is exact."""
+    """After those, at least one step in this many does. At 1 the replay is exact."""
     history: Annotated[StrictInt, Field(ge=1, le=20)] = 2
     """How many pairs of changes L-BFGS estimates the Hessian from."""
 

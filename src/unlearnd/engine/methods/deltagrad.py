@@ -20,6 +20,11 @@ from unlearnd.engine.training.vectors import assign
 
 _ROUNDING = 1e-6
 """Of float32 weights over many steps, as a share of their norm."""
+_MOST_CORRECTION = 0.25
+"""How far the Hessian's term may move the weights in one step, as a share of their distance from
+the recorded ones. Beyond that the loss is not smooth enough, as at a ReLU's kink."""
+_MOST_ERROR = 0.1
+"""How far an estimate may miss an exact step, as a share of the same distance."""
 
 
 def deltagrad(
@@ -28,7 +33,8 @@ def deltagrad(
     """Replays the recorded steps without the rows that do not stay, those of earlier requests too.
 
     Most steps estimate their batch's gradient from the recorded one, and compute only the removed
-    rows' part of it.
+    rows' part of it. That needs a convex, smooth loss, so a step is exact wherever the last exact
+    step found negative curvature or a poor estimate, or its own estimate is too large.
     """
     record, stays = inputs.required_record(params.name), inputs.retained_mask()
     recipe, weights = inputs.factory.recipe, trained_by_recipe(model, inputs)
@@ -43,6 +49,7 @@ def deltagrad(
         return len(rows) * step_gradient(weights, recipe, anchors).double()
 
     pairs: deque[tuple[Tensor, Tensor]] = deque(maxlen=params.history)
+    is_accurate = True
     w = vector(record.weights[0], model.device).double()
     model.start_training()
     with model.in_full_precision():
@@ -52,20 +59,35 @@ def deltagrad(
             recorded = vector(record.gradients[step], model.device).double()
             kept, removed = batch[stays[batch]], summed_gradient(batch[~stays[batch]])
             is_due = step < params.burn_in or (step - params.burn_in) % params.period == 0
-            if is_due or not pairs:
+            rate = recipe.lr * recipe_rate_factor(recipe, step, record.steps)
+            distance = moved.norm()
+            estimate = hessian_times(moved, pairs) if pairs else None
+            if (
+                estimate is not None
+                and is_accurate
+                and not is_due
+                and rate * estimate.norm() <= _MOST_CORRECTION * distance
+            ):
+                of_kept = len(batch) * (recorded + estimate) - removed
+            else:
                 of_kept = summed_gradient(kept)
                 change = (of_kept + removed) / len(batch) - recorded
-                # BFGS needs positive curvature, and learns nothing from a change by rounding.
-                if moved @ change > 0 and moved.norm() > _ROUNDING * w.norm():
-                    pairs.append((moved, change))
-            else:
-                of_kept = len(batch) * (recorded + hessian_times(moved, pairs)) - removed
+                if distance > _ROUNDING * w.norm():  # a change by rounding shows no curvature
+                    if estimate is not None:
+                        error = rate * (estimate - change).norm()
+                        is_accurate = bool(error < _MOST_ERROR * distance)
+                    if moved @ change > 0:
+                        pairs.append((moved, change))
+                    else:
+                        pairs.clear()
             if len(kept):
-                rate = recipe.lr * recipe_rate_factor(recipe, step, record.steps)
                 w -= rate * of_kept / len(kept)
             on_step((step + 1) / record.steps)
     if not w.float().isfinite().all():
-        raise Diverged("The replay diverged. Lower `period`, so that more steps are exact.")
+        raise Diverged(
+            "The replay diverged: without these rows, the loss is not convex and smooth enough "
+            "for the recorded steps. Retrain instead."
+        )
     assign(weights, w)
     return params
 
