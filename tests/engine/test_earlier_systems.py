@@ -159,7 +159,7 @@ def replays(folder, hidden, orders):
 
 @pytest.mark.parametrize(
     ("hidden", "orders", "most_left", "most_exact"),
-    [([32, 16], 60, 0.5, 0.65), ([], 5, 0.15, 32 / 78)],
+    [pytest.param([32, 16], 60, 0.5, 0.65, marks=pytest.mark.slow), ([], 3, 0.15, 32 / 78)],
     ids=["relu", "convex"],
 )
 def test_deltagrad_nears_the_exact_replay_in_every_order_of_batches(

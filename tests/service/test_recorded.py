@@ -12,7 +12,6 @@ from tests.support.in_process import InProcess
 from tests.support.strategies import NETWORK, recipe
 from unlearnd.client import ApiError, Rejected
 from unlearnd.engine.strategies import recorded
-from unlearnd.engine.strategies.assignment import Assignment
 
 PLAIN_SGD = {"optimizer": "sgd", "momentum": 0, "lr": 0.1}
 WEIGHTS, STEPS = 9 * 32 + 33 * 16 + 17 * 4, 6 * 13
@@ -23,9 +22,6 @@ SHORT = {"repeats": 1, "baselines": 1, "retrained": 1}
 
 @pytest.fixture
 def desk(tmp_path, monkeypatch):
-    """The batches are seeded. A project's own key is random, and they decide the verdicts."""
-    hashed = Assignment.of
-    monkeypatch.setattr(Assignment, "of", lambda dataset, _: hashed(dataset, b"key"))
     return Desk(tmp_path, monkeypatch, "recorded", PLAIN_SGD)
 
 

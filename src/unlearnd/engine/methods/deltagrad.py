@@ -49,6 +49,7 @@ def deltagrad(
         return len(rows) * step_gradient(weights, recipe, anchors).double()
 
     pairs: deque[tuple[Tensor, Tensor]] = deque(maxlen=params.history)
+    of_kept: Tensor | float
     is_accurate = True
     w = vector(record.weights[0], model.device).double()
     model.start_training()
