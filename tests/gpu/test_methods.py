@@ -16,7 +16,7 @@ from unlearnd.contracts.datasets import ReadOptions
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.data.ingest.prepare import prepare_dataset
 from unlearnd.data.selection.partition import partition_rows
-from unlearnd.engine.auto.budget import Costs
+from unlearnd.engine.auto.budget import CostModel
 from unlearnd.engine.experiment.stacked import Stack, apply_stacked, most_runs, stack_key
 from unlearnd.engine.methods import apply_method
 from unlearnd.engine.methods.gradients import summed_gradients, trainable
@@ -113,7 +113,7 @@ def test_a_step_across_the_boundary_is_taken_in_little_memory(trained, limit_mem
 
 
 def test_auto_times_finished_steps_that_fit_in_memory(trained, limit_memory, monkeypatch):
-    costs, clock, idle = Costs(*trained("mlp"), None), time.perf_counter, []
+    costs, clock, idle = CostModel(*trained("mlp"), None), time.perf_counter, []
     limit_memory(in_training=16, in_inference=16)
 
     def watched():

@@ -16,7 +16,7 @@ from unlearnd.engine.audit.context import AuditContext
 from unlearnd.engine.audit.predictions import Predictions
 
 
-class Assessment(NamedTuple):
+class SuiteResult(NamedTuple):
     """A model's checks, and its residual if the attacks ran and had power."""
 
     checks: list[Check]
@@ -35,7 +35,7 @@ class CheckSuite:
         """Runs the recovery attacks on this suite's rows."""
         return Attacker(self.context)
 
-    def assess(self, model: Predictions) -> Assessment:
+    def assess(self, model: Predictions) -> SuiteResult:
         """Runs every check that applies. If the region check misses, none has power."""
         context, of_weights, residual = self.context, list[Check](), None
         if self.policy != "outputs":  # first, since reading features caches the logits too
@@ -50,8 +50,10 @@ class CheckSuite:
             *check_earlier_deletions(context, model),
         ]
         if doubt_about_region(checks):  # the other checks' non-members are then suspect too
-            return Assessment([check.model_copy(update={"power": False}) for check in checks], None)
-        return Assessment(checks, residual)
+            return SuiteResult(
+                [check.model_copy(update={"power": False}) for check in checks], None
+            )
+        return SuiteResult(checks, residual)
 
     def checks(self, model: Predictions) -> list[Check]:
         """Gives the checks of `assess`."""

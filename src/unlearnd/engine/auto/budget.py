@@ -31,7 +31,7 @@ _TIMED_BATCH, _TIMED_SECONDS = 64, 0.2
 
 
 @dataclass
-class Costs:
+class CostModel:
     """Converts between a model's work, its seconds and budgets."""
 
     original: Classifier

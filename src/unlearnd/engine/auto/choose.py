@@ -13,7 +13,7 @@ from unlearnd.data.arrays import Mask
 from unlearnd.engine.audit import Auditor
 from unlearnd.engine.audit.checks.utility import check_utility
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.auto.budget import QUICK_SECONDS, QUICK_SECONDS_FOR_A_FEW_ROWS, Costs
+from unlearnd.engine.auto.budget import QUICK_SECONDS, QUICK_SECONDS_FOR_A_FEW_ROWS, CostModel
 from unlearnd.engine.auto.proposals import Proposer, last_distill, tolerated_rate
 from unlearnd.engine.auto.restarts import RejectedRestart, RestartPlanner
 from unlearnd.engine.auto.search import search, search_and_verdict_rows
@@ -82,7 +82,7 @@ class AutoRun:
         self._auditor, self._max_loss = runner.auditor, max_utility_loss
         context, inputs = self._auditor.context, self._auditor.inputs
         self._whole_classes = context.partition.only_whole_classes
-        self._costs = Costs(context.original.model, inputs, runner.retrain_seconds)
+        self._costs = CostModel(context.original.model, inputs, runner.retrain_seconds)
         self._budget = auto.budget or self._costs.default_budget(self._whole_classes)
         self._may_retrain = auto.fallback == "retrain" and inputs.factory.recipe is not None
         search_rows, self._verdict_rows = search_and_verdict_rows(context.dataset)
