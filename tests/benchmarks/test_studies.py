@@ -25,6 +25,7 @@ def study(tmp_path_factory):
     return study
 
 
+@pytest.mark.smoke
 def test_every_name_that_a_benchmark_imports_from_the_package_exists():
     imports = {
         ast.unparse(node)

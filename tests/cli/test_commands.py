@@ -6,20 +6,14 @@ import pytest
 import safetensors.torch
 import torch
 
-from tests.support import samples
+from tests.support import launcher, samples
 
 
 @pytest.fixture
 def unlearnd(project, tmp_path):
     def run(*arguments, **settings):
-        return subprocess.run(
-            [sys.executable, "-m", "unlearnd", *map(str, arguments)],
-            env=project.environment(**settings),
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-            timeout=240,
-        )
+        environment = project.environment(**settings)
+        return launcher.unlearnd(*arguments, environment=environment, cwd=tmp_path)
 
     return run
 
@@ -79,6 +73,7 @@ def test_a_batch_is_asked_for_and_shown(unlearnd, client, model, tmp_path):
     assert "The verdict covers them as a group" in verified.stdout
 
 
+@pytest.mark.smoke
 def test_a_missing_key_is_one_clear_line(unlearnd):
     ended = unlearnd("jobs", api_key=None)
     assert (ended.returncode, ended.stderr.count("\n")) == (1, 1)

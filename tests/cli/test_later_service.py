@@ -24,6 +24,8 @@ from unlearnd.contracts.resources import File, Job, Model, Page, QueuedJob
 from unlearnd.contracts.strategies import Sisa, StrategyUse
 from unlearnd.contracts.webhooks import Webhook
 
+pytestmark = pytest.mark.smoke
+
 PLAIN = {str: "text", int: 1, float: 1.0, bool: False, datetime: "2026-01-02T03:04:05Z"}
 
 

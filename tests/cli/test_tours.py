@@ -50,6 +50,7 @@ def verified(client, job):
     )
 
 
+@pytest.mark.smoke
 def test_by_the_client(server, client):
     # Files, datasets and models
     file = client.upload("people.csv")

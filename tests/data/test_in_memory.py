@@ -157,6 +157,7 @@ def test_the_client_uploads_frames(client):
     assert [column.role for column in dataset.columns][2:] == ["subject", "label"]
 
 
+@pytest.mark.slow
 def test_a_local_service_stops_with_its_client_and_keeps_its_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("UNLEARND_DATABASE_URL", "nonsense")
     (tmp_path / "note.txt").write_text("kept by the service")
@@ -167,6 +168,7 @@ def test_a_local_service_stops_with_its_client_and_keeps_its_folder(tmp_path, mo
     assert b"kept by the service" in [path.read_bytes() for path in files]
 
 
+@pytest.mark.slow
 @pytest.mark.thorough
 def test_a_local_service_ends_with_a_killed_notebook_and_leaves_nothing(tmp_path, monkeypatch):
     with Client.local(tmp_path / "kept") as client, pytest.raises(UnlearndError, match="Another"):

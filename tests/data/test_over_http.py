@@ -28,6 +28,7 @@ def unlearnd(project, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_table_is_added_and_its_people_are_named_from_a_file(unlearnd, client, tmp_path):
     rows = [[f"{n // 2:03}", f"{n},5", "ab"[n % 2], "JN"[n % 2]] for n in range(40)]
     (tmp_path / "visits.txt").write_text(delimited(rows, ";"))

@@ -43,6 +43,7 @@ def server(tmp_path_factory):
         yield running
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [*filter(programs_of, PAGES)], ids=lambda page: page.stem)
 def test_a_pages_programs_run_in_order(page, server, tmp_path):
     name = page.stem.lower().replace("-", "_")

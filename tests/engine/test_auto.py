@@ -43,6 +43,7 @@ def names(outcome):
     return [candidate.algorithm["name"] for candidate in outcome.candidates]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["class", "rows", "subjects", "region", "many small classes", "one class of two"]
 )
@@ -64,6 +65,7 @@ def cheap_top(cases, monkeypatch):
     return cases["memorised on top"]
 
 
+@pytest.mark.slow
 def test_auto_restarts_only_the_layers_that_hold_the_rows(cheap_top):
     outcome = run(cheap_top, Auto(), SLOW)
     assert (outcome.verdict, outcome.retrained) == ("passed", False)

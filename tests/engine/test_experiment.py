@@ -124,6 +124,7 @@ def test_remembering_earns_nothing_in_the_retained_score(trials):
     assert found["retained_utility"] == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_attacks_tell_a_hidden_class_from_a_removed_one(cases):
     trials = trials_of(cases["memorised class"])
     made = trials.run([Fisher(alpha=0), Retrain()], range(2), attacked=[0])
@@ -180,6 +181,7 @@ def test_stacked_or_not_the_figures_are_the_same(case, trials):
         assert ours.measures | untimed == pytest.approx(theirs.measures | untimed, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_every_method_runs_and_its_settings_repeat_the_run(case, trials):
     progress = []
     names = [name for name in ALGORITHMS if name not in {"auto", *BEYOND_A_PLAIN_MLP}]

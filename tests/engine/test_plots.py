@@ -48,6 +48,7 @@ def plotted(case, baselines=0, **options):
     return auditor, findings, *make_plots(auditor.context, model, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["class", "subjects", pytest.param("region", marks=pytest.mark.thorough), "many small classes"],

@@ -46,6 +46,7 @@ def test_a_new_top_does_not_hide_what_an_earlier_layer_holds(cases):
     assert (findings.verdict, checks["attack_refit_earlier"].outcome) == ("failed", "failed")
 
 
+@pytest.mark.slow
 def test_rows_get_a_training_on_retained_rows_and_calibration_by_the_pool(cases):
     case = cases["rows"]
     _, plain = findings_of(case.auditor(), case.setup.original())

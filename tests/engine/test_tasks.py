@@ -89,6 +89,7 @@ def test_six_steps_equal_plain_pytorchs(task, fields, loss):
     torch.testing.assert_close(model.network.state_dict(), plain.state_dict(), atol=2e-5, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("name", [name for name in METHODS if name != "transpose"])
 def test_a_method_runs_or_says_that_it_needs_classes(cases, task, name, tmp_path):
@@ -113,6 +114,7 @@ def thoroughly(*values):
     return [pytest.param(value, marks=pytest.mark.thorough) for value in values]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("evidence", ["held-out rows", *thoroughly("pool", "baselines")])
 @pytest.mark.parametrize("name", [*TASKS, *thoroughly("regression region")])
 def test_the_controls_of_the_verdict_benchmark(cases, name, evidence, pytestconfig):

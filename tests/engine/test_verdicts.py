@@ -33,6 +33,7 @@ def judged(auditor, model, suite=None):
     return decide(checks, auditor.policy)[0], {c.name for c in checks if c.outcome == "failed"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "evidence", ["held-out rows", "pool", pytest.param("baselines", marks=pytest.mark.thorough)]
 )
@@ -51,6 +52,7 @@ def impostors_of(cases):
     return cache(lambda name: dict(impostors(cases[name].setup.original(), cases[name].inputs)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("evidence", EVIDENCE)
 @pytest.mark.parametrize("name", WITH_POWER)
 def test_impostors_fail_for_the_right_reason(cases, impostors_of, name, evidence, pytestconfig):
@@ -142,6 +144,7 @@ def test_one_wrecked_class_is_caught(cases):
     assert "utility_worst_class" in judged(case.auditor(), model)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("evidence", EVIDENCE)
 def test_rows_that_were_never_memorised_are_inconclusive(cases, evidence):
     case = cases["never memorised"]

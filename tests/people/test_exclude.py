@@ -19,6 +19,7 @@ def client(shared_project):
     return shared_project.client
 
 
+@pytest.mark.smoke
 @pytest.mark.parametrize(
     ("lines", "dropped", "encoding"),
     [
@@ -45,12 +46,14 @@ def test_only_the_rows_of_excluded_people_go(client, tmp_path, lines, dropped, e
     assert left_out.rows == len(dropped)
 
 
+@pytest.mark.smoke
 def test_parquet_keeps_its_types(client, tmp_path):
     pq.write_table(pa.table({"who": [7.0, None, 8.0], "x": [1, 2, 3]}), tmp_path / "in")
     client.filter_table(tmp_path / "in", tmp_path / "out", subject="who")
     assert pq.read_table(tmp_path / "out").to_pydict() == {"who": [None, 8.0], "x": [2, 3]}
 
 
+@pytest.mark.smoke
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

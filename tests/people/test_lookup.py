@@ -108,6 +108,7 @@ def test_lookups_agree_with_rows_and_lineage_after_any_history(office, seed):
         check(asked)
 
 
+@pytest.mark.smoke
 def test_a_mistyped_id_is_never_removed_or_purged_even_once_the_data_is_deleted(office):
     dataset, model = office.trained()
     rule = {"forget": {"subjects": ["p1", "p1x"]}, "ignore_unmatched": True}

@@ -25,6 +25,7 @@ def codes(request):
     return [each["code"] for each in request["attention"]]
 
 
+@pytest.mark.smoke
 def test_one_request_reaches_three_models_and_purges_every_dataset(office):
     arrays = [people.blobs(seed=seed) for seed in range(3)]
     for each in arrays:
@@ -265,6 +266,7 @@ def test_a_preview_counts_each_person_and_changes_nothing(office):
     assert office.excluded("p1", "p2") == []
 
 
+@pytest.mark.smoke
 @pytest.mark.parametrize(
     "body",
     [

@@ -69,6 +69,7 @@ def make_due(office, **values):
         session.execute(update(Delivery).values(next_at=0, **values))
 
 
+@pytest.mark.smoke
 def test_every_event_is_signed_and_names_nobody(office, receiver):
     secret = office.post("/webhooks", url=receiver.url)["secret"]
     _, model = office.trained()

@@ -9,6 +9,7 @@ from unlearnd.client import ApiError
 RULE = {"classes": [1]}
 
 
+@pytest.mark.smoke
 def test_an_audit_passes_a_retraining_and_fails_a_lowered_bias(client, model, checkpoint, tmp_path):
     trial = client.wait(client.unlearn(model, RULE, algorithm="retrain", seed=7, promote=False))
     retrained = client.download(trial, tmp_path / "retrained.pt")

@@ -12,6 +12,8 @@ from tests.support import samples
 from tests.support.samples import MLP, RECIPE
 from unlearnd.client import Rejected
 
+pytestmark = pytest.mark.smoke
+
 
 def assert_problem(reply, status, cause):
     assert (reply.status_code, reply.headers["content-type"]) == (

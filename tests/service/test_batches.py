@@ -151,6 +151,7 @@ def test_each_request_has_its_own_counts_and_evidence(either_desk):
     assert (found["removed_by"], found["version"], found["policy_met"]) == (ids[5], 3, "exact")
 
 
+@pytest.mark.smoke
 def test_a_batch_gives_the_weights_of_one_request_for_all_its_rows(desk):
     (trial,) = desk.ask({"subjects": ["p0", "p1", "p2"]}, policy="exact", promote=False)
     desk.ask("p0", "p1", "p2", policy="exact")
@@ -211,6 +212,7 @@ def test_a_failed_verdict_leaves_open_those_with_rows_and_the_next_batch_carries
     assert desk.of(failed, "deletion") == ["applied", "applied", "withdrawn"]
 
 
+@pytest.mark.smoke
 def test_a_run_that_fails_leaves_every_request_open(desk):
     ids = desk.ask("p0", "p1", algorithm={"name": "finetune", "lr": 1e20}, batch=True)
     desk.work()

@@ -161,6 +161,7 @@ def test_no_harmed_file_is_served_trained_on_or_signed(service, capsys, pytestco
     assert service.trial() is None
 
 
+@pytest.mark.smoke
 @pytest.mark.parametrize("harm", HARMS)
 def test_a_harmed_signing_key_signs_nothing(service, harm):
     (file,) = [file for file in service.vandal.files() if file.endswith("private.pem")]
@@ -168,6 +169,7 @@ def test_a_harmed_signing_key_signs_nothing(service, harm):
         signing.signer(service.store, None)
 
 
+@pytest.mark.smoke
 def test_harmed_cached_outputs_are_computed_again(service, capsys):
     file = f"{service.artifact(f'/models/{service.model}')}/outputs.npz"
     body = {"model": service.model, "forget": ROWS, "algorithm": samples.QUICK, "promote": False}
@@ -296,6 +298,7 @@ def test_a_dataset_that_was_damaged_before_the_upgrade_is_not_adopted(
     assert service.http.post("/lookup", json={"subject": "p9"}).json()["datasets"]
 
 
+@pytest.mark.smoke
 def test_the_client_saves_no_download_that_was_damaged_on_its_way(service, tmp_path):
     sent = service.http.get(f"/models/{service.model}/checkpoint")
     digest = base64.b64encode(hashlib.sha256(sent.content).digest()).decode()

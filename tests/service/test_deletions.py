@@ -16,6 +16,7 @@ from tests.support.server import until
 from unlearnd.contracts.methods import ALGORITHMS
 
 
+@pytest.mark.smoke
 def test_a_plain_torch_model_goes_in_and_a_plain_torch_model_comes_out(http, tmp_path):
     arrays = samples.blobs()
     x, y = torch.from_numpy(arrays["x_train"]), torch.from_numpy(arrays["y_train"])
@@ -86,6 +87,7 @@ def test_a_plain_torch_model_goes_in_and_a_plain_torch_model_comes_out(http, tmp
     assert (part.status_code, part.content) == (206, download[10:20])
 
 
+@pytest.mark.smoke
 def test_a_preview_counts_each_kind_of_rule_and_changes_nothing(client, model):
     arrays = samples.blobs()
     in_region = (arrays["x_train"][:, 0] > 0) & (arrays["y_train"] == 1)
@@ -124,6 +126,7 @@ def test_the_same_request_and_seed_give_the_same_bytes(client, model, name):
     assert client.model(model).head == 1
 
 
+@pytest.mark.smoke
 def test_algorithms_are_listed_with_their_parameters(client):
     listed = {algorithm.name: algorithm for algorithm in client.algorithms()}
     assert listed.keys() == ALGORITHMS.keys()
@@ -131,6 +134,7 @@ def test_algorithms_are_listed_with_their_parameters(client):
     assert "recipe" in listed["retrain"].needs
 
 
+@pytest.mark.smoke
 def test_a_failed_verdict_keeps_the_head_and_guards_the_download(client, http, model):
     job = client.wait(client.unlearn(model, {"classes": [1]}, algorithm=QUICK))
     assert (job.status, job.verdict, job.version) == ("succeeded", "failed", None)
@@ -195,6 +199,7 @@ def test_without_held_out_rows_figures_are_null_and_utility_says_where_it_was_me
     assert "retained training rows" in report.checks[0].reason
 
 
+@pytest.mark.smoke
 def test_a_report_holds_no_names_or_ids(client, http, tmp_path):
     arrays = samples.blobs() | {"classes": np.array([f"marker{n}" for n in range(4)])}
     arrays |= {"subject_train": np.char.add("marker", arrays["subject_train"])}
@@ -210,6 +215,7 @@ def test_a_report_holds_no_names_or_ids(client, http, tmp_path):
         assert (report.status_code, "marker" in report.text) == (200, False)
 
 
+@pytest.mark.smoke
 def test_lists_are_paged_newest_first(client, http, model):
     sent = [client.unlearn(model, {"ids": [n]}, algorithm=QUICK).id for n in range(2)]
     first = http.get("/jobs", params={"model": model.id, "limit": 2}).json()

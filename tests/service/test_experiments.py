@@ -122,6 +122,7 @@ def test_the_csv_holds_the_same_figures(client, http, compared):
     assert http.get(f"/jobs/{model.job}/report.csv").status_code == 404
 
 
+@pytest.mark.smoke
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@x", " =1", "\t=1"])
 def test_text_in_a_csv_is_never_a_formula(text):
     row = Result(method="x", settings={"a": text, "b": -1}, algorithm=None, error=text, runs=[])
@@ -174,6 +175,7 @@ def test_without_a_recipe_it_needs_registered_baselines(client, http, checkpoint
     assert report.results[2].algorithm["epochs"] == 5
 
 
+@pytest.mark.smoke
 def test_stored_baselines_are_used_and_surplus_ones_are_held_out(client, model):
     client.wait(client.add_baselines(model, RULE, count=2))
     first, second = sorted(client.baselines(model), key=lambda baseline: baseline.seed)
@@ -239,6 +241,7 @@ def test_cut_into_many_parts_it_gives_the_same_figures(client, model):
         assert whole.forgetting.mean == pytest.approx(cut.forgetting.mean, abs=1e-4)
 
 
+@pytest.mark.smoke
 @pytest.mark.parametrize(
     ("seconds", "parts"), [(0.01, 5), (100, 2 + 17 + 8 + 2 + 4), (1e300, 2 + 20 + 32 + 10 + 20)]
 )

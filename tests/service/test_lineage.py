@@ -46,6 +46,7 @@ def test_requests_sent_at_once_all_end_up_in_the_head(client, model):
     assert (preview.rows, preview.already_forgotten) == (0, 200)
 
 
+@pytest.mark.smoke
 def test_a_failed_request_is_taken_along_under_the_stricter_policy(client, model):
     broken = {"name": "retrain", "optimizer": "sgd", "lr": 1e20}
     failed = client.wait(client.unlearn(model, {"classes": [0]}, algorithm=broken, policy="exact"))

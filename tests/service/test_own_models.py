@@ -50,6 +50,7 @@ def test_a_live_module_forgets_and_loads_back_into_its_class(client, dataset, tm
         client.download(job, tmp_path / "after.zip")
 
 
+@pytest.mark.smoke
 def test_a_module_can_describe_a_saved_file_or_a_network_to_train(client, dataset, tmp_path):
     net = fitted(own.Mlp())
     torch.save({"model": nn.DataParallel(net).state_dict(), "epoch": 3}, tmp_path / "run.ckpt")

@@ -68,6 +68,7 @@ def job(shared_project, tmp_path_factory):
     return forget_a_face(shared_project.client, tmp_path_factory.mktemp("faces"))
 
 
+@pytest.mark.smoke
 def test_the_verdict_comes_first_then_three_models_side_by_side(client, http, job):
     page, report = page_of(http, job), client.report(job)
 
@@ -83,6 +84,7 @@ def test_the_verdict_comes_first_then_three_models_side_by_side(client, http, jo
     assert all(check.name in CHECKS for check in report.checks)
 
 
+@pytest.mark.smoke
 def test_the_policy_allows_the_pages_own_style_and_holds_in_a_saved_copy(http, job):
     answer = http.get(f"/jobs/{job.id}/report.html")
     policy = answer.headers["content-security-policy"]
@@ -95,6 +97,7 @@ def test_the_policy_allows_the_pages_own_style_and_holds_in_a_saved_copy(http, j
     assert answer.headers["cache-control"] == "no-store"
 
 
+@pytest.mark.smoke
 def test_no_page_names_a_removed_class_and_an_anonymous_one_names_nobody(http, job):
     page, anonymous = page_of(http, job), page_of(http, job, anonymous=True)
 
@@ -128,6 +131,7 @@ def test_the_page_outlives_a_purge_and_its_model_without_the_rows(client, http, 
     assert "Second" not in page_of(http, job).text
 
 
+@pytest.mark.smoke
 def test_a_report_from_before_there_were_plots_says_so(client, http, job):
     stored = http.get(f"/jobs/{job.id}/report").json()
     del stored["plots"]
@@ -172,12 +176,14 @@ def test_a_job_without_a_report_has_no_page(http, model):
     assert (answer.status_code, "has no report" in answer.json()["detail"]) == (404, True)
 
 
+@pytest.mark.smoke
 def test_the_command_line_saves_the_page(project, http, job, tmp_path):
     environment = project.environment()
     unlearnd("page", job.id, "-o", tmp_path / "filed.html", "--anonymous", environment=environment)
     assert (tmp_path / "filed.html").read_text("utf-8") == page_of(http, job, anonymous=True).html
 
 
+@pytest.mark.smoke
 def test_the_dashboard_serves_its_own_files_without_a_key_and_no_others(server):
     with httpx.Client(base_url=server.url) as http:
         index, script = http.get("/"), http.get("/dashboard/views/job.js")

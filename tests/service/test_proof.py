@@ -6,6 +6,7 @@ from contextlib import closing
 
 import httpx
 import numpy as np
+import pytest
 
 from tests.support import samples
 from unlearnd.proof import envelope
@@ -38,6 +39,7 @@ def verified(client, job):
     return Statement.verified(certificate, envelope.keys_in(pem.encode()))
 
 
+@pytest.mark.smoke
 def test_a_certificate_binds_the_deletion_and_outlives_its_key(server, client, tmp_path):
     model = trained(client, cut(client, tmp_path, range(200)))
     job = forget(client, model, {"subjects": ["p3"]}, reference="=DSR <1>")

@@ -41,6 +41,7 @@ def ids_of(reasons):
     return {reason.id for reason in reasons}
 
 
+@pytest.mark.smoke
 def test_a_purge_destroys_what_its_dry_run_names_and_later_requests_work(
     server, client, http, fresh, tmp_path
 ):

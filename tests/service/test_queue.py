@@ -52,6 +52,7 @@ def test_the_operator_stops_another_projects_jobs_and_its_deletion_stays_pending
     assert tenant.wait(next_one).status == "succeeded"
 
 
+@pytest.mark.smoke
 def test_a_lease_that_ran_out_behind_the_write_lock_may_still_be_renewed(tmp_path, monkeypatch):
     service = InProcess(tmp_path, monkeypatch, lease_seconds=2)
     database, reconciler = service.store.database, Reconciler(service.http.app.state.service)

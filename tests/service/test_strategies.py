@@ -263,6 +263,7 @@ def test_a_model_that_goes_back_to_plain_training_drops_its_states(tmp_path, mon
     assert (desk.files(), desk.states()) == (set(), {})
 
 
+@pytest.mark.smoke
 def test_a_purge_destroys_just_the_states_that_another_method_left_stale(tmp_path, monkeypatch):
     desk = Desk(tmp_path, monkeypatch, LAYERED)
     before, rows = desk.states(), np.arange(800) // 4 == 1

@@ -22,6 +22,7 @@ def refusals(http, model, forget):
     return found
 
 
+@pytest.mark.smoke
 def test_every_method_suits_a_class_and_all_but_distill_suit_rows(http, model):
     assert refusals(http, model, {"classes": [1]}) == {}
     found = refusals(http, model, {"ids": [0, 1]})

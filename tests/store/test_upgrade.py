@@ -40,6 +40,7 @@ def test_the_present_schema_has_been_frozen_and_no_folder_goes_untested(tmp_path
     assert {name[4:] for name in names} == endings
 
 
+@pytest.mark.slow
 @frozen_from("")
 def test_a_frozen_folder_keeps_its_results_and_finishes_its_open_request(contents, tmp_path):
     folder = tmp_path / "data"

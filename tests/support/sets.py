@@ -1,13 +1,15 @@
 """A pytest plugin: which tests are quick, which are slow, and which run only when asked for.
 
 `make test` runs the quick set, and `make test-slow` all the others. A test is slow if it needs
-more than Python packages, or if it has the mark `slow` because it takes seconds.
+more than Python packages, or has the mark `slow` because it takes seconds. So is a test in a
+folder that drives the whole service, unless the mark `smoke` makes it stand for its area.
 """
 
 import pytest
 
 # Fixtures, and values of parameters, that stand for a server, the browser or the wheel.
 _OUTSIDE = {"skip_if_missing", "postgresql", "s3", "minio", "installed"}
+_SLOW_FOLDERS = {"benchmarks", "browser", "cli", "people", "production", "service"}
 
 
 def pytest_addoption(parser):
@@ -29,6 +31,10 @@ def _needs_more_than_python(item):
     return not _OUTSIDE.isdisjoint([*item.fixturenames, *(v for v in values if isinstance(v, str))])
 
 
+def _takes_long(item):
+    return item.path.parent.name in _SLOW_FOLDERS and not item.get_closest_marker("smoke")
+
+
 @pytest.hookimpl(tryfirst=True)  # `-m slow` reads the marks in this hook
 def pytest_collection_modifyitems(config, items):
     def is_left_out(item):
@@ -37,7 +43,7 @@ def pytest_collection_modifyitems(config, items):
         )
 
     for item in items:
-        if item.path.parent.name == "browser" or _needs_more_than_python(item):
+        if _takes_long(item) or _needs_more_than_python(item):
             item.add_marker(pytest.mark.slow)
     config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
     items[:] = [item for item in items if not is_left_out(item)]
