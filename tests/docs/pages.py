@@ -292,7 +292,7 @@ def add_ensemble(reader, dataset):
 
 def compare_methods(reader):
     add_classes(reader)
-    reader.exit_codes["--algorithm"] = {0, 3, 4}  # the page promises the winner no verdict
+    reader.exit_codes["--algorithm"] = {0, 3, 4}  # the winner may get any verdict
     yield
     assert {"finetune", "regret", "auto"} < set(pd.read_csv("results.csv")["method"])
 
@@ -377,22 +377,15 @@ def experiments(reader):
 def keys(reader):
     """The reader is the operator, and a training is running."""
     dataset = reader.client.add_dataset(samples.save(reader.folder, samples.blobs()))
-    endless = {"architecture": MLP, "training": {"epochs": 100_000}}
-    body = {"name": "endless", "dataset": dataset.id, **endless}
-    headers = {"Authorization": f"Bearer {os.environ['UNLEARND_API_KEY']}"}
-    owner = reader.client
-    started = {}
-
-    def start_training():
-        started.update(reader.server.http.post("/models", json=body, headers=headers).json())
-
-    reader.sign_in(API_KEY)
-    reader.before["queue list"] = start_training
+    body = {"name": "x", "dataset": dataset.id, "architecture": MLP, "training": {"epochs": 10**5}}
+    job = reader.project.http.post("/models", json=body).json()["job"]
+    os.environ["UNLEARND_API_KEY"] = API_KEY
+    reader.client = reader.server.client
     reader.placeholders["KEY_ID"] = lambda: next(reader.client.keys()).id
-    reader.placeholders["JOB_ID"] = lambda: started["job"]
+    reader.placeholders["JOB_ID"] = lambda: job
     yield
     assert next(reader.client.keys()).revoked_at
-    assert "operator" in owner.wait(started["job"]).error
+    assert "operator" in reader.project.client.wait(job).error
 
 
 def models(reader):

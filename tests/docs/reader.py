@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import signal
 import socketserver
 import subprocess
@@ -14,8 +13,6 @@ from pathlib import Path
 from unittest import mock
 
 from tests.support import launcher
-from tests.support.server import clean_environment
-from unlearnd.client.admin import AdminClient
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -31,13 +28,15 @@ def serving(server):
 
 
 class Reader(ExitStack):
-    """Has a project of its own on `server`. What a page takes for granted goes into its fields."""
+    """Acts in `project`, on `server`. What a page takes for granted goes into its fields."""
 
-    def __init__(self, server, folder):
+    def __init__(self, server, project, folder):
         super().__init__()
         self.server = server
+        self.project = project
+        self.client = project.client
         self.folder = folder
-        self.names = {"__name__": "__main__"}
+        self.names = {"__name__": "__main__", "client": self.client}
         self.replacements = {}  # texts in the blocks, such as addresses
         self.before = {}  # by a text: what to call before a block that has it
         self.exit_codes = {}  # by a command's argument: the codes that it may end with
@@ -52,22 +51,15 @@ class Reader(ExitStack):
         self.enter_context(chdir(self.folder))
         programs = self._install_command()
         path = os.pathsep.join(map(str, [programs, Path(sys.executable).parent]))
-        environment = clean_environment() | {
+        environment = self.project.environment() | {
             "PATH": f"{path}{os.pathsep}{os.environ['PATH']}",
             "TMPDIR": str(self.folder),
             "READER_PORT": str(self._listen()),
         }
         self.enter_context(mock.patch.dict(os.environ, environment, clear=True))
         self.enter_context(mock.patch.object(tempfile, "tempdir", str(self.folder)))
-        project = self.server.http.post("/projects", json={"name": secrets.token_hex(8)})
-        self.sign_in(project.json()["secret"])
         self.connect_to(self.server.url)
         return self
-
-    def sign_in(self, key):
-        os.environ["UNLEARND_API_KEY"] = key
-        self.client = self.enter_context(AdminClient(self.server.url, key))
-        self.names["client"] = self.client
 
     def connect_to(self, url):
         """Makes `url` stand for the default address, where another service may be listening."""

@@ -45,11 +45,12 @@ def server(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [*filter(programs_of, PAGES)], ids=lambda page: page.stem)
-def test_a_pages_programs_run_in_order(page, server, tmp_path):
+def test_a_pages_programs_run_in_order(page, server, own_project, tmp_path):
     name = page.stem.lower().replace("-", "_")
     assert hasattr(pages, name), f"Write `{name}` in pages.py, or list the code in not_run.py."
     torch.manual_seed(0)
-    with Reader(server, tmp_path) as reader, contextmanager(getattr(pages, name))(reader):
+    prepared = contextmanager(getattr(pages, name))
+    with Reader(server, own_project, tmp_path) as reader, prepared(reader):
         for block in programs_of(page):
             reader.run(block)
         ended = [reader.client.wait(job) for job in reader.client.jobs()]
