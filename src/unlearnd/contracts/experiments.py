@@ -85,8 +85,11 @@ class ExperimentOptions(Contract):
 
     model: ResourceId
     methods: list[MethodGrid] = Field(min_length=1, max_length=50)
+    """An experiment has at most 500 settings and 20,000 runs."""
     version: Count | None = None
-    """The version that every run starts from. By default, the head."""
+    """The version that every run starts from. By default, the head. An older one still holds rows
+    that later requests removed. Those that the rule selects are the forget set, and the others stay
+    out."""
     repeats: Annotated[StrictInt, Field(ge=1, le=1000)] = 5
     """Runs of each setting, with the seeds from `seed` on."""
     baselines: Annotated[StrictInt, Field(ge=1, le=100)] = 3
@@ -95,11 +98,14 @@ class ExperimentOptions(Contract):
     """Further retrained models, held out and scored like runs. By default `repeats` up to 3 or,
     from 8 repeats, twice `repeats`: per-row epsilon and its ceiling need that many."""
     attacked: Annotated[StrictInt, Field(ge=0, le=1000)] = 5
-    """How many runs of each row the recovery attacks are tried on."""
+    """How many runs of each row the recovery attacks are tried on. They can cost more than the
+    runs."""
     short_retraining: bool = True
     """Whether each method's chosen setting is set against a retraining of the same cost."""
     epoch_fraction: Annotated[float, Field(gt=0, le=100)] | None = 0.2
-    """The share of the recipe's epochs for grids that name none. `null` keeps each method's own."""
+    """The share of the recipe's epochs that a setting gets, unless its grid names `epochs`. With
+    `null` or without a recipe, each method keeps its own default. `retrain` always keeps the
+    recipe's, and `auto` its `budget`."""
     seed: Seed = 0
     policy: Literal["outputs", "weights"] = "weights"
     """The checks that `auto` searches by."""

@@ -48,14 +48,25 @@ class Destroyed(Reply):
     """What a purge destroys."""
 
     datasets: list[PurgedDataset]
-    """Datasets that are rewritten without the rows."""
+    """Datasets that are rewritten without the rows, held-out ones too. The other rows keep their
+    ids, order and splits. A class with no training row left loses its held-out rows and its
+    name."""
     files: list[str]
+    """The uploads of the data, the checkpoints of models, audits and baselines, and unused copies
+    of these or of older versions. Also every upload that only rejected datasets were made from,
+    since nothing can tell whose rows it holds. They then answer 410."""
     versions: list[PurgedVersion]
+    """All but each model's head, and all of a retired model. Their checkpoints then answer 410, and
+    their figures stay."""
     job_outputs: list[str]
-    """Jobs whose weights, scores and pictures are destroyed. A head keeps its weights."""
+    """Jobs whose trial or failed weights, per-row scores, points and pictures are destroyed. A head
+    keeps its weights."""
     baselines: list[str]
+    """All of them. A reference pool holds no weights, so its scores for the other rows stay."""
     states: list[str] = []
-    """Saved states and cached features that depend on the rows, each as `MODEL/SLOT`."""
+    """Saved states that depend on the rows, each as `MODEL/SLOT`. They include a training's record,
+    and whatever a killed job left behind. A deletion by the strategy has replaced its own already,
+    so the next one is as cheap as before."""
 
 
 class PurgeReport(Reply):

@@ -32,9 +32,11 @@ class Recipe(Contract):
     epochs: Count
     batch_size: Count = 64
     schedule: Schedule = "constant"
-    """`step` without `milestones` has two: after a half and after three quarters of the steps."""
+    """The rate changes with each step. `cosine` and `linear` end at 0. `step` without `milestones`
+    has two: after a half and after three quarters of the steps."""
     warmup_epochs: float = Field(default=0.0, ge=0)
-    """The rate rises from 0 over this many epochs, and the schedule spans the rest."""
+    """The rate rises from 0 over this many epochs, which may be a fraction. The schedule spans the
+    rest."""
     milestones: list[Count] = Field(default=[], max_length=10_000)
     """After each of these numbers of epochs, the rate is multiplied by `gamma`."""
     gamma: float = Field(default=GAMMA, gt=0, le=1)
@@ -45,6 +47,7 @@ class Recipe(Contract):
     betas: tuple[_Share, _Share] = ADAM_BETAS
     """For `adam` and `adamw` only."""
     weight_decay: Rate = 0.0
+    """It applies to every parameter."""
     decay_to_init: float = Field(default=0.0, ge=0, le=1e30)
     """λ of the penalty (λ / 2) · ‖w - w_init‖², which holds the weights near a pretrained `init`.
     Layers that the file lacks are held near 0."""
@@ -53,23 +56,33 @@ class Recipe(Contract):
     loss: RegressionLoss | None = None
     """For regression only, where the default is `mse`."""
     class_weights: _Weights | Literal["balanced"] | None = None
-    """The loss's weight for each class, or `pos_weight` for each of several labels. The service
-    replaces `balanced` with its values."""
+    """One weight for each class, as `CrossEntropyLoss` takes them, so a binary `pos_weight` is `[1,
+    pos_weight]`. For `multilabel`, the `pos_weight` of each label. The service replaces `balanced`
+    at once, by weights inverse to the classes' training rows, or by each label's negative rows over
+    its positive ones. Those then stay."""
     class_weights_fitted: bool = False
     """Whether they were computed from the dataset's rows."""
     label_smoothing: _Share = 0.0
+    """As in `CrossEntropyLoss`."""
     patience: Count | None = None
-    """Stop after this many epochs without a better validation loss, and keep the best weights."""
+    """Stop after this many epochs without a better validation loss, and keep the best weights.
+    Without validation rows it has no effect."""
     augment: list[Augmentation] = Field(default=[], max_length=2)
-    """For pictures. `crop` shifts by up to an eighth of a side. `true` stands for both."""
+    """For pictures. `crop` shifts by up to an eighth of a side, and `flip` mirrors left to right.
+    `true` stands for both."""
     init: ResourceId = "default"
-    """`default`, `orthogonal` (with N(0, 1) biases), or the id of a file of pretrained weights."""
+    """`default`, `orthogonal` (with N(0, 1) biases), or the id of the file of pretrained weights
+    that training began from. Layers before and after those of the file, such as a new head, start
+    fresh. A version of the model itself is refused. The client also takes a path, and the command
+    line has `--init`."""
     frozen: list[Name] = Field(default=[], max_length=10_000)
-    """Layers or parameters, such as `layer1`, that training left as they are in `init`."""
+    """Layers or parameters, such as `layer1`, that training left as they are in `init`. Retraining
+    and `shrink_perturb` leave them too."""
     seconds: float | None = Field(default=None, gt=0)
     """How long the training took. The service fills it in when it trains the model."""
     strategy: Strategy = Plain()
-    """How the service trains, so that an exact deletion costs less than the whole training."""
+    """How the service trains, which decides what an exact deletion costs. A bare name stands for
+    that strategy's defaults."""
 
     @field_validator("augment", mode="before")
     @classmethod

@@ -26,13 +26,21 @@ class Plain(Contract):
 
 
 class Top(Contract):
-    """The upper layers of `layered`, and their training. The service chooses what is left out."""
+    """The upper layers of `layered`, and their training. Every field has a default."""
 
     layer: Name | None = None
-    """The lowest of the upper layers. A name in place of this object stands for it."""
+    """The lowest layer of the top, or a block that begins with it. A name in place of this object
+    stands for it, and a wrong one is answered with those that would do. From pretrained weights,
+    the default is the output layer. From scratch it takes all dense layers at the network's end,
+    and as many below as need 2% of the recipe's arithmetic in 3 epochs."""
     epochs: Count | None = None
+    """By default 3 to 10, within 2% of the recipe's arithmetic and a third of its epochs. The top
+    takes at least 200 steps."""
     batch_size: Count | None = None
+    """By default 256."""
     lr: float | None = Field(default=None, gt=0, le=1e30)
+    """By default 0.005, with AdamW in one cycle. A pretrained top that does over 2% of the
+    arithmetic instead gets the recipe's optimiser and batch size, and twice its rate."""
 
 
 def _name_as_layer(value: object) -> object:
@@ -54,8 +62,10 @@ class Sisa(Contract):
     name: Literal["sisa"] = "sisa"
     shards: Annotated[StrictInt, Field(ge=1, le=200)] = 10
     slices: Annotated[StrictInt, Field(ge=1, le=100)] = 1
+    """Shards times slices may be at most 2,500."""
     aggregate: Literal["mean", "vote"] = "mean"
-    """Whether the ensemble gives the shards' mean probabilities, or their shares of the votes."""
+    """Whether the ensemble gives the shards' mean probabilities, or their shares of the votes. In a
+    vote the mean counts as half a vote, to break ties."""
 
     @model_validator(mode="after")
     def _few_enough_states(self) -> Self:
@@ -72,7 +82,8 @@ class Recorded(Contract):
 
     name: Literal["recorded"] = "recorded"
     max_bytes: Annotated[StrictInt, Field(ge=1, le=2**60)] | None = None
-    """A larger record is refused. UNLEARND_MAX_RECORD_BYTES holds in any case."""
+    """A model whose record would be larger than this or UNLEARND_MAX_RECORD_BYTES is rejected
+    before it is trained. A change of its recipe gets a 422, `record_too_large`."""
 
 
 def _name_as_strategy(value: object) -> object:
@@ -92,7 +103,8 @@ class StrategyUse(Reply):
     settings: Strategy
     """With every default resolved."""
     status: StrategyStatus
-    """`adopted`: this is the first version that it trained. `declined`: its result was not used."""
+    """`adopted`: this is the first version by this recipe and strategy. `kept`: it was adopted
+    before. `declined`: its result was not used, and the request retrained plainly."""
     utility_loss: float | None = None
     """What adopting it costs of the model's `metric`, as `max_utility_loss` counts it."""
     retrained: list[str] = []
@@ -118,6 +130,8 @@ class Estimate(Reply):
 
     method: str | None
     seconds: float | None
+    """The measured cost of the saved states that hold the rows, plus what recent runs took beyond
+    that of their states. `null` where it is not known, as is `method`."""
 
 
 class Adoption(Reply):

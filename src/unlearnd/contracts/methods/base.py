@@ -35,7 +35,9 @@ Layers = Annotated[
     Annotated[list[Name], Field(min_length=1, max_length=10_000)] | None,
     BeforeValidator(_name_as_list),
     Field(
-        description="The only layers to change, such as `layer3`, `4` or `head`. By default, all.",
+        description="The only layers to change, such as `layer3` or `4`. By default, all. `head` "
+        "stands for the output layer, unless a layer has that name. The others keep their weights "
+        "and BatchNorm statistics, and so all that they have learnt of the forget rows.",
     ),
 ]
 
@@ -79,5 +81,5 @@ class ForgetTraining(ReadsForgetRows):
     epochs: Count = 10
     batch_size: Count = 64
     batch_norm: BatchNormMode = "frozen"
-    """The authors use `train`, which leaves statistics of the forget rows in the model."""
+    """The authors use `train`, which replaces the model's statistics with the forget rows'."""
     layers: Layers = None

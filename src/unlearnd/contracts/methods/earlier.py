@@ -36,7 +36,9 @@ class SecondOrder(ReadsForgetRows):
 
     layers: Layers = None
     max_bytes: Annotated[StrictInt, Field(ge=1, le=2**40)] = 2**31
-    """A model whose matrices would take more is refused."""
+    """A model whose matrices would take more gets a 422, `too_large_for_method`. For P weights, n
+    rows and C outputs, `ntk` takes 4 PnC + 16 (nC)² bytes. With blocks of b, `ssse` takes 8 (P + b)
+    b. Naming fewer `layers` lowers P."""
 
 
 class Ntk(SecondOrder):
@@ -45,7 +47,8 @@ class Ntk(SecondOrder):
     needs = ("forget_rows", "retain_rows", "classes", "decay_to_init")
     name: Literal["ntk"] = "ntk"
     rescale: bool = True
-    """Whether the step is lengthened by the linearised network's error, as the authors do."""
+    """Whether the step is lengthened by the linearised network's error, as the authors do. With
+    `false` the weights move by δ."""
     alpha: float = Field(default=0.0, ge=0, le=1)
     """Adds the noise of `fisher`, with this `alpha`."""
 

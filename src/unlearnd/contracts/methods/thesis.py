@@ -28,7 +28,8 @@ class Regret(RetainTraining):
     c: Rate = 1.0
     """The weight of the penalty."""
     squared: bool = True
-    """Whether the distance in the exponent is squared."""
+    """Whether the distance in the exponent is squared, as in the thesis's text. Its pseudocode has
+    neither the square nor the minus sign."""
     layers: list[Name] | None = Field(default=None, min_length=1)
     """Layers that the penalty covers, such as `layer3`, `4` or `head`. By default, all."""
     freeze_rest: bool = False
@@ -65,6 +66,8 @@ class Fanchuan(ReadsForgetRows):
     divergence: Literal["uniform_to_model", "model_to_uniform"] = "uniform_to_model"
     """KL(uniform || p) as in the competition, or KL(p || uniform) as in the thesis."""
     detach_retain: bool = True
+    """Whether the retained rows' outputs get no gradient in the contrast, as in the competition.
+    The thesis's form has `false`."""
     batch_norm: BatchNormMode = "train"
     layers: Layers = None
 
