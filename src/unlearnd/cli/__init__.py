@@ -7,21 +7,20 @@ from typing import Any
 import typer
 
 from unlearnd.cli.commands import (
+    admin,
     datasets,
     deletions,
     demo,
     erasure,
     experiments,
-    keys,
     models,
     people,
     proof,
-    queue,
     requests,
     servers,
     webhooks,
 )
-from unlearnd.cli.terminal import ExitCode, complain, warn
+from unlearnd.cli.terminal import ExitCode, tell, warn
 from unlearnd.client import StaleModelWarning
 from unlearnd.contracts.errors import UnlearndError
 
@@ -32,7 +31,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-_PARTS = (
+_IN_ORDER_OF_HELP = (
     servers,
     demo,
     datasets,
@@ -44,10 +43,9 @@ _PARTS = (
     proof,
     erasure,
     webhooks,
-    keys,
-    queue,
+    admin,
 )
-for commands in _PARTS:
+for commands in _IN_ORDER_OF_HELP:
     app.add_typer(commands.app)
 
 
@@ -64,5 +62,5 @@ def main() -> None:
     try:
         app(prog_name="unlearnd")
     except (UnlearndError, OSError) as error:
-        complain(str(error))
+        tell(f"Error: {error}", "red")
         sys.exit(ExitCode.ERROR)

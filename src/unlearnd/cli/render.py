@@ -1,6 +1,6 @@
 """Prints the service's replies as text and tables."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TypeVar
 
 from pydantic import ByteSize
@@ -26,11 +26,6 @@ def _figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.4f}"
 
 
-def _warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        warn(warning)
-
-
 def dataset(shown: Dataset) -> None:
     """Prints a dataset on one line, then its warnings."""
     facts = shown.error or ""
@@ -41,7 +36,7 @@ def dataset(shown: Dataset) -> None:
         )
         facts = f"{rows} rows; {len(shown.classes)} {outputs}"
     line(f"{shown.id}  {shown.name}  {shown.status}  {facts}")
-    _warn(shown.warnings)
+    warn(*shown.warnings)
 
 
 def model(shown: Model) -> None:
@@ -56,7 +51,7 @@ def model(shown: Model) -> None:
     if shown.replaced_by:
         facts += f"; retired, and replaced by {shown.replaced_by}"
     line(f"{shown.id}  {shown.name}  {shown.status}  {facts}")
-    _warn(shown.warnings)
+    warn(*shown.warnings)
 
 
 def job(shown: Job) -> None:
@@ -75,7 +70,7 @@ def job(shown: Job) -> None:
     if shown.deletion == "withdrawn":
         facts.append("withdrawn")
     line("  ".join([*facts, shown.error or ""]).strip())
-    _warn(shown.warnings)
+    warn(*shown.warnings)
 
 
 def preview(shown: Preview) -> None:
@@ -122,7 +117,8 @@ def report(shown: Report) -> None:
 
     if shown.search and shown.search.retrained_because:
         out.print(f"Retrained because {shown.search.retrained_because}.")
-    _warn(shown.strategy.warnings if shown.strategy else [])
+    if shown.strategy:
+        warn(*shown.strategy.warnings)
 
     sides = shown.figures.original, shown.figures.unlearned, shown.figures.baseline
     name = "RMSE" if shown.rmse else "Accuracy"

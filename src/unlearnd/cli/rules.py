@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from unlearnd.cli.terminal import connect, warn
+from unlearnd.cli.terminal import warn
+from unlearnd.client import Client
 from unlearnd.data.lists import headers_for, read_list
 
 _PANEL = "Forget rule (give one kind; repeat an option for several values)"
@@ -38,8 +39,7 @@ IncludeTwins = Annotated[
 def listed_values(content: bytes, headers: Collection[str], title: str) -> list[str]:
     """Returns the values of a list file, and prints the reader's warnings."""
     found = read_list(content, headers, title)
-    for warning in found.warnings:
-        warn(warning)
+    warn(*found.warnings)
     return found.values
 
 
@@ -66,7 +66,7 @@ def _in_file(file: typer.FileBinaryRead | None, role: str, model: str) -> list[s
     """Reads a list, whose header may be the name that the model's dataset gives the column."""
     if file is None:
         return []
-    with connect() as client:
-        columns = client.dataset(client.model(model).dataset).columns
+    client = Client()
+    columns = client.dataset(client.model(model).dataset).columns
     headers = headers_for(role, (column.name for column in columns if column.role == role))
     return listed_values(file.read(), headers, f"--{role}s-file")

@@ -51,14 +51,15 @@ def line(text: str, style: str | None = None) -> None:
     out.print(text, style=style, soft_wrap=True)
 
 
-def complain(message: str) -> None:
-    """Prints an error message to standard error."""
-    err.print(f"Error: {message}", style="red", soft_wrap=True)
+def tell(text: str, style: str | None = None) -> None:
+    """Prints a line to standard error, without wrapping it."""
+    err.print(text, style=style, soft_wrap=True)
 
 
-def warn(message: str) -> None:
-    """Prints a warning to standard error."""
-    err.print(f"Warning: {message}", style="yellow", soft_wrap=True)
+def warn(*messages: str) -> None:
+    """Prints each warning to standard error."""
+    for message in messages:
+        tell(f"Warning: {message}", "yellow")
 
 
 def say_waiting(id: str) -> None:
@@ -80,16 +81,21 @@ def show(thing: Shown, as_json: bool, for_people: Callable[[Shown], None]) -> No
 
 def show_all(things: Iterable[Shown], as_json: bool, for_people: Callable[[Shown], None]) -> None:
     """Prints several replies, as one JSON list or each with `for_people`."""
+    listed = list(things)
     if as_json:
-        print_json(list(things))
+        print_json(listed)
     else:
-        for thing in things:
+        for thing in listed:
             for_people(thing)
 
 
 @contextmanager
 def connect(url: str | None = None, api_key: str | None = None) -> Iterator[Client]:
-    """Opens a client that shows a progress bar, if standard error is a terminal."""
+    """Opens a client that shows a progress bar, if standard error is a terminal.
+
+    The bar goes when the block ends, so print after it. A command that neither moves a file nor
+    waits has no progress, and uses a plain `Client`.
+    """
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -101,11 +107,17 @@ def connect(url: str | None = None, api_key: str | None = None) -> Iterator[Clie
     )
     task = bar.add_task("", total=1, visible=False)
 
-    def show(what: str, fraction: float) -> None:
+    def update(what: str, fraction: float) -> None:
         bar.update(task, description=what, completed=min(fraction, 0.999), visible=True)
 
-    with bar, Client(url, api_key, on_progress=show) as client:
+    with bar, Client(url, api_key, on_progress=update) as client:
         yield client
+
+
+def check_folder(output: Path | None, flag: str) -> None:
+    """Refuses an output whose folder does not exist, before any job is started for it."""
+    if output is not None and not output.parent.is_dir():
+        raise typer.BadParameter(f"the folder {output.parent} does not exist", param_hint=flag)
 
 
 def json_option(text: str | None, flag: str) -> dict[str, Any] | None:

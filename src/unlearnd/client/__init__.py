@@ -5,16 +5,13 @@ from typing import Self
 
 from unlearnd.client.base import OnProgress, Rejected
 from unlearnd.client.deletions import DeletionCalls
-from unlearnd.client.ensembles import load_ensemble
-from unlearnd.client.experiments import ExperimentCalls
 from unlearnd.client.local import LocalService
-from unlearnd.client.models import ModelCalls
+from unlearnd.client.models import ModelCalls, StaleModelWarning, load_ensemble
 from unlearnd.client.people import PeopleCalls
 from unlearnd.client.preprocessors import input_from_sklearn
 from unlearnd.client.proof import ProofCalls
 from unlearnd.client.recipes import recipe_from_optimizer, recipe_from_training_arguments
-from unlearnd.client.transport import ApiError, StaleModelWarning, Unreachable
-from unlearnd.client.webhooks import WebhookCalls
+from unlearnd.client.transport import ApiError, Unreachable
 from unlearnd.contracts.errors import UnlearndError
 
 __all__ = [
@@ -31,7 +28,7 @@ __all__ = [
 ]
 
 
-class Client(ModelCalls, DeletionCalls, ExperimentCalls, ProofCalls, PeopleCalls, WebhookCalls):
+class Client(ModelCalls, DeletionCalls, ProofCalls, PeopleCalls):
     """A connection to the service, with a method for each of its calls.
 
     `url` and `api_key` default to UNLEARND_URL and UNLEARND_API_KEY. `on_progress` is told of

@@ -45,7 +45,7 @@ class AdminClient(Client):
 
     def queue(self, status: Literal["queued", "running"] | None = None) -> Iterator[QueuedJob]:
         """Lists the open jobs of all projects, newest first."""
-        return self._http.pages(QueuedJob, "/queue", {"status": status})
+        return self._http.pages(QueuedJob, "/queue", status=status)
 
     def cancel_queued(self, job: QueuedJob | Job | str) -> QueuedJob:
         """Stops an open job of any project. A deletion fails, and its rows stay pending."""

@@ -5,8 +5,9 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar
+from typing import Protocol, Self, TypeVar
 from urllib.parse import quote
 
 from unlearnd.client.replies import AnyReply
@@ -73,7 +74,8 @@ class BaseClient:
 
     def upload(self, path: str | os.PathLike[str]) -> File:
         """Uploads a file, and checks by its SHA-256 that it arrived intact."""
-        path, digest = Path(path), hashlib.sha256()
+        path = Path(path)
+        digest = hashlib.sha256()
         size = path.stat().st_size
 
         def chunks() -> Iterator[bytes]:
@@ -98,10 +100,11 @@ class BaseClient:
         """
 
         def progress_of(seen: Job) -> tuple[str, float] | None:
-            progress = seen.progress.stage, seen.progress.fraction
-            if seen.error and seen.status in UNSETTLED:  # a committed purge that is held up
+            if seen.status not in UNSETTLED:
+                return None
+            if seen.error:  # a committed purge that is held up
                 warnings.warn(seen.error, stacklevel=4)
-            return progress if seen.status in UNSETTLED else None
+            return seen.progress.stage, seen.progress.fraction
 
         return self._poll(Job, "job", id_of(job), progress_of, timeout)
 
@@ -143,17 +146,15 @@ class BaseClient:
         self, model: Model | str | None = None, *, deletion: DeletionState | None = None
     ) -> Iterator[Job]:
         """Lists the project's jobs, or one model's, newest first. `deletion` filters them."""
-        return self._http.pages(
-            Job, "/jobs", {"model": model and id_of(model), "deletion": deletion}
-        )
+        return self._http.pages(Job, "/jobs", model=model and id_of(model), deletion=deletion)
 
     def files(self) -> Iterator[File]:
         """Lists the project's uploads, newest first, each with what uses it."""
         return self._http.pages(File, "/files")
 
-    def _delete(self, url: str, **params: bool) -> None:
-        with self._http.request("DELETE", url, params={k: v for k, v in params.items() if v}):
-            pass
+    def delete_file(self, file: File | str) -> None:
+        """Deletes an uploaded file."""
+        self._http.read("DELETE", f"/files/{id_of(file)}")
 
     def _uploaded(self, source: FileSource) -> File:
         return source if isinstance(source, File) else self.upload(source)
@@ -183,13 +184,12 @@ def named(choice: str | JsonObject | None) -> JsonObject | None:
     return {"name": choice} if isinstance(choice, str) else choice
 
 
-def rule_body(
-    model: Model | str, forget: JsonObject | None, ignore_unmatched: bool, include_twins: bool
-) -> dict[str, Any]:
-    """Builds the fields that all requests with a forget rule share."""
-    return {
-        "model": id_of(model),
-        "forget": forget,
-        "ignore_unmatched": ignore_unmatched,
-        "include_twins": include_twins,
-    }
+@contextmanager
+def written_whole(path: Path) -> Iterator[Path]:
+    """Yields a temporary path to write to, which replaces `path` if the block succeeds."""
+    partial = path.with_name(f".{path.name}.part")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

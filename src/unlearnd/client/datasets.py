@@ -19,7 +19,7 @@ InMemory = Any
 
 
 class DatasetCalls(BaseClient):
-    """The client's methods for adding and reading datasets."""
+    """The client's methods for adding, reading, changing and deleting datasets."""
 
     def add_dataset(
         self,
@@ -105,6 +105,15 @@ class DatasetCalls(BaseClient):
         """Lists the project's datasets, newest first."""
         return self._http.pages(Dataset, "/datasets")
 
+    def set_population(self, dataset: Dataset | str, population: str) -> Dataset:
+        """Sets the population that a dataset's subjects belong to, and so which requests apply."""
+        url = f"/datasets/{id_of(dataset)}"
+        return self._http.send(Dataset, "PATCH", url, {"population": population})
+
+    def delete_dataset(self, dataset: Dataset | str, *, files: bool = False) -> None:
+        """Deletes a dataset and, with `files`, its uploads that nothing else uses."""
+        self._http.read("DELETE", f"/datasets/{id_of(dataset)}", files=files or None)
+
     def _uploaded_data(
         self, source: FileSource | InMemory, split: str, options: dict[str, Any]
     ) -> tuple[File, dict[str, Any]]:
@@ -112,8 +121,8 @@ class DatasetCalls(BaseClient):
         if not memory.is_in_memory(source):
             return self._uploaded_path(source), {}
         with tempfile.TemporaryDirectory() as scratch:
-            saved = memory.save(source, split, options, Path(scratch))
-            return self.upload(saved.path), saved.options
+            path, implied = memory.save(source, split, options, Path(scratch))
+            return self.upload(path), implied
 
     def _uploaded_path(self, source: FileSource) -> File:
         if isinstance(source, File) or not Path(source).is_dir():

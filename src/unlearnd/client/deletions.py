@@ -1,18 +1,20 @@
-"""The client's calls that ask for deletions and their evidence."""
+"""The client's calls that take a forget rule, and the reports of their jobs."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any, Literal
 
-from unlearnd.client.base import BaseClient, FileSource, id_of, named, rule_body
+from unlearnd.client.base import BaseClient, FileSource, id_of, named
 from unlearnd.client.transport import JsonObject
 from unlearnd.contracts.base import Policy
+from unlearnd.contracts.experiment_report import CsvTable, ExperimentReport
 from unlearnd.contracts.report import Report
 from unlearnd.contracts.resources import AlgorithmInfo, Baseline, Job, Model, Preview
 
 
 class DeletionCalls(BaseClient):
-    """The client's methods for deletion requests, audits, baselines and their reports."""
+    """The client's methods for deletion requests, audits, baselines and experiments."""
 
     def unlearn(
         self,
@@ -35,7 +37,7 @@ class DeletionCalls(BaseClient):
         `batch` says whether it may share a run with other queued requests. By default it may,
         unless it names a `seed` or an `algorithm` other than plain `auto`.
         """
-        body = rule_body(model, forget, ignore_unmatched, include_twins) | {
+        body = _rule_body(model, forget, ignore_unmatched, include_twins) | {
             "algorithm": named(algorithm),
             "policy": policy,
             "seed": seed,
@@ -61,7 +63,7 @@ class DeletionCalls(BaseClient):
         attention_maps: bool = False,
     ) -> Job:
         """Sends a checkpoint that was unlearned elsewhere for a verdict. Follow it with `wait`."""
-        body = rule_body(model, forget, ignore_unmatched, include_twins) | {
+        body = _rule_body(model, forget, ignore_unmatched, include_twins) | {
             "checkpoint": self._uploaded(checkpoint).id,
             "policy": policy,
             "reference": reference,
@@ -83,7 +85,7 @@ class DeletionCalls(BaseClient):
 
         Rows count as already forgotten only if their earlier removal meets `policy`.
         """
-        body = rule_body(model, forget, ignore_unmatched, include_twins) | {"policy": policy}
+        body = _rule_body(model, forget, ignore_unmatched, include_twins) | {"policy": policy}
         return self._http.send(Preview, "POST", "/unlearn/preview", body)
 
     def add_baselines(
@@ -100,7 +102,7 @@ class DeletionCalls(BaseClient):
 
         Without a rule, the `count` models are a reference pool that serves every later request.
         """
-        body = rule_body(model, forget, ignore_unmatched, include_twins) | {
+        body = _rule_body(model, forget, ignore_unmatched, include_twins) | {
             "count": count,
             "checkpoint": checkpoint and self._uploaded(checkpoint).id,
         }
@@ -117,9 +119,7 @@ class DeletionCalls(BaseClient):
 
         `anonymous` leaves out the reference, all names, and the plots of single rows.
         """
-        url = f"/jobs/{id_of(job)}/report.html"
-        with self._http.request("GET", url, params={"anonymous": anonymous}) as response:
-            page = response.read()
+        page = self._http.read("GET", f"/jobs/{id_of(job)}/report.html", anonymous=anonymous)
         Path(path).write_bytes(page)
         return Path(path)
 
@@ -130,3 +130,67 @@ class DeletionCalls(BaseClient):
     def algorithms(self) -> Iterator[AlgorithmInfo]:
         """Lists the unlearning methods, each with the JSON Schema of its parameters."""
         return self._http.pages(AlgorithmInfo, "/algorithms")
+
+    def compare(
+        self,
+        model: Model | str,
+        forget: JsonObject,
+        methods: Iterable[str | JsonObject] | Mapping[str, JsonObject],
+        *,
+        version: int | None = None,
+        repeats: int | None = None,
+        baselines: int | None = None,
+        retrained: int | None = None,
+        epoch_fraction: float | None = None,
+        seed: int | None = None,
+        policy: Literal["outputs", "weights"] | None = None,
+        stacked: bool = True,
+        ignore_unmatched: bool = False,
+        include_twins: bool = False,
+        attacked: int | None = None,
+        short_retraining: bool | None = None,
+    ) -> Job:
+        """Starts an experiment. Follow it with `wait`, then read `experiment_report`.
+
+        `methods` maps names to grids, as in `{"finetune": {"lr": [0.01, 0.1]}, "auto": {}}`, or
+        lists them as the API does.
+        """
+        if isinstance(methods, Mapping):
+            methods = [{"name": name, "grid": grid} for name, grid in methods.items()]
+        body = _rule_body(model, forget, ignore_unmatched, include_twins) | {
+            "methods": list(map(named, [methods] if isinstance(methods, str) else methods)),
+            "version": version,
+            "repeats": repeats,
+            "baselines": baselines,
+            "retrained": retrained,
+            "epoch_fraction": epoch_fraction,
+            "seed": seed,
+            "policy": policy,
+            "stacked": stacked,
+            "attacked": attacked,
+            "short_retraining": short_retraining,
+        }
+        return self._http.send(Job, "POST", "/experiments", body)
+
+    def experiment_report(self, job: Job | str) -> ExperimentReport:
+        """Fetches the report of a finished experiment."""
+        return self._http.call(ExperimentReport, "GET", f"/jobs/{id_of(job)}/report")
+
+    def experiment_csv(self, job: Job | str, table: CsvTable = "results") -> str:
+        """Fetches one table of an experiment's report as CSV.
+
+        `results` has a line for each setting, `runs` for each run, and `epochs` for each epoch.
+        """
+        return self._http.read("GET", f"/jobs/{id_of(job)}/report.csv", table=table).decode()
+
+
+def _rule_body(
+    model: Model | str, forget: JsonObject | None, ignore_unmatched: bool, include_twins: bool
+) -> dict[str, Any]:
+    """Builds the fields that all requests with a forget rule share."""
+    return {
+        "model": id_of(model),
+        "forget": forget,
+        "ignore_unmatched": ignore_unmatched,
+        "include_twins": include_twins,
+    }

@@ -16,6 +16,14 @@ from unlearnd.contracts.errors import UnlearndError
 _SECONDS_TO_STOP = 30
 
 
+def require_extra(extra: str, *modules: str, needed_by: str = "This command") -> None:
+    """Raises an error that names the extra to install, if one of the modules is missing."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise UnlearndError(
+            f"{needed_by} needs {', '.join(missing)}. Install unlearnd with its extra [{extra}]."
+        )
+
+
 class LocalService:
     """A service on this machine's loopback. It ends with `stop`, or else with this process."""
 
@@ -25,11 +33,7 @@ class LocalService:
         port: int = 0,
         settings: Mapping[str, object] | None = None,
     ) -> None:
-        if missing := [module for module in ("fastapi", "torch") if find_spec(module) is None]:
-            raise UnlearndError(
-                f"A local service needs {', '.join(missing)}. Install unlearnd with its extra "
-                "[server]."
-            )
+        require_extra("server", "fastapi", "torch", needed_by="A local service")
         # The caller's own settings may name a real database.
         environment = {k: v for k, v in os.environ.items() if not k.upper().startswith("UNLEARND_")}
         environment |= {f"UNLEARND_{k.upper()}": str(v) for k, v in (settings or {}).items()}

@@ -2,17 +2,19 @@
 
 import hashlib
 import os
+import re
 import shutil
 import tempfile
+import warnings
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from pydantic import ValidationError
 
-from unlearnd.client.base import CHUNK_BYTES, FileSource, id_of, named
+from unlearnd.client.base import CHUNK_BYTES, FileSource, id_of, named, written_whole
 from unlearnd.client.datasets import DatasetCalls
 from unlearnd.client.preprocessors import input_from_sklearn
 from unlearnd.client.transport import JsonObject, as_json, check_digest
@@ -20,6 +22,7 @@ from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.base import Metric
 from unlearnd.contracts.datasets import Dataset
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.purge import PurgeReport
 from unlearnd.contracts.recipe import NAMED_STARTS
 from unlearnd.contracts.resources import File, Job, Model, Version
 
@@ -28,7 +31,12 @@ _FORMATS = {".zip": "zip", ".safetensors": "safetensors"} | dict.fromkeys(
 )
 # Files in a Hugging Face folder that are not uploaded: a Trainer's state and other formats of the
 # weights. They are often larger than the model.
-_NOT_OF_THE_MODEL = (".pt", ".pth", ".h5", ".msgpack", ".onnx", ".ot")
+_UNNEEDED_SUFFIXES = (".pt", ".pth", ".h5", ".msgpack", ".onnx", ".ot")
+_WARNING = re.compile(r'299 unlearnd "([^"]*)"')
+
+
+class StaleModelWarning(UserWarning):
+    """A downloaded model holds people who were removed since, or whose removal is pending."""
 
 
 @runtime_checkable
@@ -48,7 +56,7 @@ class Preprocessor(Protocol):
 
 
 class ModelCalls(DatasetCalls):
-    """The client's methods for adding, changing and downloading models."""
+    """The client's methods for adding, changing, downloading, purging and deleting models."""
 
     def add_model(
         self,
@@ -88,7 +96,7 @@ class ModelCalls(DatasetCalls):
         elif inputs:
             raise InvalidInput("`inputs` is for a live module. Pass yours as `architecture`.")
         if architecture is None:
-            architecture = _architecture_of_files(checkpoint or (training or {}).get("init"))
+            architecture = _architecture_of_folder(checkpoint or (training or {}).get("init"))
         uploaded = None if checkpoint is None else self._uploaded_weights(checkpoint)
         body = {
             "name": name or (uploaded.name if uploaded else "model"),
@@ -155,22 +163,18 @@ class ModelCalls(DatasetCalls):
     def _download(self, source: Job | Model, path: Path, format: str, force: bool) -> Path:
         url = f"/{'jobs' if isinstance(source, Job) else 'models'}/{source.id}/checkpoint"
         params = {"format": format, "force": force}
-        partial = path.with_name(f".{path.name}.part")
-        try:
-            with (
-                self._http.request("GET", url, params=params) as response,
-                partial.open("wb") as file,
-            ):
-                size = int(response.headers.get("content-length", 0))
-                digest = hashlib.sha256()
+        with self._http.request("GET", url, params=params) as response:
+            for text in _WARNING.findall(response.headers.get("warning", "")):
+                warnings.warn(text, StaleModelWarning, stacklevel=3)
+            size = int(response.headers.get("content-length", 0))
+            digest = hashlib.sha256()
+            with written_whole(path) as partial, partial.open("wb") as file:
                 for chunk in response.iter_bytes(CHUNK_BYTES):
                     file.write(chunk)
                     digest.update(chunk)
                     self._on_progress("downloading", file.tell() / size if size else 0)
-            check_digest(response, digest.digest(), path.name)
-            return partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+                check_digest(response, digest.digest(), path.name)
+        return path
 
     def model(self, model: Model | str) -> Model:
         """Fetches a model's current state, with its first and latest versions."""
@@ -184,6 +188,34 @@ class ModelCalls(DatasetCalls):
         """Lists the project's models, newest first."""
         return self._http.pages(Model, "/models")
 
+    def purge(
+        self,
+        model: Model | str,
+        *,
+        dry_run: bool = False,
+        accept_inconclusive: bool = False,
+        confirm: Job | str | None = None,
+    ) -> Job:
+        """Starts a job that destroys all stored data that still holds a model's forgotten rows.
+
+        Follow it with `wait`, then read `purge_report`. With a dry run's job as `confirm`, it
+        fails rather than destroy anything that the dry run did not show.
+        """
+        body = {
+            "dry_run": dry_run,
+            "accept_inconclusive": accept_inconclusive,
+            "confirm": confirm and id_of(confirm),
+        }
+        return self._http.send(Job, "POST", f"/models/{id_of(model)}/purge", body)
+
+    def purge_report(self, job: Job | str) -> PurgeReport:
+        """Fetches the report of a finished purge."""
+        return self._http.call(PurgeReport, "GET", f"/jobs/{id_of(job)}/report")
+
+    def delete_model(self, model: Model | str, *, files: bool = False) -> None:
+        """Deletes a model and, with `files`, its upload. Its reports and certificates stay."""
+        self._http.read("DELETE", f"/models/{id_of(model)}", files=files or None)
+
     def _traced(
         self,
         module: Any,
@@ -191,7 +223,7 @@ class ModelCalls(DatasetCalls):
         input: JsonObject | None,
         inputs: Mapping[str, str | Sequence[str]] | None,
     ) -> tuple[JsonObject, JsonObject | None]:
-        """Gives a module's `architecture`, and `input` with the columns that `inputs` implies."""
+        """Returns a module's `architecture`, and `input` with the columns that `inputs` implies."""
         from unlearnd.graph.trace import upload
 
         data = self.dataset(dataset)
@@ -209,19 +241,17 @@ class ModelCalls(DatasetCalls):
         return upload.architecture_of(module, data, steps, inputs), input
 
     def _uploaded_weights(self, source: Any) -> File:
-        if not isinstance(source, Module) and (
-            isinstance(source, File) or not Path(source).is_dir()
-        ):
-            return self._uploaded(source)
-        with tempfile.TemporaryDirectory() as scratch:
-            if isinstance(source, Module):
-                from unlearnd.graph.trace import upload
+        if isinstance(source, Module):
+            from unlearnd.graph.trace import upload
 
+            with tempfile.TemporaryDirectory() as scratch:
                 packed = Path(scratch, f"{type(source).__name__}.pt")
                 upload.save_weights(source, packed)
-            else:
-                packed = _zipped(Path(source).resolve(), Path(scratch))
-            return self.upload(packed)
+                return self.upload(packed)
+        if isinstance(source, File) or not Path(source).is_dir():
+            return self._uploaded(source)
+        with tempfile.TemporaryDirectory() as scratch:
+            return self.upload(_zipped(Path(source).resolve(), Path(scratch)))
 
     def _recipe(self, training: JsonObject | None) -> JsonObject | None:
         start = (training or {}).get("init")
@@ -231,11 +261,23 @@ class ModelCalls(DatasetCalls):
         return {**training, "init": self._uploaded_weights(start).id}
 
 
+def load_ensemble(path: str | os.PathLike[str], build: Callable[[], Any]) -> Any:
+    """Loads a downloaded `sisa` model as a module in eval mode that averages its shards.
+
+    It returns log-probabilities of classes, logits of several labels, or a regression's numbers.
+    `path` is a `.pt` or `.safetensors` download, and `build` makes one network of your own class.
+    Call the result as you would call that network.
+    """
+    from unlearnd import ensemble
+
+    return ensemble.from_file(path, build)
+
+
 def _feature_names(data: Dataset) -> list[str] | None:
     return [column.name for column in data.columns if column.role == "feature"] or None
 
 
-def _architecture_of_files(source: object) -> str:
+def _architecture_of_folder(source: object) -> str:
     if isinstance(source, str | os.PathLike) and Path(source, "config.json").is_file():
         return "huggingface"
     raise InvalidInput(
@@ -245,7 +287,7 @@ def _architecture_of_files(source: object) -> str:
 
 def _zipped(folder: Path, scratch: Path) -> Path:
     files = [
-        p for p in sorted(folder.iterdir()) if p.is_file() and p.suffix not in _NOT_OF_THE_MODEL
+        p for p in sorted(folder.iterdir()) if p.is_file() and p.suffix not in _UNNEEDED_SUFFIXES
     ]
     if any(path.suffix == ".safetensors" for path in files):
         files = [path for path in files if path.suffix != ".bin"]

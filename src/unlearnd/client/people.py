@@ -8,9 +8,8 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
-from unlearnd.client.base import BaseClient, id_of
+from unlearnd.client.base import BaseClient, id_of, written_whole
 from unlearnd.contracts.base import Policy
-from unlearnd.contracts.datasets import Dataset
 from unlearnd.contracts.people import (
     Exclusions,
     Lookup,
@@ -18,12 +17,14 @@ from unlearnd.contracts.people import (
     RequestStatus,
     SubjectRequest,
 )
+from unlearnd.contracts.proof import FoundRequest
+from unlearnd.contracts.resources import Page
 from unlearnd.data import filtering
 
 SubjectIds = Iterable[str | int] | str | int
 """One person, or several."""
 
-_SUBJECTS_A_CALL = 100_000
+_SUBJECTS_PER_CALL = 100_000
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def _listed(subjects: SubjectIds) -> list[Any]:
     return [values] if isinstance(values, str | int) else list(values)
 
 
-def _written(moment: date | str | None) -> str | None:
+def _isoformat(moment: date | str | None) -> str | None:
     return moment.isoformat() if isinstance(moment, date) else moment
 
 
@@ -67,8 +68,8 @@ class PeopleCalls(BaseClient):
         body = {
             "subjects": _listed(subjects),
             "reference": reference,
-            "received_at": _written(received_at),
-            "due_at": _written(due_at),
+            "received_at": _isoformat(received_at),
+            "due_at": _isoformat(due_at),
             "policy": policy,
             "population": population,
             "purge": purge,
@@ -94,8 +95,9 @@ class PeopleCalls(BaseClient):
         overdue: bool | None = None,
     ) -> Iterator[SubjectRequest]:
         """Lists the project's requests, the earliest deadline first."""
-        filters = {"status": status, "overdue": overdue, "order": "due"}
-        return self._http.pages(SubjectRequest, "/requests", filters)
+        return self._http.pages(
+            SubjectRequest, "/requests", status=status, overdue=overdue, order="due"
+        )
 
     def wait_for_request(
         self, request: SubjectRequest | str, *, timeout: float | None = None
@@ -129,10 +131,12 @@ class PeopleCalls(BaseClient):
         body = {"subject": subject, "population": population}
         return self._http.send(Lookup, "POST", "/lookup", body)
 
-    def set_population(self, dataset: Dataset | str, population: str) -> Dataset:
-        """Sets the population that a dataset's subjects belong to, and so which requests apply."""
-        url = f"/datasets/{id_of(dataset)}"
-        return self._http.send(Dataset, "PATCH", url, {"population": population})
+    def lookup(
+        self, *, subject: str | int | None = None, reference: str | None = None
+    ) -> list[FoundRequest]:
+        """Finds the deletion jobs that concerned a subject, or have a reference. See `person`."""
+        body = {"subject": subject, "reference": reference}
+        return self._http.send(Page[FoundRequest], "POST", "/lookup", body).items
 
     def check_exclusions(
         self, subjects: SubjectIds, *, population: str | None = None
@@ -140,8 +144,8 @@ class PeopleCalls(BaseClient):
         """Tells which of these people no training may use. The reply has their ids as text."""
         asked = list(dict.fromkeys(_listed(subjects)))
         bodies = (
-            {"subjects": asked[at : at + _SUBJECTS_A_CALL], "population": population}
-            for at in range(0, len(asked) or 1, _SUBJECTS_A_CALL)
+            {"subjects": asked[at : at + _SUBJECTS_PER_CALL], "population": population}
+            for at in range(0, len(asked) or 1, _SUBJECTS_PER_CALL)
         )
         replies = [self._http.send(Exclusions, "POST", "/exclusions/check", b) for b in bodies]
         excluded = [name for reply in replies for name in reply.excluded]
@@ -160,16 +164,12 @@ class PeopleCalls(BaseClient):
         `subject` names their column. Only its values are sent. The copy has the format of the
         source, and appears whole or not at all.
         """
-        table, target = filtering.open_table(Path(source), subject), Path(target)
+        table = filtering.open_table(Path(source), subject)
         rows = Counter(table.subjects())
         asked = (name for cell in rows for name in filtering.possible_ids(cell))
         checked = self.check_exclusions(asked, population=population)
         excluded = set(checked.excluded)
         dropped = {cell for cell in rows if filtering.possible_ids(cell) & excluded}
-        partial = target.with_name(f".{target.name}.part")
-        try:
+        with written_whole(Path(target)) as partial:
             table.write(partial, dropped.__contains__)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
         return Filtered(len(dropped), sum(rows[cell] for cell in dropped), checked.as_of)

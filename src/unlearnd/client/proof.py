@@ -1,19 +1,18 @@
-"""The client's calls for auditors: certificates, the audit log, lookups and erasure."""
+"""The client's calls that let others see what was done: certificates, the log and webhooks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from unlearnd.client.base import BaseClient, id_of
-from unlearnd.contracts.datasets import Dataset
+from unlearnd.client.base import BaseClient, id_of, with_secret
 from unlearnd.contracts.people import SubjectRequest
-from unlearnd.contracts.proof import Certificate, FoundRequest, LogEntry, LogIntegrity
-from unlearnd.contracts.purge import PurgeReport
-from unlearnd.contracts.resources import File, Job, Model, Page
+from unlearnd.contracts.proof import Certificate, LogEntry, LogIntegrity
+from unlearnd.contracts.resources import Job
+from unlearnd.contracts.webhooks import Event, Webhook
 from unlearnd.proof import envelope
 from unlearnd.proof.statement import Statement
 
 
 class ProofCalls(BaseClient):
-    """The client's methods for certificates, the audit log, lookups and erasure."""
+    """The client's methods for certificates, the audit log and webhooks."""
 
     def certificate(self, job: Job | SubjectRequest | str) -> Certificate:
         """Fetches the signed certificate of a finished job, or of a request that is done."""
@@ -22,16 +21,13 @@ class ProofCalls(BaseClient):
 
     def public_key(self, keyid: str | None = None) -> str:
         """Fetches a public signing key as PEM: the one with this id, or else the current one."""
-        params = {"keyid": keyid} if keyid else {}
-        with self._http.request("GET", "/public-key", params=params) as response:
-            return response.read().decode()
+        return self._http.read("GET", "/public-key", keyid=keyid or None).decode()
 
     def audit_log(
         self, *, target: str | None = None, action: str | None = None
     ) -> Iterator[LogEntry]:
         """Lists the audit log's entries, newest first, optionally for one target or action."""
-        filters = {"target": target, "action": action, "limit": 1000}
-        return self._http.pages(LogEntry, "/audit-log", filters)
+        return self._http.pages(LogEntry, "/audit-log", target=target, action=action, limit=1000)
 
     def verify_audit_log(self, certificate: Certificate | None = None) -> LogIntegrity:
         """Asks the service to check its audit log, also against a certificate if one is given."""
@@ -42,45 +38,15 @@ class ProofCalls(BaseClient):
             params = statement.log_head.model_dump()
         return self._http.call(LogIntegrity, "GET", "/audit-log/verify", params=params)
 
-    def lookup(
-        self, *, subject: str | int | None = None, reference: str | None = None
-    ) -> list[FoundRequest]:
-        """Finds the deletion jobs that concerned a subject, or have a reference. See `person`."""
-        body = {"subject": subject, "reference": reference}
-        return self._http.send(Page[FoundRequest], "POST", "/lookup", body).items
+    def add_webhook(self, url: str, events: Sequence[Event] | None = None) -> Webhook:
+        """Subscribes a URL to these events, or to all. Only this reply holds its `secret`."""
+        hook = self._http.send(Webhook, "POST", "/webhooks", {"url": url, "events": events})
+        return with_secret(hook, "Delete it, and add it again.")
 
-    def purge(
-        self,
-        model: Model | str,
-        *,
-        dry_run: bool = False,
-        accept_inconclusive: bool = False,
-        confirm: Job | str | None = None,
-    ) -> Job:
-        """Starts a job that destroys all stored data that still holds a model's forgotten rows.
+    def webhooks(self) -> Iterator[Webhook]:
+        """Lists the project's webhooks, newest first, without their secrets."""
+        return self._http.pages(Webhook, "/webhooks")
 
-        Follow it with `wait`, then read `purge_report`. With a dry run's job as `confirm`, it
-        fails rather than destroy anything that the dry run did not show.
-        """
-        body = {
-            "dry_run": dry_run,
-            "accept_inconclusive": accept_inconclusive,
-            "confirm": confirm and id_of(confirm),
-        }
-        return self._http.send(Job, "POST", f"/models/{id_of(model)}/purge", body)
-
-    def purge_report(self, job: Job | str) -> PurgeReport:
-        """Fetches the report of a finished purge."""
-        return self._http.call(PurgeReport, "GET", f"/jobs/{id_of(job)}/report")
-
-    def delete_file(self, file: File | str) -> None:
-        """Deletes an uploaded file."""
-        self._delete(f"/files/{id_of(file)}")
-
-    def delete_dataset(self, dataset: Dataset | str, *, files: bool = False) -> None:
-        """Deletes a dataset and, with `files`, its uploads that nothing else uses."""
-        self._delete(f"/datasets/{id_of(dataset)}", files=files)
-
-    def delete_model(self, model: Model | str, *, files: bool = False) -> None:
-        """Deletes a model and, with `files`, its upload. Its reports and certificates stay."""
-        self._delete(f"/models/{id_of(model)}", files=files)
+    def delete_webhook(self, webhook: Webhook | str) -> None:
+        """Deletes a webhook, with the events that have not reached it."""
+        self._http.read("DELETE", f"/webhooks/{id_of(webhook)}")

@@ -14,13 +14,13 @@ _OPTIMIZERS = {
     "RMSprop": "rmsprop",
     "Adadelta": "adadelta",
 }
-_SCHEDULES_OF_A_TRAINER = {
+_TRAINER_SCHEDULES = {
     "linear": "linear",
     "cosine": "cosine",
     "constant": "constant",
     "constant_with_warmup": "constant",
 }
-_LAMBDAS_OF_TRANSFORMERS = {
+_TRANSFORMERS_LAMBDAS = {
     f"_get_{schedule}_schedule_with_warmup_lr_lambda": schedule for schedule in ("linear", "cosine")
 }
 _DEFAULTS = {"amsgrad": False, "maximize": False, "dampening": 0, "centered": False}
@@ -36,7 +36,7 @@ _BY_HAND = "Write the nearest recipe by hand, and try it with check_recipe."
 def recipe_from_optimizer(
     optimizer: Any, *, epochs: int, batch_size: int, scheduler: Any = None, loss: Any = None
 ) -> dict[str, Any]:
-    """Gives the `training` of a loop with this torch optimiser, scheduler and loss module.
+    """Returns the `training` of a loop with this torch optimiser, scheduler and loss module.
 
     `StepLR` and `MultiStepLR` are taken to step once an epoch. What a recipe cannot state is
     refused or, where it matters little, named in a warning.
@@ -89,7 +89,7 @@ def _schedule(scheduler: Any, epochs: int) -> dict[str, Any]:
             return {"schedule": "one_cycle"}
         case "SequentialLR" if warmed := _linear_warmup(scheduler, epochs):
             return warmed
-        case "LambdaLR" if warmed := _of_transformers(scheduler.lr_lambdas[0], epochs):
+        case "LambdaLR" if warmed := _transformers_warmup(scheduler.lr_lambdas[0], epochs):
             return warmed
         case other:
             raise InvalidInput(
@@ -113,9 +113,9 @@ def _linear_warmup(sequence: Any, epochs: int) -> dict[str, Any] | None:
     return {"schedule": schedule, "warmup_epochs": epochs * warmup / (warmup + steps)}
 
 
-def _of_transformers(factor: Any, epochs: int) -> dict[str, Any] | None:
+def _transformers_warmup(factor: Any, epochs: int) -> dict[str, Any] | None:
     """Reads a scheduler from `get_linear_schedule_with_warmup` or its cosine version."""
-    schedule = isinstance(factor, partial) and _LAMBDAS_OF_TRANSFORMERS.get(factor.func.__name__)
+    schedule = isinstance(factor, partial) and _TRANSFORMERS_LAMBDAS.get(factor.func.__name__)
     if not schedule or (given := factor.keywords).get("num_cycles", 0.5) != 0.5:
         return None
     share = given["num_warmup_steps"] / given["num_training_steps"]
@@ -151,7 +151,7 @@ def _loss(loss: Any) -> dict[str, Any]:
 
 
 def recipe_from_training_arguments(arguments: Any, *, rows: int | None = None) -> dict[str, Any]:
-    """Gives the `training` of a Hugging Face `Trainer` with these `TrainingArguments`.
+    """Returns the `training` of a Hugging Face `Trainer` with these `TrainingArguments`.
 
     `rows` is the number of training rows. It is needed where the arguments count in steps.
     """
@@ -160,7 +160,7 @@ def recipe_from_training_arguments(arguments: Any, *, rows: int | None = None) -
     )
     if not optimizer.startswith("adamw"):
         raise InvalidInput(f"A recipe has no optimiser {optimizer}. {_BY_HAND}")
-    if schedule not in _SCHEDULES_OF_A_TRAINER:
+    if schedule not in _TRAINER_SCHEDULES:
         raise InvalidInput(f"A recipe has no schedule {schedule}. {_BY_HAND}")
     batch_size: int = arguments.train_batch_size * arguments.gradient_accumulation_steps
 
@@ -186,7 +186,7 @@ def recipe_from_training_arguments(arguments: Any, *, rows: int | None = None) -
         "batch_size": batch_size,
         "weight_decay": arguments.weight_decay,
         "betas": [arguments.adam_beta1, arguments.adam_beta2],
-        "schedule": _SCHEDULES_OF_A_TRAINER[schedule],
+        "schedule": _TRAINER_SCHEDULES[schedule],
         "warmup_epochs": warmup * whole if warmup < 1 else in_epochs(warmup),
         "label_smoothing": arguments.label_smoothing_factor,
         "clip_grad_norm": arguments.max_grad_norm or None,

@@ -21,15 +21,15 @@ def parse(reply: type[AnyReply], content: bytes | str) -> AnyReply:
     try:
         return reply.model_validate_json(content)
     except ValidationError:
-        parsed: AnyReply = TypeAdapter(_open_model(reply)).validate_json(content)
+        parsed: AnyReply = TypeAdapter(_lenient_model(reply)).validate_json(content)
         return parsed
 
 
 @cache
-def _open_model(model: type[BaseModel]) -> Any:
-    """Returns a type that validates the model's fields as `_open` types, then builds the model."""
+def _lenient_model(model: type[BaseModel]) -> Any:
+    """Returns a type that accepts unknown enum values in the model's fields, then builds it."""
     fields: dict[str, Any] = {
-        name: (_open(field.annotation), ... if field.is_required() else None)
+        name: (_lenient(field.annotation), ... if field.is_required() else None)
         for name, field in model.model_fields.items()
     }
 
@@ -40,19 +40,19 @@ def _open_model(model: type[BaseModel]) -> Any:
     return Annotated[create_model(model.__name__, __base__=Reply, **fields), AfterValidator(build)]
 
 
-def _open(annotation: Any) -> Any:
+def _lenient(annotation: Any) -> Any:
     """Returns the annotation with `str` for each enum in it, at any depth."""
     origin = get_origin(annotation)
     arguments = get_args(annotation)
     if origin is None:
-        return _open_model(annotation) if _is_model(annotation) else annotation
+        return _lenient_model(annotation) if _is_model(annotation) else annotation
     if origin is Literal:  # a single value is no enum: it tells a union's members apart
         return type(arguments[0]) if len(arguments) > 1 else annotation
     if origin is Annotated:
-        return _open(arguments[0])
+        return _lenient(arguments[0])
     if origin not in (Union, UnionType):
-        return origin[tuple(map(_open, arguments))]
-    union = reduce(operator.or_, map(_open, arguments))
+        return origin[tuple(map(_lenient, arguments))]
+    union = reduce(operator.or_, map(_lenient, arguments))
     if sum(map(_is_model, arguments)) > 1:  # a new member, such as a new strategy
         return Annotated[union | Reply, Field(union_mode="left_to_right")]
     return union

@@ -5,7 +5,6 @@ import json
 import re
 import time
 import uuid
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
@@ -20,7 +19,6 @@ JsonObject = Mapping[str, Any]
 
 _RETRY_PAUSES = (0.25, 0.5, 1, 2, 4)
 TRANSIENT_STATUSES = (502, 503, 504)
-_WARNING = re.compile(r'299 unlearnd "([^"]*)"')
 _REPR_DIGEST = re.compile(r"sha-256=:([^:]*):")
 
 
@@ -34,11 +32,9 @@ class ApiError(UnlearndError):
         self, status: int, detail: str, code: str | None = None, unmatched: Sequence[str] = ()
     ) -> None:
         super().__init__(detail, code=code)
-        self.status, self.detail, self.unmatched = status, detail, list(unmatched)
-
-
-class StaleModelWarning(UserWarning):
-    """A downloaded model holds people who were removed since, or whose removal is pending."""
+        self.status = status
+        self.detail = detail
+        self.unmatched = list(unmatched)
 
 
 class Unreachable(UnlearndError):
@@ -69,15 +65,11 @@ class Transport:
         headers = {"Content-Type": "application/json"}
         return self.call(reply, method, url, content=content, headers=headers)
 
-    def pages(
-        self, item: type[AnyReply], url: str, filters: JsonObject | None = None
-    ) -> Iterator[AnyReply]:
+    def pages(self, item: type[AnyReply], url: str, **filters: Any) -> Iterator[AnyReply]:
         """Yields every item of a paginated list, fetching each page when it is needed."""
         cursor = None
         while True:
-            params = _given({**(filters or {}), "cursor": cursor})
-            with self.request("GET", url, params=params) as response:
-                page = json.loads(response.read())
+            page = json.loads(self.read("GET", url, **filters, cursor=cursor))
             yield from (parse(item, json.dumps(each)) for each in page["items"])
             if (cursor := page["next_cursor"]) is None:
                 return
@@ -87,16 +79,18 @@ class Transport:
         with self.request(method, url, **options) as response:
             return parse(reply, response.read())
 
+    def read(self, method: str, url: str, **params: Any) -> bytes:
+        """Makes a request with the query parameters that are not None, and returns the answer."""
+        with self.request(method, url, params=_without_none(params)) as response:
+            return response.read()
+
     @contextmanager
     def request(self, method: str, url: str, **options: Any) -> Iterator[httpx.Response]:
         """Makes a request and yields its streamed response. Raises `ApiError` or `Unreachable`."""
         try:
-            with closing(self._answer(method, url, options)) as response:
+            with closing(self._send_with_retries(method, url, options)) as response:
                 if not response.is_success:
                     raise _refusal(response)
-                if url.endswith("/checkpoint"):
-                    for text in _WARNING.findall(response.headers.get("warning", "")):
-                        warnings.warn(text, StaleModelWarning, stacklevel=5)
                 yield response
         except httpx.TransportError as error:
             raise Unreachable(
@@ -104,7 +98,7 @@ class Transport:
                 "Start the service with `unlearnd serve`, or set UNLEARND_URL."
             ) from error
 
-    def _answer(self, method: str, url: str, options: JsonObject) -> httpx.Response:
+    def _send_with_retries(self, method: str, url: str, options: JsonObject) -> httpx.Response:
         """Sends a request, and retries a POST through a short outage.
 
         An idempotency key makes the POST take effect only once.
@@ -162,14 +156,14 @@ def check_digest(response: httpx.Response, sha256: bytes, name: str) -> None:
 
 def as_json(body: JsonObject) -> str:
     """Serialises a request body, without its fields that are None."""
-    return json.dumps(_given(body), default=_plain)
+    return json.dumps(_without_none(body), default=_jsonable)
 
 
-def _given(fields: JsonObject) -> dict[str, Any]:
+def _without_none(fields: JsonObject) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _plain(value: Any) -> object:
+def _jsonable(value: Any) -> object:
     """Converts a value for JSON. Ids often come as an array, a tensor, a set or a range."""
     if hasattr(value, "tolist"):
         return value.tolist()

@@ -11,13 +11,11 @@ from rich.table import Table
 
 from unlearnd.cli import render
 from unlearnd.cli.terminal import AsJson, NameOption, connect, json_option, out, show, show_all
+from unlearnd.client import Client
 from unlearnd.contracts.base import TaskName
 from unlearnd.contracts.datasets import Dataset
 
-app = typer.Typer()
-datasets = typer.Typer(help="Add and list datasets.", no_args_is_help=True)
-app.add_typer(datasets, name="dataset")
-
+app = typer.Typer(name="dataset", help="Add and list datasets.", no_args_is_help=True)
 
 _MOST_CLASSES_SHOWN = 20
 
@@ -38,7 +36,7 @@ def _one_or_more(names: list[str] | None) -> str | list[str] | None:
     return names[0] if names and len(names) == 1 else names or None
 
 
-@datasets.command("add")
+@app.command("add")
 def add_dataset(
     file: Annotated[Path, typer.Argument(exists=True, help="A table, an .npz file, or a folder.")],
     name: NameOption = None,
@@ -123,13 +121,13 @@ def add_dataset(
             quotes=quotes,
             encoding=encoding,
             sheet=sheet,
-            picture_size=_size(picture_size),
+            picture_size=_height_and_width(picture_size),
             channels=channels,
         )
-    show(dataset, as_json, _in_full)
+    show(dataset, as_json, _print_in_full)
 
 
-def _size(text: str | None) -> tuple[int, int] | None:
+def _height_and_width(text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
     if not (sides := re.fullmatch(r"(\d+)(?:[x,](\d+))?", text)):
@@ -137,7 +135,7 @@ def _size(text: str | None) -> tuple[int, int] | None:
     return int(sides[1]), int(sides[2] or sides[1])
 
 
-def _in_full(dataset: Dataset) -> None:
+def _print_in_full(dataset: Dataset) -> None:
     render.dataset(dataset)
     columns = Table("Column", "role", "type", "missing", box=box.SIMPLE_HEAD)
     for column in dataset.columns:
@@ -157,17 +155,19 @@ def _printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
-@datasets.command("show")
+@app.command("show")
 def show_dataset(dataset: str, as_json: AsJson = False) -> None:
     """Show what was read: columns, rows of each class, and warnings."""
-    with connect() as client:
-        found = client.dataset(dataset)
-    show(found, as_json, _in_full)
+    show(Client().dataset(dataset), as_json, _print_in_full)
 
 
-@datasets.command("list")
+@app.command("list")
 def list_datasets(as_json: AsJson = False) -> None:
     """List datasets, newest first."""
-    with connect() as client:
-        found = list(client.datasets())
-    show_all(found, as_json, render.dataset)
+    show_all(Client().datasets(), as_json, render.dataset)
+
+
+@app.command("population")
+def set_population(dataset: str, population: str, as_json: AsJson = False) -> None:
+    """Say whose ids a dataset's subjects are, and so which requests bind it."""
+    show(Client().set_population(dataset, population), as_json, render.dataset)

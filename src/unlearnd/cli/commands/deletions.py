@@ -10,12 +10,13 @@ from unlearnd.cli.commands import erasure, experiments
 from unlearnd.cli.terminal import (
     AsJson,
     ExitCode,
+    check_folder,
     connect,
-    err,
     json_option,
     say_waiting,
     show,
     show_all,
+    tell,
 )
 from unlearnd.client import Client
 from unlearnd.contracts.base import Policy
@@ -44,11 +45,6 @@ AttentionMaps = Annotated[
 Force = Annotated[bool, typer.Option("--force", help="Save the model even if its verdict failed.")]
 
 
-def _check_folder(output: Path | None) -> None:
-    if output is not None and not output.parent.is_dir():
-        raise typer.BadParameter(f"the folder {output.parent} does not exist", param_hint="-o")
-
-
 def _report_of(client: Client, job: Job) -> _AnyReport:
     if job.kind == "experiment":
         return client.experiment_report(job)
@@ -64,11 +60,11 @@ def _render_report(report: _AnyReport) -> None:
         erasure.render_report(report)
 
 
-def _conclude(
+def _show_and_exit(
     job: Job, wait: bool, as_json: bool, output: Path | None = None, force: bool = False
 ) -> None:
     """Waits for a job if asked to, shows it, saves its result, and exits with its code."""
-    report, saved = None, None
+    report = saved = None
     with connect() as client:
         if wait or output:
             say_waiting(job.id)
@@ -82,7 +78,7 @@ def _conclude(
     render.job_with_report(job, report, as_json, _render_report)
     if output and job.status == "succeeded":
         unsaved = f"Not saved: the verdict is failed. `unlearnd job {job.id} --force -o` saves it."
-        err.print(f"Saved {saved}" if saved else unsaved, soft_wrap=True)
+        tell(f"Saved {saved}" if saved else unsaved)
     raise typer.Exit(ExitCode.of(job))
 
 
@@ -125,42 +121,38 @@ def forget(
     failed, 4 the verdict is inconclusive.
     """
     rule = rules.forget_rule(model, classes, ids, ids_file, subjects, subjects_file, where)
-    _check_folder(output)
+    check_folder(output, "-o")
     if preview:
-        with connect() as client:
-            counted = client.preview(
-                model,
-                rule,
-                ignore_unmatched=ignore_unmatched,
-                include_twins=include_twins,
-                policy=policy,
-            )
-        show(counted, as_json, render.preview)
-        return
-    with connect() as client:
-        job = client.unlearn(
+        counted = Client().preview(
             model,
             rule,
-            algorithm=json_option(algorithm, "--algorithm"),
-            policy=policy,
-            seed=seed,
-            max_utility_loss=max_utility_loss,
-            batch=batch,
-            reference=reference,
-            attention_maps=attention_maps,
-            promote=not trial,
             ignore_unmatched=ignore_unmatched,
             include_twins=include_twins,
+            policy=policy,
         )
-    _conclude(job, wait, as_json, output, force)
+        show(counted, as_json, render.preview)
+        return
+    job = Client().unlearn(
+        model,
+        rule,
+        algorithm=json_option(algorithm, "--algorithm"),
+        policy=policy,
+        seed=seed,
+        max_utility_loss=max_utility_loss,
+        batch=batch,
+        reference=reference,
+        attention_maps=attention_maps,
+        promote=not trial,
+        ignore_unmatched=ignore_unmatched,
+        include_twins=include_twins,
+    )
+    _show_and_exit(job, wait, as_json, output, force)
 
 
 @app.command()
 def check_recipe(model: str, as_json: AsJson = False) -> None:
     """Retrain a model as a trial, to see whether its recipe reproduces it."""
-    with connect() as client:
-        job = client.check_recipe(model)
-    _conclude(job, True, as_json, None, False)
+    _show_and_exit(Client().check_recipe(model), wait=True, as_json=as_json)
 
 
 @app.command()
@@ -196,7 +188,7 @@ def audit(
             ignore_unmatched=ignore_unmatched,
             include_twins=include_twins,
         )
-    _conclude(job, wait, as_json)
+    _show_and_exit(job, wait, as_json)
 
 
 @app.command()
@@ -232,7 +224,7 @@ def baselines(
             ignore_unmatched=ignore_unmatched,
             include_twins=include_twins,
         )
-    _conclude(job, wait, as_json)
+    _show_and_exit(job, wait, as_json)
 
 
 @app.command("job")
@@ -247,13 +239,11 @@ def show_job(
     as_json: AsJson = False,
 ) -> None:
     """Show, wait for or cancel a job. Exit codes are those of `forget`."""
-    _check_folder(output)
-    with connect() as client:
-        found = client.cancel(job) if cancel else client.job(job)
+    check_folder(output, "-o")
     if cancel:
-        show(found, as_json, render.job)
+        show(Client().cancel(job), as_json, render.job)
     else:
-        _conclude(found, wait, as_json, output, force)
+        _show_and_exit(Client().job(job), wait, as_json, output, force)
 
 
 @app.command("jobs")
@@ -265,17 +255,14 @@ def list_jobs(
     as_json: AsJson = False,
 ) -> None:
     """List jobs, newest first."""
-    with connect() as client:
-        found = list(client.jobs(model, deletion=deletion))
-    show_all(found, as_json, render.job)
+    show_all(Client().jobs(model, deletion=deletion), as_json, render.job)
 
 
 @app.command("report")
 def show_report(job: str, as_json: AsJson = False) -> None:
     """Show a job's report."""
-    with connect() as client:
-        report = _report_of(client, client.job(job))
-    show(report, as_json, _render_report)
+    client = Client()
+    show(_report_of(client, client.job(job)), as_json, _render_report)
 
 
 @app.command()
@@ -292,6 +279,5 @@ def page(
     ] = False,
 ) -> None:
     """Save a job's report as one printable HTML page, with its plots."""
-    with connect() as client:
-        saved = client.save_report(job, output, anonymous=anonymous)
-    err.print(f"Saved {saved}", soft_wrap=True)
+    saved = Client().save_report(job, output, anonymous=anonymous)
+    tell(f"Saved {saved}")

@@ -3,16 +3,16 @@
 import json
 import signal
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from unlearnd.cli import render
-from unlearnd.cli.commands.servers import Port, require_extra
-from unlearnd.cli.terminal import ExitCode, connect, out
-from unlearnd.client.local import LocalService
+from unlearnd.cli.commands.servers import Port
+from unlearnd.cli.terminal import ExitCode, connect, line, out
+from unlearnd.client.local import LocalService, require_extra
 from unlearnd.contracts.resources import Job, Model
 
 app = typer.Typer()
@@ -49,13 +49,14 @@ def demo(
     _save_digits(output / "digits.npz")
     (output / "architecture.json").write_text(json.dumps(_ARCHITECTURE, indent=2))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # the service then stops too
-    with ExitStack() as stack:
-        service = LocalService(port=port)
-        stack.callback(service.stop)
+    service = LocalService(port=port)
+    try:
         job = _forget_the_sixes(service, output)
         _forget_one_person(service)
         if keep:
             _leave_running(service)
+    finally:
+        service.stop()
     raise typer.Exit(ExitCode.of(job))
 
 
@@ -91,7 +92,7 @@ def _forget_the_sixes(service: LocalService, output: Path) -> Job:
         saved = client.download(job, output / "after.safetensors", force=True)
         page = client.save_report(job, output / "report.html")
     render.report(report)
-    out.print(f"Downloaded {saved} and {page}", style="bold", soft_wrap=True)
+    line(f"Downloaded {saved} and {page}", "bold")
     return job
 
 
@@ -101,7 +102,8 @@ def _forget_one_person(service: LocalService) -> None:
     with connect(service.url, service.api_key) as client, tempfile.TemporaryDirectory() as folder:
 
         def trained(name: str, strategy: str, without: str | None = None) -> Model:
-            _save_people(path := Path(folder, f"{name}.npz"), without)
+            path = Path(folder, f"{name}.npz")
+            _save_people(path, without)
             training = _RECIPE | {"strategy": strategy}
             dataset = client.add_dataset(path)
             return client.add_model(
@@ -110,7 +112,8 @@ def _forget_one_person(service: LocalService) -> None:
 
         model = trained("in layers", "layered")
         job = client.wait(client.unlearn(model, {"subjects": [_PERSON]}, reference="DEMO-2"))
-        report, plain = client.report(job), trained("plain", "plain", _PERSON)
+        report = client.report(job)
+        plain = trained("plain", "plain", _PERSON)
         first = trained("first training", "layered", _PERSON)
     out.print(f"6. Removing {_PERSON}, and retraining without them to compare\n", style="bold")
     assert plain.training is not None
@@ -130,8 +133,8 @@ def _forget_one_person(service: LocalService) -> None:
 
 def _leave_running(service: LocalService) -> None:
     with suppress(KeyboardInterrupt):
-        out.print(f"\nThe dashboard is at {service.url}", style="bold", soft_wrap=True)
-        out.print(f"Sign in with the key {service.api_key}", style="bold", soft_wrap=True)
+        line(f"\nThe dashboard is at {service.url}", "bold")
+        line(f"Sign in with the key {service.api_key}", "bold")
         out.print("Ctrl-C stops the service, and deletes all that it holds.")
         service.process.wait()
 
@@ -153,12 +156,12 @@ def _save_digits(path: Path) -> None:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    pictures, labels = np.round(digits.images * 255 / 16).astype(np.uint8), digits.target
-    test = np.arange(len(labels)) % 3 == 0
+    pictures = np.round(digits.images * 255 / 16).astype(np.uint8)
+    test = np.arange(len(pictures)) % 3 == 0
     np.savez(
         path,
         x_train=pictures[~test],
-        y_train=labels[~test],
+        y_train=digits.target[~test],
         x_test=pictures[test],
-        y_test=labels[test],
+        y_test=digits.target[test],
     )

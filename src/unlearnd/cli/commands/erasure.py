@@ -8,6 +8,7 @@ import typer
 
 from unlearnd.cli import render
 from unlearnd.cli.terminal import AsJson, ExitCode, connect, err, line, out, say_waiting, show_all
+from unlearnd.client import Client
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.purge import PurgeReport
 from unlearnd.contracts.resources import File
@@ -66,7 +67,7 @@ def render_report(report: PurgeReport) -> None:
     for title, lines in sections.items():
         if lines:
             out.print(f"{title}:", style="bold")
-            out.print("\n".join(f"  {each}" for each in lines), soft_wrap=True)
+            line("\n".join(f"  {each}" for each in lines))
 
 
 @app.command()
@@ -77,25 +78,23 @@ def delete(
     ] = False,
 ) -> None:
     """Delete things, in the order given. Reports, certificates and the audit log stay."""
-    with connect() as client:
-        calls: dict[str, Callable[[str], None]] = {
-            "model": partial(client.delete_model, files=files),
-            "dataset": partial(client.delete_dataset, files=files),
-            "file": client.delete_file,
-        }
-        if unknown := [id for id in ids if id.partition("_")[0] not in calls]:
-            raise InvalidInput(f"{unknown[0]} is not the id of a model, a dataset or a file.")
-        for id in ids:
-            calls[id.partition("_")[0]](id)
-            err.print(f"Deleted {id}")
+    client = Client()
+    calls: dict[str, Callable[[str], None]] = {
+        "model": partial(client.delete_model, files=files),
+        "dataset": partial(client.delete_dataset, files=files),
+        "file": client.delete_file,
+    }
+    if unknown := [id for id in ids if id.partition("_")[0] not in calls]:
+        raise InvalidInput(f"{unknown[0]} is not the id of a model, a dataset or a file.")
+    for id in ids:
+        calls[id.partition("_")[0]](id)
+        err.print(f"Deleted {id}")
 
 
 @app.command("files")
 def list_files(as_json: AsJson = False) -> None:
     """List uploads, newest first, and what uses each."""
-    with connect() as client:
-        found = list(client.files())
-    show_all(found, as_json, _print_file)
+    show_all(Client().files(), as_json, _print_file)
 
 
 def _print_file(file: File) -> None:

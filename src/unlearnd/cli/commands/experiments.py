@@ -9,7 +9,16 @@ from rich import box
 from rich.table import Column, Table
 
 from unlearnd.cli import render, rules
-from unlearnd.cli.terminal import AsJson, ExitCode, connect, json_option, out, say_waiting
+from unlearnd.cli.terminal import (
+    AsJson,
+    ExitCode,
+    check_folder,
+    connect,
+    json_option,
+    line,
+    out,
+    say_waiting,
+)
 from unlearnd.contracts.experiment_report import ExperimentReport, Result, Spread
 
 app = typer.Typer()
@@ -19,7 +28,7 @@ _METHOD_HELP = (
 )
 
 
-def _method(text: str) -> dict[str, Any] | None:
+def _parse_method(text: str) -> dict[str, Any] | None:
     if text.lstrip().startswith(("{", "@")):
         return json_option(text, "--method")
     name, *assignments = text.split() or [""]
@@ -42,11 +51,9 @@ def _values(text: str) -> list[object]:
     try:
         values: list[object] = json.loads(f"[{text}]")
     except ValueError:
-        return (
-            [value for word in text.split(",") for value in _values(word)]
-            if "," in text
-            else [text]
-        )
+        if "," not in text:
+            return [text]
+        values = [value for word in text.split(",") for value in _values(word)]
     return values
 
 
@@ -78,9 +85,8 @@ def compare(
 ) -> None:
     """Compare methods and settings on a model, over repeats. It changes nothing."""
     rule = rules.forget_rule(model, classes, ids, ids_file, subjects, subjects_file, where)
-    grids = [_method(method) or {} for method in methods]
-    if csv is not None and not csv.parent.is_dir():
-        raise typer.BadParameter(f"the folder {csv.parent} does not exist", param_hint="--csv")
+    grids = [_parse_method(method) or {} for method in methods]
+    check_folder(csv, "--csv")
     report = None
     with connect() as client:
         job = client.compare(
@@ -142,7 +148,7 @@ def render_report(report: ExperimentReport) -> None:
         if row.error:
             failed = sum(run.forgetting is None for run in row.runs)
             share = f", {failed} of {len(row.runs)} runs" if failed < len(row.runs) else ""
-            out.print(f"{_title(row)}{share}: {row.error}", style="yellow", soft_wrap=True)
+            line(f"{_title(row)}{share}: {row.error}", "yellow")
         if row.chosen and row.epsilon:
             score, ceiling = row.epsilon.score, row.epsilon.ceiling
             out.print(
@@ -151,7 +157,7 @@ def render_report(report: ExperimentReport) -> None:
     if report.best:
         out.print("* Chosen on validation rows. For `unlearnd forget --algorithm`, the best first:")
     for best in report.best:
-        out.print(json.dumps(best.algorithm), soft_wrap=True)
+        line(json.dumps(best.algorithm))
 
 
 def _title(row: Result) -> str:

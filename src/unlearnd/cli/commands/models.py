@@ -7,12 +7,11 @@ import typer
 
 from unlearnd.cli import render
 from unlearnd.cli.terminal import AsJson, NameOption, connect, json_option, show, show_all
+from unlearnd.client import Client
 from unlearnd.client.transport import JsonObject
 from unlearnd.contracts.base import Metric
 
-app = typer.Typer()
-models = typer.Typer(help="Add, list and download models.", no_args_is_help=True)
-app.add_typer(models, name="model")
+app = typer.Typer(name="model", help="Add, list and download models.", no_args_is_help=True)
 
 TrainingOption = Annotated[str | None, typer.Option(help="The training recipe, as JSON or @FILE.")]
 MetricOption = Annotated[Metric | None, typer.Option(help="What you judge the model by.")]
@@ -26,14 +25,16 @@ Init = Annotated[
 
 def _recipe(training: str | None, init: Path | None) -> JsonObject | None:
     recipe = json_option(training, "--training")
-    if init is not None and recipe is None:
+    if init is None:
+        return recipe
+    if recipe is None:
         raise typer.BadParameter(
             "it is a part of the recipe; give --training too", param_hint="--init"
         )
-    return recipe if recipe is None or init is None else {**recipe, "init": init}
+    return {**recipe, "init": init}
 
 
-@models.command("add")
+@app.command("add")
 def add_model(
     dataset: Annotated[str, typer.Option(help="The id of the data that it is trained on.")],
     checkpoint: Annotated[
@@ -83,15 +84,13 @@ def add_model(
     show(model, as_json, render.model)
 
 
-@models.command("list")
+@app.command("list")
 def list_models(as_json: AsJson = False) -> None:
     """List models, newest first."""
-    with connect() as client:
-        found = list(client.models())
-    show_all(found, as_json, render.model)
+    show_all(Client().models(), as_json, render.model)
 
 
-@models.command("update")
+@app.command("update")
 def update_model(
     model: str,
     name: str | None = None,
@@ -109,7 +108,7 @@ def update_model(
     show(updated, as_json, render.model)
 
 
-@models.command("download")
+@app.command("download")
 def download_model(
     model: str,
     output: Annotated[

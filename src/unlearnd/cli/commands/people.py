@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from unlearnd.cli import render
-from unlearnd.cli.commands.datasets import datasets
-from unlearnd.cli.terminal import AsJson, connect, err, line, print_json, show, show_all
+from unlearnd.cli.terminal import AsJson, err, line, print_json, show, show_all
+from unlearnd.client import Client
 from unlearnd.contracts.people import Lookup, ModelOutcome, SubjectRequest
 from unlearnd.contracts.proof import FoundRequest, PersonOutcome, Removal
 
@@ -39,9 +38,8 @@ def lookup(
     """Show the deletion jobs that concerned a subject, or that have a reference."""
     if (subject is None) == (reference is None):
         raise typer.BadParameter("give exactly one of --subject and --reference")
-    with connect() as client:
-        person = None if subject is None else client.person(subject, population=population)
-        found = person.items if person else client.lookup(reference=reference)
+    person = None if subject is None else Client().person(subject, population=population)
+    found = person.items if person else Client().lookup(reference=reference)
     if not (found or (person and person.requests)):
         err.print("No request was found.")
     if person and not as_json:
@@ -52,9 +50,7 @@ def lookup(
 @app.command("person")
 def show_person(subject: str, population: Population = None, as_json: AsJson = False) -> None:
     """Show what became of a person, in each model and dataset."""
-    with connect() as client:
-        found = client.person(subject, population=population)
-    show(found, as_json, _print_person)
+    show(Client().person(subject, population=population), as_json, _print_person)
 
 
 @app.command()
@@ -66,22 +62,13 @@ def exclude(
     as_json: AsJson = False,
 ) -> None:
     """Copy a CSV, JSON Lines or Parquet table without the people whom no training may use."""
-    with connect() as client:
-        left_out = client.filter_table(table, output, subject=subject, population=population)
+    left_out = Client().filter_table(table, output, subject=subject, population=population)
     as_of = left_out.as_of.isoformat()
     if as_json:
         print_json(asdict(left_out) | {"as_of": as_of})
         return
     line(f"Wrote {output} without {left_out.rows} rows of {left_out.people} people.")
     line(f"Add a model that is trained on it with --replaces MODEL --attest {as_of}")
-
-
-@datasets.command("population")
-def set_population(dataset: str, population: str, as_json: AsJson = False) -> None:
-    """Say whose ids a dataset's subjects are, and so which requests bind it."""
-    with connect() as client:
-        changed = client.set_population(dataset, population)
-    show(changed, as_json, render.dataset)
 
 
 def headline(request: SubjectRequest) -> str:
@@ -91,7 +78,7 @@ def headline(request: SubjectRequest) -> str:
     return "  ".join(filter(None, [request.id, request.reference, due, state]))
 
 
-def in_model(found: ModelOutcome) -> str:
+def outcome_in_model(found: ModelOutcome) -> str:
     """Describes what became of people in one model."""
     facts = [f"{found.removed_rows} of {found.rows} rows"] if found.rows else []
     if found.outcome in ("not_trained_on", "deleted"):
@@ -113,7 +100,7 @@ def _print_person(person: Lookup) -> None:
     assert person.outcome is not None
     line(": ".join(filter(None, [person.outcome, _MEANINGS.get(person.outcome)])), "bold")
     for model in person.models:
-        line(f"  {in_model(model)}")
+        line(f"  {outcome_in_model(model)}")
     for held in person.datasets:
         stored = held.training_rows + held.held_out_rows
         state = f"{stored} rows stored{', others purged' if held.purged else ''}"
@@ -131,14 +118,14 @@ def _print_deletion(found: FoundRequest) -> None:
     part = "its rows, which are only some of the person's, " * (found.outcome == "partly_removed")
     for removal in (found, *found.other_models):
         if removal is not found or state not in ("not_found", "not_trained_on"):
-            line(f"  {removal.model}: {part}{_removal(removal)}")
+            line(f"  {removal.model}: {part}{_describe_removal(removal)}")
     if found.purged_at:
         line(f"  {part}purged {found.purged_at:%Y-%m-%d %H:%M} UTC by {found.purged_by}")
     if found.held_in:
         line(f"  the rows are still stored in {', '.join(found.held_in)}")
 
 
-def _removal(removal: Removal) -> str:
+def _describe_removal(removal: Removal) -> str:
     if removal.removed_at is None:
         return "not removed"
     verdict: str = removal.removal_verdict or "trained without the rows"

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from unlearnd.cli.commands.people import in_model
-from unlearnd.cli.terminal import AsJson, ExitCode, connect, line, print_json, show, show_all
+from unlearnd.cli.commands.people import outcome_in_model
+from unlearnd.cli.terminal import AsJson, ExitCode, line, print_json, show, show_all
+from unlearnd.client import Client
 from unlearnd.client.admin import AdminClient
 from unlearnd.client.replies import parse
 from unlearnd.contracts.people import ModelOutcome
@@ -68,7 +69,7 @@ def _print_request(facts: dict[str, Any]) -> None:
         line(f"Reference: {facts['reference']}")
     line(f"{facts['subject_count']} named, of whom {facts['not_found_count']} matched nobody")
     for model in facts["models"]:
-        line(f"  {in_model(parse(ModelOutcome, json.dumps(model)))}")
+        line(f"  {outcome_in_model(parse(ModelOutcome, json.dumps(model)))}")
         if ((model["removal"] or {}).get("batch") or {}).get("verdict_covers") == "group":
             line("    Its verdict covers a batch of requests as a group.", "yellow")
     line(f"Guarantee: {facts['guarantee'] or 'none needed'} (policy {facts['policy']})")
@@ -105,9 +106,7 @@ def _print_purge(facts: dict[str, Any]) -> None:
 @app.command("certificate")
 def get_certificate(job: str) -> None:
     """Print the certificate of a job, or of a request that is done."""
-    with connect() as client:
-        found = client.certificate(job)
-    print_json(found)
+    print_json(Client().certificate(job))
 
 
 @app.command("public-key")
@@ -115,9 +114,7 @@ def get_public_key(
     keyid: Annotated[str | None, typer.Option(help="A certificate's, for a retired key.")] = None,
 ) -> None:
     """Print the key that verifies certificates."""
-    with connect() as client:
-        pem = client.public_key(keyid)
-    print(pem, end="")
+    print(Client().public_key(keyid), end="")
 
 
 @log.command("list")
@@ -127,9 +124,7 @@ def list_entries(
     as_json: AsJson = False,
 ) -> None:
     """List entries, newest first."""
-    with connect() as client:
-        found = list(client.audit_log(target=target, action=action))
-    show_all(found, as_json, _print_entry)
+    show_all(Client().audit_log(target=target, action=action), as_json, _print_entry)
 
 
 def _print_entry(entry: LogEntry) -> None:
@@ -142,8 +137,7 @@ def verify_log(
     as_json: AsJson = False,
 ) -> None:
     """Have the service check its log. Exit code: 0 intact, 1 not."""
-    with connect() as client:
-        found = client.verify_audit_log(read_certificate(certificate) if certificate else None)
+    found = Client().verify_audit_log(read_certificate(certificate) if certificate else None)
     show(found, as_json, _print_integrity)
     raise typer.Exit(ExitCode.OK if found.intact else ExitCode.ERROR)
 
@@ -156,15 +150,13 @@ def _print_integrity(found: LogIntegrity) -> None:
 @signing_keys.command("list")
 def list_signing_keys(as_json: AsJson = False) -> None:
     """List the keys, newest first."""
-    with AdminClient() as client:
-        show_all(client.signing_keys(), as_json, _print_key)
+    show_all(AdminClient().signing_keys(), as_json, _print_key)
 
 
 @signing_keys.command("rotate")
 def rotate_signing_key(as_json: AsJson = False) -> None:
     """Destroy the private key and make another. Earlier certificates stay valid."""
-    with AdminClient() as client:
-        show(client.rotate_signing_key(), as_json, _print_key)
+    show(AdminClient().rotate_signing_key(), as_json, _print_key)
 
 
 def _print_key(key: SigningKey) -> None:

@@ -23,9 +23,9 @@ from unlearnd.contracts.base import Policy
 from unlearnd.contracts.people import RequestPreview, RequestStatus, SubjectRequest
 from unlearnd.data.lists import headers_for
 
-app = typer.Typer()
-requests = typer.Typer(help="Remove people from every model that holds them.", no_args_is_help=True)
-app.add_typer(requests, name="request")
+app = typer.Typer(
+    name="request", help="Remove people from every model that holds them.", no_args_is_help=True
+)
 
 WaitForRequest = Annotated[bool, typer.Option("--wait", help="Wait until it is no longer open.")]
 Accept = Annotated[
@@ -34,7 +34,7 @@ Accept = Annotated[
 _STYLES = {"done": "bold green", "needs_attention": "bold yellow"}
 
 
-@requests.command("add")
+@app.command("add")
 def add_request(
     subjects: Annotated[list[str] | None, typer.Argument(help="The people's ids.")] = None,
     subject: rules.Subjects = None,
@@ -54,52 +54,47 @@ def add_request(
     names = [*(subjects or []), *(subject or [])]
     if not names and subjects_file is None:
         raise typer.BadParameter("name the people, or give --subjects-file")
-    with connect() as client:
-        if subjects_file is not None:
-            columns = (c.name for d in client.datasets() for c in d.columns if c.role == "subject")
-            headers = headers_for("subject", columns)
-            names += rules.listed_values(subjects_file.read(), headers, "--subjects-file")
-        if preview:
-            found = client.preview_request(names, population=population, policy=policy)
-            show(found, as_json, _print_preview)
-            return
-        request = client.add_request(
-            names,
-            reference=reference,
-            received_at=received_at,
-            due_at=due_at,
-            policy=policy,
-            population=population,
-            purge=purge,
-            accept_inconclusive=accept_inconclusive,
-        )
-        if request.not_found:  # before any waiting, since the service does not keep the names
-            warn("\n  ".join([f"{len(request.not_found)} matched nobody:", *request.not_found]))
-        request = _awaited(client, request, wait)
-    _conclude(request, as_json)
+    client = Client()
+    if subjects_file is not None:
+        columns = (c.name for d in client.datasets() for c in d.columns if c.role == "subject")
+        headers = headers_for("subject", columns)
+        names += rules.listed_values(subjects_file.read(), headers, "--subjects-file")
+    if preview:
+        found = client.preview_request(names, population=population, policy=policy)
+        show(found, as_json, _print_preview)
+        return
+    request = client.add_request(
+        names,
+        reference=reference,
+        received_at=received_at,
+        due_at=due_at,
+        policy=policy,
+        population=population,
+        purge=purge,
+        accept_inconclusive=accept_inconclusive,
+    )
+    if request.not_found:  # before any waiting, since the service does not keep the names
+        warn("\n  ".join([f"{len(request.not_found)} matched nobody:", *request.not_found]))
+    _show_and_exit(request, wait, as_json)
 
 
-@requests.command("show")
+@app.command("show")
 def show_request(request: str, wait: WaitForRequest = False, as_json: AsJson = False) -> None:
     """Show or wait for a request. Exit codes are those of `request add`."""
-    with connect() as client:
-        found = _awaited(client, client.request(request), wait)
-    _conclude(found, as_json)
+    _show_and_exit(Client().request(request), wait, as_json)
 
 
-@requests.command("list")
+@app.command("list")
 def list_requests(
     status: Annotated[RequestStatus | None, typer.Option()] = None,
     overdue: Annotated[bool, typer.Option("--overdue", help="Only unfinished, late ones.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List requests, the earliest deadline first."""
-    with connect() as client:
-        found = list(client.requests(status=status, overdue=overdue or None))
-    show_all(found, as_json, _print_headline)
+    show_all(Client().requests(status=status, overdue=overdue or None), as_json, _print_headline)
 
 
-@requests.command("retry")
+@app.command("retry")
 def retry_request(
     request: str,
     policy: Annotated[Policy | None, typer.Option(help="By default, the request's.")] = None,
@@ -108,29 +103,23 @@ def retry_request(
     as_json: AsJson = False,
 ) -> None:
     """Run again what fell short. Exit codes are those of `request add`."""
-    with connect() as client:
-        accept = accept_inconclusive or None
-        found = client.retry_request(request, policy=policy, accept_inconclusive=accept)
-        found = _awaited(client, found, wait)
-    _conclude(found, as_json)
+    accept = accept_inconclusive or None
+    found = Client().retry_request(request, policy=policy, accept_inconclusive=accept)
+    _show_and_exit(found, wait, as_json)
 
 
-@requests.command("cancel")
+@app.command("cancel")
 def cancel_request(request: str, as_json: AsJson = False) -> None:
     """Withdraw a request. What it has removed stays removed."""
-    with connect() as client:
-        found = client.cancel_request(request)
-    show(found, as_json, _print_request)
+    show(Client().cancel_request(request), as_json, _print_request)
 
 
-def _awaited(client: Client, request: SubjectRequest, wait: bool) -> SubjectRequest:
-    if not wait:
-        return request
-    say_waiting(request.id)
-    return client.wait_for_request(request).model_copy(update={"not_found": request.not_found})
-
-
-def _conclude(request: SubjectRequest, as_json: bool) -> None:
+def _show_and_exit(request: SubjectRequest, wait: bool, as_json: bool) -> None:
+    if wait:
+        say_waiting(request.id)
+        with connect() as client:
+            ended = client.wait_for_request(request)
+        request = ended.model_copy(update={"not_found": request.not_found})
     show(request, as_json, _print_request)
     codes = {"open": ExitCode.OK, "done": ExitCode.OK, "withdrawn": ExitCode.ERROR}
     raise typer.Exit(codes.get(request.status, ExitCode.INCONCLUSIVE))
@@ -144,7 +133,7 @@ def _print_request(request: SubjectRequest) -> None:
     _print_headline(request)
     line(f"  {request.subject_count} named, of whom {request.not_found_count} matched nobody")
     for model in request.models:
-        line(f"  {people.in_model(model)}")
+        line(f"  {people.outcome_in_model(model)}")
     if request.purged_by:
         line(f"  purged by {request.purged_by}")
     for each in request.attention:

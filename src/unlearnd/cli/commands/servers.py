@@ -3,27 +3,19 @@
 They import it only when they run, because an install without extras holds only the client.
 """
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from unlearnd.cli.terminal import AsJson
+from unlearnd.client.local import require_extra
 from unlearnd.contracts.errors import Unavailable, UnlearndError
 
 app = typer.Typer()
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]
 DataDir = Annotated[Path | None, typer.Option(file_okay=False, help="By default ./unlearnd-data.")]
-
-
-def require_extra(extra: str, *modules: str) -> None:
-    """Raises an error that names the extra to install, if one of the modules is missing."""
-    if missing := [module for module in modules if find_spec(module) is None]:
-        raise UnlearndError(
-            f"This command needs {', '.join(missing)}. Install unlearnd with its extra [{extra}]."
-        )
 
 
 @app.command()

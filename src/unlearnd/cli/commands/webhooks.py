@@ -4,15 +4,16 @@ from typing import Annotated, cast
 
 import typer
 
-from unlearnd.cli.terminal import AsJson, connect, err, line, show, show_all
+from unlearnd.cli.terminal import AsJson, err, line, show, show_all
+from unlearnd.client import Client
 from unlearnd.contracts.webhooks import EVENTS, Event, Webhook
 
-app = typer.Typer()
-webhooks = typer.Typer(help="Have events sent to your own services.", no_args_is_help=True)
-app.add_typer(webhooks, name="webhook")
+app = typer.Typer(
+    name="webhook", help="Have events sent to your own services.", no_args_is_help=True
+)
 
 
-@webhooks.command("add")
+@app.command("add")
 def add_webhook(
     url: str,
     event: Annotated[
@@ -21,25 +22,21 @@ def add_webhook(
     as_json: AsJson = False,
 ) -> None:
     """Add a webhook, and print the secret that verifies its events."""
-    with connect() as client:
-        hook = client.add_webhook(url, cast(list[Event] | None, event))
+    hook = Client().add_webhook(url, cast(list[Event] | None, event))
     err.print(f"Added {hook.id}. Its secret is shown only now.")
     show(hook, as_json, lambda hook: print(hook.secret))
 
 
-@webhooks.command("list")
+@app.command("list")
 def list_webhooks(as_json: AsJson = False) -> None:
     """List webhooks, and how their deliveries stand."""
-    with connect() as client:
-        found = list(client.webhooks())
-    show_all(found, as_json, _print_webhook)
+    show_all(Client().webhooks(), as_json, _print_webhook)
 
 
-@webhooks.command("delete")
+@app.command("delete")
 def delete_webhook(webhook: str) -> None:
     """Delete a webhook."""
-    with connect() as client:
-        client.delete_webhook(webhook)
+    Client().delete_webhook(webhook)
     err.print(f"Deleted {webhook}")
 
 

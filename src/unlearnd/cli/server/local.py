@@ -7,11 +7,9 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from unlearnd import logs
 from unlearnd.cli.server import listening
@@ -35,8 +33,9 @@ def serve_locally(host: str, port: int, data_dir: Path | None) -> None:
     logs.configure(settings.log_format or "text")
     if settings.log_format is None:
         observer.log.setLevel(logging.WARNING)  # a line for each poll would drown the terminal
-    store, folder = Store.open(settings), data_folder(settings)
-    with _sole_use(folder), listening.listen(host, port) as listener:
+    store = Store.open(settings)
+    folder = data_folder(settings)
+    with _lock_folder(folder), listening.listen(host, port) as listener:
         store.database.migrate()
         catch_up(store)
         if settings.signing_key_file:
@@ -56,19 +55,13 @@ def serve_locally(host: str, port: int, data_dir: Path | None) -> None:
             listening.run(app, listener)
 
 
-@contextmanager
-def _sole_use(data_dir: Path) -> Iterator[None]:
-    lock = FileLock(data_dir / "serve.lock", timeout=2)
+def _lock_folder(data_dir: Path) -> AcquireReturnProxy:
     try:
-        lock.acquire()
+        return FileLock(data_dir / "serve.lock", timeout=2).acquire()
     except Timeout as error:
         raise UnlearndError(
             f"Another `unlearnd serve` is using {data_dir}. Stop it, or choose another --data-dir."
         ) from error
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _first_key(settings: Settings) -> str:

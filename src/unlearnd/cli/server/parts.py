@@ -57,7 +57,8 @@ def run_worker(settings: Settings, lanes: Sequence[Lane]) -> None:
 
     store, broker_url = _open(settings)
     _wait_until_ready(store, settings)
-    name, alive = f"{socket.gethostname()}:{os.getpid()}", data_folder(settings) / _ALIVE_FILE
+    name = f"{socket.gethostname()}:{os.getpid()}"
+    alive = data_folder(settings) / _ALIVE_FILE
     poller = Poller(store, settings, name, lanes, broker.Notifier(broker_url).notify)
     with poller.running():
         broker.listen(broker_url, name, poller.notify)

@@ -6,7 +6,6 @@ It recognises objects by duck typing, and imports a library only when given one 
 import os
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +20,8 @@ _SPLITS = {
 }
 _KEYS = ("id", "subject")
 
-
-@dataclass(frozen=True)
-class SavedData:
-    """A saved file, and the options of the dataset's request that follow from its content."""
-
-    path: Path
-    options: dict[str, Any] = field(default_factory=dict)
+SavedData = tuple[Path, dict[str, Any]]
+"""A saved file, and the options of the dataset's request that follow from its content."""
 
 
 def is_in_memory(data: object) -> bool:
@@ -45,26 +39,26 @@ def save(data: Any, split: str, options: Mapping[str, Any], folder: Path) -> Sav
     if is_npz and _SPLITS.keys().isdisjoint(names):
         from unlearnd.client.memory import arrays
 
-        return SavedData(arrays.save_named(data, folder))
+        return arrays.save_named(data, folder), {}
     parts = dict(data) if "train" in names else {split: data}
     for name in parts:
         if isinstance(data, Mapping) and name not in _SPLITS and not hasattr(data, "num_rows"):
             raise InvalidInput(f"{name!r} is no split. Name them train, val and test.")
     keys = {name: _keys_of(name, options) for name in parts}
     if all(map(tables.is_table, parts.values())):
-        return _saved_tables(parts, keys, options, folder)
+        return _save_tables(parts, keys, options, folder)
 
     from unlearnd.client.memory import arrays
 
     named: dict[str, Any] = {}
     for name, part in parts.items():
         if name in _SPLITS:
-            named |= arrays.of_split(part, _SPLITS[name], keys[name], options, folder)
-    return SavedData(arrays.save_named(named, folder), dict.fromkeys(("label", *_KEYS)))
+            named |= arrays.arrays_of_split(part, _SPLITS[name], keys[name], options, folder)
+    return arrays.save_named(named, folder), dict.fromkeys(("label", *_KEYS))
 
 
 def _keys_of(split: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Gives the ids and subjects that were passed as values for this split's rows."""
+    """Returns the ids and subjects that were passed as values for this split's rows."""
     keys = {}
     for role in _KEYS:
         if is_in_memory(given := options.get(role)):
@@ -78,7 +72,7 @@ def _keys_of(split: str, options: Mapping[str, Any]) -> dict[str, Any]:
     return keys
 
 
-def _saved_tables(
+def _save_tables(
     parts: dict[str, Any], keys: dict[str, dict[str, Any]], options: Mapping[str, Any], folder: Path
 ) -> SavedData:
     paths = []
@@ -89,8 +83,8 @@ def _saved_tables(
         paths.append(path)
         implied = own | implied
     if len(paths) == 1:
-        return SavedData(paths[0], implied)
+        return paths[0], implied
     with zipfile.ZipFile(folder / "tables.zip", "w") as archive:
         for path in paths:
             archive.write(path, path.name)
-    return SavedData(folder / "tables.zip", implied)
+    return folder / "tables.zip", implied

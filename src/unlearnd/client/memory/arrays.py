@@ -48,7 +48,7 @@ def save_named(arrays: Mapping[str, Any], folder: Path) -> Path:
     return folder / "arrays.npz"
 
 
-def of_split(
+def arrays_of_split(
     data: Any, split: str, keys: Mapping[str, Any], options: Mapping[str, Any], folder: Path
 ) -> dict[str, Any]:
     """Names one split's arrays as an `.npz` file does. The last one of a tuple is the label."""
@@ -59,16 +59,16 @@ def of_split(
             "sampler chose the rows, a torch.utils.data.Subset of them."
         )
     if hasattr(data, "tensors") and type(data).__name__ == "TensorDataset":
-        columns = _named(data.tensors)
+        columns = _as_columns(data.tensors)
     elif isinstance(data, Mapping):
         columns = dict(data)
     elif isinstance(data, tuple) or (isinstance(data, list) and _is_arrays(data)):
-        columns = _named(data)
+        columns = _as_columns(data)
     elif hasattr(data, "shape") or not (hasattr(data, "__getitem__") or hasattr(data, "__iter__")):
         raise InvalidInput(f"A {type(data).__name__} alone is no dataset. {_WHAT_WORKS}")
     else:
-        columns = _gathered(data, folder)
-    named = _by_role(columns, options) | dict(keys)
+        columns = _read_rows(data, folder)
+    named = _name_by_role(columns, options) | dict(keys)
     arrays = {f"{name}_{split}": values for name, values in named.items()}
     return arrays | ({"classes": classes} if classes else {})
 
@@ -88,7 +88,7 @@ def _class_names(data: Any) -> list[str] | None:
     return names if len(set(names)) == len(names) else None
 
 
-def _named(item: Any) -> dict[str, Any]:
+def _as_columns(item: Any) -> dict[str, Any]:
     if isinstance(item, Mapping):
         return dict(item)
     if not isinstance(item, tuple | list) or len(item) < 2:
@@ -101,7 +101,7 @@ def _named(item: Any) -> dict[str, Any]:
     return {f"x{n}": values for n, values in enumerate(inputs)} | {"y": label}
 
 
-def _by_role(columns: dict[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+def _name_by_role(columns: dict[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
     """Names each array by its role: label, id and subject as the options say, or input."""
     roles = {"y": options.get("label") or next((k for k in _LABEL_KEYS if k in columns), "label")}
     roles |= {r: options[r] for r in ("id", "subject") if isinstance(options.get(r), str)}
@@ -123,13 +123,13 @@ def _by_role(columns: dict[str, Any], options: Mapping[str, Any]) -> dict[str, A
     return inputs | {role: columns[key] for role, key in roles.items()}
 
 
-def _gathered(dataset: Any, folder: Path) -> dict[str, Any]:
+def _read_rows(dataset: Any, folder: Path) -> dict[str, Any]:
     """Reads a dataset row by row. Arrays go to disk as they come, and single values to lists."""
     rows: Iterable[Any] = dataset
     if hasattr(dataset, "__len__") and not hasattr(dataset, "__iter__"):
-        _refuse_random(dataset)
+        _refuse_random_transform(dataset)
         rows = (dataset[n] for n in range(len(dataset)))
-    arrays = ({k: as_array(v, k) for k, v in _named(row).items()} for row in rows)
+    arrays = ({k: as_array(v, k) for k, v in _as_columns(row).items()} for row in rows)
     if (first := next(arrays, None)) is None:
         raise InvalidInput("The dataset has no rows.")
     singles: dict[str, list[Any]] = {
@@ -163,9 +163,9 @@ def _layout(row: dict[str, NDArray[Any]]) -> str:
     return ", ".join(f"{n} of {a.dtype} {a.shape}" if a.ndim else n for n, a in row.items())
 
 
-def _refuse_random(dataset: Any) -> None:
+def _refuse_random_transform(dataset: Any) -> None:
     for number in range(min(len(dataset), _ROWS_READ_TWICE)):
-        once, again = (_named(dataset[number]) for _ in range(2))
+        once, again = (_as_columns(dataset[number]) for _ in range(2))
         if any(as_array(once[k], k).tobytes() != as_array(again[k], k).tobytes() for k in once):
             raise InvalidInput(
                 "The dataset gives other values each time it is read, so it has a random "

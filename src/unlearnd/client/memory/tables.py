@@ -9,7 +9,7 @@ from typing import Any
 from unlearnd.contracts.errors import InvalidInput
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "datasets")
-_ROWS_A_BATCH = 1000
+_ROWS_PER_BATCH = 1000
 
 
 def _library(data: object) -> str | None:
@@ -26,7 +26,7 @@ def is_table(data: Any) -> bool:
 def save(
     data: Any, keys: Mapping[str, Any], options: Mapping[str, Any], stem: Path
 ) -> tuple[Path, dict[str, Any]]:
-    """Saves a table with its labels and keys, and gives its path and the options implied."""
+    """Saves a table with its labels and keys, and returns its path and implied options."""
     table, labels = data if isinstance(data, tuple | list) else (data, None)
     added = dict(keys)
     implied: dict[str, Any] = {role: role for role in keys}
@@ -109,12 +109,13 @@ def _save_arrow(table: Any, added: dict[str, Any], path: Path) -> Path:
         # A picture may be only a path on this machine, so its bytes are put in.
         embed = importlib.import_module("datasets.table").embed_table_storage
         rows = table.with_format("arrow")
-        starts = range(0, max(len(table), 1), _ROWS_A_BATCH)
-        batches = (embed(rows[start : start + _ROWS_A_BATCH]) for start in starts)
+        starts = range(0, max(len(table), 1), _ROWS_PER_BATCH)
+        batches = (embed(rows[start : start + _ROWS_PER_BATCH]) for start in starts)
         schema = table.features.arrow_schema
     else:
         whole = table.to_arrow() if hasattr(table, "to_arrow") else arrow.table(table)
-        batches, schema = (batch for batch in [whole]), whole.schema
+        batches = (batch for batch in [whole])
+        schema = whole.schema
     for name, values in extra.items():
         schema = schema.append(arrow.field(name, values.type))
     done = 0

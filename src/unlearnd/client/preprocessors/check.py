@@ -11,18 +11,18 @@ from unlearnd.client.preprocessors.features import MISSING, InputColumn, inexpre
 from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.columns import Column, NumberColumn
 
-_ROWS_A_BATCH = 256
+_ROWS_PER_BATCH = 256
 
 
 def compare_outputs(fitted: Any, sources: list[InputColumn], described: Preprocessing) -> None:
     """Raises unless both agree on every category, and on missing, unknown and far-off values."""
     columns = described.columns or []
     numbers = {column.name: column for column in columns if isinstance(column, NumberColumn)}
-    values = {source.name: _values(source, numbers.get(source.name)) for source in sources}
+    values = {source.name: _values_to_try(source, numbers.get(source.name)) for source in sources}
     names = [column.name for column in columns for _ in range(column.width)]
     count = max(map(len, values.values()))
-    for start in range(0, count, _ROWS_A_BATCH):
-        rows = range(start, min(count, start + _ROWS_A_BATCH))
+    for start in range(0, count, _ROWS_PER_BATCH):
+        rows = range(start, min(count, start + _ROWS_PER_BATCH))
         table = {name: [own[row % len(own)] for row in rows] for name, own in values.items()}
         ours = np.hstack([_encoded(column, table[column.name]) for column in columns])
         ours = (ours - (described.mean or 0)) / (described.std or 1)
@@ -39,7 +39,7 @@ def compare_outputs(fitted: Any, sources: list[InputColumn], described: Preproce
             )
 
 
-def _values(source: InputColumn, number: NumberColumn | None) -> list[Any]:
+def _values_to_try(source: InputColumn, number: NumberColumn | None) -> list[Any]:
     if not source.categories:
         mean, std = (number.mean, number.std) if number else (0.0, 1.0)
         return [mean + step * std for step in (0.5, -7.25, 11.0)] + source.missing

@@ -98,7 +98,7 @@ def _one_hot(features: list[Feature]) -> CategoryColumn:
     source = features[0].source
     return CategoryColumn(
         name=source.name,
-        categories=[_item(list(feature.codes or ()), source) for feature in features],
+        categories=[_category(list(feature.codes or ()), source) for feature in features],
         unknown=next((n for n, feature in enumerate(features) if feature.unknown == 1), None),
     )
 
@@ -113,13 +113,15 @@ def _index(feature: Feature, codes: dict[str, float]) -> CategoryColumn:
         raise inexpressible(f"the code {unknown:g} for unknown values of {feature.source.name!r}")
     return CategoryColumn(
         name=feature.source.name,
-        categories=[_item(groups.get(n, []), feature.source) for n in range(max([0, *groups]) + 1)],
+        categories=[
+            _category(groups.get(n, []), feature.source) for n in range(max([0, *groups]) + 1)
+        ],
         encoding="index",
         unknown=None if np.isnan(unknown) else int(unknown),
     )
 
 
-def _item(texts: list[str], source: InputColumn) -> str | list[str] | None:
+def _category(texts: list[str], source: InputColumn) -> str | list[str] | None:
     if MISSING in texts and any(isinstance(value, str) for value in source.categories):
         texts = texts + [mark for mark in _MISSING_FOR_PANDAS if mark not in source.categories]
     return texts if len(texts) > 1 else next(iter(texts), None)

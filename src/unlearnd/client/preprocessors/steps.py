@@ -56,7 +56,7 @@ def _union(step: Any, inputs: _Features) -> _Features:
     return [feature for part in parts for feature in part]
 
 
-def _by_column(step: Any, inputs: _Features) -> _Features:
+def _column_transformer(step: Any, inputs: _Features) -> _Features:
     names = {name: n for n, name in enumerate(getattr(step, "feature_names_in_", []))}
     outputs = []
     for name, part, key in step.transformers_:
@@ -83,7 +83,7 @@ def _scaled(inputs: _Features, mean: Any, std: Any) -> _Features:
     return [feature.scaled(m, s) for feature, m, s in zip(inputs, means, stds, strict=True)]
 
 
-def _by_range(step: Any, inputs: _Features) -> _Features:
+def _range_scaler(step: Any, inputs: _Features) -> _Features:
     if getattr(step, "clip", False):
         raise _refusal(step, inputs, "(clip=True)")
     if isinstance(step, preprocessing.MaxAbsScaler):
@@ -92,7 +92,8 @@ def _by_range(step: Any, inputs: _Features) -> _Features:
 
 
 def _imputer(step: Any, inputs: _Features) -> _Features:
-    mark, outputs = text_of(step.missing_values), []
+    mark = text_of(step.missing_values)
+    outputs = []
     for feature, fill in zip(inputs, step.statistics_.tolist(), strict=True):
         if fill != fill:  # the column was empty, and is dropped
             continue
@@ -138,19 +139,22 @@ def _groups(step: Any, column: int, feature: Feature) -> tuple[list[list[str]], 
 def _one_hot(step: Any, inputs: _Features) -> _Features:
     outputs = []
     for column, feature in enumerate(inputs):
-        (groups, has_infrequent), encoding = _groups(step, column, feature), object()
+        groups, has_infrequent = _groups(step, column, feature)
+        encoding = object()
         takes_unknown = has_infrequent and step.handle_unknown in ("infrequent_if_exist", "warn")
         drop = None if step.drop_idx_ is None else step.drop_idx_[column]
         dropped = None if drop is None else text_of(step.categories_[column][drop])
         for group in groups:
             if dropped not in group:
-                codes, unknown = dict.fromkeys(group, 1.0), takes_unknown and group is groups[-1]
+                codes = dict.fromkeys(group, 1.0)
+                unknown = takes_unknown and group is groups[-1]
                 outputs.append(Feature(feature.source, 0, 1, {}, codes, unknown, encoding))
     return outputs
 
 
 def _ordinal(step: Any, inputs: _Features) -> _Features:
-    outputs, unknown = [], np.nan if step.unknown_value is None else step.unknown_value
+    outputs = []
+    unknown = np.nan if step.unknown_value is None else step.unknown_value
     for column, feature in enumerate(inputs):
         groups, _ = _groups(step, column, feature)
         codes = {MISSING: step.encoded_missing_value} if [MISSING] in groups else {}
@@ -163,14 +167,14 @@ def _ordinal(step: Any, inputs: _Features) -> _Features:
 _STEPS: dict[type, Callable[[Any, _Features], _Features]] = {
     pipeline.Pipeline: _pipeline,
     pipeline.FeatureUnion: _union,
-    compose.ColumnTransformer: _by_column,
+    compose.ColumnTransformer: _column_transformer,
     preprocessing.FunctionTransformer: _function,
     preprocessing.StandardScaler: lambda step, inputs: _scaled(
         inputs, step.mean_ if step.with_mean else None, step.scale_
     ),
     preprocessing.RobustScaler: lambda step, inputs: _scaled(inputs, step.center_, step.scale_),
-    preprocessing.MinMaxScaler: _by_range,
-    preprocessing.MaxAbsScaler: _by_range,
+    preprocessing.MinMaxScaler: _range_scaler,
+    preprocessing.MaxAbsScaler: _range_scaler,
     impute.SimpleImputer: _imputer,
     impute.MissingIndicator: _indicator,
     preprocessing.OneHotEncoder: _one_hot,

@@ -1,21 +1,24 @@
-"""`unlearnd key` and `unlearnd project`."""
+"""`unlearnd key`, `project` and `queue`: the commands for administrators."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from unlearnd.cli.commands.servers import require_extra
-from unlearnd.cli.terminal import AsJson, err, line, show, show_all
+from unlearnd.cli.terminal import AsJson, line, show, show_all, tell
 from unlearnd.client.admin import AdminClient
+from unlearnd.client.local import require_extra
 from unlearnd.contracts.errors import NotFound
 from unlearnd.contracts.keys import ApiKey, Project, Role
+from unlearnd.contracts.resources import QueuedJob
 
 app = typer.Typer()
 keys = typer.Typer(help="Create, list and revoke your project's API keys.", no_args_is_help=True)
 projects = typer.Typer(help="Create and list projects.", no_args_is_help=True)
+queue = typer.Typer(help="See and cancel the open jobs of all projects.", no_args_is_help=True)
 app.add_typer(keys, name="key")
 app.add_typer(projects, name="project")
+app.add_typer(queue, name="queue")
 
 
 def _print_key(key: ApiKey) -> None:
@@ -25,7 +28,7 @@ def _print_key(key: ApiKey) -> None:
 
 def _print_secret(key: ApiKey) -> None:
     """Prints only the secret to standard output, so that `KEY=$(unlearnd key create ...)` works."""
-    err.print(f"Created the {key.role} key {key.id}. Its secret is shown only now.", soft_wrap=True)
+    tell(f"Created the {key.role} key {key.id}. Its secret is shown only now.")
     print(key.secret)
 
 
@@ -40,22 +43,19 @@ def create_key(
     as_json: AsJson = False,
 ) -> None:
     """Create a key, and print its secret."""
-    with AdminClient() as client:
-        show(client.create_key(name, role), as_json, _print_secret)
+    show(AdminClient().create_key(name, role), as_json, _print_secret)
 
 
 @keys.command("list")
 def list_keys(as_json: AsJson = False) -> None:
     """List keys, newest first."""
-    with AdminClient() as client:
-        show_all(client.keys(), as_json, _print_key)
+    show_all(AdminClient().keys(), as_json, _print_key)
 
 
 @keys.command("revoke")
 def revoke_key(id: str, as_json: AsJson = False) -> None:
     """Make a key stop working."""
-    with AdminClient() as client:
-        show(client.revoke_key(id), as_json, _print_key)
+    show(AdminClient().revoke_key(id), as_json, _print_key)
 
 
 @keys.command("recover")
@@ -70,7 +70,8 @@ def recover_key(
     from unlearnd.store.db import audit_log
     from unlearnd.store.db import keys as stored
 
-    database, secret = open_database(load_settings(data_dir=data_dir)), stored.new_secret()
+    database = open_database(load_settings(data_dir=data_dir))
+    secret = stored.new_secret()
     database.check_schema()
     with database.write() as session:
         if (found := stored.project_named(session, project)) is None:
@@ -83,12 +84,34 @@ def recover_key(
 @projects.command("create")
 def create_project(name: str, as_json: AsJson = False) -> None:
     """Create a project, and print its first admin key."""
-    with AdminClient() as client:
-        show(client.create_project(name), as_json, _print_secret)
+    show(AdminClient().create_project(name), as_json, _print_secret)
 
 
 @projects.command("list")
 def list_projects(as_json: AsJson = False) -> None:
     """List projects, newest first."""
-    with AdminClient() as client:
-        show_all(client.projects(), as_json, _print_project)
+    show_all(AdminClient().projects(), as_json, _print_project)
+
+
+def _print_job(job: QueuedJob) -> None:
+    state = f"{job.status} since {job.started_at or job.created_at:%Y-%m-%d %H:%M} UTC"
+    if job.status == "running":
+        state += f", {job.progress.stage} {job.progress.fraction:.0%}"
+    elif job.status != "queued":
+        state = job.status
+    line(f"{job.id}  {job.kind:10}  {state}  {job.project_name}")
+
+
+@queue.command("list")
+def list_queue(
+    running: Annotated[bool, typer.Option("--running", help="Leave out those that wait.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List open jobs, newest first."""
+    show_all(AdminClient().queue("running" if running else None), as_json, _print_job)
+
+
+@queue.command("cancel")
+def cancel_job(job: str, as_json: AsJson = False) -> None:
+    """Stop a job. A deletion fails, and its rows stay pending."""
+    show(AdminClient().cancel_queued(job), as_json, _print_job)
