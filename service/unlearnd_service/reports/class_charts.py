@@ -5,7 +5,7 @@ from unlearnd_service.reports.svg import Chart, Scale, shortened
 from unlearnd_service.reports.words import SIDES, ClassNames
 
 _GAP = 8
-_LETTER = 6.2
+_LETTER_WIDTH = 6.2
 
 
 def _labels(plot: ClassPlot, names: ClassNames, *, in_full: bool) -> list[str]:
@@ -21,7 +21,7 @@ def accuracy_chart(plot: ClassPlot, names: ClassNames) -> Chart:
     pitch = bar * len(plot.accuracy) + _GAP
     floor = pitch * len(labels) + 4
     chart = Chart("Accuracy in each class, before and after", 340, floor + 18)
-    x = Scale(0, 1, 10 + _LETTER * max(map(len, labels)), chart.width - 36)
+    x = Scale(0, 1, 10 + _LETTER_WIDTH * max(map(len, labels)), chart.width - 36)
     for value, label in x.ticks(4, percent=True):
         chart.line("grid", [(x(value), 0), (x(value), floor)])
         chart.text("tick middle", label, x(value), floor + 13)
@@ -52,10 +52,12 @@ def confusion_charts(plot: ClassPlot, names: ClassNames) -> dict[Side, Chart]:
 
 
 def _confusion(side: Side, shares: list[list[float]], rows: list[str], columns: list[str]) -> Chart:
-    label_width = _LETTER * 0.85 * min(9, max(map(len, columns)))
-    left, width = 20 + label_width, 230
+    label_width = _LETTER_WIDTH * 0.85 * min(9, max(map(len, columns)))
+    left = 20 + label_width
+    width = 230
     cell = min(56, (width - left - 2) / len(columns))
-    floor, upright = cell * len(rows) + 1, label_width < cell
+    floor = cell * len(rows) + 1
+    upright = label_width < cell
     height = floor + 22 + (10 if upright else label_width)
     chart = Chart(f"{SIDES[side]}: which classes are taken for which", width, height)
     for row, true in enumerate(rows):

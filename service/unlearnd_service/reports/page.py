@@ -4,8 +4,8 @@ import base64
 import hashlib
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -37,12 +37,9 @@ class PageContext:
     """Whether the reader asked for a copy without names, points and pictures."""
 
 
-def _percent(value: float | None) -> str:
-    return _NOT_MEASURED if value is None else f"{value:.1%}"
-
-
-def _figure(value: float | None) -> str:
-    return _NOT_MEASURED if value is None else f"{value:.3f}"
+def _formatter(pattern: str) -> Callable[[object], str]:
+    """Returns a filter that formats a value by the pattern, and None as a dash."""
+    return lambda value: _NOT_MEASURED if value is None else pattern.format(value)
 
 
 def _amount(value: float | None, like: float | None = None) -> str:
@@ -58,10 +55,6 @@ def _duration(seconds: float | None) -> str:
     if seconds >= 120:
         return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
     return f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.1f} s"
-
-
-def _moment(time: datetime | None) -> str:
-    return _NOT_MEASURED if time is None else f"{time:%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _counted(count: int, one: str, many: str | None = None) -> str:
@@ -89,11 +82,11 @@ _templates = Environment(
 )
 _templates.globals |= {"style": Markup(_STYLE), "policy": POLICY, "words": words}
 _templates.filters |= {
-    "percent": _percent,
-    "figure": _figure,
+    "percent": _formatter("{:.1%}"),
+    "figure": _formatter("{:.3f}"),
     "amount": _amount,
     "duration": _duration,
-    "moment": _moment,
+    "moment": _formatter("{:%Y-%m-%d %H:%M:%S} UTC"),
     "counted": _counted,
     "prose": _prose,
     "setting": setting,

@@ -19,7 +19,8 @@ def space_charts(plot: SpacePlot) -> dict[Side, Chart]:
 
 
 def _space(plot: SpacePlot, side: Side) -> Chart:
-    chart, points = Chart(f"{SIDES[side]}: the decision space", 230, 230), plot.points[side]
+    chart = Chart(f"{SIDES[side]}: the decision space", 230, 230)
+    points = plot.points[side]
     if plot.regions and plot.axes:
         chart.height = 214
         x, y = Scale(0, 1, 48, 226), Scale(0, 1, 180, 2)
