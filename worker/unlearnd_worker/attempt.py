@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Unavailable, UnlearndError
 from unlearnd.contracts.resources import Progress
+from unlearnd.core.models.replay import Excluded
 from unlearnd.proof.statement import Statement
 from unlearnd.settings import Settings
 from unlearnd.store import Store
@@ -56,6 +57,8 @@ class Attempt:
         self.store, self.settings, self.claim, self.notify = store, settings, claim, notify
         self.output, self._device, self._stopping = output, device, stopping
         self._progress = Progress(stage="starting", fraction=0)
+        self.excluded = Excluded()
+        """Whom the weights that this attempt trains from must lack."""
         self._output_is_stored = False
         self._lease_lost = threading.Event()
         self._deadline = time.monotonic() + settings.max_job_seconds

@@ -93,3 +93,15 @@ def get_request_certificate(access: Access, id: Id) -> Certificate:
                 code="request_not_done",
             )
         return Certificate.model_validate(request.certificate)
+
+
+@router.get("/requests/{id}/certificates")
+def list_request_certificates(access: Access, id: Id) -> Page[Certificate]:
+    """Lists every certificate that a request has had, newest first.
+
+    A request that opens again keeps its earlier ones. Each speaks of the files that it names.
+    """
+    with access.read() as transaction:
+        request = transaction.get(SubjectRequest, id)
+        signed = filter(None, [request.certificate, *reversed(request.earlier_certificates or [])])
+        return Page(items=[Certificate.model_validate(each) for each in signed], next_cursor=None)

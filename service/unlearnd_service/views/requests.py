@@ -41,8 +41,13 @@ _WORDS: dict[AttentionCode, tuple[str, str]] = {
     ),
     "rows_purged": (
         "The model {name} may not have forgotten them as the policy asks, and their rows are "
-        "purged, so no job can remove them.",
-        f"Replace it with a model that the service trains, {_REPLACE}.",
+        "purged, so only retraining can remove them.",
+        f"Give the model its recipe, replace it with one that the service trains, {_REPLACE}.",
+    ),
+    "inherited": (
+        "A model in use descends from the model {name}, which holds them. {error}",
+        "Give every model of that chain its recipe and its `training.init`, or replace the "
+        "model in use with one that does not descend from it.",
     ),
     "purge_blocked": (
         "The purge is blocked by {name}. {error}",

@@ -11,7 +11,8 @@ from unlearnd.contracts import datasets, resources
 from unlearnd.contracts.resources import JobStatus, Progress, Readiness
 from unlearnd.core.erasure import erasing
 from unlearnd.core.erasure.purge.plan import is_blocked
-from unlearnd.core.ledger import assurance, lineage, staleness
+from unlearnd.core.ledger import first_audit, lineage, staleness
+from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.models import figures, strategies
 from unlearnd.core.models.anatomy import record_size
 from unlearnd.core.models.baselines import is_pool_model
@@ -60,7 +61,7 @@ def dataset(_: Session, row: tables.Dataset) -> datasets.Dataset:
     )
 
 
-def version(_: Session, row: tables.Version) -> resources.Version:
+def version(session: Session, row: tables.Version) -> resources.Version:
     """Returns a version's reply."""
     return reply_of(
         resources.Version,
@@ -68,7 +69,26 @@ def version(_: Session, row: tables.Version) -> resources.Version:
         version=row.number,
         **figures.in_reply(row.accuracy),
         purged=row.erased is not None,
+        parents=_parents(session, row),
     )
+
+
+def _parents(session: Session, row: tables.Version) -> list[resources.Parent]:
+    ledger = Ledger(session)
+    own = session.scalar(
+        select(tables.Exposure).filter_by(model_id=row.model_id, version=row.number)
+    )
+    if own is None:
+        return []
+    from_init = ledger.file(own.init).ancestors if own.init and own.origin != "unlearned" else None
+    return [
+        resources.Parent(
+            model=each.model_id,
+            version=each.version or session.get_one(tables.Exposure, each.replays).version,
+            replayed=each.version is None,
+        )
+        for each in ledger.get(list(dict.fromkeys([*own.parents, *(from_init or ())])))
+    ]
 
 
 def model(session: Session, row: tables.Model) -> resources.Model:
@@ -87,7 +107,7 @@ def model(session: Session, row: tables.Model) -> resources.Model:
         pending_rows=lineage.pending_rows(session, row),
         estimate=strategies.usual_estimate(session, row),
         record_bytes=size.bytes if (size := record_size(session, row)) else None,
-        warnings=[*row.warnings, *assurance.warnings_for(session, row)],
+        warnings=[*row.warnings, *first_audit.warnings_for(session, row)],
     )
 
 

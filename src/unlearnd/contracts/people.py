@@ -21,6 +21,7 @@ AttentionCode = Literal[
     "job_cancelled",
     "no_recipe",
     "rows_purged",
+    "inherited",
     "purge_blocked",
     "purge_failed",
 ]
@@ -77,7 +78,8 @@ class Attention(Reply):
     """`nobody_matched`: check the ids. Unmatched names do not hold up a request in which someone
     matched. `inconclusive`: retry under `exact`, accept it, or replace the model. `no_recipe`: the
     policy is `exact`, so give the model its recipe or replace it. `rows_purged`: the model may hold
-    people whose rows are gone, so replace it or have its next `exact` request retrain it.
+    people whose rows are gone, so give it its recipe or replace it. `inherited`: it descends from
+    weights that hold them, and the ancestor that `model` names cannot be trained again.
     `purge_blocked`: remove the blocker. For the others, fix the cause and retry."""
     reason: str
     next_step: str

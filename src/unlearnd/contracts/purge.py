@@ -67,6 +67,8 @@ class Destroyed(Reply):
     """Saved states that depend on the rows, each as `MODEL/SLOT`. They include a training's record,
     and whatever a killed job left behind. A deletion by the strategy has replaced its own already,
     so the next one is as cheap as before."""
+    stages: list[str] = []
+    """Replayed stages of warm starts that hold the rows."""
 
 
 class PurgeReport(Reply):

@@ -93,8 +93,8 @@ class ModelRequest(Contract):
             raise ValueError("give a checkpoint, or a training recipe for the service to follow")
         if self.weights_key and not self.checkpoint:
             raise ValueError("weights_key chooses among a checkpoint's weights; give a checkpoint")
-        if self.attest and not self.replaces:
-            raise ValueError("attest is for a replacement; name the old model in replaces")
+        if self.attest and not (self.checkpoint or self.replaces):
+            raise ValueError("attest is a statement about a checkpoint; give one")
         return self
 
 
@@ -163,6 +163,10 @@ class AuditRequest(DeletionRequest):
     """The model after it was unlearned elsewhere."""
     promote: bool = False
     """`true` records the deletion, and makes the checkpoint the head unless it fails."""
+    attest: Moment | None = None
+    """An exclusion check's `as_of`: you state that the checkpoint was trained without everyone who
+    was excluded by then. Without it, a promoted checkpoint may hold everyone but this rule's rows,
+    and the model's earlier removals are pending again."""
 
 
 class BaselinesRequest(_RuleOptions):

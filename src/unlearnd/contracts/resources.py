@@ -103,6 +103,15 @@ class ModelAccuracy(Reply):
     test: float | None
 
 
+class Parent(Reply):
+    """A version that other weights descend from."""
+
+    model: str
+    version: int
+    replayed: bool = False
+    """Whether they descend from a replay of that version, trained without the excluded people."""
+
+
 class Version(Reply):
     """One version of a model's weights."""
 
@@ -114,6 +123,8 @@ class Version(Reply):
     """For regression, whose accuracies are `null`."""
     purged: bool = False
     """Whether a purge has destroyed its weights."""
+    parents: list[Parent] = []
+    """The versions, of any model, that these weights are known to descend from."""
     created_at: datetime
 
 

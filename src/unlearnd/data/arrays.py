@@ -29,3 +29,7 @@ def union(packed: Iterable[bytes], rows: int) -> Mask:
     for one in packed:
         mask |= unpack(one, rows)
     return mask
+
+
+TENSOR = np.dtype([("digests", "<u8", 3), ("size", "<u8")])
+"""One tensor of a fingerprint: its digests in float32, float16 and bfloat16, and its size."""

@@ -21,6 +21,8 @@ class Weights:
     correct: bytes
     least_confidence: float | None
     """What a row must reach to be `correct`, in a task without classes."""
+    tensors: bytes
+    """Its fingerprint."""
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,11 @@ class UnlearningRun:
             outcome.reason += f" {RECIPE_IN_DOUBT}"
         return RunResult(model, outcome, is_reference=is_full_retraining)
 
+    def retrain(self, seed: int, max_utility_loss: float) -> RunResult:
+        """Trains anew by the strategy, for weights that hold more than the forget rows."""
+        assert self._training is not None
+        return self._by_strategy(self._training, seed, max_utility_loss, may_retrain=True)
+
     def apply(self, params: ConcreteMethod, seed: int) -> tuple[Predictions, ConcreteMethod]:
         """Runs a method on a copy of the original, and gives it with the resolved parameters."""
         self._stages.begin("unlearning")

@@ -6,16 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from unlearnd.contracts.errors import some
+from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.graph import Graph
 from unlearnd.data.arrays import union
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.features.encoding import encoding_warnings
+from unlearnd.data.ingest.archives import check_unpacked_size
 from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.engine.audit.context import measured_retain
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.models.anatomy import Anatomy
 from unlearnd.engine.models.checkpoints import CheckpointLayout, review_upload
+from unlearnd.engine.models.checkpoints.fingerprints import fingerprint
+from unlearnd.engine.models.checkpoints.folder import check_tar_size
 from unlearnd.engine.models.defaults import with_input_defaults, with_ties
 from unlearnd.engine.models.ensembles import first_member
 from unlearnd.engine.models.inspection import anatomy_of
@@ -28,7 +31,7 @@ from unlearnd.engine.training.device import open_on_device
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd_worker.compute.strategies import states_with_outputs, training_of
 from unlearnd_worker.compute.workspace import Workspace, compute
-from unlearnd_worker.payloads.models import PrepareModel, SurveyModel
+from unlearnd_worker.payloads.models import Fingerprint, PrepareModel, SurveyModel
 
 
 def _completed(
@@ -144,3 +147,17 @@ def _about_the_fit(
             f"{guessing:.3f}"
         )
     return [] if fits else [f"{found}. Check {fix}, and the checkpoint or recipe."]
+
+
+@compute.register
+def fingerprints(payload: Fingerprint, workspace: Workspace) -> list[bytes]:
+    """Gives each file's fingerprint. That of an unreadable file is empty: its job says why."""
+    found = []
+    for file in payload.files:
+        try:
+            check_unpacked_size(file, payload.max_unpacked_bytes)
+            check_tar_size(file, payload.max_unpacked_bytes)
+            found.append(fingerprint(file))
+        except InvalidInput:
+            found.append(b"")
+    return found

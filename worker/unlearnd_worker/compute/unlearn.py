@@ -69,6 +69,8 @@ def run(payload: Unlearn, workspace: Workspace) -> Unlearned:
     )
     if isinstance(source, Path):
         result = deletion.audit(factory.load(source)[0])
+    elif payload.must_retrain:
+        result = deletion.retrain(payload.seed, payload.max_utility_loss)
     else:
         result = deletion.unlearn(
             source, payload.seed, payload.worked_before, payload.max_utility_loss

@@ -12,6 +12,7 @@ from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.versions import measure_version
 from unlearnd.engine.models.checkpoints import CheckpointLayout
+from unlearnd.engine.models.checkpoints.fingerprints import fingerprint
 from unlearnd.engine.models.ensembles import EnsembleClassifier
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.loading import check_sizes
@@ -80,7 +81,12 @@ class Workspace:
             saved.write(self.output / "model.zip", weights, partition.removed_classes, name)
         metric = predictions.model.task.usual_metric
         return Weights(
-            sha256, metric, measured.by_split, pack(measured.correct), measured.least_confidence
+            sha256,
+            metric,
+            measured.by_split,
+            pack(measured.correct),
+            measured.least_confidence,
+            fingerprint(self.output / "model.safetensors"),
         )
 
 

@@ -6,7 +6,10 @@ from pathlib import Path
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.base import Policy
+from unlearnd.contracts.errors import InvalidInput
 from unlearnd.core.deletions.scope import JobScope
+from unlearnd.core.ledger.recording import Start
+from unlearnd.core.models import replay
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.store import catalog
 from unlearnd.store.artifacts.base import OUTPUTS_FILE, WEIGHTS_FILE
@@ -34,9 +37,22 @@ class ModelContext(JobScope):
         )
 
     @cached_property
+    def start(self) -> Start | replay.Replay | replay.Blocked:
+        """What the model's training may begin from."""
+        return replay.start_of(self.ledger, self.model, self.attempt.excluded.demand(self.ledger))
+
+    @cached_property
     def spec(self) -> ModelSpec:
-        """The model's description for the child process."""
-        return model_spec(self.session, self.model, self.attempt)
+        """The model's description for a child that trains it. Raises if it has no usable start."""
+        if isinstance(self.start, Start):
+            return self.spec_for_any_start
+        raise InvalidInput(replay.refusal(self.start))
+
+    @cached_property
+    def spec_for_any_start(self) -> ModelSpec:
+        """Works like `spec`, but leaves out a recipe that has no usable start."""
+        start = self.start if isinstance(self.start, Start) else None
+        return model_spec(self.session, self.model, self.attempt, start)
 
     def upload(self, file_id: str) -> Path:
         """Returns the local path of one of the project's uploads."""

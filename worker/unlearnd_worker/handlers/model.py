@@ -7,8 +7,9 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.requests import ModelRequest
 from unlearnd.contracts.strategies import Adoption, Plain, Recorded
 from unlearnd.core.deletions.scope import model_of
-from unlearnd.core.models import first_version
-from unlearnd.core.requests import replacement
+from unlearnd.core.ledger import changes
+from unlearnd.core.ledger.recording import Start
+from unlearnd.core.models import first_version, retirement
 from unlearnd.data.arrays import union
 from unlearnd.engine.models.anatomy import Anatomy
 from unlearnd.engine.results import ModelPrepared
@@ -16,6 +17,7 @@ from unlearnd.store.db.tables import Job
 from unlearnd.store.queue import jobs
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext
+from unlearnd_worker.handlers.recognition import recognise
 from unlearnd_worker.handlers.shards import share_out
 from unlearnd_worker.handlers.strategies import SavedStates
 from unlearnd_worker.payloads.models import PrepareModel, SurveyModel
@@ -23,13 +25,16 @@ from unlearnd_worker.payloads.models import PrepareModel, SurveyModel
 
 def prepare(attempt: Attempt) -> Publish:
     """Has the child load or train the model, and publishes version 1."""
+    recognise(attempt)
     with attempt.reading() as (session, job):
         context = ModelContext(session, job, attempt)
         request = ModelRequest.model_validate(job.request)
-        recipe = context.spec.recipe
+        spec = context.spec_for_any_start if request.checkpoint else context.spec
+        start = context.start if isinstance(context.start, Start) else None
+        recipe = spec.recipe
         left_out = first_version.left_out(session, context.model)
         payload = PrepareModel(
-            context.spec,
+            spec,
             context.upload(request.checkpoint) if request.checkpoint else None,
             request.seed,
             [each.selection for each in left_out],
@@ -52,9 +57,10 @@ def prepare(attempt: Attempt) -> Publish:
 
     def publish(session: Session, job: Job) -> None:
         model = model_of(session, job)
-        first_version.publish(session, model, job, prepared, left_out, change)
+        first_version.publish(session, model, job, prepared, left_out, start, change)
         if model.replaces:
-            replacement.take_over(session, model)
+            retirement.take_over(session, model)
+        changes.note_new_weights(session, model)
 
     return publish
 

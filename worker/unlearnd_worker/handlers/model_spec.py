@@ -5,29 +5,40 @@ from pathlib import Path
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.architectures import HuggingFace, Preprocessing
-from unlearnd.core.models import strategies
+from unlearnd.core.ledger.recording import Start
+from unlearnd.core.models import replay, strategies
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.store import catalog
+from unlearnd.store.artifacts.base import WEIGHTS_FILE
 from unlearnd.store.db.tables import File, Model
 from unlearnd_worker.attempt import Attempt
 
 
-def model_spec(session: Session, model: Model, attempt: Attempt) -> ModelSpec:
-    """Builds a model's `ModelSpec`, and fetches the files that it refers to."""
+def model_spec(session: Session, model: Model, attempt: Attempt, start: Start | None) -> ModelSpec:
+    """Builds a model's `ModelSpec`, and fetches the files that it refers to.
+
+    Without a `start` that it may train from, the model counts as having no recipe.
+    """
     artifacts = attempt.store.artifacts
-    recipe = strategies.recipe_of(model)
-    pretrained: Path | None = None
+    recipe = strategies.recipe_of(model) if start else None
+    architecture = strategies.architecture_of(model)
+    is_folder = isinstance(architecture, HuggingFace)
+    pretrained = saved_folder = None
     versions: list[Path] = []
-    if recipe and recipe.pretrained_file:
-        file = catalog.get(session, File, model.project_id, recipe.pretrained_file)
-        pretrained = catalog.upload_path(artifacts, file)
+    if recipe and start and start.substitute:
+        artifact = replay.artifact_of(start.substitute)
+        has_folder = "model.zip" in artifacts.expected_names(artifact)
+        pretrained = artifacts.file(artifact, "model.zip" if has_folder else WEIGHTS_FILE)
+        # The keys of saved states hash `init`, so none that began from other weights is used.
+        recipe = recipe.model_copy(update={"init": f"stage_{start.substitute.seq}"})
+    elif start and start.file:
+        pretrained = catalog.upload_path(
+            artifacts, catalog.get(session, File, model.project_id, start.file)
+        )
         if not strategies.adoption_of(session, model).adopted:  # else they were compared then
-            versions = [
-                artifacts.file(v.artifact, "model.safetensors") for v in model.kept_versions
-            ]
-    architecture, saved_folder = strategies.architecture_of(model), None
-    if isinstance(architecture, HuggingFace) and model.versions:
-        saved_folder = artifacts.file(model.versions[-1].artifact, "model.zip")
+            versions = [artifacts.file(v.artifact, WEIGHTS_FILE) for v in model.kept_versions]
+    if is_folder and model.kept_versions:
+        saved_folder = artifacts.file(model.kept_versions[-1].artifact, "model.zip")
     return ModelSpec(
         dataset=catalog.open_dataset(artifacts, model.dataset).folder,
         architecture=architecture,

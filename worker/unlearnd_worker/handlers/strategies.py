@@ -1,6 +1,5 @@
 """Hands a model's saved states to the child, and stores those that it leaves."""
 
-import hmac
 import shutil
 import time
 from collections.abc import Iterable, Sequence
@@ -12,8 +11,7 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Unavailable, UnlearndError
 from unlearnd.contracts.strategies import Adoption
-from unlearnd.core.identity.digests import Digester
-from unlearnd.core.models import states
+from unlearnd.core.models import states, strategies
 from unlearnd.data.arrays import Mask
 from unlearnd.engine.strategies.manifest import EarlierState, State
 from unlearnd.store.db.tables import SavedState
@@ -29,9 +27,7 @@ class SavedStates:
         self._attempt, self._model_id = context.attempt, context.model.id
         self._artifact = states.artifact_of(context.job, context.attempt.claim.attempt)
         self._folder, self._train = context.attempt.output / STATES_FOLDER, context.dataset.train
-        self._seed: int = context.model.job.request.get("seed", 0)
-        secret = Digester.of(context.session, context.model.project_id).secret
-        self._key = hmac.digest(secret, f"strategy {self._seed}".encode(), "sha256")
+        self._seed, self._key = strategies.seeds_of(context.session, context.model)
         self._own: dict[str, State] = {}
         self.excluded, self.adoption = excluded, adoption
         self._began, self.seconds_on_parts = time.monotonic(), 0.0

@@ -2,15 +2,19 @@
 
 from dataclasses import replace
 
+from unlearnd.contracts.methods import may_retrain
 from unlearnd.core.deletions.payloads import UnlearnPayload, payload_of
 from unlearnd.core.deletions.plan import RunPlan
 from unlearnd.core.deletions.publish import Publication, publish
 from unlearnd.core.ledger import lineage
+from unlearnd.core.ledger.levels import Level
 from unlearnd.core.models import figures
 from unlearnd.core.models.states import StateChange
 from unlearnd.engine.results import Unlearned
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers.context import ModelContext
+from unlearnd_worker.handlers.recognition import recognise
+from unlearnd_worker.handlers.replay import replay_stages
 from unlearnd_worker.handlers.shards import share_out
 from unlearnd_worker.handlers.strategies import SavedStates
 from unlearnd_worker.handlers.training_records import record_for
@@ -19,10 +23,17 @@ from unlearnd_worker.payloads.deletions import Unlearn
 
 def run(attempt: Attempt) -> Publish:
     """Has the child unlearn or audit, and hands its result to `publish`."""
+    recognise(attempt)
     with attempt.reading() as (session, job):
         payload = payload_of(job)
+        attempt.excluded.raise_for(
+            ModelContext(session, job, attempt).people, Level.of(payload.policy)
+        )
+    if isinstance(payload, UnlearnPayload) and may_retrain(payload.algorithm):
+        replay_stages(attempt)
+    with attempt.reading() as (session, job):
         context = ModelContext(session, job, attempt, payload.policy)
-        plan = RunPlan.of(context, payload)
+        plan = RunPlan.of(context, payload, context.start, attempt.excluded.demand(context.ledger))
         work = _work(context, plan)
         saved = None
         if plan.adoption:
@@ -31,7 +42,7 @@ def run(attempt: Attempt) -> Publish:
         done, states = attempt.compute(work, Unlearned), None
     else:
         done, states = _by_strategy(attempt, plan, work, saved)
-    publication = Publication.of(plan, done, states, attempt.store.artifacts, attempt.output)
+    publication = Publication.of(plan, done, states, attempt.store, attempt.output)
     return lambda session, job: publish(session, job, publication)
 
 
@@ -44,14 +55,15 @@ def _work(context: ModelContext, plan: RunPlan) -> Unlearn:
     if isinstance(payload, UnlearnPayload) and plan.adoption is None and plan.policy != "exact":
         record = record_for(context, plan.head, [payload.algorithm])
     return Unlearn(
-        model=context.spec,
+        model=context.spec_for_any_start,
         head=context.weights(plan.head.artifact),
         requests=context.requests,
         source=payload.algorithm
         if isinstance(payload, UnlearnPayload)
         else context.upload(payload.checkpoint),
         policy=plan.policy,
-        seed=payload.seed if isinstance(payload, UnlearnPayload) else 0,
+        seed=plan.seed,
+        must_retrain=plan.must_retrain,
         reference_correct=reference.hits,
         reference_confidence=figures.least_confidence(reference.accuracy),
         reference_removed=lineage.removed_up_to(context.session, reference),
@@ -71,7 +83,9 @@ def _by_strategy(
 ) -> tuple[Unlearned, StateChange]:
     """Runs the job with the model's saved states, and stores the new ones of a new head."""
     promote = plan.payload.promote
-    trains = plan.shares.rows > 0 and not saved.adoption.rules_out(work.max_utility_loss)
+    trains = (plan.shares.rows > 0 or plan.must_retrain) and not saved.adoption.rules_out(
+        work.max_utility_loss
+    )
     shards = share_out(attempt, work.model, saved) if trains and promote else []
     done = attempt.compute(replace(work, strategy=saved.inputs()), Unlearned)
     is_kept = promote and done.outcome.verdict != "failed"

@@ -40,6 +40,8 @@ class Unlearn:
     retrain_seconds: float | None
     worked_before: list[dict[str, Any]]
     max_utility_loss: float
+    must_retrain: bool = False
+    """Whether to train by the recipe even if there is no row to forget."""
     attention_maps: bool = False
     head_sha256: str = ""
     strategy: StrategyInputs | None = None

@@ -27,3 +27,11 @@ class SurveyModel:
 
     model: ModelSpec
     left_out: list[bytes]
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Asks the child for the fingerprints of some checkpoints."""
+
+    files: list[Path]
+    max_unpacked_bytes: int

@@ -11,6 +11,7 @@ from unlearnd.core.deletions.admission import admit_audit, admit_deletion
 from unlearnd.core.deletions.intake import Intake
 from unlearnd.core.deletions.payloads import AuditPayload, Payload, UnlearnPayload
 from unlearnd.core.identity.digests import Digester
+from unlearnd.core.models.registration import checked_attest
 from unlearnd.store.db.tables import Deletion, Job, Model
 from unlearnd.store.queue import jobs
 
@@ -32,7 +33,8 @@ class NewDeletion:
         batch_key = None
         if isinstance(request, AuditRequest):
             admitted = admit_audit(access, request)
-            payload = AuditPayload.of(request)
+            attest = {"attest": checked_attest(request.attest), "attested_by": access.caller.key_id}
+            payload = AuditPayload.of(request).model_copy(update=attest)
         else:
             admitted = admit_deletion(access, request)
             payload = UnlearnPayload.of(request)

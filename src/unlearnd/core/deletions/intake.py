@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 
 from unlearnd.contracts.requests import ForgetRule
-from unlearnd.core.identity import purged
 from unlearnd.core.identity.digests import Digester, Digests, people_in
 from unlearnd.core.identity.linked_datasets import DatasetRows
 from unlearnd.data.arrays import Mask, pack
@@ -61,15 +60,18 @@ class Intake:
     @classmethod
     def of_people(cls, digester: Digester, rows: DatasetRows, people: Digests) -> Self:
         """Computes the same for all of a dataset's rows that belong to these people."""
-        own = rows.of_people(people)
-        present = np.unique(rows.subjects[own])
+        everything = rows.mask_of(rows.positions_of(people))
+        own = everything[: rows.count]
+        present = np.intersect1d(rows.people_in(own), people)
         matches = {
-            "held_out_only": len(present) - len(np.unique(rows.subjects[own & rows.train])),
+            "held_out_only": len(np.setdiff1d(present, rows.people_in(own & rows.train))),
             "not_found": 0,
-            "purged_rows": sum(purged.of_people(rows.dataset, people).values()),
+            "purged_rows": int((everything & rows.all_train)[rows.count :].sum()),
             "digest": hmac.new(digester.secret, present.tobytes(), "sha256").hexdigest(),
         }
-        return cls(matches, pack(own), int((own & rows.train).sum()), present.tobytes(), pack(own))
+        return cls(
+            matches, pack(everything), int((own & rows.train).sum()), present.tobytes(), pack(own)
+        )
 
 
 def _digest(digester: Digester, dataset: PreparedDataset, rows: Mask) -> str:

@@ -1,5 +1,6 @@
 """Defines what a deletion job stores of its request: the options, and never the forget rule."""
 
+from datetime import datetime
 from typing import ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -48,6 +49,9 @@ class AuditPayload(_Payload):
     kind: ClassVar[JobKind] = JobKind.AUDIT
 
     checkpoint: str
+    attest: datetime | None = None
+    attested_by: str | None = None
+    """The id of the API key that made that statement."""
 
 
 Payload = UnlearnPayload | AuditPayload

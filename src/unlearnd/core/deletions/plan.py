@@ -6,15 +6,20 @@ from typing import Self
 
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.contracts.methods import asks_for_the_recipe
+from unlearnd.contracts.methods import asks_for_the_recipe, may_retrain
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.strategies import Adoption, Plain
-from unlearnd.core.deletions.payloads import AuditPayload, Payload
+from unlearnd.core.deletions.payloads import AuditPayload, Payload, UnlearnPayload
 from unlearnd.core.deletions.scope import JobScope
 from unlearnd.core.deletions.shares import Shares
 from unlearnd.core.ledger import lineage
+from unlearnd.core.ledger.holdings import Demand
+from unlearnd.core.ledger.levels import Level
+from unlearnd.core.ledger.recording import Start
 from unlearnd.core.models import strategies
 from unlearnd.core.models.baselines import baselines_for, pool_of
+from unlearnd.core.models.replay import Blocked, Replay, refusal
+from unlearnd.data.selection.partition import Partition
 from unlearnd.store.db.tables import Baseline, Model, Version
 
 
@@ -29,14 +34,22 @@ class RunPlan:
     policy: Policy
     """The strictest policy of the job and of the pending requests whose rows it removes too."""
     pending: list[lineage.Obligation]
+    partition: Partition
     shares: Shares
+    start: Start | None
+    """What a training begins from. None if the recipe has no start that may be used."""
+    must_retrain: bool
+    """Whether the head holds people whom no stored row can remove: inherited, or purged."""
+    seed: int
     adoption: Adoption | None
     """Set if the model's strategy is to carry the deletion out."""
     baselines: list[Baseline]
     pool: list[Baseline]
 
     @classmethod
-    def of(cls, scope: JobScope, payload: Payload) -> Self:
+    def of(
+        cls, scope: JobScope, payload: Payload, start: Start | Replay | Blocked, demand: Demand
+    ) -> Self:
         """Plans the run of a claimed job, and of the requests that share it."""
         model = scope.model
         head = lineage.head_of(scope.session, model.id)
@@ -47,7 +60,21 @@ class RunPlan:
                 "Send that request again, or withdraw it."
             )
         recipe = strategies.recipe_of(model)
-        adoption = _adoption(scope, payload, recipe, policy, head)
+        retrains = isinstance(payload, UnlearnPayload) and may_retrain(payload.algorithm)
+        if not isinstance(start, Start):
+            if isinstance(payload, UnlearnPayload) and (
+                policy == "exact" or "recipe" in payload.algorithm.needs
+            ):
+                raise InvalidInput(refusal(start))
+            recipe = None
+        must_retrain = (
+            retrains and recipe is not None and _holds_more_than_rows(scope, policy, demand)
+        )
+        if must_retrain:
+            adoption: Adoption | None = strategies.adoption_of(scope.session, model)
+        else:
+            adoption = _adoption(scope, payload, recipe, policy, head)
+        seed = payload.seed if isinstance(payload, UnlearnPayload) else 0
         return cls(
             payload=payload,
             model=model,
@@ -55,7 +82,11 @@ class RunPlan:
             head=head,
             policy=policy,
             pending=scope.lineage.pending,
-            shares=Shares.of(scope),
+            partition=scope.partition,
+            shares=Shares.of(scope, retrains=must_retrain),
+            start=start if isinstance(start, Start) else None,
+            must_retrain=must_retrain,
+            seed=seed or (strategies.seeds_of(scope.session, model)[0] if must_retrain else 0),
             adoption=adoption,
             baselines=[] if adoption else baselines_for(scope.session, model, scope.cumulative),
             pool=[] if adoption else pool_of(scope.session, model),
@@ -66,6 +97,14 @@ class RunPlan:
         """The time of a retraining, as the baselines measured it or else as the recipe gives it."""
         measured = [baseline.seconds for baseline in self.baselines if baseline.seconds]
         return fmean(measured) if measured else (self.recipe.seconds if self.recipe else None)
+
+
+def _holds_more_than_rows(scope: JobScope, policy: Policy, demand: Demand) -> bool:
+    """Tells whether the head holds excluded people by inheritance, or purged rows of the job's."""
+    ledger = scope.ledger
+    head = ledger.head(scope.model)
+    is_short = ledger.holds_purged(head, scope.people, Level.of(policy))
+    return is_short or any(ledger.falling_short(ledger.ancestors(head), demand))
 
 
 def _adoption(

@@ -4,19 +4,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
+import numpy as np
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.graph import Graph
 from unlearnd.contracts.report import Check, Outcome, Provenance, Report
 from unlearnd.contracts.strategies import PRETRAINED_SCOPE, Plain
-from unlearnd.core.deletions.payloads import UnlearnPayload
+from unlearnd.core.deletions.payloads import AuditPayload, UnlearnPayload
 from unlearnd.core.deletions.plan import RunPlan
-from unlearnd.core.ledger import lineage
+from unlearnd.core.ledger import changes, lineage, recording
+from unlearnd.core.ledger.holdings import Ledger
+from unlearnd.core.ledger.levels import Level, Levels
+from unlearnd.core.ledger.recording import Start
 from unlearnd.core.models import states, strategies, versions
 from unlearnd.engine.results import Unlearned
 from unlearnd.proof.statement import Statement
-from unlearnd.store.artifacts.base import Artifacts, checkpoints_in
-from unlearnd.store.db.tables import Job, Json
+from unlearnd.store import Store
+from unlearnd.store.artifacts.base import checkpoints_in
+from unlearnd.store.db.tables import Exposure, Job, Json, Model
 
 
 @dataclass(frozen=True)
@@ -39,11 +43,14 @@ class Publication:
         plan: RunPlan,
         result: Unlearned,
         change: states.StateChange | None,
-        artifacts: Artifacts,
+        store: Store,
         output: Path,
     ) -> Self:
         """Writes each request's report, and hashes the files that its certificate will name."""
         report = _report(plan, result)
+        if isinstance(plan.payload, AuditPayload) and plan.payload.promote and result.weights:
+            with store.database.read() as session:
+                report.reason += _note_on_promotion(Ledger(session), plan, result)
         reports = plan.shares.reports(report)
         head_stays = not result.weights or (report.verdict == "failed" and len(reports) > 1)
         return cls(
@@ -52,7 +59,7 @@ class Publication:
             change,
             {id: (own, own.model_dump(mode="json")) for id, own in reports.items()},
             checkpoints_in(output),
-            artifacts.intact_checkpoints(plan.head.artifact) if head_stays else {},
+            store.artifacts.intact_checkpoints(plan.head.artifact) if head_stays else {},
         )
 
 
@@ -78,46 +85,91 @@ def publish(session: Session, job: Job, publication: Publication) -> Statement:
         lineage.mark_needless(session, [share.job_id for share in others if share.is_idle])
         if not failed:
             shared = [share.job_id for share in others if not share.is_idle]
-            lineage.mark_applied(session, job, plan.pending, shared)
-            _advance_head(session, job, publication)
-    predicate = _predicate(job, report, plan.model.dataset_id)
+            _advance_head(session, job, publication, shared)
+    predicate = _predicate(job, report, plan)
     predicate["carried_requests"] = [r.job_id for r in plan.pending] if makes_the_version else []
     files = publication.new_checkpoints if has_new_weights else publication.head_checkpoints
     return Statement("deletion", files, predicate)
 
 
-def _advance_head(session: Session, job: Job, publication: Publication) -> None:
+def _advance_head(session: Session, job: Job, publication: Publication, shared: list[str]) -> None:
     plan, result, change = publication.plan, publication.result, publication.change
+    ledger = Ledger(session)
+    model = session.get_one(Model, plan.model.seq)
     if result.weights:
+        exposure, levels = _exposure(ledger, model, plan, result)
+        if exposure.origin == "uploaded":
+            rows = ledger.rows(model.dataset)
+            lineage.mark_undone(
+                session, model, (rows.all_train & (levels == Level.HELD))[: rows.count]
+            )
         record = strategies.record_of(plan.recipe, result.outcome.strategy, change)
+        number = plan.head.number + 1
         versions.add(
-            session,
-            plan.model,
+            ledger,
+            model,
             job,
-            plan.head.number + 1,
+            number,
             result.weights,
             record,
+            (exposure, levels),
             reference=result.is_reference,
         )
+    lineage.mark_applied(session, job, plan.pending, shared)
     if change:
-        change.apply(session, plan.model.id)
+        change.apply(session, model.id)
     elif plan.recipe is None or isinstance(plan.recipe.strategy, Plain):
-        states.discard(session, states.of(session, plan.model.id))
+        states.discard(session, states.of(session, model.id))
+    if result.weights and isinstance(plan.payload, AuditPayload):
+        changes.note_new_weights(session, model)
+
+
+def _exposure(
+    ledger: Ledger, model: Model, plan: RunPlan, result: Unlearned
+) -> tuple[Exposure, Levels]:
+    """Works out whom the run's weights hold."""
+    rows = ledger.rows(model.dataset)
+    if result.outcome.retrained:
+        level = strategies.level_of_training(model)
+        return recording.trained(rows, plan.partition.excluded, level, plan.start or Start())
+    level = Level.of(plan.policy) if result.outcome.verdict == "passed" else Level.UNVERIFIED
+    forget = rows.mask_of(plan.partition.forget)
+    payload = plan.payload
+    if isinstance(payload, UnlearnPayload):
+        return recording.unlearned(ledger, model, forget, level)
+    assert result.weights is not None
+    attest = recording.Attest(payload.attest, str(payload.attested_by)) if payload.attest else None
+    exposure, levels = recording.uploaded(
+        ledger, model, result.weights, ledger.head(model).init, attest
+    )
+    levels[np.flatnonzero(~plan.partition.excluded)] = Level.HELD
+    levels[forget] = np.where(levels[forget] == Level.HELD, level, levels[forget])
+    return exposure, levels
+
+
+def _note_on_promotion(ledger: Ledger, plan: RunPlan, result: Unlearned) -> str:
+    """Says whose removal a promoted checkpoint undoes. Raises if its attestation is untrue."""
+    model = ledger.session.get_one(Model, plan.model.seq)
+    _, levels = _exposure(ledger, model, plan, result)
+    was_removed = ledger.levels(ledger.head(model)) > Level.HELD
+    undone = int(
+        (ledger.rows(model.dataset).all_train & was_removed & (levels == Level.HELD)).sum()
+    )
+    if not undone or result.outcome.verdict == "failed":
+        return ""
+    return (
+        f" Nothing shows that the checkpoint lacks the {undone:,} rows of earlier removals, so "
+        "those are pending again. If it was trained without everyone excluded, send `attest`."
+    )
 
 
 def _guarantee(plan: RunPlan, outcome: Outcome) -> Literal["exact", "empirical"]:
     """Decides whether the weights are those of a training that never read the rows.
 
-    A strategy's report and certificate say that pretrained weights are outside the guarantee.
+    The certificate's `scope` says that pretrained weights are outside the guarantee.
     """
-    if outcome.strategy and outcome.strategy.made_the_result:
-        is_exact = True
-    else:
-        is_exact = outcome.retrained and not (plan.recipe and plan.recipe.pretrained_file)
-    # Every training takes a graph's kept buffers from the upload, with whatever they hold.
-    architecture = strategies.architecture_of(plan.model)
-    keeps_buffers = isinstance(architecture, Graph) and architecture.kept_buffers
-    return "exact" if is_exact and not keeps_buffers else "empirical"
+    is_exact = outcome.retrained and strategies.level_of_training(plan.model) == Level.EXACT
+    return "exact" if is_exact else "empirical"
 
 
 def _report(plan: RunPlan, result: Unlearned) -> Report:
@@ -135,7 +187,7 @@ def _report(plan: RunPlan, result: Unlearned) -> Report:
             input_sha256=head.sha256,
             output_sha256=result.weights.sha256 if result.weights else head.sha256,
             dataset_sha256=str(plan.model.dataset.sha256),
-            seed=plan.payload.seed if isinstance(plan.payload, UnlearnPayload) else None,
+            seed=plan.seed if isinstance(plan.payload, UnlearnPayload) else None,
             device=result.device,
             versions=result.versions,
         ),
@@ -150,12 +202,13 @@ def _unmeasured(purged_rows: int) -> Check:
     return Check(name="earlier_purged_rows", outcome="not_measured", reason=reason)
 
 
-def _predicate(job: Job, report: Report, dataset_id: str) -> dict[str, object]:
-    provenance, use = report.provenance, report.strategy
+def _predicate(job: Job, report: Report, plan: RunPlan) -> dict[str, object]:
+    provenance = report.provenance
+    is_pretrained = plan.recipe is not None and plan.recipe.pretrained_file is not None
     return {
         "reference": job.reference,
         "trial": job.deletion is None,
-        "dataset": {"id": dataset_id, "sha256": provenance.dataset_sha256},
+        "dataset": {"id": plan.model.dataset_id, "sha256": provenance.dataset_sha256},
         "input": {"version": provenance.input_version, "sha256": provenance.input_sha256},
         "output": {"version": job.version, "sha256": provenance.output_sha256},
         "forget": report.forget.model_dump(mode="json"),
@@ -164,6 +217,6 @@ def _predicate(job: Job, report: Report, dataset_id: str) -> dict[str, object]:
         "guarantee": report.guarantee,
         "verdict": report.verdict,
         "audit_version": report.audit_version,
-        "scope": PRETRAINED_SCOPE if use and use.pretrained and use.made_the_result else None,
+        "scope": PRETRAINED_SCOPE if is_pretrained else None,
         "batch": report.batch.model_dump() if report.batch else None,
     }

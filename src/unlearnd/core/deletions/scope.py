@@ -2,16 +2,19 @@
 
 from functools import cached_property
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from unlearnd.contracts.base import Policy
+from unlearnd.core.identity.digests import Digests, load
+from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.lineage import Lineage, lineage_of, reopened
 from unlearnd.data.arrays import Mask, union
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.store import catalog
 from unlearnd.store.artifacts.base import Artifacts
-from unlearnd.store.db.tables import Job, Model
+from unlearnd.store.db.tables import Deletion, Job, Model, SubjectRequest
 from unlearnd.store.queue import batches
 
 
@@ -32,6 +35,7 @@ class JobScope:
         self.job = job
         self.artifacts = artifacts
         self.policy = policy
+        self.ledger = Ledger(session)
 
     @cached_property
     def model(self) -> Model:
@@ -82,3 +86,13 @@ class JobScope:
     def cumulative(self) -> Mask:
         """The training rows of this and all earlier requests."""
         return self.partition.excluded & self.dataset.train
+
+    @cached_property
+    def people(self) -> Digests:
+        """The digests of everyone whom the run's deletions and their requests name."""
+        ids = [job.id for job in self.members if job.deletion]
+        named = select(Deletion.digests).where(Deletion.job_id.in_(ids))
+        asked = select(SubjectRequest.digests).where(
+            SubjectRequest.id.in_({job.request_id for job in self.members})
+        )
+        return load(b"".join(filter(None, self.session.scalars(named.union_all(asked)))))

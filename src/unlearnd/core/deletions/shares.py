@@ -30,11 +30,8 @@ class Share:
     job_id: str
     forget: ForgetSummary
     removed_again: list[str]
-
-    @property
-    def is_idle(self) -> bool:
-        """Whether the run removes no row for it."""
-        return not (self.forget.rows or self.forget.carried_rows)
+    is_idle: bool
+    """Whether the run does nothing for it."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +45,11 @@ class Shares:
     """The training rows that the run removes."""
 
     @classmethod
-    def of(cls, scope: JobScope) -> "Shares":
-        """Counts each request's rows against the version that the run starts from."""
+    def of(cls, scope: JobScope, *, retrains: bool) -> "Shares":
+        """Counts each request's rows against the version that the run starts from.
+
+        A run that `retrains` for rows that are not stored serves every request.
+        """
         count, train, lineage = len(scope.dataset), scope.dataset.train, scope.lineage
         remembered = train & ~lineage.forgotten(count)
         carried = lineage.carried(count) & remembered
@@ -78,7 +78,7 @@ class Shares:
                 removed_classes=list(scope.partition.removed_classes),
                 digest=job.matches["digest"],
             )
-            each.append(Share(job.id, summary, weak.among(taken)))
+            each.append(Share(job.id, summary, weak.among(taken), not (retrains or taken.any())))
         return cls(each, each[scope.members.index(maker)], len(scope.partition.forget))
 
     def reports(self, run: Report) -> dict[str, Report]:

@@ -3,15 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from unlearnd.contracts.errors import Conflict, some
+from unlearnd.contracts.recipe import NAMED_STARTS
 from unlearnd.core.access import ProjectAccess
 from unlearnd.core.deletions.intake import without_rule
 from unlearnd.core.identity import linked_datasets
 from unlearnd.core.ledger.changes import reconsider
-from unlearnd.core.models import baselines, states
+from unlearnd.core.ledger.holdings import Ledger
+from unlearnd.core.models import baselines, replay, states
 from unlearnd.store import tombstones
 from unlearnd.store.artifacts.errors import StoreRefused
 from unlearnd.store.db.tables import OPEN, Baseline, Dataset, Erasable, Erasure, File, Job, Model
@@ -76,8 +79,9 @@ def _delete_dataset(session: Session, dataset: Dataset) -> None:
     withhold_texts(dataset.job)
     dataset.erased = dataset.job.erased = "deleted"
     dataset.name = ""
-    dataset.summary = dataset.train = dataset.row_digests = dataset.purged_digests = None
-    dataset.subject_digests = dataset.warnings = None
+    rows = linked_datasets.DatasetRows(dataset)
+    rows.retire(np.ones(rows.count, dtype=bool))
+    dataset.summary = dataset.row_digests = dataset.purged_digests = dataset.warnings = None
 
 
 def _delete_model(session: Session, model: Model) -> None:
@@ -104,9 +108,20 @@ def _delete_model(session: Session, model: Model) -> None:
     for version in model.versions:
         version.erased = "deleted"
     states.discard(session, states.of(session, model.id))
+    _discard_unused_stages(session, others, model.project_id)
     tombstones.add(session, [states.folder_of(model.id)])
     model.erased, model.name, model.input, model.warnings = "deleted", "", {}, []
     model.architecture, model.anatomy = {"name": model.architecture["name"]}, None
+
+
+def _discard_unused_stages(session: Session, models: Sequence[Model], project_id: str) -> None:
+    """Destroys the replayed stages from which none of these models would be trained again."""
+    ledger = Ledger(session)
+    inits = (initial_weights(model) for model in models)
+    wanted = {ledger.file(init).copy_of for init in inits if init and init not in NAMED_STARTS}
+    replay.discard(
+        session, [s for s in replay.stages_in(session, project_id) if s.replays not in wanted]
+    )
 
 
 def _refuse_if_open(found: Iterable[Job]) -> None:

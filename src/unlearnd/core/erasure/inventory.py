@@ -16,6 +16,7 @@ from unlearnd.store.db.tables import (
     UPLOAD_NAME,
     Baseline,
     Dataset,
+    Exposure,
     File,
     Job,
     SavedState,
@@ -24,12 +25,15 @@ from unlearnd.store.db.tables import (
 )
 from unlearnd.store.queue.job_kinds import JobKind
 
-Kind = Literal["upload", "dataset", "version", "baseline", "output", "signing key", "cache"]
+Kind = Literal[
+    "upload", "dataset", "version", "stage", "baseline", "output", "signing key", "cache"
+]
 
 WITHOUT_A_BACKUP: dict[Kind, str] = {
     "upload": "upload the file again, and use the new id",
     "dataset": "add the data again with `follows`, and train or upload its models anew",
     "version": "put a download of it in its place, or else delete the model and add it again",
+    "stage": "give the models that began from it another `training.init`",
     "baseline": "discard it with --discard-baselines, and ask for the baselines again",
     "output": "send the job's request again",
     "signing key": "run `unlearnd signing-key rotate`",
@@ -82,6 +86,8 @@ def everything(session: Session) -> Iterator[Item]:
     datasets = session.scalars(select(Dataset))
     yield from (of_dataset(dataset) for dataset in datasets if dataset.is_ready)
     yield from map(of_version, session.scalars(select(Version).filter_by(erased=None)))
+    for stage in session.scalars(select(Exposure).where(Exposure.artifact.is_not(None))):
+        yield Item("stage", stage.model_id, str(stage.artifact), WEIGHTS_FILE)
     for each in session.scalars(select(Baseline)):
         required = None if baselines.is_pool_model(each) else WEIGHTS_FILE
         yield Item("baseline", each.id, each.artifact, required)

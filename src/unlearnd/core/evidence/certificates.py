@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import select
@@ -48,8 +49,12 @@ def verify_log(session: Session, project_id: str, also: Sequence[LogHead] = ()) 
             .where(table.certificate.is_not(None))
         )
     )
+    reopened = select(SubjectRequest.id, SubjectRequest.earlier_certificates).filter_by(
+        project_id=project_id
+    )
+    earlier = ((id, each) for id, own in session.execute(reopened).all() for each in own or ())
     heads, forged = list(also), []
-    for id, certificate in stored:
+    for id, certificate in chain(stored, earlier):
         try:
             heads.append(Statement.verified(Certificate.model_validate(certificate), keys).log_head)
         except (envelope.NotVerified, ValueError):

@@ -37,12 +37,6 @@ def load(stored: bytes | None) -> Digests:
     return np.frombuffer(stored or b"", _TYPE)
 
 
-def contains(digests: Digests, digest: np.uint64) -> bool:
-    """Tells whether a sorted array of digests holds this one."""
-    at = np.searchsorted(digests, digest)
-    return bool(at < len(digests) and digests[at] == digest)
-
-
 @dataclass(frozen=True)
 class Digester:
     """Computes digests with one project's secret."""
@@ -107,7 +101,7 @@ class Digester:
         whole = (
             []
             if rule.ids or subjects
-            else values_of(dataset, "subject", whole_subjects(dataset, rows))
+            else values_of(dataset, "subject", people_in(dataset, rule, rows))
         )
         ids, _, contents = self._of_rows(dataset, rows).T
         present = values_of(dataset, "subject", rows)
@@ -142,11 +136,42 @@ def whole_subjects(dataset: PreparedDataset, rows: Mask) -> Mask:
 
 
 def people_in(dataset: PreparedDataset, rule: ForgetRule, rows: Mask) -> Mask:
-    """Returns the rows of a request that bind every model on the dataset.
+    """Returns the rows of a deletion that bind other models too.
 
-    A class or a region that is nobody's whole data binds only the model that was asked.
+    A region binds them only where it is someone's whole data. A class is no person, unless the
+    classes are the subjects.
     """
-    return rows if rule.ids or rule.subjects else whole_subjects(dataset, rows)
+    if rule.ids or rule.subjects:
+        return rows
+    if rule.classes and not classes_are_subjects(dataset.subject_codes, dataset.targets):
+        return np.zeros_like(rows)
+    return whole_subjects(dataset, rows)
+
+
+def classes_are_subjects(subjects: Index, targets: Index) -> bool:
+    """Tells whether each class has one subject, and each subject one class."""
+    if targets.ndim != 1:
+        return False
+    pairs = np.unique(np.stack([subjects, targets]), axis=1)
+    return bool(pairs.shape[1] == len(np.unique(subjects)) == len(np.unique(targets)))
+
+
+class DigestIndex:
+    """Finds rows by the digests in any of some columns, in logarithmic time."""
+
+    def __init__(self, *columns: Digests) -> None:
+        digests = np.concatenate(columns)
+        order = np.argsort(digests)
+        self._rows = order % max(1, len(columns[0]))
+        self._sorted = digests[order]
+
+    def find(self, wanted: Digests) -> Index:
+        """Returns the positions of the rows that have one of these digests, each once."""
+        wanted = wanted[wanted != 0]
+        end = np.searchsorted(self._sorted, wanted, "right")
+        sizes = end - np.searchsorted(self._sorted, wanted)
+        places = np.repeat(end - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
+        return np.unique(self._rows[places])
 
 
 class RowDigests:
@@ -157,21 +182,17 @@ class RowDigests:
         self._ids, self._subjects, self._contents = self._digests.T
 
     @cached_property
-    def _by_id(self) -> tuple[Index, Digests]:
-        return _index(self._ids, self._ids ^ self._contents, self._subjects)
+    def _by_id(self) -> DigestIndex:
+        return DigestIndex(self._ids, self._ids ^ self._contents, self._subjects)
 
     @cached_property
-    def _by_content(self) -> tuple[Index, Digests]:
-        return _index(self._contents, self._subjects)
+    def _by_content(self) -> DigestIndex:
+        return DigestIndex(self._contents, self._subjects)
 
     def matching(self, request: bytes | None, *, same_ids: bool) -> Mask:
         """Returns the rows that match a request by subject, and by id (`same_ids`) or content."""
-        (rows, digests), wanted = self._by_id if same_ids else self._by_content, load(request)
-        first, end = np.searchsorted(digests, wanted), np.searchsorted(digests, wanted, "right")
-        sizes = end - first
-        places = np.repeat(end - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
         mask = np.zeros(len(self._digests), dtype=bool)
-        mask[rows[places]] = True
+        mask[(self._by_id if same_ids else self._by_content).find(load(request))] = True
         return mask
 
     def keeps_ids_of(self, earlier: Self) -> bool | None:
@@ -183,13 +204,6 @@ class RowDigests:
     def without(self, drop: Mask) -> bytes:
         """Returns the stored form without the dropped rows."""
         return self._digests[~drop].tobytes()
-
-
-def _index(*columns: Digests) -> tuple[Index, Digests]:
-    """Sorts the digests of all columns, and returns each one's row along with them."""
-    digests = np.concatenate(columns)
-    order = np.argsort(digests)
-    return order % len(columns[0]), digests[order]
 
 
 def of_people(digester: Digester, names: list[str]) -> Digests:

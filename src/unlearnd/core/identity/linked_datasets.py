@@ -6,8 +6,8 @@ import numpy as np
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session, object_session, undefer
 
-from unlearnd.core.identity.digests import Digests, RowDigests, load
-from unlearnd.data.arrays import Mask, unpack
+from unlearnd.core.identity.digests import DigestIndex, Digests, RowDigests, load
+from unlearnd.data.arrays import Index, Mask, pack, unpack
 from unlearnd.store.db.tables import Dataset, Deletion, Job, Model
 
 
@@ -23,9 +23,14 @@ def models_of(session: Session, member: Dataset) -> list[Model]:
     return list(session.scalars(query.order_by(Model.seq)))
 
 
-def requests_of(member: Dataset) -> Select[Deletion, str]:
+def requests_of(member: Dataset, *, or_population: bool = False) -> Select[Deletion, str]:
     """Selects the linked datasets' requests that are not withdrawn, each with its dataset's id."""
-    models = select(Model.id).join(Model.dataset).where(Dataset.link_root == member.link_root)
+    within = Dataset.link_root == member.link_root
+    if or_population and member.population:
+        within |= (Dataset.population == member.population) & (
+            Dataset.project_id == member.project_id
+        )
+    models = select(Model.id).join(Model.dataset).where(within)
     return (
         select(Deletion, Model.dataset_id)
         .join(Deletion.job)
@@ -37,11 +42,15 @@ def requests_of(member: Dataset) -> Select[Deletion, str]:
 
 
 class DatasetRows:
-    """Maps requests to the rows of a ready dataset, from the database alone."""
+    """Maps people and deletions to a dataset's rows, from the database alone.
+
+    A row that is purged or deleted keeps a position behind the `count` rows that are left, so that
+    the ledger can still tell which weights hold it.
+    """
 
     def __init__(self, dataset: Dataset) -> None:
-        assert dataset.summary is not None
-        self.dataset, self.count = dataset, sum(dataset.summary["rows"].values())
+        self.dataset = dataset
+        self.count: int = sum(dataset.summary["rows"].values()) if dataset.summary else 0
 
     def unpack(self, packed: bytes | None) -> Mask:
         """Unpacks a stored set of rows to a mask. None gives an empty one."""
@@ -53,14 +62,62 @@ class DatasetRows:
         return self.unpack(self.dataset.train)
 
     @cached_property
+    def all_train(self) -> Mask:
+        """Works like `train`, with the rows that are gone."""
+        return np.concatenate([self.train, np.frombuffer(self.dataset.gone_train or b"", bool)])
+
+    @property
+    def total(self) -> int:
+        """The number of rows, with those that are gone."""
+        return len(self.all_train)
+
+    @cached_property
     def subjects(self) -> Digests:
-        """The digest of each row's subject, and zero where it has none."""
-        stored = load(self.dataset.subject_digests)
-        return stored if len(stored) else np.zeros(self.count, stored.dtype)
+        """For each row, gone or not, the digests of its subjects. Zero stands for none."""
+        stored = load((self.dataset.subject_digests or b"") + (self.dataset.gone_subjects or b""))
+        return (
+            stored.reshape(self.total, -1)
+            if len(stored)
+            else np.zeros((self.total, 1), stored.dtype)
+        )
+
+    @cached_property
+    def _by_subject(self) -> DigestIndex:
+        return DigestIndex(*self.subjects.T)
+
+    def positions_of(self, people: Digests) -> Index:
+        """Returns the positions of these people's rows, gone or not."""
+        return self._by_subject.find(people)
 
     def of_people(self, people: Digests) -> Mask:
-        """Returns the rows of the subjects whose digests are among these."""
-        return np.isin(self.subjects, people)
+        """Returns the mask of these people's rows, among those that are left."""
+        return self.mask_of(self.positions_of(people))[: self.count]
+
+    def mask_of(self, positions: Index) -> Mask:
+        """Returns the mask, `total` long, of some positions."""
+        mask = np.zeros(self.total, dtype=bool)
+        mask[positions] = True
+        return mask
+
+    def people_in(self, rows: Mask | Index) -> Digests:
+        """Returns the digests of the subjects of some rows."""
+        found = np.unique(self.subjects[np.flatnonzero(rows) if rows.dtype == bool else rows])
+        return np.asarray(found[found != 0])
+
+    def order_after(self, drop: Mask) -> Index:
+        """Returns the present positions, in their order once the `drop` rows are gone."""
+        gone = np.arange(self.count, self.total)
+        return np.concatenate([np.flatnonzero(~drop), np.flatnonzero(drop), gone])
+
+    def retire(self, drop: Mask) -> None:
+        """Stores the `drop` rows as gone. This object is out of date afterwards."""
+        order = self.order_after(drop)
+        left, gone = np.split(order, [self.count - int(drop.sum())])
+        named = bool(self.subjects.any())
+        self.dataset.gone_train = self.all_train[gone].tobytes()
+        self.dataset.gone_subjects = self.subjects[gone].tobytes() if named else b""
+        self.dataset.train = pack(self.all_train[left]) if len(left) else None
+        self.dataset.subject_digests = self.subjects[left].tobytes() if named else b""
 
     @cached_property
     def _digests(self) -> RowDigests:
@@ -106,6 +163,6 @@ def warnings_for(session: Session, model: Model) -> list[str]:
     if model.checkpoint_id and (count := model.dataset.purged_rows):
         warnings.append(
             f"{count} training rows were purged from this dataset. If the checkpoint was trained "
-            "on them, no request can remove them any more: have the service train the model."
+            "on them, only retraining can remove them: give the model its recipe."
         )
     return warnings

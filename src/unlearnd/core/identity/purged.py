@@ -7,7 +7,6 @@ from unlearnd.contracts.requests import ForgetRule
 from unlearnd.core.identity import digests
 from unlearnd.data.arrays import Mask
 from unlearnd.data.dataset import PreparedDataset
-from unlearnd.store.db.tables import Dataset
 
 
 def remember(digester: digests.Digester, dataset: PreparedDataset, drop: Mask) -> bytes:
@@ -47,11 +46,6 @@ def named_by(
     wanted = digester.digests(kind, names)
     by_digest = dict(zip(wanted.tolist(), names, strict=True))
     return {by_digest[digest]: rows for digest, rows in _counts(remembered, wanted).items()}
-
-
-def of_people(dataset: Dataset, people: digests.Digests) -> dict[int, int]:
-    """Returns how many training rows each purged person lost, by the digest of the person."""
-    return _counts(dataset.purged_digests, people) if dataset.purged_digests else {}
 
 
 def _counts(remembered: bytes, wanted: digests.Digests) -> dict[int, int]:

@@ -1,9 +1,17 @@
-"""Reacts to a change that may alter what is true of people."""
+"""Reopens people's requests after a change, so that a status is never out of date."""
 
-from sqlalchemy import update
+from collections.abc import Sequence
+
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from unlearnd.store.db.tables import SubjectRequest
+from unlearnd.core.identity.digests import DigestIndex, load
+from unlearnd.core.ledger.holdings import Ledger
+from unlearnd.core.ledger.levels import Level
+from unlearnd.core.ledger.recognition import KnownWeights
+from unlearnd.store.db import audit_log
+from unlearnd.store.db.database import lock
+from unlearnd.store.db.tables import Model, SubjectRequest
 
 
 def reconsider(session: Session, project_id: str) -> None:
@@ -13,3 +21,58 @@ def reconsider(session: Session, project_id: str) -> None:
     """
     stuck = update(SubjectRequest).filter_by(project_id=project_id, status="needs_attention")
     session.execute(stuck.values(status="open"))
+
+
+def reopen(session: Session, project_id: str, models: Sequence[Model]) -> None:
+    """Opens the requests that are done, though one of these models in use does not meet them.
+
+    Their certificates stay: each speaks of the files that it names.
+    """
+    lock_requests(session, project_id)
+    reconsider(session, project_id)
+    done = select(SubjectRequest).filter_by(project_id=project_id, status="done")
+    requests = session.scalars(done.order_by(SubjectRequest.seq)).all()
+    ledger = Ledger(session)
+    for model in (m for m in models if requests and m.is_ready and not m.replaced_by):
+        head = ledger.head(model)
+        populations = {each.model.dataset.population for each in (head, *ledger.ancestors(head))}
+        short = {
+            level: DigestIndex(ledger.people_below(head, level))
+            for level in set(map(least_level, requests))
+        }
+        for request in requests:
+            concerns = request.status == "done" and request.population in populations
+            if concerns and len(short[least_level(request)].find(load(request.digests))):
+                open_again(session, request, model=model.id)
+
+
+def open_again(session: Session, request: SubjectRequest, **cause: str) -> None:
+    """Opens a request that is done, and logs the model or the dataset that is the cause."""
+    assert request.certificate is not None
+    request.earlier_certificates = [*(request.earlier_certificates or ()), request.certificate]
+    request.status = "open"
+    request.due_announced = False
+    request.finished_at = request.certificate = request.purge_job = None
+    audit_log.record(session, audit_log.SERVICE, "request.reopened", request, **cause)
+
+
+def least_level(request: SubjectRequest) -> Level:
+    """Returns the level that a request asks of every model in use.
+
+    Accepting an inconclusive verdict never weakens the policy `exact`.
+    """
+    accepts = request.accept_inconclusive and request.policy != "exact"
+    return Level.UNVERIFIED if accepts else Level.of(request.policy)
+
+
+def lock_requests(session: Session, project_id: str) -> None:
+    """Keeps others from changing the state of the project's requests until the commit."""
+    lock(session, f"requests {project_id}")
+
+
+def note_new_weights(session: Session, model: Model) -> None:
+    """Looks for an upload's weights in every `init`, and reopens the requests that it concerns."""
+    models = [model]
+    if KnownWeights(session, model.project_id).update_inits():
+        models = list(session.scalars(select(Model).filter_by(project_id=model.project_id)))
+    reopen(session, model.project_id, models)

@@ -21,8 +21,8 @@ def excluded(
 ) -> Digests:
     """Returns digests that include the `subject` digest of each excluded person, and of no other.
 
-    A person is excluded by a request of theirs, and by a deletion that names them or takes them
-    whole, unless it is withdrawn. With no `population`, every one counts.
+    A person is excluded by a request of theirs, and by a deletion that names them or whose `where`
+    takes them whole, unless it is withdrawn. With no `population`, every one counts.
     """
     requests = select(SubjectRequest.digests).filter_by(project_id=project_id)
     requests = requests.where(SubjectRequest.status != "withdrawn")
@@ -63,7 +63,7 @@ def among(
 
 
 def _people(rows: DatasetRows, mask: Mask) -> str:
-    count = len(np.unique(rows.subjects[mask]))
+    count = len(np.unique(rows.subjects[: rows.count][mask], axis=0))
     return "1 person who is" if count == 1 else f"{count} people who are"
 
 
@@ -81,9 +81,9 @@ def dataset_warnings(session: Session, dataset: Dataset) -> list[str]:
         )
     if (loose := held & ~bound).any():
         warnings.append(
-            f"It holds {_people(rows, loose)} excluded by deletion requests on other data. Those "
-            "do not bind this dataset, so its models are trained on them. If they are the same "
-            "people, add it again with `follows`, or send a request for them in this `population`."
+            f"It holds {_people(rows, loose)} excluded in another population. That "
+            "does not bind this dataset, so its models are trained on them. If they are the same "
+            "people, give both the same `population`."
         )
     return warnings
 
@@ -97,17 +97,7 @@ def model_warnings(session: Session, model: Model) -> list[str]:
     if not held.any():
         return []
     return [
-        f"Its training rows hold {_people(rows, held)} excluded by deletion requests on other "
-        "data, which do not bind this model. If they are the same people, send a request for them."
+        f"Its training rows hold {_people(rows, held)} excluded in another "
+        "population, which does not bind this model. If they are the same people, send a "
+        "request for them."
     ]
-
-
-def attested(
-    session: Session, model: Model, pending: list[lineage.Obligation]
-) -> list[lineage.Obligation]:
-    """Returns those pending requests whose people the new model never saw, as its owner attests."""
-    if model.attest is None:
-        return []
-    rows, population = DatasetRows(model.dataset), model.dataset.population
-    left_out = rows.of_people(excluded(session, model.project_id, population, model.attest))
-    return [each for each in pending if not np.any(rows.unpack(each.selection) & ~left_out)]

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from sqlalchemy import bindparam, func, select, update
+from sqlalchemy import bindparam, delete, func, select, update
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.base import POLICIES_BY_STRICTNESS, Policy
 from unlearnd.core.identity import digests, linked_datasets, populations
-from unlearnd.core.ledger.assurance import Assurance
+from unlearnd.core.ledger.holdings import Ledger
+from unlearnd.core.ledger.levels import Level
 from unlearnd.data.arrays import Mask, pack, union, unpack
 from unlearnd.store.db.tables import (
     Dataset,
@@ -101,7 +102,7 @@ def reopened(
     asked = selected | union((r.selection for r in lineage.pending if not r.inherited), rows)
     if not (asked & lineage.forgotten(rows)).any():
         return lineage
-    weak = Assurance(session, model).short_of(lineage.strictest(policy))
+    weak = Ledger(session).below(model, Level.of(lineage.strictest(policy)))
     applied, removed_again = [], []
     for request in lineage.applied:
         own = unpack(request.selection, rows)
@@ -128,24 +129,31 @@ def _add_inherited(session: Session, model_id: str, lineage: Lineage) -> None:
 def _to_inherit(session: Session, dataset: Dataset, model_id: str) -> Iterator[Obligation]:
     """Yields the requests that bind a model on this dataset, and that it has not met itself.
 
+    A deletion binds the linked datasets by its rows, and the population by whom it names.
     People's request binds as a whole, and its jobs bind only their own models.
     """
     met = select(Inheritance.request_id).filter_by(model_id=model_id)
-    others = linked_datasets.requests_of(dataset).where(
+    rows = linked_datasets.DatasetRows(dataset)
+    linked = {each.id for each in linked_datasets.datasets_of(session, dataset)}
+    others = linked_datasets.requests_of(dataset, or_population=True).where(
         Job.model_id != model_id, Job.request_id.is_(None), Job.id.not_in(met)
     )
-    rows = linked_datasets.DatasetRows(dataset)
     for deletion, made_on in session.execute(others).all():
-        if (bound := rows.inherited_from(deletion, made_on)).any():
+        if made_on in linked:
+            bound = rows.inherited_from(deletion, made_on)
+        else:
+            bound = rows.of_people(digests.load(deletion.digests))
+        if bound.any():
             yield Obligation(deletion.job_id, deletion.policy, pack(bound), True)
     served = select(Job.request_id).filter_by(model_id=model_id).join(Job.deletion)
     served = served.where(Job.request_id.is_not(None), Deletion.state != "withdrawn")
     unserved = populations.requests_binding(dataset).where(
         SubjectRequest.id.not_in(met), SubjectRequest.id.not_in(served)
     )
-    for request in session.scalars(unserved).all():
-        if (bound := rows.of_people(digests.load(request.digests))).any():
-            yield Obligation(request.id, request.policy, pack(bound), True)
+    columns = SubjectRequest.id, SubjectRequest.policy, SubjectRequest.digests
+    for id, policy, people in session.execute(unserved.with_only_columns(*columns)).all():
+        if (rows.positions_of(digests.load(people)) < rows.count).any():
+            yield Obligation(id, policy, pack(rows.of_people(digests.load(people))), True)
 
 
 def binding_every_model(session: Session, dataset: Dataset) -> Mask:
@@ -210,6 +218,20 @@ def mark_needless(session: Session, job_ids: Sequence[str]) -> None:
     session.execute(
         needless.values(state="applied", applied_by=Deletion.job_id),
         execution_options={"synchronize_session": False},
+    )
+
+
+def mark_undone(session: Session, model: Model, held: Mask) -> None:
+    """Makes the applied requests pending again whose rows new weights hold."""
+    undone = [
+        r.job_id
+        for r in lineage_of(session, model.id).applied
+        if (unpack(r.selection, len(held)) & held).any()
+    ]
+    own = Deletion.job_id.in_(undone) & Deletion.job.has(model_id=model.id)
+    session.execute(update(Deletion).where(own).values(state="pending", applied_by=None))
+    session.execute(
+        delete(Inheritance).filter_by(model_id=model.id).where(Inheritance.request_id.in_(undone))
     )
 
 

@@ -1,7 +1,6 @@
 """Tells what became of the rows of deletion requests."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import Any
 
 from sqlalchemy import select
@@ -10,9 +9,9 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.proof import FoundRequest, Removal
 from unlearnd.core.identity import linked_datasets
-from unlearnd.core.ledger.assurance import Assurance
-from unlearnd.core.ledger.lineage import lineage_of
-from unlearnd.data.arrays import Mask
+from unlearnd.core.ledger.holdings import Ledger
+from unlearnd.core.ledger.levels import Level
+from unlearnd.data.arrays import unpack
 from unlearnd.store.db.tables import Dataset, Deletion, Inheritance, Job, Model
 
 
@@ -24,38 +23,25 @@ def by_reference(session: Session, project_id: str, reference: str) -> list[Foun
 
 def described(session: Session, requests: Sequence[Job]) -> Iterator[FoundRequest]:
     """Yields what became of the rows of these deletion requests, newest first."""
-    rows_of = cache(linked_datasets.DatasetRows)
+    ledger = Ledger(session)
 
     def job(id: str | None) -> Job | None:
         return session.scalar(select(Job).filter_by(id=id)) if id else None
 
-    @cache
-    def forgotten(model: Model) -> Mask:
-        return lineage_of(session, model.id).forgotten(rows_of(model.dataset).count)
-
-    @cache
-    def assurance(model: Model) -> Assurance | None:
-        return Assurance(session, model) if model.is_ready else None
-
-    def policy_met(model: Model, deletion: Deletion) -> Policy | None:
-        known = assurance(model)
-        return known.policy_met(deletion.job_id) if known else None
-
     def others(deletion: Deletion, own: Model) -> Iterator[Removal]:
-        query = select(Inheritance.model_id, Inheritance.job_id)
-        removers = dict(session.execute(query.filter_by(request_id=deletion.job_id)).all())
+        query = select(Inheritance).filter_by(request_id=deletion.job_id)
+        met = {each.model_id: each for each in session.scalars(query)}
         for model in linked_datasets.models_of(session, own.dataset):
-            if model.id in removers:
-                removal = _removal(job(removers[model.id]))
-                yield Removal(model=model.id, **removal, policy_met=policy_met(model, deletion))
+            if inherited := met.get(model.id):
+                policy = policy_met(ledger, model, inherited.selection)
+                yield Removal(model=model.id, **_removal(job(inherited.job_id)), policy_met=policy)
             elif model is not own and model.is_ready and deletion.state != "withdrawn":
-                rows = rows_of(model.dataset)
-                bound = rows.inherited_from(deletion, own.dataset_id) & rows.train
-                if (bound & ~forgotten(model)).any():
+                bound = ledger.rows(model.dataset).inherited_from(deletion, own.dataset_id)
+                if (bound & ledger.below(model, Level.UNVERIFIED)).any():
                     yield Removal(model=model.id, **_removal(None))
 
     def holds(dataset: Dataset, deletion: Deletion, made_on: str) -> bool:
-        return dataset.is_ready and bool(rows_of(dataset).selected_by(deletion, made_on).any())
+        return dataset.is_ready and bool(ledger.rows(dataset).selected_by(deletion, made_on).any())
 
     for request in sorted(requests, key=lambda request: -request.seq):
         model = session.scalars(select(Model).filter_by(id=request.model_id)).one()
@@ -71,13 +57,30 @@ def described(session: Session, requests: Sequence[Job]) -> Iterator[FoundReques
             status=request.status,
             verdict=request.verdict,
             deletion=deletion.state,
-            **_removal(request if request.version else job(deletion.applied_by)),
-            policy_met=policy_met(model, deletion),
+            **_removal(
+                job(
+                    deletion.applied_by and (request.id if request.version else deletion.applied_by)
+                )
+            ),
+            policy_met=policy_met(ledger, model, request.selection),
             other_models=list(others(deletion, model)),
             purged_by=deletion.purged_by,
             purged_at=purge.finished_at if purge else None,
             held_in=[d.id for d in datasets if holds(d, deletion, model.dataset_id)],
         )
+
+
+def policy_met(ledger: Ledger, model: Model, selection: bytes | None) -> Policy | None:
+    """Returns the strictest policy that a model's head meets for a deletion's training rows."""
+    if not model.is_ready or selection is None:
+        return None
+    rows = ledger.rows(model.dataset)
+    head = ledger.head(model)
+    own = unpack(selection, rows.total) & rows.all_train
+    levels = ledger.levels(head)[own]
+    if not len(levels) or (levels == Level.ATTESTED).any():
+        return None
+    return min(Level(levels.min()), ledger.holding(head, rows.people_in(own)).inherited).policy
 
 
 def _removal(by: Job | None) -> dict[str, Any]:

@@ -10,9 +10,10 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.people import HeldRows, ModelOutcome
 from unlearnd.contracts.proof import FoundRequest, PersonOutcome
-from unlearnd.core.identity import digests, populations
+from unlearnd.core.identity import digests
 from unlearnd.core.identity.digests import Digester, Digests
-from unlearnd.core.ledger import lookup
+from unlearnd.core.identity.linked_datasets import DatasetRows
+from unlearnd.core.ledger import exclusions, lookup
 from unlearnd.core.ledger.outcomes import Outcomes, People, blank
 from unlearnd.data.names import tidy
 from unlearnd.store.db.tables import Dataset, Deletion, Job, Model, SubjectRequest
@@ -33,10 +34,12 @@ class Person:
 
 def look_up(session: Session, project_id: str, subject: str, population: str | None) -> Person:
     """Looks a person up. With no `population`, in those where a request concerned that id."""
-    digester, names = Digester.of(session, project_id), [subject, tidy(subject)]
-    marks, outcomes = digests.of_people(digester, names), Outcomes(session)
+    digester = Digester.of(session, project_id)
+    names = [subject, tidy(subject)]
+    own = digests.of_people(digester, names)
+    outcomes = Outcomes(session, project_id)
     all_models = {m.id: m for m in session.scalars(select(Model).filter_by(project_id=project_id))}
-    requests, deletions = _concerning(session, project_id, marks)
+    requests, deletions = _concerning(session, project_id, own)
 
     def population_of(job: Job) -> str | None:
         return all_models[str(job.model_id)].dataset.population
@@ -44,43 +47,46 @@ def look_up(session: Session, project_id: str, subject: str, population: str | N
     if population:
         requests = [r for r in requests if r.population in (population, None)]
         deletions = [job for job in deletions if population_of(job) in (population, None)]
-    within = {population, *(r.population for r in requests), *map(population_of, deletions)} - {
-        None
-    }
-    every = session.scalars(select(Dataset).filter_by(project_id=project_id).order_by(Dataset.seq))
-    datasets = [d for d in every if d.population and (d.population in within or not within)]
+    named = {population, *(r.population for r in requests), *map(population_of, deletions)} - {None}
+    every = select(Dataset.population).filter_by(project_id=project_id).distinct()
+    within = sorted(filter(None, named or session.scalars(every)))
+    datasets = sorted((d for name in within for d in outcomes.datasets(name)), key=lambda d: d.seq)
 
     in_force = [job for job in deletions if job.deletion and job.deletion.state != "withdrawn"]
-    asked = [*in_force, *(request for request in requests if request.status != "withdrawn")]
-    people = People(marks, min((each.created_at for each in asked), default=None))
+    was_asked = bool(in_force) or any(request.status != "withdrawn" for request in requests)
+    excluded = exclusions.excluded(session, project_id, population)
+    people = People(own, bool(np.isin(digester.digests("subject", names), excluded).any()))
     held = list(filter(None, (outcomes.in_dataset(dataset, people) for dataset in datasets)))
-    models = {
-        found.model: found
-        for found in outcomes.in_models(populations.models_on(session, datasets), people)
-    }
+    models: dict[str, ModelOutcome] = {}
+    for model in sorted({m for name in within for m in outcomes.models(name)}, key=lambda m: m.seq):
+        if found := outcomes.in_model(model, people, list(models.values())):
+            models[model.id] = found
     matched = {
-        job.id: _matched(job, all_models[str(job.model_id)], held, digester, names)
+        job.id: _matched(job, outcomes.rows(all_models[str(job.model_id)].dataset), digester, names)
         for job in deletions
     }
     for job in (job for job in in_force if matched[job.id]):
-        if (model := all_models[str(job.model_id)]).erased:
-            models[model.id] = blank(model, 0)
+        if (model := all_models[str(job.model_id)]).erased and not outcomes.rows(
+            model.dataset
+        ).total:
+            models[model.id] = blank(model, 0).model_copy(update={"outcome": "deleted"})
     items = [
         _for_the_person(found, matched[found.job], models, held)
         for found in lookup.described(session, deletions)
     ]
-    was_known = any(matched.values()) or any(not request.not_found_at for request in requests)
-    outcome = _overall(list(models.values()), bool(held) or was_known, bool(asked))
+    is_known = outcomes.is_known(datasets, people) or any(matched.values())
+    is_known = is_known or any(not request.not_found_at for request in requests)
+    outcome = _overall(list(models.values()), is_known, was_asked)
     return Person(outcome, list(models.values()), held, requests, items)
 
 
 def _concerning(
-    session: Session, project_id: str, marks: Digests
+    session: Session, project_id: str, own: Digests
 ) -> tuple[list[SubjectRequest], list[Job]]:
     """Returns the requests and the deletions that concern a person, newest first."""
 
     def concerns(stored: bytes | None) -> bool:
-        return any(digests.contains(digests.load(stored), mark) for mark in marks)
+        return bool(np.isin(own, digests.load(stored)).any())
 
     def matching(table: type[Job | SubjectRequest], query: Select[int, Any]) -> list[int]:
         own = query.where(table.project_id == project_id).order_by(table.seq.desc())
@@ -95,12 +101,11 @@ def _concerning(
     )
 
 
-def _matched(
-    job: Job, model: Model, held: Sequence[HeldRows], digester: Digester, names: list[str]
-) -> bool:
+def _matched(job: Job, rows: DatasetRows, digester: Digester, names: list[str]) -> bool:
     """Tells whether a deletion selected rows of the person, or only named them."""
-    if model.dataset.is_ready:
-        return any(rows.dataset == model.dataset_id for rows in held)
+    if rows.total:
+        return bool(len(rows.positions_of(digester.digests("subject", names))))
+    # An earlier release deleted the dataset, and kept no digests of its rows.
     assert job.deletion is not None
     assert job.matches is not None
     stored = digests.load(job.deletion.digests)

@@ -11,9 +11,10 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.people import DatasetUpdate
 from unlearnd.core.access import Transaction
 from unlearnd.core.identity import populations
-from unlearnd.core.identity.digests import Digester, RowDigests, ids_are_positions
+from unlearnd.core.identity.digests import Digester, RowDigests, ids_are_positions, load
+from unlearnd.core.identity.linked_datasets import DatasetRows
 from unlearnd.core.ledger import exclusions
-from unlearnd.core.ledger.changes import reconsider
+from unlearnd.core.ledger.changes import open_again, reconsider, reopen
 from unlearnd.data.arrays import pack
 from unlearnd.data.dataset import PreparedDataset, Summary
 from unlearnd.store import Store, catalog
@@ -53,10 +54,22 @@ def update(transaction: Transaction, id: str, request: DatasetUpdate) -> Dataset
             )
         populations.assign(session, dataset, request.population)
         dataset.warnings = exclusions.dataset_warnings(session, dataset)
+        _reopen_for(session, dataset)
     reconsider(session, dataset.project_id)
     transaction.record("dataset.updated", dataset, fields=sorted(request.model_fields_set))
     transaction.wake_workers()
     return dataset
+
+
+def _reopen_for(session: Session, dataset: Dataset) -> None:
+    """Opens the requests that are done, but not in a dataset that has joined their population."""
+    every = select(Model).filter_by(project_id=dataset.project_id)
+    reopen(session, dataset.project_id, session.scalars(every).all())
+    rows = DatasetRows(dataset)
+    purged = populations.requests_binding(dataset).filter_by(status="done", purge=True)
+    for request in session.scalars(purged).all():
+        if (rows.positions_of(load(request.digests)) < rows.count).any():
+            open_again(session, request, dataset=dataset.id)
 
 
 @dataclass(frozen=True)

@@ -3,21 +3,34 @@
 from sqlalchemy.orm import Session
 
 from unlearnd.core.identity import linked_datasets
-from unlearnd.core.ledger import exclusions, lineage
+from unlearnd.core.ledger import exclusions, lineage, recording
+from unlearnd.core.ledger.holdings import Ledger
+from unlearnd.core.ledger.levels import Level
+from unlearnd.core.ledger.recording import Start
 from unlearnd.core.models import strategies, versions
 from unlearnd.core.models.states import StateChange
+from unlearnd.data.arrays import union
 from unlearnd.engine.results import ModelPrepared
 from unlearnd.store.db.tables import Job, Model
 
 
 def left_out(session: Session, model: Model) -> list[lineage.Obligation]:
-    """Returns the requests whose rows are not in a new model's first version.
+    """Returns the requests whose rows a new model's training leaves out.
 
-    The service trains without those of every request that binds the model. An upload lacks only
-    those that its owner attests.
+    For an upload these are the ones that its owner attests.
     """
     pending = lineage.lineage_of(session, model.id, before=model.job).pending
-    return exclusions.attested(session, model, pending) if model.checkpoint_id else pending
+    if not model.checkpoint_id:
+        return pending
+    if model.attest is None:
+        return []
+    rows = linked_datasets.DatasetRows(model.dataset)
+    people = exclusions.excluded(session, model.project_id, model.dataset.population, model.attest)
+    return [
+        each
+        for each in pending
+        if not (rows.unpack(each.selection) & ~rows.of_people(people)).any()
+    ]
 
 
 def publish(
@@ -26,18 +39,35 @@ def publish(
     job: Job,
     made: ModelPrepared,
     without: list[lineage.Obligation],
+    start: Start | None,
     change: StateChange | None,
 ) -> None:
-    """Completes the model's row, and stores its version 1."""
+    """Completes the model's row, and stores its version 1 with its exposure.
+
+    `without` are the requests whose rows its training, or for an upload its measurement, left out.
+    """
     model.architecture = made.architecture.model_dump(mode="json")
     model.input = made.preprocessing.model_dump(mode="json")
     model.anatomy = made.anatomy.model_dump()
     if model.training and made.training_seconds:
         model.training = model.training | {"seconds": made.training_seconds}
     job.checkpoint = job.artifact
+    ledger = Ledger(session)
+    rows = ledger.rows(model.dataset)
+    recipe = strategies.recipe_of(model)
+    if model.checkpoint_id:
+        init = recipe.pretrained_file if recipe else None
+        exposure, levels = recording.uploaded(ledger, model, made.weights, init, _attest(model))
+        without = recording.met_by(
+            lineage.lineage_of(session, model.id, before=job).pending, rows, levels
+        )
+    else:
+        assert start is not None
+        left_out = union((each.selection for each in without), rows.count)
+        exposure, levels = recording.trained(rows, left_out, Level.EXACT, start)
     lineage.mark_applied(session, job, without)
-    record = strategies.record_of(strategies.recipe_of(model), made.strategy, change)
-    versions.add(session, model, job, 1, made.weights, record, reference=True)
+    record = strategies.record_of(recipe, made.strategy, change)
+    versions.add(ledger, model, job, 1, made.weights, record, (exposure, levels), reference=True)
     if change:
         change.apply(session, model.id)
     model.warnings = [
@@ -45,3 +75,7 @@ def publish(
         *linked_datasets.warnings_for(session, model),
         *exclusions.model_warnings(session, model),
     ]
+
+
+def _attest(model: Model) -> recording.Attest | None:
+    return recording.Attest(model.attest, str(model.attested_by)) if model.attest else None

@@ -1,6 +1,6 @@
 """Adds and updates models."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlalchemy import select
 
@@ -8,11 +8,13 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import OWN_WEIGHTS_AS_START, Recipe
 from unlearnd.contracts.requests import ModelRequest, ModelUpdate
 from unlearnd.core.access import Transaction
-from unlearnd.core.ledger.changes import reconsider
+from unlearnd.core.ledger.changes import reconsider, reopen
+from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.models.anatomy import record_size
 from unlearnd.core.models.recipes import checked_metric, checked_threshold, fitted_to
 from unlearnd.core.models.retirement import refuse_if_retired
 from unlearnd.store.db.tables import Dataset, File, Model, Version, new_id, utc_now
+from unlearnd.store.queue import jobs
 from unlearnd.store.queue.job_kinds import JobKind
 
 _CLOCK_SKEW = timedelta(seconds=5)
@@ -41,7 +43,7 @@ def add(transaction: Transaction, request: ModelRequest) -> Model:
         metric=checked_metric(request.metric, dataset),
         threshold=checked_threshold(request.threshold, dataset),
         replaces=request.replaces,
-        attest=min(request.attest, utc_now()) if request.attest and attests else None,
+        attest=checked_attest(request.attest) if attests else None,
         attested_by=transaction.caller.key_id if attests else None,
         job=transaction.enqueue(
             JobKind.MODEL,
@@ -63,7 +65,10 @@ def update(transaction: Transaction, id: str, request: ModelUpdate, max_record_b
         model.metric = checked_metric(request.metric, model.dataset)
     if "threshold" in request.model_fields_set:
         model.threshold = checked_threshold(request.threshold, model.dataset)
+    earlier = (model.training or {}).get("init")
     _set_recipe(transaction, model, request.training, model.dataset)
+    if request.training and request.training.pretrained_file not in (None, earlier):
+        _declare_init(transaction, model, request.training.init)
     if request.training and (size := record_size(transaction.session, model)):
         size.check(request.training, max_record_bytes)
     reconsider(transaction.session, model.project_id)
@@ -85,12 +90,6 @@ def _check_replacement(transaction: Transaction, request: ModelRequest, dataset:
             code="population_differs",
             fields=["dataset"],
         )
-    if request.attest and request.attest > utc_now() + _CLOCK_SKEW:
-        raise InvalidInput(
-            "`attest` lies in the future. Give the `as_of` of the exclusion check that the model "
-            "was trained after.",
-            fields=["attest"],
-        )
 
 
 def _set_recipe(
@@ -98,7 +97,7 @@ def _set_recipe(
 ) -> None:
     if recipe is None:
         return
-    if recipe.pretrained_file:
+    if recipe.pretrained_file and recipe.init != (model.training or {}).get("init"):
         own = set(transaction.session.scalars(select(Version.sha256).filter_by(model_id=model.id)))
         if model.checkpoint_id:
             upload = select(File.sha256).filter_by(id=model.checkpoint_id)  # perhaps purged
@@ -106,3 +105,32 @@ def _set_recipe(
         if transaction.get(File, recipe.pretrained_file).sha256 in own:
             raise InvalidInput(OWN_WEIGHTS_AS_START)
     model.training = fitted_to(recipe, dataset).model_dump(mode="json")
+
+
+def checked_attest(as_of: datetime | None) -> datetime | None:
+    """Refuses an attestation's time that lies in the future."""
+    if as_of and as_of > utc_now() + _CLOCK_SKEW:
+        raise InvalidInput(
+            "`attest` lies in the future. Give the `as_of` of the exclusion check that the model "
+            "was trained after.",
+            fields=["attest"],
+        )
+    return as_of and min(as_of, utc_now())
+
+
+def _declare_init(transaction: Transaction, model: Model, init: str) -> None:
+    """Records that the model's uploaded weights began from `init`, and has that file read.
+
+    Whatever an earlier `init` is known to hold stays on record.
+    """
+    ledger = Ledger(transaction.session)
+    is_uploaded = False
+    for each in ledger.versions(model.id):
+        is_uploaded = each.origin == "uploaded" or (is_uploaded and each.origin == "unlearned")
+        if is_uploaded:
+            earlier = (ledger.file(each.init).ancestors if each.init else None) or []
+            each.ancestors = list(dict.fromkeys([*each.ancestors, *earlier]))
+            each.init = init
+    jobs.lock_queue(transaction.session, model.id)
+    transaction.enqueue(JobKind.RECOGNISE, model_id=model.id, request={})
+    reopen(transaction.session, model.project_id, [model])

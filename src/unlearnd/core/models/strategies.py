@@ -1,16 +1,21 @@
 """Tells whether a model's strategy is adopted, and what a deletion is expected to cost."""
 
+import hmac
+
 from pydantic import TypeAdapter
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.architectures import Architecture
 from unlearnd.contracts.digested import recipe_fields
+from unlearnd.contracts.graph import Graph
 from unlearnd.contracts.methods import Retrain, asks_for_the_recipe
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import UnlearnRequest
 from unlearnd.contracts.strategies import Adoption, Estimate, Plain, Recorded, Sisa, StrategyUse
+from unlearnd.core.identity.digests import Digester
 from unlearnd.core.ledger import lineage
+from unlearnd.core.ledger.levels import Level
 from unlearnd.core.models import states
 from unlearnd.data.arrays import Mask
 from unlearnd.proof import canonical
@@ -28,6 +33,23 @@ def recipe_of(model: Model) -> Recipe | None:
 def architecture_of(model: Model) -> Architecture:
     """Returns a model's architecture."""
     return _ARCHITECTURE.validate_python(model.architecture)
+
+
+def level_of_training(model: Model) -> Level:
+    """Returns how surely a training from the start removes the rows that it leaves out.
+
+    Every training takes a graph's kept buffers from the upload, with whatever they hold.
+    """
+    architecture = architecture_of(model)
+    keeps_buffers = isinstance(architecture, Graph) and architecture.kept_buffers
+    return Level.WEIGHTS if keeps_buffers else Level.EXACT
+
+
+def seeds_of(session: Session, model: Model) -> tuple[int, bytes]:
+    """Returns the seed of a model's training, and the key of the hashes that place its people."""
+    seed: int = model.job.request.get("seed", 0)
+    secret = Digester.of(session, model.project_id).secret
+    return seed, hmac.digest(secret, f"strategy {seed}".encode(), "sha256")
 
 
 def _digest(recipe: Recipe) -> str:

@@ -8,26 +8,32 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.errors import Conflict, Gone, InvalidInput, NotFound
 from unlearnd.contracts.resources import CheckpointFormat
 from unlearnd.core.access import ProjectAccess
-from unlearnd.core.ledger import staleness
+from unlearnd.core.ledger import recording, staleness
+from unlearnd.core.ledger.holdings import Ledger
+from unlearnd.core.ledger.levels import Levels
 from unlearnd.core.ledger.lineage import head_of
 from unlearnd.core.models import figures
 from unlearnd.engine.results import Weights
 from unlearnd.store.db import webhooks
-from unlearnd.store.db.tables import Job, Json, Model, Version
+from unlearnd.store.db.tables import Exposure, Job, Json, Model, Version
 
 
 def add(
-    session: Session,
+    ledger: Ledger,
     model: Model,
     job: Job,
     number: int,
     weights: Weights,
     strategy: Json | None,
+    exposure: tuple[Exposure, Levels],
     *,
     reference: bool,
 ) -> None:
     """Inserts a model's version. Numbers are unique, so two jobs cannot build on the same head."""
-    job.version = number
+    session = ledger.session
+    job.version = exposure[0].version = number
+    exposure[0].tensors = weights.tensors
+    recording.store(ledger, model, job.id, *exposure)
     session.add(
         Version(
             model_id=job.model_id,

@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 from unlearnd.core.deletions import cancelling
 from unlearnd.core.erasure.purge.plan import is_blocked, plan_for_requests
 from unlearnd.core.erasure.purge.rows import TargetsOf, stored_targets
+from unlearnd.core.ledger.changes import lock_requests
 from unlearnd.core.requests import lifecycle
 from unlearnd.core.requests.assessment import Assessment, Assessor, latest_jobs
 from unlearnd.core.requests.certificates import Certifier
@@ -36,6 +37,7 @@ from unlearnd.store.queue.job_kinds import JobKind
 _EVENTS = (
     "request.received",
     "request.retried",
+    "request.reopened",
     "job.succeeded",
     "job.failed",
     "job.cancelled",
@@ -68,7 +70,7 @@ def advance(store: Store, project_id: str, key: Ed25519PrivateKey) -> list[Lane]
     """
     with store.database.write() as session:
         catalog.hold(session, project_id)
-        lifecycle.hold(session, project_id)
+        lock_requests(session, project_id)
         seen = session.scalar(select(func.max(AuditEntry.seq)).filter_by(project_id=project_id))
         _cancel_on_retired_models(session, project_id)
         busy = exists().where(Job.request_id == SubjectRequest.id, Job.status.in_(OPEN))
@@ -115,7 +117,7 @@ def _purge(
             own.waits = True
         elif purge and purge.status != "succeeded" and not is_blocked(purge):
             own.ask("purge_failed", job=purge.id)
-        elif not purge or purge.status != "succeeded" or assessor.holding(request):
+        elif not purge or purge.status != "succeeded" or assessor.storing(request):
             # Those that were blocked before stay apart, so that they hold up no others.
             was_blocked = any(each["code"] == "purge_blocked" for each in request.attention)
             groups[request.population, request.accept_inconclusive, was_blocked].append(request)

@@ -1,16 +1,20 @@
 """Compares a request with the present state of its population's models. Nothing here writes."""
 
 from dataclasses import dataclass, field
-from functools import cache
+from datetime import datetime
+from functools import cached_property
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.people import AttentionCode, Guarantee, ModelOutcome, RequestModel
-from unlearnd.core.identity import populations
-from unlearnd.core.ledger.assurance import Level
+from unlearnd.core.ledger.changes import least_level
+from unlearnd.core.ledger.holdings import demand_for
+from unlearnd.core.ledger.levels import Level
 from unlearnd.core.ledger.outcomes import Outcomes, People, blank
+from unlearnd.core.models import replay
 from unlearnd.store.db.tables import OPEN, Dataset, Job, Json, Model, SubjectRequest
+from unlearnd.store.queue.job_kinds import JobKind
 
 
 @dataclass
@@ -25,9 +29,11 @@ class Assessment:
     waits: bool = False
     """Whether a job that it depends on is open."""
 
-    def ask(self, code: AttentionCode, model: str | None = None, job: str | None = None) -> None:
+    def ask(
+        self, code: AttentionCode, model: str | None = None, job: str | None = None, **more: str
+    ) -> None:
         """Notes something that only a user can resolve."""
-        self.attention.append({"code": code, "model": model, "job": job})
+        self.attention.append({"code": code, "model": model, "job": job, **more})
 
     @property
     def is_complete(self) -> bool:
@@ -38,69 +44,101 @@ class Assessment:
 class Assessor(Outcomes):
     """Assesses any number of one project's requests at one moment."""
 
-    def __init__(self, session: Session, project_id: str) -> None:
-        super().__init__(session)
-        self.datasets = cache(lambda name: populations.datasets_in(session, project_id, name))
-        self.models = cache(lambda name: populations.models_on(session, self.datasets(name)))
-
-    def holding(self, request: SubjectRequest) -> list[Dataset]:
+    def storing(self, request: SubjectRequest) -> list[Dataset]:
         """Returns the datasets that still store rows of a request's people."""
-        digests, datasets = People.of(request).digests, self.datasets(request.population)
-        return [d for d in datasets if d.is_ready and self.rows(d).of_people(digests).any()]
+        people = People.of(request)
+        found = ((d, self.in_dataset(d, people)) for d in self.datasets(request.population))
+        return [d for d, rows in found if rows and (rows.training_rows or rows.held_out_rows)]
 
     def assess(
         self, request: SubjectRequest, latest: dict[str, Job], *, again: bool = False
     ) -> Assessment:
         """Assesses a request, given its `latest_jobs`. With `again`, what fell short runs again.
 
-        Read the jobs first: then every job that has ended shows in the models' histories.
+        Read the jobs first: then every job that has ended shows in the ledger.
         """
-        people, assessment = People.of(request), Assessment()
+        people = People.of(request)
+        assessment = Assessment(waits=self._is_recognising)
         for model in self.models(request.population):
             job = latest.get(model.id)
             found: ModelOutcome | None
             if job and job.status in OPEN:
-                found = blank(model, _training_rows(job))
-                found.outcome, found.weights_stored, assessment.waits = "pending", True, True
-            elif job and model.erased:
-                found = blank(model, _training_rows(job))
+                found = blank(model, (job.deletion and job.deletion.training_rows) or 0)
+                found.outcome = "pending"
+                found.weights_stored = assessment.waits = True
             else:
                 found = self.in_model(model, people, assessment.models)
-                tried = (
-                    job if job and job.deletion and job.deletion.policy == request.policy else None
-                )
-                if found and not _is_met(request, found, tried):
-                    self._choose_next_step(
-                        request, model, found, None if again else tried, assessment
-                    )
+                if found and not _is_met(request, found):
+                    tried = None if again else self._as_evidence(job, request, found)
+                    self._choose_next_step(request, model, tried, assessment)
             if found:
                 facts = dict(found) | {"job": job and job.id, "guarantee": _guarantee(found)}
                 assessment.models.append(RequestModel(**facts))
-        if len(request.not_found_at) == request.subject_count and not any(
-            self.in_dataset(dataset, people) for dataset in self.datasets(request.population)
-        ):
+        is_unmatched = len(request.not_found_at) == request.subject_count
+        if is_unmatched and not self.is_known(self.datasets(request.population), people):
             assessment.ask("nobody_matched")
         return assessment
 
+    def _as_evidence(
+        self, job: Job | None, request: SubjectRequest, found: ModelOutcome
+    ) -> Job | None:
+        """Returns the request's last job on a model, unless another could end differently.
+
+        One could if the policy has changed, or if weights have come in that the job did not see.
+        """
+        if job is None or job.deletion is None or job.deletion.policy != request.policy:
+            return None
+        has_served = job.status == "succeeded" and job.verdict != "failed"
+        is_stale = self._news_at and job.finished_at and job.finished_at < self._news_at
+        return None if has_served and is_stale and found.outcome == "pending" else job
+
     def _choose_next_step(
-        self,
-        request: SubjectRequest,
-        model: Model,
-        found: ModelOutcome,
-        job: Job | None,
-        assessment: Assessment,
+        self, request: SubjectRequest, model: Model, job: Job | None, assessment: Assessment
     ) -> None:
         """Decides what to do about a model that does not meet the request."""
         if not model.is_ready:
             assessment.waits = True
-        elif not self.training_rows(model, People.of(request)).any():
+            return
+        people = People.of(request).digests
+        head = self.head(model)
+        level = least_level(request)
+        ancestor = next(self.falling_short(self.ancestors(head), demand_for(people, level)), None)
+        needs_retraining = ancestor or self.holds_purged(head, people, level)
+        start = None
+        if needs_retraining or request.policy == "exact":
+            start = replay.start_of(self, model, self._excluded.demand(self))
+        if isinstance(start, replay.Blocked):
+            blocker = start.ancestor or ancestor or head
+            assessment.ask("inherited", blocker.model_id, reason=start.reason)
+        elif ancestor and model.training is None:
+            assessment.ask("inherited", ancestor.model_id, reason=f"{model.id} has no recipe.")
+        elif needs_retraining and model.training is None:
             assessment.ask("rows_purged", model.id)
         elif job is not None:
-            assessment.ask(_why_not(job, found), model.id, job.id)
+            assessment.ask(_why_not(job), model.id, job.id)
         elif can_run(request, model):
             assessment.to_run.append(model)
         else:
             assessment.ask("no_recipe", model.id)
+
+    @cached_property
+    def _excluded(self) -> replay.Excluded:
+        return replay.Excluded()
+
+    @cached_property
+    def _news_at(self) -> datetime | None:
+        """When weights from outside last came in, or were last recognised."""
+        kinds = (JobKind.MODEL, JobKind.AUDIT, JobKind.RECOGNISE)
+        ended = select(func.max(Job.finished_at)).filter_by(
+            project_id=self.project_id, status="succeeded"
+        )
+        return self.session.scalar(ended.where(Job.kind.in_(kinds)))
+
+    @cached_property
+    def _is_recognising(self) -> bool:
+        """Whether a job has yet to read weights, in which it may find an ancestor."""
+        own = select(Job.seq).filter_by(project_id=self.project_id, kind=JobKind.RECOGNISE)
+        return self.session.scalar(own.where(Job.status.in_(OPEN)).limit(1)) is not None
 
 
 def can_run(request: SubjectRequest, model: Model) -> bool:
@@ -114,32 +152,24 @@ def latest_jobs(session: Session, request: SubjectRequest) -> dict[str, Job]:
     return {str(job.model_id): job for job in session.scalars(own)}
 
 
-def _training_rows(job: Job) -> int:
-    return (job.deletion and job.deletion.training_rows) or 0
-
-
-def _is_met(request: SubjectRequest, found: ModelOutcome, job: Job | None) -> bool:
-    if found.outcome in ("retired", "not_trained_on"):
+def _is_met(request: SubjectRequest, found: ModelOutcome) -> bool:
+    if found.outcome in ("retired", "deleted", "not_trained_on"):
         return True
-    if found.outcome == "pending":
+    if found.outcome not in ("removed", "unverified"):
         return False
-    if found.policy_met is None and found.outcome == "removed":  # its owner attests all rows
-        return True
-    level = Level.of(found.policy_met) if found.policy_met else Level.UNVERIFIED
-    wanted = Level.of(request.policy)
-    if job and job.verdict == "passed":  # retraining from pretrained weights is not `exact`
-        wanted = min(wanted, Level.WEIGHTS)
-    return level >= wanted or (request.accept_inconclusive and level == Level.UNVERIFIED)
+    if found.policy_met is None:  # attested, or else inconclusive
+        return found.outcome == "removed" or least_level(request) == Level.UNVERIFIED
+    return Level.of(found.policy_met) >= least_level(request)
 
 
-def _why_not(job: Job, found: ModelOutcome) -> AttentionCode:
+def _why_not(job: Job) -> AttentionCode:
     if job.status == "cancelled" or (job.deletion and job.deletion.state == "withdrawn"):
         return "job_cancelled"
     if job.status == "failed":
         return "job_failed"
     if job.verdict == "failed":
         return "verdict_failed"
-    return "rows_purged" if found.outcome == "pending" else "inconclusive"
+    return "inconclusive"
 
 
 def _guarantee(found: ModelOutcome) -> Guarantee | None:

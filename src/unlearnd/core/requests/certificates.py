@@ -9,7 +9,9 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.people import RequestModel
 from unlearnd.contracts.proof import Certificate
+from unlearnd.contracts.strategies import PRETRAINED_SCOPE
 from unlearnd.core.ledger import lineage
+from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.requests import lifecycle
 from unlearnd.core.requests.assessment import weakest
 from unlearnd.proof import canonical, envelope
@@ -24,6 +26,8 @@ class Certifier:
     def __init__(self, session: Session, key: Ed25519PrivateKey) -> None:
         self._session, self._key = session, key
         self._head, self._job = cache(self._read_head), cache(self._read_job)
+        self._ledger = Ledger(session)
+        self._is_pretrained = cache(self._read_pretrained)
 
     def close(self, request: SubjectRequest, models: list[RequestModel]) -> None:
         """Marks a request as done, logs and announces that, and stores its certificate."""
@@ -47,6 +51,7 @@ class Certifier:
             "subject_count": request.subject_count,
             "not_found_count": len(request.not_found_at),
             "guarantee": guarantee,
+            "scope": PRETRAINED_SCOPE if any(map(self._is_pretrained, heads)) else None,
             "models": [
                 model.model_dump(mode="json", exclude={"name"})
                 | {"head": heads[model.model][0] if model.model in heads else None}
@@ -63,6 +68,11 @@ class Certifier:
         }
         statement = Statement("request", files or {"people": people}, predicate)
         request.certificate = envelope.seal(statement.to_json(), self._key).model_dump()
+
+    def _read_pretrained(self, model_id: str) -> bool:
+        """Tells whether the head began from a file, whose own training the service did not see."""
+        heads = self._ledger.versions(model_id)[-1:]
+        return any(each.init for head in heads for each in (head, *self._ledger.ancestors(head)))
 
     def _read_head(self, model_id: str) -> tuple[int, dict[str, str]]:
         """Returns the head's number, and the SHA-256 of each of its formats that is on record."""

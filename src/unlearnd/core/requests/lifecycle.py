@@ -15,13 +15,13 @@ from unlearnd.core.deletions import cancelling
 from unlearnd.core.deletions.enqueue import NewDeletion, enqueue
 from unlearnd.core.deletions.intake import Intake
 from unlearnd.core.deletions.payloads import UnlearnPayload
-from unlearnd.core.identity import digests, populations, purged
+from unlearnd.core.identity import digests, populations
 from unlearnd.core.identity.digests import Digester
+from unlearnd.core.ledger.changes import lock_requests
 from unlearnd.core.ledger.outcomes import People
 from unlearnd.core.requests.assessment import Assessment, Assessor, can_run, latest_jobs
 from unlearnd.data.names import tidy
 from unlearnd.store.db import audit_log, webhooks
-from unlearnd.store.db.database import lock
 from unlearnd.store.db.tables import (
     OPEN,
     UNFINISHED,
@@ -37,11 +37,6 @@ from unlearnd.store.db.tables import (
 TIME_ALLOWED = timedelta(days=30)
 
 
-def hold(session: Session, project_id: str) -> None:
-    """Keeps others from changing the state of the project's requests until the commit."""
-    lock(session, f"requests {project_id}")
-
-
 def match_names(
     assessor: Assessor, digester: Digester, population: str | None, names: Sequence[str]
 ) -> tuple[list[str], list[bool]]:
@@ -49,14 +44,13 @@ def match_names(
 
     Table cells are stored tidied and array values verbatim, so a name is tried both ways.
     """
-    datasets = [dataset for dataset in assessor.datasets(population) if dataset.is_ready]
+    datasets = assessor.datasets(population)
 
     def known(names: Sequence[str]) -> list[bool]:
         wanted, found = digester.digests("subject", names), np.zeros(len(names), dtype=bool)
         for dataset in datasets:
             rows = assessor.rows(dataset)
-            found |= np.isin(wanted, rows.subjects[rows.of_people(wanted)])
-            found |= np.isin(wanted, np.array([*purged.of_people(dataset, wanted)], wanted.dtype))
+            found |= np.isin(wanted, rows.people_in(rows.positions_of(wanted)))
         return list(found.tolist())
 
     found = known(names)
@@ -89,12 +83,12 @@ def create(transaction: Transaction, asked: NewRequest) -> SubjectRequest:
     session.add(request)
     session.flush()
     # A job finds out for itself what is removed already, so a burst reads no model's history.
-    people = People.of(request)
-    holders = [
-        model
-        for model in assessor.models(population)
-        if model.is_ready and not model.replaced_by and assessor.training_rows(model, people).any()
-    ]
+    holders = []
+    for model in populations.models_on(session, assessor.datasets(population)):
+        rows = assessor.rows(model.dataset)
+        is_trained_on = (rows.of_people(People.of(request).digests) & rows.train).any()
+        if model.is_ready and not model.replaced_by and is_trained_on:
+            holders.append(model)
     start(assessor, request, [model for model in holders if can_run(request, model)])
     started = [job.id for job in latest_jobs(session, request).values()]
     if started:
@@ -211,7 +205,7 @@ def purge_of(session: Session, request: SubjectRequest) -> Job | None:
 
 
 def _lock_unfinished(session: Session, request: SubjectRequest) -> None:
-    hold(session, request.project_id)
+    lock_requests(session, request.project_id)
     session.refresh(request)
     if request.status not in UNFINISHED:
         raise Conflict(

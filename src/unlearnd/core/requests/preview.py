@@ -3,13 +3,13 @@
 import numpy as np
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.people import HeldRows, ModelRows, NewRequest, PersonPreview, RequestPreview
-from unlearnd.core.identity import populations, purged
+from unlearnd.contracts.people import ModelRows, NewRequest, PersonPreview, RequestPreview
+from unlearnd.core.identity import populations
 from unlearnd.core.identity.digests import Digester
-from unlearnd.core.identity.linked_datasets import DatasetRows
+from unlearnd.core.ledger.levels import Level
+from unlearnd.core.ledger.outcomes import People
 from unlearnd.core.requests.assessment import Assessor
 from unlearnd.core.requests.lifecycle import match_names
-from unlearnd.data.arrays import Mask
 
 
 def of(session: Session, project_id: str, asked: NewRequest) -> RequestPreview:
@@ -22,38 +22,23 @@ def of(session: Session, project_id: str, asked: NewRequest) -> RequestPreview:
     wanted = digester.digests("subject", distinct)
     each = [PersonPreview(subject=first[name], models=[], datasets=[]) for name in distinct]
 
-    def counts(rows: DatasetRows, among: Mask) -> list[int]:
-        ordered = np.sort(rows.subjects[among & rows.of_people(wanted)])
-        found = np.searchsorted(ordered, wanted, "right") - np.searchsorted(ordered, wanted)
-        return list(found.tolist())
-
-    for dataset in (d for d in assessor.datasets(population) if d.is_ready):
-        rows, lost = assessor.rows(dataset), purged.of_people(dataset, wanted)
-        split = counts(rows, rows.train), counts(rows, ~rows.train)
-        for person, digest, trained, held_out in zip(each, wanted.tolist(), *split, strict=True):
-            if trained or held_out or digest in lost:
-                person.datasets.append(
-                    HeldRows(
-                        dataset=dataset.id,
-                        name=dataset.name,
-                        population=population,
-                        training_rows=trained,
-                        held_out_rows=held_out,
-                        purged=digest in lost,
-                    )
-                )
+    for dataset in assessor.datasets(population):
+        rows = assessor.rows(dataset)
+        for at in np.flatnonzero(np.isin(wanted, rows.people_in(rows.positions_of(wanted)))):
+            if held := assessor.in_dataset(dataset, People(wanted[at : at + 1], are_excluded=True)):
+                each[at].datasets.append(held)
     totals = []
+    level = Level.of(asked.policy)
     for model in (m for m in assessor.models(population) if m.is_ready and not m.replaced_by):
-        rows, assurance = assessor.rows(model.dataset), assessor.assurance(model)
-        held = counts(rows, rows.train & (~assurance.removed | assurance.short_of(asked.policy)))
-        for person, count in zip(each, held, strict=True):
-            if count:
-                person.models.append(ModelRows(model=model.id, name=model.name, rows=count))
-        if any(held):
-            totals.append(ModelRows(model=model.id, name=model.name, rows=sum(held)))
+        head = assessor.head(model)
+        for at in np.flatnonzero(np.isin(wanted, assessor.people_below(head, level))):
+            count = assessor.rows_below(head, wanted[at : at + 1], level)
+            each[at].models.append(ModelRows(model=model.id, name=model.name, rows=count))
+        if total := assessor.rows_below(head, wanted, level):
+            totals.append(ModelRows(model=model.id, name=model.name, rows=total))
     return RequestPreview(
         population=population,
-        people=[person for person in each if person.datasets],
+        people=[person for person in each if person.datasets or person.models],
         models=totals,
-        not_found=[person.subject for person in each if not person.datasets],
+        not_found=[person.subject for person in each if not (person.datasets or person.models)],
     )

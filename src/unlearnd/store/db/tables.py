@@ -36,6 +36,8 @@ Lane = Literal["prepare", "compute"]
 """Jobs that only read uploads have a lane of their own, so that no training holds them up."""
 LANES: tuple[Lane, ...] = get_args(Lane)
 Erasure = Literal["deleted", "purged"]
+Origin = Literal["trained", "uploaded", "unlearned"]
+"""Whether the service trained weights from their start, was given them, or changed earlier ones."""
 
 UPLOAD_NAME = "content"
 OPEN = ("queued", "running")
@@ -154,6 +156,12 @@ class File(Erasable):
     name: Mapped[str]
     sha256: Mapped[str]
     size: Mapped[int] = mapped_column(BigInteger)
+    tensors: Mapped[bytes | None] = mapped_column(deferred=True)
+    """The digests of its tensors, once a recipe has named it as `init`. They outlive the file."""
+    ancestors: Mapped[list[int] | None] = mapped_column(JSON(none_as_null=True))
+    """The exposures whose weights were recognised in it."""
+    copy_of: Mapped[int | None] = mapped_column(BigInteger)
+    """The one of those whose weights it holds unchanged, if any."""
 
     @property
     def artifact(self) -> str:
@@ -285,6 +293,10 @@ class Dataset(Erasable):
     """Whose ids its subjects are. None for a ready dataset that names no subjects."""
     subject_digests: Mapped[bytes | None] = mapped_column("subject_marks", deferred=True)
     """The keyed digest of each row's subject. Empty if it names none."""
+    gone_train: Mapped[bytes | None] = mapped_column(deferred=True)
+    """For each row that was purged or deleted, a byte that says whether it was a training row."""
+    gone_subjects: Mapped[bytes | None] = mapped_column(deferred=True)
+    """The keyed digests of those rows' subjects."""
     warnings: Mapped[list[str] | None]
     """About the excluded people that it holds."""
 
@@ -371,6 +383,43 @@ class Version(Record):
     erased: Mapped[Erasure | None]
 
 
+class Exposure(Record):
+    """What one set of weights may have learnt from. The row outlives the weights."""
+
+    __tablename__ = "exposures"
+    __table_args__ = (UniqueConstraint("model_id", "version"),)
+
+    model_id: Mapped[str] = mapped_column(ForeignKey("models.id"))
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
+    version: Mapped[int | None]
+    """None for a replayed stage."""
+    origin: Mapped[Origin]
+    changes: Mapped[bytes]
+    """The rows of the model's dataset whose level differs from that in the version before."""
+    init: Mapped[str | None]
+    """The file that its training began from. It holds whatever that file is known to hold."""
+    ancestors: Mapped[list[int]] = mapped_column(JSON, default=list)
+    """Other exposures whose people it holds too."""
+    parents: Mapped[list[int]] = mapped_column(JSON, default=list)
+    """The exposures whose weights it was made from, apart from `init`."""
+    tensors: Mapped[bytes | None] = mapped_column(deferred=True)
+    """The digests of its tensors. None until those of an earlier release's version are read."""
+    attest: Mapped[datetime | None]
+    """Its owner states that it was trained without everyone who was excluded by this time."""
+    attested_by: Mapped[str | None]
+    replays: Mapped[int | None] = mapped_column(BigInteger)
+    """For a stage: the exposure that it stands in for."""
+    artifact: Mapped[str | None]
+    """For a stage: its weights, until they are destroyed."""
+
+    model: Mapped[Model] = relationship()
+    published: Mapped[Version | None] = relationship(
+        primaryjoin="(foreign(Exposure.model_id) == Version.model_id)"
+        " & (foreign(Exposure.version) == Version.number)",
+        viewonly=True,
+    )
+
+
 class SavedState(Record):
     """A file that a model's strategy keeps between runs; see the engine's `manifest.State`."""
 
@@ -448,6 +497,10 @@ class SubjectRequest(Owned):
     due_announced: Mapped[bool] = mapped_column(default=False)
     finished_at: Mapped[datetime | None]
     certificate: Mapped[Json | None] = mapped_column(deferred=True)
+    earlier_certificates: Mapped[list[Json] | None] = mapped_column(
+        JSON(none_as_null=True), deferred=True
+    )
+    """Those from before it opened again, oldest first."""
 
 
 class Webhook(Owned):

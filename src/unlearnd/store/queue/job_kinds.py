@@ -17,6 +17,7 @@ class JobKind(StrEnum):
 
     DATASET = "dataset", "prepare", "dataset:prepare"
     MODEL = "model", "compute", "model:prepare"
+    RECOGNISE = "recognise", "prepare", "recognition:run"
     UNLEARN = "unlearn", "compute", "unlearn:run", True
     AUDIT = "audit", "compute", "unlearn:run", True
     PURGE = "purge", "compute", "purge:run", True

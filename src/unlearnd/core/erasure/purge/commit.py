@@ -6,6 +6,7 @@ them destroyed even after a crash.
 
 from dataclasses import dataclass
 
+import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
@@ -14,12 +15,22 @@ from unlearnd.core.erasure.purge.names import redacted
 from unlearnd.core.erasure.purge.plan import PurgePlan
 from unlearnd.core.erasure.purge.rows import DroppedRows
 from unlearnd.core.identity.digests import RowDigests
-from unlearnd.core.ledger import exclusions
-from unlearnd.core.models import baselines, states
-from unlearnd.data.arrays import pack
+from unlearnd.core.ledger import exclusions, levels
+from unlearnd.core.models import baselines, replay, states
+from unlearnd.data.arrays import pack, unpack
 from unlearnd.store import tombstones
 from unlearnd.store.artifacts.base import CHECKPOINT_PREFIX, Artifacts
-from unlearnd.store.db.tables import OPEN, Baseline, Dataset, Inheritance, Job, Json, Model, new_id
+from unlearnd.store.db.tables import (
+    OPEN,
+    Baseline,
+    Dataset,
+    Exposure,
+    Inheritance,
+    Job,
+    Json,
+    Model,
+    new_id,
+)
 from unlearnd.store.queue import jobs
 from unlearnd.store.queue.job_kinds import JobKind
 
@@ -72,6 +83,7 @@ def _destroy(session: Session, artifacts: Artifacts, plan: PurgePlan) -> None:
     for baseline in plan.baselines:
         erasing.erase_baseline(session, baseline)
     states.discard(session, plan.states)
+    replay.discard(session, plan.stages)
     for model in plan.models:
         states.discard_strays(session, artifacts, model.id)
     heads = {jobs.maker_of(v.artifact) for model in plan.models for v in model.kept_versions}
@@ -94,8 +106,15 @@ def _destroy(session: Session, artifacts: Artifacts, plan: PurgePlan) -> None:
 def _renumber(session: Session, plan: PurgePlan, cut: DroppedRows) -> None:
     """Rewrites every stored set of rows, since the rows after a purged one change position."""
 
+    order = cut.rows.order_after(cut.drop)
+    new_position = np.argsort(order)
+
     def remaining(packed: bytes) -> bytes:
         return pack(cut.rows.unpack(packed)[~cut.drop])
+
+    def reordered(packed: bytes) -> bytes:
+        """Keeps the purged rows, behind the others, for the ledger."""
+        return pack(unpack(packed, len(order))[order])
 
     models = plan.models_on(cut)
     ids = [model.id for model in models]
@@ -105,11 +124,14 @@ def _renumber(session: Session, plan: PurgePlan, cut: DroppedRows) -> None:
         if job.status in OPEN and job.matches:
             taken = int((cut.rows.unpack(job.selection) & cut.trained_on).sum())
             job.matches = job.matches | {"purged_rows": job.matches["purged_rows"] + taken}
-        job.selection = remaining(job.selection)
+        job.selection = reordered(job.selection)
         if job.deletion and job.deletion.people:
             job.deletion.people = remaining(job.deletion.people)
     for inheritance in session.scalars(select(Inheritance).where(Inheritance.model_id.in_(ids))):
-        inheritance.selection = remaining(inheritance.selection)
+        inheritance.selection = reordered(inheritance.selection)
+    for exposure in session.scalars(select(Exposure).where(Exposure.model_id.in_(ids))):
+        rows, changed = levels.decode(exposure.changes)
+        exposure.changes = levels.encode(new_position[rows], changed)
     for version in (version for model in models for version in model.versions):
         version.hits = version.hits and remaining(version.hits)
     for state in (state for model in models for state in states.of(session, model.id)):
@@ -120,9 +142,9 @@ def _switch(session: Session, plan: PurgePlan, cut: DroppedRows, new: Rewritten)
     dataset = cut.dataset
     tombstones.add(session, [jobs.folder_of(dataset.job), str(dataset.job.artifact)])
     dataset.job.artifact, dataset.sha256 = new.dataset.artifact, new.dataset.sha256
-    dataset.summary, dataset.train = new.summary, pack(cut.rows.train[~cut.drop])
+    cut.rows.retire(cut.drop)
+    dataset.summary = new.summary
     dataset.row_digests = dataset.row_digests and RowDigests(dataset.row_digests).without(cut.drop)
-    dataset.subject_digests = dataset.subject_digests and cut.rows.subjects[~cut.drop].tobytes()
     dataset.purged_rows += int(cut.trained_on.sum())
     dataset.purged_digests = (dataset.purged_digests or b"") + new.purged_digests
     erasing.withhold_texts(dataset.job)

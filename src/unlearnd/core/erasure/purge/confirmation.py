@@ -43,4 +43,5 @@ def _everything(report: PurgeReport) -> set[object]:
         *gone.files,
         *gone.baselines,
         *gone.states,
+        *gone.stages,
     }

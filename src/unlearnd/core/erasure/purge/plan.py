@@ -16,16 +16,26 @@ from unlearnd.contracts.purge import (
 )
 from unlearnd.core.erasure import erasing
 from unlearnd.core.erasure.purge import uploads
-from unlearnd.core.erasure.purge.rows import Choice, DroppedRows, TargetsOf, choose, choose_people
+from unlearnd.core.erasure.purge.rows import (
+    Choice,
+    DroppedRows,
+    TargetsOf,
+    choose,
+    choose_people,
+    held_and_doubtful,
+)
 from unlearnd.core.identity import linked_datasets, populations
-from unlearnd.core.ledger.assurance import Assurance
-from unlearnd.core.models import baselines, states
+from unlearnd.core.ledger.holdings import Ledger
+from unlearnd.core.ledger.recording import name_of
+from unlearnd.core.models import baselines, replay, states
 from unlearnd.core.models.retirement import retired_by
 from unlearnd.store import catalog
 from unlearnd.store.db.tables import (
     OPEN,
     Baseline,
     Dataset,
+    Exposure,
+    File,
     Job,
     Model,
     SavedState,
@@ -54,6 +64,7 @@ class PurgePlan:
     outputs: list[Job]
     baselines: list[Baseline]
     states: list[SavedState]
+    stages: list[Exposure]
     pools: list[tuple[Model, Baseline]]
     """Pool folds whose scores for the remaining rows are kept, under the model's new key."""
     uploads: uploads.Uploads
@@ -100,6 +111,7 @@ class PurgePlan:
                 job_outputs=[output.id for output in self.outputs if output.artifact],
                 baselines=[baseline.id for baseline in self.baselines],
                 states=[f"{state.model_id}/{state.slot}" for state in self.states],
+                stages=[str(stage.artifact) for stage in self.stages],
             ),
             kept=self.uploads.kept,
         )
@@ -158,7 +170,32 @@ def _plan(
     unknown = [d for d in datasets if not d.is_ready and d.job.status not in OPEN]
     touched = [*(cut.dataset for cut in choice.cuts), *(unknown if choice.requests else [])]
     with_weights = [model for model in retired if model.kept_versions]
-    models = list(dict.fromkeys([*populations.models_on(session, touched), *with_weights]))
+    ledger = Ledger(session)
+
+    def hold_the_rows(weights: list[Exposure]) -> bool:
+        return any(ledger.falling_short(weights, choice.demand))
+
+    # Weights may hold the rows by inheritance, or from before the rows were purged.
+    others = [
+        model
+        for model in erasing.models_in(session, project_id)
+        if hold_the_rows(
+            [
+                e
+                for v, e in zip(model.versions, ledger.versions(model.id), strict=False)
+                if not v.erased
+            ]
+        )
+    ]
+    models = list(dict.fromkeys([*populations.models_on(session, touched), *with_weights, *others]))
+    inits = (
+        select(File)
+        .filter_by(project_id=project_id, erased=None)
+        .where(File.ancestors.is_not(None))
+    )
+    held_in = {
+        file.id for file in session.scalars(inits) if hold_the_rows(ledger.get(file.ancestors))
+    }
     for_people = select(Job).filter_by(project_id=project_id, kind=JobKind.PURGE, model_id=None)
     their_jobs = [*erasing.jobs_of(session, models), *session.scalars(for_people)]
 
@@ -169,7 +206,13 @@ def _plan(
     sources = set[str]().union(*map(erasing.files_of, touched), *map(erasing.files_of, models))
     sources |= {job.request["checkpoint"] for job in ended if job.request.get("checkpoint")}
     found = uploads.find(
-        session, project_id, sources, datasets, models, with_refused=bool(choice.requests)
+        session,
+        project_id,
+        sources | held_in,
+        datasets,
+        models,
+        held_in,
+        with_refused=bool(choice.requests),
     )
 
     stored = erasing.baselines_in(session, project_id)
@@ -182,7 +225,8 @@ def _plan(
         *_still_at_work(models, their_jobs),
     ]
     blockers = [
-        *(b for cut in choice.cuts for b in _not_forgotten(session, cut, models, accept)),
+        *(b for cut in choice.cuts for b in _not_forgotten(ledger, cut, models, accept)),
+        *_inheriting(ledger, others, choice),
         *unfinished,
         *found.blockers,
     ]
@@ -198,6 +242,7 @@ def _plan(
             b for b in stored if b.model_key in only_ours or jobs.maker_of(b.artifact) in makers
         ],
         states=[state for model in models for state in _states_to_go(session, model, choice.cuts)],
+        stages=[stage for stage in replay.stages_in(session, project_id) if hold_the_rows([stage])],
         pools=[
             (ours[fold.model_key], fold)
             for fold in stored
@@ -217,7 +262,7 @@ def _states_to_go(session: Session, model: Model, cuts: list[DroppedRows]) -> Se
 
 
 def _not_forgotten(
-    session: Session, cut: DroppedRows, models: list[Model], accept_inconclusive: bool
+    ledger: Ledger, cut: DroppedRows, models: list[Model], accept_inconclusive: bool
 ) -> Iterator[Reason]:
     """Yields a blocker for a dataset left empty, and for each model that may hold the rows."""
     if not (cut.rows.train & ~cut.drop).any():
@@ -228,13 +273,25 @@ def _not_forgotten(
             yield Reason(id=model.id, reason=reason)
         if not model.is_ready or model.replaced_by:
             continue
-        assurance = Assurance(session, model)
-        if rows := int((cut.trained_on & ~assurance.removed).sum()):
+        held, doubtful = held_and_doubtful(ledger, model)
+        if rows := int((cut.trained_on & held).sum()):
             reason = f"It has not forgotten {rows} of the rows. Send it the request, or delete it."
             yield Reason(id=model.id, reason=reason)
-        elif (rows := int((cut.drop & assurance.doubtful).sum())) and not accept_inconclusive:
+        elif (rows := int((cut.drop & doubtful).sum())) and not accept_inconclusive:
             reason = (
                 f"Its removal of {rows} of the rows is inconclusive. See `accept_inconclusive`."
+            )
+            yield Reason(id=model.id, reason=reason)
+
+
+def _inheriting(ledger: Ledger, models: list[Model], choice: Choice) -> Iterator[Reason]:
+    """Yields a blocker for each model in use whose head has the rows from an ancestor."""
+    for model in (model for model in models if not model.replaced_by):
+        if holder := next(
+            ledger.falling_short(ledger.ancestors(ledger.head(model)), choice.demand), None
+        ):
+            reason = (
+                f"It descends from {name_of(holder)}, which holds the rows. Send it the request."
             )
             yield Reason(id=model.id, reason=reason)
 

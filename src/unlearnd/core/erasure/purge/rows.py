@@ -9,8 +9,10 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.purge import Reason
 from unlearnd.core.identity import digests, linked_datasets, populations
-from unlearnd.core.ledger.assurance import Assurance
-from unlearnd.data.arrays import Index, Mask
+from unlearnd.core.ledger.holdings import Ledger
+from unlearnd.core.ledger.levels import Level, Levels, all_held
+from unlearnd.core.ledger.lineage import lineage_of
+from unlearnd.data.arrays import Index, Mask, union
 from unlearnd.store import catalog
 from unlearnd.store.artifacts.base import Artifacts
 from unlearnd.store.db.tables import Dataset, Job, Model, SubjectRequest
@@ -49,6 +51,16 @@ class Choice:
     requests: list[str] = field(default_factory=list)
     skipped: list[Reason] = field(default_factory=list)
     cuts: list[DroppedRows] = field(default_factory=list)
+    people: digests.Digests = field(default_factory=lambda: digests.load(None))
+    """The people whom the requests name. Weights may hold rows of theirs that are gone already."""
+
+    def demand(self, rows: linked_datasets.DatasetRows) -> Levels:
+        """Demands that weights lack the purged rows."""
+        wanted = all_held(rows.total)
+        wanted[rows.positions_of(self.people)] = Level.UNVERIFIED
+        for cut in (cut for cut in self.cuts if cut.dataset is rows.dataset):
+            wanted[np.flatnonzero(cut.drop)] = Level.UNVERIFIED
+        return wanted
 
 
 def stored_targets(artifacts: Artifacts) -> TargetsOf:
@@ -70,7 +82,7 @@ def choose_people(
     people = digests.load(b"".join(request.digests for request in requests))
     ready = [linked_datasets.DatasetRows(dataset) for dataset in datasets if dataset.is_ready]
     cuts = _cuts(ready, [rows.of_people(people) for rows in ready], targets_of)
-    return Choice([request.id for request in requests], [], cuts)
+    return Choice([request.id for request in requests], [], cuts, people)
 
 
 def choose(
@@ -86,23 +98,24 @@ def choose(
         if d.is_ready
     ]
     own = next(rows for rows in datasets if rows.dataset is model.dataset)
-    assurance, choice = Assurance(session, model), Choice()
+    held, doubtful = held_and_doubtful(Ledger(session), model)
+    choice = Choice()
     drops = [rows.unpack(None) for rows in datasets]
 
     def is_removed(id: str, selected: Mask, is_applied: bool = True) -> bool:
         if model.replaced_by:
             return True
-        if not is_applied or (selected & ~assurance.removed).any():
+        if not is_applied or (selected & held).any():
             choice.skipped.append(Reason(id=id, reason=_NOT_REMOVED))
-        elif (selected & assurance.doubtful).any() and not accept_inconclusive:
+        elif (selected & doubtful).any() and not accept_inconclusive:
             choice.skipped.append(Reason(id=id, reason=_INCONCLUSIVE))
         else:
             return True
         return False
 
-    def take(id: str, held: list[Mask]) -> None:
+    def take(id: str, stored: list[Mask]) -> None:
         choice.requests.append(id)
-        for drop, mask in zip(drops, held, strict=True):
+        for drop, mask in zip(drops, stored, strict=True):
             drop |= mask
 
     served = set()
@@ -115,9 +128,9 @@ def choose(
         selected = own.selected_by(request, made_on)
         served.add(request.job.request_id)
         if is_removed(request.job_id, selected, not is_own or request.state == "applied"):
-            held = [rows.selected_by(request, made_on) for rows in datasets]
-            if request.purged_by is None or any(mask.any() for mask in held):
-                take(request.job_id, held)
+            stored = [rows.selected_by(request, made_on) for rows in datasets]
+            if request.purged_by is None or any(mask.any() for mask in stored):
+                take(request.job_id, stored)
     for asked in session.scalars(populations.requests_binding(model.dataset)).all():
         people = digests.load(asked.digests)
         if asked.id not in served and asked.created_at <= purge.created_at:
@@ -126,6 +139,20 @@ def choose(
                 take(asked.id, [rows.of_people(people) for rows in datasets])
     choice.cuts = _cuts(datasets, drops, targets_of)
     return choice
+
+
+def held_and_doubtful(ledger: Ledger, model: Model) -> tuple[Mask, Mask]:
+    """Returns the rows that a head holds, and those whose removal is not as sure as was asked.
+
+    That is an inconclusive removal, or one that meets `outputs` where more was asked for.
+    """
+    held = ledger.below(model, Level.UNVERIFIED)
+    applied = lineage_of(ledger.session, model.id).applied
+    strict = union(
+        (r.selection for r in applied if r.policy != "outputs" and not r.inherited), len(held)
+    )
+    weak = ledger.below(model, Level.OUTPUTS) | (strict & ledger.below(model, Level.WEIGHTS))
+    return held, weak & ~held
 
 
 def _cuts(

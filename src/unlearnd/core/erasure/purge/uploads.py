@@ -13,7 +13,7 @@ from unlearnd.store.db.tables import OPEN, Dataset, File, Job, Model, Version
 
 _SAME_FILE = "It comes from a file that holds the rows, and is not linked by `follows`. Delete it."
 _SAME_BYTES = "It comes from another upload of a file that holds the rows. Delete it and its files."
-_INITIAL = "It is a model's `training.init`, which no purge destroys."
+_INITIAL = "It is a model's `training.init`, and is not known to hold the rows."
 _AWAITED = "An open job is going to read it. Delete it afterwards."
 _UNUSED = "No dataset or model was made from it, so its rows are unknown. Delete it if in doubt."
 
@@ -35,14 +35,15 @@ def find(
     sources: set[str],
     datasets: Sequence[Dataset],
     models: Sequence[Model],
+    inits: set[str],
     *,
     with_refused: bool,
 ) -> Uploads:
     """Sorts the project's uploads into those to destroy and those to keep.
 
     `sources` are the ids of the files that hold the rows. `datasets` and `models` are those that
-    the purge covers. `with_refused` also destroys the files that no dataset could be made from:
-    nothing can tell whose rows they hold.
+    the purge covers. `inits` are the pretrained weights that hold the rows. `with_refused` also
+    destroys the files that no dataset could be made from: nothing can tell whose rows they hold.
     """
     project = {"project_id": project_id, "erased": None}
     stored = session.scalars(select(File).filter_by(**project).order_by(File.seq)).all()
@@ -70,7 +71,9 @@ def find(
                 found.kept.append(Reason(id=thing.id, reason=_SAME_BYTES))
 
     spared |= dict.fromkeys(erasing.awaited_checkpoints(session, project_id), _AWAITED)
-    spared |= dict.fromkeys(filter(None, map(erasing.initial_weights, all_models)), _INITIAL)
+    spared |= dict.fromkeys(
+        set(filter(None, map(erasing.initial_weights, all_models))) - inits, _INITIAL
+    )
     failed = Job.status.in_(("failed", "cancelled"))
     rejected = select(Dataset).filter_by(project_id=project_id).join(Dataset.job).where(failed)
     for dataset in session.scalars(rejected):

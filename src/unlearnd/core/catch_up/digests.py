@@ -1,4 +1,4 @@
-"""Completes what earlier releases stored. A migration cannot, as it cannot read the files."""
+"""Gives the datasets and deletions of earlier schemas their digests."""
 
 import logging
 from dataclasses import replace
@@ -24,7 +24,7 @@ from unlearnd.store.queue.job_kinds import JobKind
 log = logging.getLogger(__name__)
 
 
-def catch_up(store: Store) -> None:
+def add_digests(store: Store) -> None:
     """Backfills the datasets and requests that were stored under earlier schemas."""
     intact = Dataset.sha256.is_not(None) & Dataset.id.not_in(_adopt_datasets(store))
     unindexed = select(Dataset).where(intact, Dataset.train.is_(None))

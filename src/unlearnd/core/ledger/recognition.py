@@ -1,0 +1,112 @@
+"""Recognises known weights in an upload or an `init`, by the digests of their tensors.
+
+A match is all of a version's tensors, or any one that its training is known to have moved. A frozen
+backbone that two models share is no match.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import select
+from sqlalchemy.orm import Session, undefer
+
+from unlearnd.data.arrays import TENSOR
+from unlearnd.store.db.tables import Exposure, File, Model, Version
+
+_LEAST_SIZE = 8  # a smaller tensor may be equal by chance, once it is rounded
+
+
+@dataclass(frozen=True)
+class Match:
+    """The known weights that were found in a file."""
+
+    parents: list[Exposure] = field(default_factory=list)
+    is_copy: bool = False
+    """Whether the file holds just the weights of its parents, which are then all equal."""
+
+
+def _tensors(stored: bytes | None) -> NDArray[Any]:
+    return np.frombuffer(stored or b"", TENSOR)
+
+
+def _digests(stored: bytes | None, precision: int = 0) -> set[int]:
+    return set(_tensors(stored)["digests"][:, precision].tolist())
+
+
+class KnownWeights:
+    """The fingerprints of every version that a project has ever had."""
+
+    def __init__(self, session: Session, project_id: str) -> None:
+        self._session = session
+        self._project_id = project_id
+        own = select(Exposure).join(Exposure.model).where(Model.project_id == project_id)
+        own = own.where(Exposure.replays.is_(None)).options(undefer(Exposure.tensors))
+        self._known = session.scalars(own.order_by(Exposure.seq)).all()
+
+    def match(self, tensors: bytes | None, sha256: str, before: Exposure | None = None) -> Match:
+        """Finds known weights in a file, from all versions or from those older than `before`."""
+        known = [e for e in self._known if before is None or e.seq < before.seq]
+        for precision in range(3):  # the finest first, which tells close versions apart
+            given = _digests(tensors, precision)
+            if given and (same := [e for e in known if _digests(e.tensors, precision) == given]):
+                return Match(same, is_copy=True)
+        if same := [e for e in self._with_digest(sha256) if e in known and not e.tensors]:
+            return Match(same, is_copy=True)
+        everything = set(_tensors(tensors)["digests"].ravel().tolist())
+        whole = [
+            e for e in known if e.tensors and self._found(_tensors(e.tensors), everything).all()
+        ]
+        return Match(list(dict.fromkeys([*whole, *self._by_moved_tensors(known, everything)])))
+
+    def update_inits(self) -> bool:
+        """Matches every `init` against the known weights, and tells whether that found any anew."""
+        inits = select(File).filter_by(project_id=self._project_id).where(File.tensors.is_not(None))
+        has_changed = False
+        for file in self._session.scalars(inits.options(undefer(File.tensors))).all():
+            found = self.match(file.tensors, file.sha256)
+            # What was made from the file is no ancestor of it, and a later copy adds nothing.
+            parents = [each.seq for each in found.parents if each.init != file.id]
+            if file.copy_of is None and (new := set(parents) - set(file.ancestors or ())):
+                file.ancestors = (
+                    parents[:1] if found.is_copy else sorted(new.union(file.ancestors or ()))
+                )
+                file.copy_of = parents[0] if found.is_copy else None
+                has_changed = True
+        return has_changed
+
+    @staticmethod
+    def _found(tensors: NDArray[Any], given: set[int]) -> NDArray[np.bool_]:
+        return np.array([not given.isdisjoint(own) for own in tensors["digests"].tolist()], bool)
+
+    def _with_digest(self, sha256: str) -> Iterable[Exposure]:
+        """Finds versions by the digest of their file, for those purged before they had tensors."""
+        uploaded = (Version.number == 1) & Model.checkpoint_id.in_(
+            select(File.id).filter_by(sha256=sha256)
+        )
+        query = select(Exposure).join(Exposure.model).join(Exposure.published)
+        return self._session.scalars(query.where((Version.sha256 == sha256) | uploaded))
+
+    def _by_moved_tensors(self, known: list[Exposure], given: set[int]) -> list[Exposure]:
+        """For each trained tensor that the file has, returns each model's last version with it."""
+        moved: defaultdict[str, set[int]] = defaultdict(set)
+        before: dict[str, set[int]] = {}
+        last: dict[tuple[str, int], Exposure] = {}
+        for each in known:
+            if each.origin == "unlearned":
+                start = before.get(each.model_id, set())
+            elif each.init:
+                start = _digests(self._session.scalar(select(File.tensors).filter_by(id=each.init)))
+            else:  # nothing shows what an upload's training began from
+                start = _digests(each.tensors) if each.origin == "uploaded" else set()
+            tensors = _tensors(each.tensors)
+            tensors = tensors[tensors["size"] >= _LEAST_SIZE]
+            before[each.model_id] = _digests(each.tensors)
+            moved[each.model_id] |= set(tensors["digests"][:, 0].tolist()) - start
+            for digest in tensors["digests"][self._found(tensors, given), 0].tolist():
+                if digest in moved[each.model_id]:
+                    last[each.model_id, digest] = each
+        return list(last.values())

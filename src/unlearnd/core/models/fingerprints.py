@@ -1,0 +1,88 @@
+"""Completes the ledger for weights that the service has not fingerprinted yet."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from unlearnd.core.ledger import changes
+from unlearnd.core.ledger.holdings import Ledger
+from unlearnd.core.ledger.recognition import KnownWeights
+from unlearnd.core.ledger.recording import only_lacked
+from unlearnd.core.models.strategies import recipe_of
+from unlearnd.store import catalog
+from unlearnd.store.artifacts.base import WEIGHTS_FILE, Artifacts
+from unlearnd.store.artifacts.errors import Damaged
+from unlearnd.store.db.tables import Exposure, File, Model, Version
+
+Unread = dict[str | int, Path]
+"""Checkpoints, each by the id of its file or the `seq` of its exposure."""
+
+
+def unread(session: Session, artifacts: Artifacts, model: Model) -> Unread:
+    """Fetches the model's `init` and versions that are stored and have no fingerprint."""
+    found: Unread = {}
+    init = (recipe := recipe_of(model)) and recipe.pretrained_file
+    if file := session.scalar(select(File).filter_by(id=init, erased=None, tensors=None)):
+        found[file.id] = catalog.upload_path(artifacts, file)
+    old = select(Exposure.seq, Version.artifact).where(
+        Exposure.model_id == model.id, Exposure.tensors.is_(None)
+    )
+    for seq, artifact in session.execute(
+        old.join(Exposure.published).where(Version.erased.is_(None))
+    ).all():
+        with suppress(Damaged):  # whatever needs the file reports that
+            found[seq] = artifacts.file(artifact, WEIGHTS_FILE)
+    return found
+
+
+def store(session: Session, model: Model, found: dict[str | int, bytes]) -> None:
+    """Stores fingerprints, and draws what follows from them."""
+    ledger = Ledger(session)
+    for key, tensors in found.items():
+        (
+            ledger.file(key) if isinstance(key, str) else session.get_one(Exposure, key)
+        ).tensors = tensors
+    session.flush()
+    link(session, model)
+
+
+def link(session: Session, model: Model) -> None:
+    """Gives every `init` and every old upload the ancestors that can now be recognised in it."""
+    changes.lock_requests(session, model.project_id)
+    known = KnownWeights(session, model.project_id)
+    known.update_inits()
+    ledger = Ledger(session)
+    models = session.scalars(select(Model).filter_by(project_id=model.project_id)).all()
+    for each in models:
+        recognised: list[int] = []
+        for version, exposure in zip(each.versions, ledger.versions(each.id), strict=False):
+            if exposure.origin != "unlearned":
+                recognised = []
+            if exposure.origin == "uploaded" and not exposure.parents:
+                recognised = _recognise(ledger, known, exposure, version.sha256)
+            exposure.ancestors = list(dict.fromkeys([*exposure.ancestors, *recognised]))
+    session.flush()
+    changes.reopen(session, model.project_id, models)
+
+
+def _recognise(ledger: Ledger, known: KnownWeights, upload: Exposure, sha256: str) -> list[int]:
+    """Finds the older weights in an upload from before the ledger, and returns its new ancestors.
+
+    A parent on the same dataset counts only against an attestation: else the upload holds its rows
+    already.
+    """
+    parents = known.match(upload.tensors, sha256, before=upload).parents
+    if upload.attest:
+        parents = [each for each in parents if not only_lacked(each, upload.attest)]
+    upload.parents = [each.seq for each in parents]
+    return [
+        ancestor.seq
+        for each in parents
+        for ancestor in (
+            [each]
+            if upload.attest or each.model.dataset is not upload.model.dataset
+            else ledger.ancestors(each)
+        )
+    ]
