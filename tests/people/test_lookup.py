@@ -126,17 +126,25 @@ def test_a_mistyped_id_is_never_removed_or_purged_even_once_the_data_is_deleted(
 
 def test_old_weights_that_come_back_after_a_purge_are_pending_until_retrained(office):
     dataset, model = office.trained()
-    weights = office.http.get(f"/models/{model}/checkpoint").content
-    office.ask("p1", purge=True)
-    office.upload_copy(model, dataset, training=people.RECIPE)
-    assert [each["model"] for each in office.person("p1")["models"]] == [model]
+    old = office.http.get(f"/models/{model}/checkpoint").content
+    request = office.ask("p1", purge=True)
+    clean = office.http.get(f"/models/{model}/checkpoint").content
+    design = {"dataset": dataset, "architecture": samples.MLP}
 
-    file = office.http.post("/files", content=weights).json()["id"]
-    design = {"architecture": samples.MLP, "training": people.RECIPE}
-    office.run("/models", name="old", dataset=dataset, checkpoint=file, **design)
+    def upload(weights):
+        file = office.http.post("/files", content=weights).json()["id"]
+        return office.run("/models", name="copy", checkpoint=file, **design)["id"]
 
+    upload(clean)
+    assert [m["outcome"] for m in office.person("p1")["models"]] == ["removed", "not_trained_on"]
+    assert office.again(request)["status"] == "done"
+
+    returned = upload(old)
     assert office.person("p1")["outcome"] == "pending"
-    office.ask("p2")
+    assert office.again(request)["status"] == "needs_attention"
+
+    office.http.patch(f"/models/{returned}", json={"training": people.RECIPE}).raise_for_status()
+    assert office.again(request)["status"] == "done"
     assert office.person("p1")["outcome"] == "removed"
 
 

@@ -98,16 +98,42 @@ def test_a_request_binds_later_datasets_without_follows(office):
     assert office.metrics()[f'pending_rows{{model="{uploaded["id"]}"}}'] == 8
 
 
-def test_a_deletion_binds_no_more_than_before_but_the_new_dataset_says_so(office):
+def test_naming_a_person_in_a_deletion_binds_their_population_and_no_other(office):
     _, model = office.trained()
     office.run("/unlearn", model=model, forget={"subjects": ["p1"]}, policy="exact")
 
-    later, trained = office.trained(people.blobs(seed=1))
+    office.trained(people.blobs(seed=1))
+    other, trained = office.trained(people.blobs(seed=2), population="staff")
 
-    assert "do not bind this dataset" in office.get(f"/datasets/{later}")["warnings"][-1]
+    found = office.person("p1", population="subject")
+    assert [m["outcome"] for m in found["models"]] == ["removed", "not_trained_on"]
+    assert "does not bind this dataset" in office.get(f"/datasets/{other}")["warnings"][-1]
     assert "1 person who is excluded" in office.get(f"/models/{trained}")["warnings"][-1]
-    assert office.person("p1")["outcome"] == "partly_removed"
     assert office.excluded("p1", "p2") == ["p1"]
+
+
+@pytest.mark.parametrize("classes_are_people", [False, True])
+def test_a_class_removal_excludes_nobody_unless_the_classes_are_the_people(
+    office, classes_are_people
+):
+    arrays = people.blobs()
+    for split in ("train", "test"):
+        labels = arrays[f"y_{split}"]
+        own = np.zeros_like(labels) if classes_are_people else np.arange(len(labels))
+        arrays[f"subject_{split}"] = np.array(
+            [f"c{y}-{n}" for y, n in zip(labels, own, strict=True)]
+        )
+    if not classes_are_people:
+        arrays["subject_test"] = np.char.add("t", arrays["subject_test"])
+    dataset, model = office.trained(arrays)
+    office.run("/unlearn", model=model, forget={"classes": [0]}, policy="exact")
+
+    later = office.add_model(dataset, people.RECIPE)
+
+    assert office.excluded("c0-0") == ["c0-0"] * classes_are_people
+    in_later = office.person("c0-0")["models"][-1]
+    expected = "not_trained_on" if classes_are_people else "not_requested"
+    assert (in_later["model"], in_later["outcome"]) == (later, expected)
 
 
 def test_populations_keep_equal_ids_apart(office):
@@ -336,12 +362,15 @@ def test_a_replacement_that_was_trained_too_early_reopens_a_request(office):
     assert (office.again(purged)["status"], office.person("p2")["outcome"]) == ("done", "removed")
 
 
-def test_a_replacement_that_may_hold_purged_rows_needs_attention(office):
+def test_a_replacement_that_may_hold_purged_rows_needs_attention_until_it_has_a_recipe(office):
     dataset, old = office.trained()
     as_of = office.post("/exclusions/check", subjects=["p2"])["as_of"]
     purged = office.ask("p2", purge=True)
 
-    office.upload_copy(old, dataset, replaces=old, attest=as_of, training=people.RECIPE)
+    new = office.upload_copy(old, dataset, replaces=old, attest=as_of)["id"]
 
     assert codes(office.again(purged)) == ["rows_purged"]
     assert office.person("p2")["outcome"] == "pending"
+
+    office.http.patch(f"/models/{new}", json={"training": people.RECIPE}).raise_for_status()
+    assert (office.again(purged)["status"], office.person("p2")["outcome"]) == ("done", "removed")

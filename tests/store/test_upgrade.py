@@ -119,7 +119,9 @@ def test_a_frozen_folder_keeps_its_peoples_requests_and_runs_its_queue(contents,
         outcomes = [client.person(f"p{n}", population="patients").outcome for n in range(1, 5)]
         assert outcomes == ["removed", "removed", "not_requested", "removed"]
 
-        layered, sisa, plain = (client.report(next(client.jobs(id))) for id in contents["bound"])
+        layered, sisa, plain = (
+            client.report(next(j for j in client.jobs(id) if j.verdict)) for id in contents["bound"]
+        )
         assert (plain.forget.rows, plain.forget.cumulative_rows) == (4, 12)
         for report in (layered, sisa):
             assert (report.strategy.status, report.strategy.damaged_states) == ("kept", [])

@@ -22,6 +22,7 @@ def one_of_each_kind(client, folder):
     model = client.add_model(None, visits, name="readmission", **design)
     claims = client.add_dataset(samples.save(folder, blobs(first=100), "claims.npz"))
     weights = client.download(model, folder / "weights.safetensors")
+    weights.write_bytes(samples.nudged(weights.read_bytes()))
     client.add_model(weights, claims, name="no recipe", architecture=samples.MLP)
 
     def ask(subjects, reference, **options):
@@ -64,8 +65,8 @@ class Office(InProcess):
         return dataset, self.add_model(dataset, RECIPE)
 
     def upload_copy(self, model, dataset, **options):
-        """Adds a model from another's weights. Its bytes differ, as a retrained model's would."""
-        weights = self.http.get(f"/models/{model}/checkpoint", params={"format": "pt"}).content
+        """Adds a model from another's weights. They are nudged, so the service cannot know them."""
+        weights = samples.nudged(self.http.get(f"/models/{model}/checkpoint").content)
         file = self.http.post("/files", content=weights).json()["id"]
         body = {"name": "own", "dataset": dataset, "architecture": samples.MLP, "checkpoint": file}
         return self.run("/models", **body, **options)

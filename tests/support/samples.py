@@ -1,6 +1,7 @@
 """Small seeded data and models."""
 
 import numpy as np
+import safetensors.numpy
 
 MLP = {"name": "mlp", "hidden": [32]}
 RECIPE = {"optimizer": "adam", "lr": 0.01, "epochs": 20, "batch_size": 32, "schedule": "cosine"}
@@ -46,3 +47,11 @@ def labels(train=400, test=400, features=30, outputs=4, noise=0.6):
 def save(folder, arrays, name="data.npz"):
     np.savez(folder / name, **arrays)
     return folder / name
+
+
+def nudged(checkpoint):
+    """A safetensors file that works as well as this one, and shares no tensor with it."""
+    tensors = safetensors.numpy.load(checkpoint)
+    return safetensors.numpy.save(
+        {key: 1.02 * t if t.dtype.kind == "f" else t for key, t in tensors.items()}
+    )

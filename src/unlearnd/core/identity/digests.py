@@ -29,6 +29,7 @@ is named by it. Where a request also names people who have no rows, the others a
 """
 
 _TYPE = np.dtype("<u8")
+_SCANS_BEFORE_SORTING = 16
 _NOBODY = bytes(_TYPE.itemsize)
 
 
@@ -157,21 +158,32 @@ def classes_are_subjects(subjects: Index, targets: Index) -> bool:
 
 
 class DigestIndex:
-    """Finds rows by the digests in any of some columns, in logarithmic time."""
+    """Finds rows by the digests in any of some columns.
+
+    It scans them for the first few questions, and then sorts them, so that many cost little more.
+    """
 
     def __init__(self, *columns: Digests) -> None:
-        digests = np.concatenate(columns)
-        order = np.argsort(digests)
-        self._rows = order % max(1, len(columns[0]))
-        self._sorted = digests[order]
+        self._digests = np.concatenate(columns)
+        self._rows = max(1, len(columns[0]))
+        self._scans_left = _SCANS_BEFORE_SORTING
+
+    @cached_property
+    def _sorted(self) -> tuple[Index, Digests]:
+        order = np.argsort(self._digests)
+        return order, self._digests[order]
 
     def find(self, wanted: Digests) -> Index:
         """Returns the positions of the rows that have one of these digests, each once."""
         wanted = wanted[wanted != 0]
-        end = np.searchsorted(self._sorted, wanted, "right")
-        sizes = end - np.searchsorted(self._sorted, wanted)
+        if self._scans_left:
+            self._scans_left -= 1
+            return np.unique(np.flatnonzero(np.isin(self._digests, wanted)) % self._rows)
+        order, digests = self._sorted
+        end = np.searchsorted(digests, wanted, "right")
+        sizes = end - np.searchsorted(digests, wanted)
         places = np.repeat(end - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
-        return np.unique(self._rows[places])
+        return np.unique(order[places] % self._rows)
 
 
 class RowDigests:

@@ -152,7 +152,8 @@ class Ledger:
         return own[rows.all_train[own]]
 
     def _levels_of(self, weights: Exposure, people: Digests) -> Levels:
-        return self.levels(weights)[self._training_rows(weights, people)]
+        own = self._training_rows(weights, people)
+        return self.levels(weights)[own] if len(own) else all_held(0)
 
     def _find_ancestries(self, weights: Exposure) -> list[Exposure]:
         """Returns the last version of each ancestry that the model had before these weights."""

@@ -3,9 +3,11 @@
 Every step is worked out anew from what is stored, so a crash at any point loses nothing.
 """
 
+import time
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import exists, func, select, update
@@ -13,7 +15,7 @@ from sqlalchemy.orm import Session
 
 from unlearnd.core.deletions import cancelling
 from unlearnd.core.erasure.purge.plan import is_blocked, plan_for_requests
-from unlearnd.core.erasure.purge.rows import TargetsOf, stored_targets
+from unlearnd.core.erasure.purge.rows import stored_targets
 from unlearnd.core.ledger.changes import lock_requests
 from unlearnd.core.requests import lifecycle
 from unlearnd.core.requests.assessment import Assessment, Assessor, latest_jobs
@@ -58,6 +60,29 @@ _DUE = select(Project.id).where(
 )
 
 
+_IDLE = (
+    _UNFINISHED
+    & ~exists().where(Job.request_id == SubjectRequest.id, Job.status.in_(OPEN))
+    & ~exists().where(Job.id == SubjectRequest.purge_job, Job.status.in_(OPEN))
+)
+_PORTION = 50
+_PAUSE_SECONDS = 0.11  # a writer that waits for SQLite asks again every tenth of a second
+_MOST_IN_A_PURGE = 20_000  # a statement takes some 32,000 parameters
+
+
+class _Group(NamedTuple):
+    """Requests that one purge may serve. Blocked ones stay apart, to hold up no others."""
+
+    population: str | None
+    accept_inconclusive: bool
+    was_blocked: bool
+
+    @classmethod
+    def of(cls, request: SubjectRequest) -> Self:
+        was_blocked = any(each["code"] == "purge_blocked" for each in request.attention)
+        return cls(request.population, request.accept_inconclusive, was_blocked)
+
+
 def projects_due(session: Session) -> Sequence[str]:
     """Returns the projects in which something has happened since their requests were advanced."""
     return session.scalars(_DUE).all()
@@ -68,28 +93,45 @@ def advance(store: Store, project_id: str, key: Ed25519PrivateKey) -> list[Lane]
 
     Returns the lanes in which a job could start now.
     """
+    with _locked(store, project_id) as session:
+        seen = session.scalar(select(func.max(AuditEntry.seq)).filter_by(project_id=project_id))
+        _cancel_on_retired_models(session, project_id)
+        idle = session.scalars(
+            select(SubjectRequest.seq).filter_by(project_id=project_id).where(_IDLE)
+        ).all()
+    to_purge: dict[_Group, dict[int, Assessment]] = defaultdict(dict)
+    for numbers in _portions(sorted(idle)):
+        with _locked(store, project_id) as session:
+            _advance_some(
+                Assessor(session, project_id), _still_idle(session, numbers), key, to_purge
+            )
+    for group, assessments in to_purge.items():
+        _purge(store, project_id, group, assessments)
+    with store.database.write() as session:
+        behind = update(Project).filter_by(id=project_id).where(Project.advanced_to < seen)
+        session.execute(behind.values(advanced_to=seen))
+        return jobs.waiting_lanes(session)
+
+
+@contextmanager
+def _locked(store: Store, project_id: str) -> Iterator[Session]:
     with store.database.write() as session:
         catalog.hold(session, project_id)
         lock_requests(session, project_id)
-        seen = session.scalar(select(func.max(AuditEntry.seq)).filter_by(project_id=project_id))
-        _cancel_on_retired_models(session, project_id)
-        busy = exists().where(Job.request_id == SubjectRequest.id, Job.status.in_(OPEN))
-        idle = select(SubjectRequest).filter_by(project_id=project_id).where(_UNFINISHED, ~busy)
-        found = session.scalars(idle.order_by(SubjectRequest.seq)).all()
-        latest = {request: latest_jobs(session, request) for request in found}
-        purges = {request: lifecycle.purge_of(session, request) for request in found}
-        assessor = Assessor(session, project_id)
-        assessment = {request: assessor.assess(request, latest[request]) for request in found}
-        for request in found:
-            lifecycle.start(assessor, request, assessment[request].to_run)
-        _purge(assessor, assessment, purges, stored_targets(store.artifacts))
-        certifier = Certifier(session, key)
-        for request in found:
-            lifecycle.note(session, request, assessment[request])
-            if assessment[request].is_complete:
-                certifier.close(request, assessment[request].models)
-        session.execute(update(Project).filter_by(id=project_id).values(advanced_to=seen))
-        return jobs.waiting_lanes(session)
+        yield session
+
+
+def _portions(numbers: Sequence[int]) -> Iterator[Sequence[int]]:
+    """Yields a few requests for each transaction, and pauses so that others can write."""
+    for at in range(0, len(numbers), _PORTION):
+        if at:
+            time.sleep(_PAUSE_SECONDS)
+        yield numbers[at : at + _PORTION]
+
+
+def _still_idle(session: Session, numbers: Sequence[int]) -> Sequence[SubjectRequest]:
+    query = select(SubjectRequest).where(SubjectRequest.seq.in_(numbers), _IDLE)
+    return session.scalars(query.order_by(SubjectRequest.seq)).all()
 
 
 def _cancel_on_retired_models(session: Session, project_id: str) -> None:
@@ -101,53 +143,73 @@ def _cancel_on_retired_models(session: Session, project_id: str) -> None:
         cancelling.cancel(session, job, audit_log.SERVICE)
 
 
-def _purge(
+def _advance_some(
     assessor: Assessor,
-    assessment: dict[SubjectRequest, Assessment],
-    purges: dict[SubjectRequest, Job | None],
-    targets_of: TargetsOf,
+    requests: Sequence[SubjectRequest],
+    key: Ed25519PrivateKey,
+    to_purge: dict[_Group, dict[int, Assessment]],
 ) -> None:
-    """Queues one purge for all the requests that are ready for it, or notes what holds them up."""
-    groups: dict[object, list[SubjectRequest]] = defaultdict(list)
-    for request, own in assessment.items():
-        purge = purges[request]
-        if not (request.purge and own.is_complete):
-            continue
-        if purge and purge.status in OPEN:
-            own.waits = True
-        elif purge and purge.status != "succeeded" and not is_blocked(purge):
-            own.ask("purge_failed", job=purge.id)
-        elif not purge or purge.status != "succeeded" or assessor.storing(request):
-            # Those that were blocked before stay apart, so that they hold up no others.
-            was_blocked = any(each["code"] == "purge_blocked" for each in request.attention)
-            groups[request.population, request.accept_inconclusive, was_blocked].append(request)
-    for group in groups.values():
-        _start_purge(
-            assessor.session, group, [assessment[request] for request in group], targets_of
-        )
+    """Takes each request a step further, or adds it to those that are ready for a purge."""
+    session = assessor.session
+    latest = {request: latest_jobs(session, request) for request in requests}
+    certifier = Certifier(session, key)
+    for request in requests:
+        assessment = assessor.assess(request, latest[request])
+        lifecycle.start(assessor, request, assessment.to_run)
+        if _needs_purge(assessor, request, assessment):
+            group = _Group.of(request)
+            to_purge[group][request.seq] = assessment
+            if group.was_blocked:  # it needs attention until the purge's plan says otherwise
+                continue
+        lifecycle.note(session, request, assessment)
+        if assessment.is_complete:
+            certifier.close(request, assessment.models)
 
 
-def _start_purge(
-    session: Session,
-    group: list[SubjectRequest],
-    assessment: list[Assessment],
-    targets_of: TargetsOf,
+def _needs_purge(assessor: Assessor, request: SubjectRequest, assessment: Assessment) -> bool:
+    """Tells whether a request lacks only a new purge, and notes if its last one failed."""
+    if not (request.purge and assessment.is_complete):
+        return False
+    purge = lifecycle.purge_of(assessor.session, request)
+    if purge and purge.status != "succeeded" and not is_blocked(purge):
+        assessment.ask("purge_failed", job=purge.id)
+        return False
+    assessment.waits = not purge or purge.status != "succeeded" or bool(assessor.storing(request))
+    return assessment.waits
+
+
+def _purge(
+    store: Store, project_id: str, group: _Group, assessments: dict[int, Assessment]
 ) -> None:
-    first = group[0]
-    others = select(Job.seq).filter_by(project_id=first.project_id, kind=JobKind.PURGE)
-    is_busy = session.scalar(others.where(Job.model_id.is_(None), Job.status.in_(OPEN)))
+    """Queues one purge for a group of requests, or notes on each what blocks it."""
+    numbers = list(assessments)[:_MOST_IN_A_PURGE]
+    others = select(Job.seq).filter_by(project_id=project_id, kind=JobKind.PURGE, model_id=None)
+    others = others.where(Job.status.in_(OPEN))
     plan = None
-    with suppress(Damaged, StoreRefused):  # the job meets it again, and fails with its message
-        plan = None if is_busy else plan_for_requests(session, first.project_id, group, targets_of)
-    if plan and plan.blockers and not plan.must_wait:
-        for own in assessment:
-            own.attention += [{"code": "purge_blocked", **b.model_dump()} for b in plan.blockers]
+    # A job meets damage again, and fails with its message.
+    with store.database.read() as session, suppress(Damaged, StoreRefused):
+        if session.scalar(others) is None and (requests := _still_idle(session, numbers)):
+            plan = plan_for_requests(session, project_id, requests, stored_targets(store.artifacts))
+    blockers = plan.blockers if plan and not plan.must_wait else []
+    for some in _portions(numbers if blockers or group.was_blocked else []):
+        with _locked(store, project_id) as session:
+            for request in _still_idle(session, some):
+                own = assessments[request.seq]
+                own.attention += [{"code": "purge_blocked", **b.model_dump()} for b in blockers]
+                own.waits = not blockers
+                lifecycle.note(session, request, own)
+    if plan and plan.blockers:
         return
-    for own in assessment:
-        own.waits = True
-    if not is_busy and not (plan and plan.blockers):
-        options = {"accept_inconclusive": first.accept_inconclusive}
-        job = jobs.enqueue(session, first.project_id, JobKind.PURGE, request=options)
-        for request in group:
-            request.purge_job = job.id
-        audit_log.record(session, audit_log.SERVICE, "purge.requested", job, requests=len(group))
+    with _locked(store, project_id) as session:
+        ready = session.scalars(
+            select(SubjectRequest.seq).where(SubjectRequest.seq.in_(numbers), _IDLE)
+        ).all()
+        if ready and session.scalar(others) is None:
+            options = {"accept_inconclusive": group.accept_inconclusive}
+            job = jobs.enqueue(session, project_id, JobKind.PURGE, request=options)
+            session.execute(
+                update(SubjectRequest).where(SubjectRequest.seq.in_(ready)).values(purge_job=job.id)
+            )
+            audit_log.record(
+                session, audit_log.SERVICE, "purge.requested", job, requests=len(ready)
+            )
