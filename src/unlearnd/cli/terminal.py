@@ -22,6 +22,9 @@ err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 Shown = TypeVar("Shown")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+Attest = Annotated[
+    str | None, typer.Option(help="An ISO time: it was trained without everyone excluded by then.")
+]
 NameOption = Annotated[str | None, typer.Option(help="By default, the file's name.")]
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -58,16 +59,21 @@ class DeletionCalls(BaseClient):
         policy: Policy | None = None,
         reference: str | None = None,
         promote: bool = False,
+        attest: datetime | str | None = None,
         ignore_unmatched: bool = False,
         include_twins: bool = False,
         attention_maps: bool = False,
     ) -> Job:
-        """Sends a checkpoint that was unlearned elsewhere for a verdict. Follow it with `wait`."""
+        """Sends a checkpoint that was unlearned elsewhere for a verdict. Follow it with `wait`.
+
+        `attest` states that it was trained without everyone who was excluded by that time.
+        """
         body = _rule_body(model, forget, ignore_unmatched, include_twins) | {
             "checkpoint": self._uploaded(checkpoint).id,
             "policy": policy,
             "reference": reference,
             "promote": promote,
+            "attest": attest.isoformat() if isinstance(attest, datetime) else attest,
             "attention_maps": attention_maps,
         }
         return self._http.send(Job, "POST", "/audits", body)

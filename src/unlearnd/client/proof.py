@@ -19,6 +19,10 @@ class ProofCalls(BaseClient):
         kind = "requests" if id_of(job).startswith("request_") else "jobs"
         return self._http.call(Certificate, "GET", f"/{kind}/{id_of(job)}/certificate")
 
+    def certificates(self, request: SubjectRequest | str) -> Iterator[Certificate]:
+        """Lists every certificate of a request, newest first. One that opened again has several."""
+        return self._http.pages(Certificate, f"/requests/{id_of(request)}/certificates")
+
     def public_key(self, keyid: str | None = None) -> str:
         """Fetches a public signing key as PEM: the one with this id, or else the current one."""
         return self._http.read("GET", "/public-key", keyid=keyid or None).decode()

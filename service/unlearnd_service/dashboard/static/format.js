@@ -85,7 +85,7 @@ export function outcome(job) {
   return job.status === "succeeded" ? badge("plain", "Done") : state(job.status);
 }
 
-const KINDS = { dataset: "Reading a dataset", model: "Preparing a model" };
+const KINDS = { dataset: "Reading a dataset", model: "Preparing a model", recognise: "Recognising weights" };
 
 export function kindOf(job) {
   if (job.kind === "unlearn") return job.deletion ? "Deletion" : "Trial";

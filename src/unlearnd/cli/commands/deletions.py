@@ -9,6 +9,7 @@ from unlearnd.cli import render, rules
 from unlearnd.cli.commands import erasure, experiments
 from unlearnd.cli.terminal import (
     AsJson,
+    Attest,
     ExitCode,
     check_folder,
     connect,
@@ -171,6 +172,7 @@ def audit(
     reference: Reference = None,
     attention_maps: AttentionMaps = False,
     promote: Annotated[bool, typer.Option("--promote", help="Make it the model's head.")] = False,
+    attest: Attest = None,
     wait: WaitForJob = False,
     as_json: AsJson = False,
 ) -> None:
@@ -185,6 +187,7 @@ def audit(
             reference=reference,
             attention_maps=attention_maps,
             promote=promote,
+            attest=attest,
             ignore_unmatched=ignore_unmatched,
             include_twins=include_twins,
         )

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from unlearnd.cli import render
-from unlearnd.cli.terminal import AsJson, NameOption, connect, json_option, show, show_all
+from unlearnd.cli.terminal import AsJson, Attest, NameOption, connect, json_option, show, show_all
 from unlearnd.client import Client
 from unlearnd.client.transport import JsonObject
 from unlearnd.contracts.base import Metric
@@ -59,10 +59,7 @@ def add_model(
     replaces: Annotated[
         str | None, typer.Option(help="The id of a model that this one retires.")
     ] = None,
-    attest: Annotated[
-        str | None,
-        typer.Option(help="An ISO time: it was trained without everyone excluded by then."),
-    ] = None,
+    attest: Attest = None,
     as_json: AsJson = False,
 ) -> None:
     """Upload or train a model, and show its accuracy."""

@@ -48,7 +48,8 @@ function remedies(request, { code, model }, feedback) {
     inconclusive: [retrain, retry("Accept the result", { accept_inconclusive: true }, ACCEPTANCE), replace],
     verdict_failed: [retrain, again, replace],
     no_recipe: [buttonLink(`models/${model}/settings`, "Add its recipe"), again, retry("Do without retraining", { policy: "weights" }, WEAKER), replace],
-    rows_purged: [retrain, replace],
+    rows_purged: [buttonLink(`models/${model}/settings`, "Add its recipe"), replace],
+    inherited: [buttonLink(`models/${model}`, "Show the ancestor"), again],
   };
   return byCode[code] ?? [again];
 }
