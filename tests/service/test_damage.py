@@ -288,6 +288,8 @@ def test_a_dataset_that_was_damaged_before_the_upgrade_is_not_adopted(
     service = upgraded(tmp_path, monkeypatch, released)
 
     assert service.http.get("/readyz").status_code == 200
+    for path in ("/models", "/jobs", f"/models/{service.model}/versions"):
+        assert service.http.get(path).json()["items"]
     assert "did not match its dataset's digest" in service.trial()
     assert "did not match" in refusal_in(service.http.post("/lookup", json={"subject": "p9"}))
     assert service.check(capsys)[0] == 1

@@ -4,11 +4,12 @@ import base64
 import json
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import delete, select
 
 from tests.support import samples
 from tests.support.in_process import InProcess
-from unlearnd.store.db.tables import Job
+from unlearnd.core.catch_up import catch_up
+from unlearnd.store.db.tables import Exposure, Job
 
 CLASS, ROWS = {"classes": [0]}, {"ids": [1, 2]}
 HIDE = {"policy": "outputs", "algorithm": {"name": "auto", "fallback": "none"}}
@@ -49,6 +50,9 @@ def hidden_under_version_1(service):
     with service.store.database.write() as session:
         job = session.scalars(select(Job).filter_by(id=report["job"])).one()
         job.report = {k: v for k, v in report.items() if k not in added} | {"policy": "weights"}
+        job.deletion.policy = "weights"
+        session.execute(delete(Exposure).filter_by(model_id=service.model))
+    catch_up(service.store)
     return report["job"]
 
 

@@ -39,10 +39,10 @@ def add_exposures(store: Store) -> None:
     lacks = exists().where(Version.model_id == Model.id) & ~exists().where(
         Exposure.model_id == Model.id
     )
-    is_indexed = Dataset.train.is_not(None) | Dataset.erased.is_not(None)
+    is_indexed = Dataset.subject_digests.is_not(None) | Dataset.erased.is_not(None)
     old = select(Model).join(Model.dataset).where(lacks, is_indexed).order_by(Model.seq)
     purged = select(Dataset).where(
-        Dataset.purged_digests.is_not(None), Dataset.gone_train.is_(None)
+        Dataset.purged_digests.is_not(None), Dataset.gone_train.is_(None), is_indexed
     )
     with store.database.read() as session:
         projects = {each.project_id for query in (old, purged) for each in session.scalars(query)}
