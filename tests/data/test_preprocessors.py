@@ -17,7 +17,7 @@ from unlearnd.client import input_from_sklearn
 from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.features.encoding import encoded, encoding_warnings
-from unlearnd.data.without import without_categories
+from unlearnd.data.without import categories_in
 
 CSV = """age,dose,ward,paid,city,test,race,y
 30,1.5,1,True,Lyon,None,?,0
@@ -141,5 +141,5 @@ def test_a_mark_and_an_empty_cell_at_two_positions_are_a_warning(dataset):
 
 def test_a_purge_takes_one_value_out_of_a_shared_position(dataset):
     [city] = Preprocessing(columns=[{"name": "city", "categories": [["Oslo", "Rome"]]}]).columns
-    [cleaned] = without_categories([city], dataset, np.arange(8) == 4)
+    cleaned = city.without(categories_in(dataset, np.arange(8) == 4, {"city": city})["city"])
     assert cleaned.categories == ["Rome"]

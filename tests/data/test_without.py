@@ -5,11 +5,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support.files import delimited, picture, stored, zipped
-from unlearnd.contracts.columns import CategoryColumn, NumberColumn
+from unlearnd.contracts.columns import CategoryColumn
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.data.features.encoding import encoded
 from unlearnd.data.selection.rules import twins
-from unlearnd.data.without import without_categories, write_without
+from unlearnd.data.without import categories_in, write_without
 
 TABLE = delimited(
     [
@@ -83,17 +82,17 @@ def test_dropped_rows_leave_no_trace_and_the_others_stay(read, tmp_path, content
     assert (b"SECRET" in traces(before), traces(after)) == (True, [])
 
 
-def test_a_model_loses_the_categories_that_only_dropped_rows_held(read, tmp_path):
-    before, drop = read(TABLE, **ROLES), np.array([True, False, True, False, False])
-    columns = [
-        NumberColumn(name="age"),
-        CategoryColumn(name="code", categories=["1", "SECRET-code", "2", "never seen"]),
-        CategoryColumn(name="age", categories=["98765.25", "2", ""], encoding="index"),
-    ]
-    cleaned = without_categories(columns, before, drop)
-    assert [c.categories for c in cleaned[1:]] == [["1", None, "2", "never seen"], [None, "2", ""]]
-    after = encoded(write_without(before, drop, tmp_path / "after"), cleaned)
-    assert after.inputs[:].tolist() == encoded(before, columns).inputs[~drop].tolist()
+def test_the_categories_of_some_rows_are_found_even_in_columns_that_do_not_fit(read):
+    dataset, drop = read(TABLE, **ROLES), np.array([True, False, True, False, False])
+    columns = {
+        "text": CategoryColumn(name="code", categories=[["1", "SECRET-code"], "2", "never seen"]),
+        "number": CategoryColumn(name="Age", categories=["98765.25", "2", "", "no number"]),
+        "renamed": CategoryColumn(name="kind", categories=["SECRET-code", "2"]),
+        "emptied": CategoryColumn(name="code", categories=[None]),
+    }
+    dropped, kept = (list(categories_in(dataset, r, columns).values()) for r in (drop, ~drop))
+    assert dropped == [{"1", "SECRET-code"}, {"98765.25"}, {"SECRET-code"}, set()]
+    assert kept == [{"1", "2"}, {"2"}, {"2"}, set()]
 
 
 def test_some_row_must_stay(read, tmp_path):

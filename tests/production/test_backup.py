@@ -17,7 +17,7 @@ def test_a_dump_and_a_later_copy_of_the_store_restore(
     subprocess.run(
         [postgres.bin / "pg_dump", "--format=custom", f"--file={dump}", original], check=True
     )
-    client.wait(client.unlearn(project.model, {"ids": [0]}, algorithm=samples.QUICK))
+    later = client.wait(client.unlearn(project.model, {"ids": [0]}, algorithm=samples.QUICK))
     bucket, _, prefix = cluster.store_url.removeprefix("s3://").partition("/")
     for name in s3.names(cluster.store_url):
         (store / name).parent.mkdir(parents=True, exist_ok=True)
@@ -30,10 +30,8 @@ def test_a_dump_and_a_later_copy_of_the_store_restore(
     )
 
     with Cluster(tmp_path, empty, redis.url, store) as restored:
-        assert (
-            unlearnd("check-store", environment=restored.environment(), cwd=tmp_path).returncode
-            == 0
-        )
+        checked = unlearnd("check-store", environment=restored.environment(), cwd=tmp_path)
+        assert (checked.returncode, f"jobs/{later.id}/1 is unknown" in checked.stdout) == (0, True)
         api = restored.add_api().ready()
         with Client(api.url, project.key.secret) as again:
             assert next(again.jobs()) == before

@@ -11,11 +11,14 @@ import pytest
 
 from tests.support import samples
 from tests.support.launcher import unlearnd
+from tests.support.people import Office
 from unlearnd.contracts.checks import CHECKS
+from unlearnd.contracts.plots import RowPlots
 from unlearnd.contracts.report import Report
 from unlearnd_service.reports import words
 from unlearnd_service.reports.deletion import deletion_page
 from unlearnd_service.reports.page import PageContext
+from unlearnd_service.views import pages
 
 PEOPLE = ["Ada Marker", "Bo <i>Second</i>", "Cy Third"]
 
@@ -194,3 +197,33 @@ def test_the_dashboard_serves_its_own_files_without_a_key_and_no_others(server):
         for other in ("views", "%2e%2e/__init__.py", "%2e%2e/%2e%2e/jobs"):
             assert http.get(f"/dashboard/{other}").status_code == 404
         assert http.get("/whoami").status_code == 401
+
+
+def test_in_a_batch_each_page_shows_only_its_own_pictures_and_points(tmp_path, monkeypatch):
+    office, random = Office(tmp_path, monkeypatch), np.random.default_rng(0)
+    labels = np.arange(180) % 3
+    pictures = random.integers(0, 60, (180, 8, 8), dtype=np.uint8)
+    pictures[np.arange(180), labels] += 190
+    arrays = {"x_train": pictures[:90], "x_test": pictures[90:]}
+    _, model = office.trained(arrays | {"y_train": labels[:90], "y_test": labels[90:]})
+    options = {"model": model, "policy": "exact", "attention_maps": True}
+    rules = ([0], [1, 2], [*range(10, 30)])
+    locations = [office.send("/unlearn", forget={"ids": ids}, **options) for ids in rules]
+    assert {office.finish(location)["version"] for location in locations} == {2}
+
+    def shown(location):
+        page = Page(office.http.get(f"{location}/report.html").text)
+        own = {each["src"] for each in page.pictures if each["alt"] == "A picture to forget"}
+        rings = sum("forgotten" in given.get("class", "") for _, given in page.tags)
+        return own, rings // 2  # before and after
+
+    each = [shown(location) for location in locations]
+    assert [(len(own), rings) for own, rings in each] == [(1, 1), (2, 2), (6, 20)]
+    assert len(set().union(*(own for own, _ in each))) == 9
+
+    def as_an_earlier_release_stored(*arguments, read=pages._row_plots):
+        positions = {"space": {"rows"}, "attention": {"rows": {"__all__": {"row"}}}}
+        return RowPlots(**read(*arguments).model_dump(exclude=positions))
+
+    monkeypatch.setattr(pages, "_row_plots", as_an_earlier_release_stored)
+    assert shown(locations[0]) == (set(), 0)

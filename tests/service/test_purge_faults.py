@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from unittest.mock import Mock
 
 import pytest
-from sqlalchemy import event, update
+from sqlalchemy import event, select, update
 
 from tests.store.freeze import FROZEN
 from tests.support import samples
@@ -23,9 +23,10 @@ from unlearnd.proof.statement import Statement
 from unlearnd.store import catalog
 from unlearnd.store.artifacts.folder import FolderArtifacts
 from unlearnd.store.db import database
-from unlearnd.store.db.tables import Job
+from unlearnd.store.db.tables import File, Job
 from unlearnd.store.queue import jobs
 from unlearnd_worker.attempt import Attempt
+from unlearnd_worker.handlers import purge as purge_handler
 
 RETRAIN = {"algorithm": {"name": "retrain"}}
 SHORT = samples.RECIPE | {"epochs": 3}
@@ -180,7 +181,7 @@ def test_a_request_whose_files_a_purge_destroys_under_it_is_a_503(
 
 def destroy_but_wait(service, monkeypatch):
     """Runs a purge, though not its compaction, which would wait for the caller's transaction."""
-    monkeypatch.setattr(service.store.database, "wipe_free_space", lambda: "done")
+    monkeypatch.setattr(service.store.database, "wipe_free_space", lambda before: "done")
     with ThreadPoolExecutor(1) as elsewhere:
         elsewhere.submit(service.run, f"/models/{service.model}/purge").result()
 
@@ -270,6 +271,22 @@ def test_a_vacuum_that_was_skipped_is_not_reported_as_done(service, kept):
     report = service.http.get(f"{location}/report").json()
     assert [each["id"] for each in report["kept"]] == signed(service, location)["kept"] == kept
     assert all("As their owner, run: VACUUM" in each["reason"] for each in report["kept"])
+
+
+@pytest.mark.parametrize("service", ["sqlite", "postgresql", "restricted"], indirect=True)
+def test_a_purge_waits_for_a_snapshot_that_still_reads_the_old_values(service, monkeypatch):
+    monkeypatch.setattr(purge_handler, "_LONGEST_WAIT_SECONDS", 0)
+    with service.store.database.read() as older:
+        old_names = older.scalars(select(File.name)).all()
+        location = service.send(f"/models/{service.model}/purge")
+        job = service.finish(location)
+        assert older.scalars(select(File.name)).all() == old_names == ["upload"]
+    assert (job["status"], "An older transaction" in job["error"]) == ("running", True)
+    assert service.http.get(f"{location}/certificate").status_code == 409
+
+    monkeypatch.setattr(purge_handler, "_LONGEST_WAIT_SECONDS", 60)
+    pause_is_over(service)
+    assert service.finish(location)["status"] == "succeeded"
 
 
 @pytest.mark.parametrize("service", ["locked bucket"], indirect=True)

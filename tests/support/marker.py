@@ -44,7 +44,7 @@ class Marker:
 
         return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if holds(path))
 
-    def table(self, folder, name, rows, id_of_own=lambda n: n):
+    def table(self, folder, name, rows):
         random, word = np.random.default_rng(0), self.word
         with (folder / name).open("w", newline="") as file:
             table = csv.writer(file)
@@ -53,16 +53,14 @@ class Marker:
                 part, dose = ("train", "test")[n // 4 % 2], 4 * (n % 2) + random.normal()
                 table.writerow([f"v{n}", f"p{n // 4}", "abc"[n % 3], dose, part, "ny"[n % 2]])
             for n, outcome in enumerate(("n", "y", f"{word}-syndrome")):
-                table.writerow(
-                    [f"{word}-{id_of_own(n)}", word, f"{word}-ward", self.number, "train", outcome]
-                )
+                table.writerow([f"{word}-{n}", word, f"{word}-ward", self.number, "train", outcome])
         return folder / name
 
     def forget(self, client, folder):
         """Leaves the marker in as many places as the service lets it. Gives the model to purge."""
         word, options = self.word, _COLUMNS | {"split": "part"}
-        with pytest.raises(Rejected, match=word):  # its error quotes the repeated id
-            client.add_dataset(self.table(folder, "draft.csv", 80, lambda n: 0), **options)
+        with pytest.raises(Rejected, match=word):  # its error quotes the class that is not listed
+            client.add_dataset(self.table(folder, "draft.csv", 160), classes=["n", "y"], **options)
         client.upload(self.table(folder, f"copy of {word}.csv", 160))
         classes = ["n", "y", f"{word}-syndrome"]
         first = client.add_dataset(

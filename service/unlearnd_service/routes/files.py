@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 from unlearnd.contracts import resources
 from unlearnd.contracts.base import Name
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.core.erasure import erasing
+from unlearnd.core.erasure import erasing, strays
 from unlearnd.store.db.tables import UPLOAD_NAME, File, new_id
 from unlearnd_service.access import Access, Id
 from unlearnd_service.http.blanks import refuse_blank
@@ -66,6 +66,7 @@ def _keep(access: Access, file: File, folder: Path) -> resources.File:
     artifacts.put(file.artifact, folder, {UPLOAD_NAME: file.sha256})
     try:
         with access.write() as transaction:
+            strays.claim_upload(transaction.session, file)
             transaction.add(file, "file.uploaded", sha256=file.sha256)
             return views.file(transaction.session, file, [])
     except (Replay, InvalidInput):  # a request with the same key came first

@@ -1,13 +1,16 @@
 """Renders a stored report as a page."""
 
+from itertools import compress
+
 from sqlalchemy import select
 
 from unlearnd.contracts.errors import NotFound
 from unlearnd.contracts.experiment_report import ExperimentReport
-from unlearnd.contracts.plots import ROW_PLOTS_FILE, RowPlots
+from unlearnd.contracts.plots import ROW_PLOTS_FILE, Points, RowPlots
 from unlearnd.contracts.purge import PurgeReport
 from unlearnd.contracts.report import Report
 from unlearnd.core.access import ProjectAccess, Transaction
+from unlearnd.data.arrays import unpack
 from unlearnd.store import catalog
 from unlearnd.store.artifacts.base import Artifacts
 from unlearnd.store.db import tables
@@ -25,6 +28,7 @@ def report_page(access: ProjectAccess, id: str, *, anonymous: bool) -> str:
         if (report := job.report) is None:
             raise NotFound(f"A job of the kind {job.kind} has no report.")
         context = _context(transaction, job, anonymous)
+        selection = job.selection
         references = {} if anonymous or job.kind != JobKind.PURGE else _references(transaction, job)
     if job.kind == JobKind.EXPERIMENT:
         page = experiment_page(ExperimentReport.model_validate(report), context)
@@ -33,8 +37,13 @@ def report_page(access: ProjectAccess, id: str, *, anonymous: bool) -> str:
         page = render("purge.html", context, report=purge, references=references)
     else:
         rows = None if anonymous else _row_plots(access.store.artifacts, job)
-        page = deletion_page(Report.model_validate(report), rows, context)
-        if rows and rows.attention:  # pictures leave the service, beyond a purge's reach
+        deletion = Report.model_validate(report)
+        if rows and selection and (deletion.batch or deletion.forget.carried_rows):
+            _keep_own_rows(rows, selection)
+        page = deletion_page(deletion, rows, context)
+        if (
+            rows and rows.attention and rows.attention.rows
+        ):  # pictures leave the service, beyond a purge's reach
             with access.write() as transaction:
                 transaction.record("pictures.downloaded", job, pictures=len(rows.attention.rows))
     return page
@@ -65,3 +74,26 @@ def _row_plots(artifacts: Artifacts, job: tables.Job) -> RowPlots | None:
         return None
     path = catalog.extra_file(artifacts, job, ROW_PLOTS_FILE)
     return RowPlots.model_validate_json(path.read_bytes()) if path else None
+
+
+def _keep_own_rows(plots: RowPlots, selection: bytes) -> None:
+    """Takes out the pictures and points that the run removed for other requests.
+
+    Where an earlier release did not store whose they are, none stays.
+    """
+
+    def are_own(rows: list[int | None]) -> list[bool]:
+        own = unpack(selection, 1 + max((row or 0 for row in rows), default=0))
+        return [row is not None and bool(own[row]) for row in rows]
+
+    if pictures := plots.attention:
+        pictures.rows = list(compress(pictures.rows, are_own([p.row for p in pictures.rows])))
+    if space := plots.space:
+        own = are_own([*space.rows] if space.rows else [None] * len(space.labels))
+        stays = [is_own or not gone for is_own, gone in zip(own, space.forgotten, strict=True)]
+        space.labels = list(compress(space.labels, stays))
+        space.forgotten = list(compress(space.forgotten, stays))
+        space.points = {
+            side: Points(**{name: list(compress(values, stays)) for name, values in points})
+            for side, points in space.points.items()
+        }

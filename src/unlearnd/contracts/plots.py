@@ -80,6 +80,8 @@ class SpacePlot(Reply):
     """The classes that get a colour."""
     labels: list[int]
     forgotten: list[bool]
+    rows: list[int] | None = None
+    """Each point's position in the dataset. Earlier releases did not store it."""
     points: dict[Side, Points]
     regions: dict[Side, list[list[int]]] | None = None
     """For 2-D data: the class given to each cell of a grid over `axes`, from the bottom row."""
@@ -101,6 +103,8 @@ class AttentionRow(Reply):
 
     png: str
     label: int
+    row: int | None = None
+    """Its position in the dataset. Earlier releases did not store it."""
     maps: dict[Side, Attention]
 
 

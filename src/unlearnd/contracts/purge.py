@@ -21,7 +21,7 @@ class Reason(Reply):
     """A resource, and why it is listed."""
 
     id: str
-    """The id of a job, model, dataset or file."""
+    """The id of a job, model, dataset or file, or else `database` or `store`."""
     reason: str
 
 
@@ -52,9 +52,11 @@ class Destroyed(Reply):
     ids, order and splits. A class with no training row left loses its held-out rows and its
     name."""
     files: list[str]
-    """The uploads of the data, the checkpoints of models, audits and baselines, and unused copies
-    of these or of older versions. Also every upload that only rejected datasets were made from,
-    since nothing can tell whose rows it holds. They then answer 410."""
+    """The uploads of the data, also of deleted datasets that may have held the rows. The
+    checkpoints of models, audits and baselines, and unused copies of these or of older versions.
+    They then answer 410."""
+    inits: list[str] = []
+    """Those of `files` that a recipe named as `training.init`, and that hold the rows."""
     versions: list[PurgedVersion]
     """All but each model's head, and all of a retired model. Their checkpoints then answer 410, and
     their figures stay."""
@@ -69,6 +71,9 @@ class Destroyed(Reply):
     so the next one is as cheap as before."""
     stages: list[str] = []
     """Replayed stages of warm starts that hold the rows."""
+    unknown_files: list[str] = []
+    """The keys of what the store held and the database did not know, such as what a restore or a
+    killed job left. Nothing tells whose rows they held."""
 
 
 class PurgeReport(Reply):

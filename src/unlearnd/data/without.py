@@ -1,19 +1,24 @@
-"""Copies a dataset, or a model's columns, with no trace of the rows that a purge removes."""
+"""Copies a dataset with no trace of the rows that a purge removes, and finds their categories."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow.parquet as pq
 
-from unlearnd.contracts.columns import CategoryColumn, Column
+from unlearnd.contracts.columns import CategoryColumn
+from unlearnd.contracts.datasets import ColumnInfo
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.arrays import Mask
+from unlearnd.data.cells import Hashes
 from unlearnd.data.dataset import ROWS_FILE, TEXTS_FILE, PreparedDataset
-from unlearnd.data.features.encoder import category_cells, feature_positions, slices
+from unlearnd.data.features.encoder import category_cells, slices
+from unlearnd.data.names import Names
 from unlearnd.data.writing import append_texts, finish, inputs_file, write_rows
+
+Key = TypeVar("Key")
 
 _TEXTS_A_BATCH = 1024
 
@@ -79,29 +84,47 @@ def _without_names(names: list[str], emptied: set[int]) -> list[str]:
     return names
 
 
-def without_categories(columns: list[Column], dataset: PreparedDataset, drop: Mask) -> list[Column]:
-    """Return the columns with null in place of each category that only dropped rows hold.
+def categories_in(
+    dataset: PreparedDataset, rows: Mask | None, columns: Mapping[Key, CategoryColumn]
+) -> dict[Key, set[str]]:
+    """Return the listed values of each column that some of the `rows` hold. None means all rows.
 
-    `dataset` must still have those rows. No other row's encoding changes.
+    The columns need not fit the dataset. One whose name it lacks may have been renamed, so it is
+    looked for in every feature that holds categories. A missing value does not count.
     """
-    features, positions = dataset.summary.features, feature_positions(dataset, columns)
-    listed = {
-        number: category_cells(dataset, features[positions[number]], column)
-        for number, column in enumerate(columns)
-        if isinstance(column, CategoryColumn)
-    }
-    dropped = {number: np.zeros(len(bits), dtype=bool) for number, (bits, _) in listed.items()}
-    kept = {number: held.copy() for number, held in dropped.items()}
-    for rows in slices(dataset) if listed else ():
-        cells = np.asarray(dataset.inputs[rows]).view(np.uint64)
-        for number, (bits, _) in listed.items():
-            column_bits = cells[:, positions[number]]
-            dropped[number] |= np.isin(bits, column_bits[drop[rows]])
-            kept[number] |= np.isin(bits, column_bits[~drop[rows]])
+    features = dataset.summary.features if dataset.summary.kind == "table" else []
+    names = Names(feature.name for feature in features)
+    searches = []
+    for key, column in columns.items():
+        name = names.find(column.name)
+        at = [
+            n for n, f in enumerate(features) if (f.name == name if name else f.type == "category")
+        ]
+        if at:
+            searches.append((key, at, _cells_by_value(dataset, features[at[0]], column)))
+    found: dict[Key, set[str]] = {key: set() for key in columns}
+    for part in slices(dataset) if searches else ():
+        cells = np.asarray(dataset.inputs[part]).view(np.uint64)
+        cells = cells if rows is None else cells[rows[part]]
+        for key, at, (values, bits) in searches:
+            is_held = np.isin(bits, cells[:, at]) & ~np.isnan(bits.view(np.float64))
+            found[key].update(compress(values, is_held))
+    return found
 
-    cleaned = list(columns)
-    for number, column in enumerate(columns):
-        if isinstance(column, CategoryColumn):
-            gone = compress(column.positions(), dropped[number] & ~kept[number])
-            cleaned[number] = column.without(set(gone))
-    return cleaned
+
+def _cells_by_value(
+    dataset: PreparedDataset, feature: ColumnInfo, column: CategoryColumn
+) -> tuple[list[str], Hashes]:
+    """Return the column's values that the feature could hold, and their cell bits."""
+    values = list(column.positions())
+    try:
+        return values, category_cells(dataset, feature, column)[0]
+    except InvalidInput:  # some value is not of the feature's type
+        if len(values) == 1:
+            return [], np.empty(0, np.uint64)
+    halves = (values[: len(values) // 2], values[len(values) // 2 :])
+    (first, first_bits), (second, second_bits) = (
+        _cells_by_value(dataset, feature, column.model_copy(update={"categories": half}))
+        for half in halves
+    )
+    return first + second, np.concatenate([first_bits, second_bits])

@@ -79,8 +79,12 @@ def run(payload: Unlearn, workspace: Workspace) -> Unlearned:
     saved = None
     if result.model is not auditor.original:
         if training is None:  # a strategy is judged on utility alone, and has no plots
+            pictured = payload.requests.to_remove if payload.attention_maps else []
             result.outcome.plots, of_rows = make_plots(
-                auditor.context, result.model, attention_maps=payload.attention_maps
+                auditor.context,
+                result.model,
+                attention_maps=payload.attention_maps,
+                requests=[np.flatnonzero(unpack(rows, len(dataset))) for rows in pictured],
             )
             (workspace.output / ROW_PLOTS_FILE).write_text(of_rows.model_dump_json(), "utf-8")
         saved = workspace.save_version(

@@ -13,8 +13,9 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Unavailable, UnlearndError
 from unlearnd.contracts.purge import PurgeReport, PurgeRequest, Reason
-from unlearnd.core.erasure import inventory
+from unlearnd.core.erasure import inventory, strays
 from unlearnd.core.erasure.purge import lifecycle, remains
+from unlearnd.core.erasure.purge.categories import CleanedInput, cleaned_inputs
 from unlearnd.core.erasure.purge.commit import Rewritten, StoredArtifact
 from unlearnd.core.erasure.purge.names import words_in
 from unlearnd.core.erasure.purge.plan import PurgePlan, make_plan
@@ -33,6 +34,7 @@ from unlearnd_worker.payloads.purge import DatasetRewritten, Rewrite
 _SILENT_CACHE_SECONDS = 30  # a process that is quiet for longer cleans up when it comes back
 _PAUSE_SECONDS = 0.2
 _LONGEST_WAIT_SECONDS = 60  # then other jobs get the worker, until the next attempt
+_OLD_READER = "An older transaction that can still read the old values, such as a backup's,"
 _NOT_VACUUMED = Reason(
     id="database",
     reason="PostgreSQL skipped the VACUUM, as it does for a role that does not own the tables, so "
@@ -48,11 +50,11 @@ def run(attempt: Attempt) -> Publish:
         plan = make_plan(session, job, targets_of) if job.artifact is None else None
         is_dry_run = PurgeRequest.model_validate(job.request).dry_run
         if plan and not is_dry_run:
-            lifecycle.refuse_unless_allowed(session, job, plan)
+            lifecycle.refuse_unless_allowed(session, job, plan, [])
         staying = remains.items_of(session, job, plan) if plan else []
         digester = Digester.of(session, job.project_id)
     if plan and is_dry_run:
-        report = plan.report(job, dry_run=True)
+        report = lifecycle.report_of(job, plan, _strays(attempt, plan), dry_run=True)
         report.blockers += remains.damage_in(attempt.store.artifacts, staying)
         return _only_reported(report)
     if plan:
@@ -60,9 +62,12 @@ def run(attempt: Attempt) -> Publish:
         rewritten = {
             cut.dataset.id: _rewrite(attempt, plan, cut, digester) for cut in plan.choice.cuts
         }
+        words = {word for one in rewritten.values() for word in one.words}
+        inputs = cleaned_inputs(attempt.store.artifacts, plan, words)
         attempt.store_output()
         _require_intact(attempt, [inventory.Item("output", job.id, attempt.claim.artifact)])
-        while newer := _commit(attempt, targets_of, plan.basis, rewritten, staying):
+        found = _strays(attempt, plan)
+        while newer := _commit(attempt, targets_of, plan.basis, rewritten, inputs, found, staying):
             _require_intact(attempt, newer)
             staying += newer
     try:
@@ -77,6 +82,12 @@ def run(attempt: Attempt) -> Publish:
     else:
         output, checkpoints = None, {}
     return lambda session, job: lifecycle.publish(session, job, kept, output, checkpoints)
+
+
+def _strays(attempt: Attempt, plan: PurgePlan) -> list[strays.Stray]:
+    """Finds the strays, apart from the purge's own earlier attempts, which its worker clears."""
+    found = strays.find(attempt.store, plan.project_id) if plan.choice.requests else []
+    return [stray for stray in found if jobs.maker_of(stray.key) != attempt.claim.job_id]
 
 
 def _only_reported(report: PurgeReport) -> Publish:
@@ -103,7 +114,6 @@ def _rewrite(attempt: Attempt, plan: PurgePlan, cut: DroppedRows, digester: Dige
         dataset=old.folder,
         drop=pack(cut.drop),
         name=name,
-        inputs={model.id: model.input for model in plan.models_on(cut)},
         folds={
             folder: artifacts.local(fold.artifact, afresh=True) for folder, fold in folds.items()
         },
@@ -112,7 +122,6 @@ def _rewrite(attempt: Attempt, plan: PurgePlan, cut: DroppedRows, digester: Dige
     return Rewritten(
         dataset=StoredArtifact(f"{attempt.claim.artifact}/{name}", new.sha256),
         summary=new.summary.model_dump(),
-        inputs=new.inputs,
         folds={
             fold.id: StoredArtifact(f"{attempt.claim.artifact}/{folder}", new.folds[folder])
             for folder, fold in folds.items()
@@ -127,18 +136,22 @@ def _commit(
     targets_of: TargetsOf,
     basis: object,
     rewritten: dict[str, Rewritten],
+    inputs: dict[str, CleanedInput],
+    found: list[strays.Stray],
     checked: list[inventory.Item],
 ) -> list[inventory.Item]:
     """Commits the purge, or else returns what has been made since the check and needs one too."""
     claim, lease = attempt.claim, attempt.settings.lease_seconds
     with attempt.store.database.write() as session:
         job = jobs.of(session, claim)
-        plan = lifecycle.locked_plan(session, job, targets_of)
+        plan = lifecycle.locked_plan(session, job, targets_of, found)
         if plan.basis != basis:  # another job finished meanwhile
             raise Interrupted
         if newer := [item for item in remains.items_of(session, job, plan) if item not in checked]:
             return newer
-        report = lifecycle.carry_out(session, attempt.store.artifacts, job, plan, rewritten)
+        report = lifecycle.carry_out(
+            session, attempt.store.artifacts, job, plan, rewritten, inputs, found
+        )
         if not jobs.renew(session, claim, lease, {"stage": "destroying", "fraction": 0}):
             raise Interrupted
         lifecycle.note_committed(session, job, claim.artifact, report)
@@ -149,17 +162,17 @@ def _destroy(attempt: Attempt) -> list[Reason]:
     """Destroys what the commit gave up, and returns what it has no right to reach."""
     store, kept = attempt.store, []
 
-    def until(done: Callable[[], bool], stage: str) -> None:
+    def until(done: Callable[[], bool], stage: str, obstacle: str) -> None:
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
         attempt.begin(stage)
         while not done():
             if time.monotonic() > deadline:
-                raise UnlearndError(f"Other work keeps it from {stage}.")
+                raise UnlearndError(f"{obstacle} keeps it from {stage}.")
             time.sleep(_PAUSE_SECONDS)
             attempt.begin(stage)
 
     def database_is_wiped() -> bool:
-        if (wiping := store.database.wipe_free_space()) == "skipped":
+        if (wiping := store.database.wipe_free_space(committed)) == "skipped":
             kept.append(_NOT_VACUUMED)
         return wiping != "busy"
 
@@ -169,10 +182,11 @@ def _destroy(attempt: Attempt) -> list[Reason]:
             return not tombstones.caches_behind(session, destroyed_at, _SILENT_CACHE_SECONDS)
 
     attempt.begin("destroying")
+    committed = store.database.next_transaction()
     tombstones.destroy_due(store, attempt.claim.job_id)
     store.artifacts.clear_abandoned()
     with store.database.read() as session:
         destroyed_at = session.scalars(select(clock(session))).one()
-    until(caches_are_clean, "clearing caches")
-    until(database_is_wiped, "compacting the database")
+    until(caches_are_clean, "clearing caches", "Another process")
+    until(database_is_wiped, "compacting the database", _OLD_READER)
     return kept

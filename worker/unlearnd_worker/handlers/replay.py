@@ -46,7 +46,7 @@ def _replay_next(attempt: Attempt) -> bool:
         )
     attempt.compute(payload, ModelPrepared)
     stage.replays = step.original.seq
-    stage.artifact = f"stages/{new_id('stage')}"
+    stage.artifact = f"stages/{job.id}-{attempt.claim.attempt}/{new_id('stage')}"
     _store(attempt, stage.artifact)
     with attempt.store.database.write() as session:
         catalog.hold(session, model.project_id)

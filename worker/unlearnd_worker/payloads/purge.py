@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from unlearnd.data.dataset import Summary
 
@@ -15,8 +14,6 @@ class Rewrite:
     drop: bytes
     name: str
     """The new dataset's folder in the output."""
-    inputs: dict[str, dict[str, Any]]
-    """The `input` of each of its models."""
     folds: dict[str, Path]
     """Pool scores, each by its new folder in the output."""
 
@@ -27,6 +24,5 @@ class DatasetRewritten:
 
     summary: Summary
     sha256: str
-    inputs: dict[str, dict[str, Any]]
     folds: dict[str, str]
     """The SHA-256 of each fold's new scores, by its folder."""

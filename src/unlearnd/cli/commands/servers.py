@@ -75,6 +75,13 @@ def check_store(
     discard_baselines: Annotated[
         bool, typer.Option("--discard-baselines", help="Destroy damaged baselines and pool folds.")
     ] = False,
+    destroy_unknown: Annotated[
+        bool,
+        typer.Option(
+            "--destroy-unknown",
+            help="Destroy the files that the database does not know, even another deployment's.",
+        ),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check every stored file against its digest, as after a restore. It needs no running service.
@@ -86,4 +93,11 @@ def check_store(
     from unlearnd.settings import load_settings
 
     settings = load_settings(data_dir=data_dir)
-    raise typer.Exit(check(settings, discard_baselines=discard_baselines, as_json=as_json))
+    raise typer.Exit(
+        check(
+            settings,
+            discard_baselines=discard_baselines,
+            destroy_unknown=destroy_unknown,
+            as_json=as_json,
+        )
+    )

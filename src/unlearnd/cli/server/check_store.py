@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from unlearnd.cli.terminal import ExitCode, line, print_json
 from unlearnd.core.catch_up import catch_up
-from unlearnd.core.erasure import erasing, inventory
+from unlearnd.core.erasure import erasing, inventory, strays
 from unlearnd.core.erasure.inventory import WITHOUT_A_BACKUP, Finding
 from unlearnd.settings import Settings
 from unlearnd.store import Store, catalog, tombstones
@@ -14,9 +14,13 @@ from unlearnd.store.artifacts.errors import CHANGED, MISSING
 from unlearnd.store.db import audit_log
 from unlearnd.store.db.tables import Baseline
 
+_DESTROYABLE = "The next purge destroys it, and so does --destroy-unknown."
 
-def check(settings: Settings, *, discard_baselines: bool, as_json: bool) -> ExitCode:
-    """Reads every stored file, and prints those that are damaged or have no digest."""
+
+def check(
+    settings: Settings, *, discard_baselines: bool, as_json: bool, destroy_unknown: bool = False
+) -> ExitCode:
+    """Reads every stored file, and prints those that are damaged, unknown or have no digest."""
     store = Store.open(settings)
     store.database.check_schema()
     store.artifacts.check()
@@ -24,6 +28,8 @@ def check(settings: Settings, *, discard_baselines: bool, as_json: bool) -> Exit
     with store.database.read() as session:
         items = list(inventory.everything(session))
     findings = list(inventory.inspect(store.artifacts, items))
+    destroyed = _destroy_unknown(store) if destroy_unknown else []
+    unknown = strays.find(store)
     with store.database.read() as session:  # a running service may have purged some meanwhile
         findings = [f for f in findings if not (f.fault and tombstones.cover(session, f.file))]
         refusals = tombstones.refusals(session)
@@ -49,11 +55,18 @@ def check(settings: Settings, *, discard_baselines: bool, as_json: bool) -> Exit
                 "damaged": listed,
                 "without_digest": unchecked,
                 "discarded": discarded,
+                "unknown": [{"file": stray.key, "spared": stray.spared} for stray in unknown],
+                "destroyed": destroyed,
                 "not_deleted": refusals,
             }
         )
     else:
-        _print(intact, damaged, unchecked, [*refusals, *(f"Discarded {b}." for b in discarded)])
+        notes = [
+            *(f"{s.key} is unknown to the database. {s.spared or _DESTROYABLE}" for s in unknown),
+            *refusals,
+            *(f"Discarded {key}." for key in (*discarded, *destroyed)),
+        ]
+        _print(intact, damaged, unchecked, notes)
     is_sound = not refusals and all(finding.kind == "cache" for finding in damaged)
     return ExitCode.OK if is_sound else ExitCode.ERROR
 
@@ -73,6 +86,14 @@ def _print(intact: int, damaged: list[Finding], unchecked: list[str], notes: lis
             f"An earlier release stored these without a digest, so a swap would not show: {counts}"
         )
     line(f"{intact} files are intact, and {len(damaged)} are damaged or missing.", "bold")
+
+
+def _destroy_unknown(store: Store) -> list[str]:
+    keys = [stray.key for stray in strays.find(store) if stray.spared in (None, strays.SHARED)]
+    with store.database.write() as session:
+        keys = strays.discard(session, keys)
+    tombstones.destroy_due(store)
+    return keys
 
 
 def _discard(store: Store, damaged: list[Finding]) -> list[str]:

@@ -1,10 +1,12 @@
 """Computes a report's plot data from the audit's predictions and small samples of rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from unlearnd.contracts.errors import Diverged
 from unlearnd.contracts.plots import PlotName, Plots, RowPlots
+from unlearnd.data.arrays import Index
 from unlearnd.engine.audit.context import AuditContext
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.plots.attention import attention_plot
@@ -22,11 +24,16 @@ _NOT_ASKED_FOR = 'They are made on request: send `"attention_maps": true` with t
 
 
 def make_plots(
-    context: AuditContext, model: Predictions, *, attention_maps: bool = False
+    context: AuditContext,
+    model: Predictions,
+    *,
+    attention_maps: bool = False,
+    requests: Sequence[Index] = (),
 ) -> tuple[Plots, RowPlots]:
     """Returns the aggregate plots and the plots of single rows. The forget set must not be empty.
 
-    A plot that cannot be made is left out, with the reason in `Plots.missing`.
+    A plot that cannot be made is left out, with the reason in `Plots.missing`. Each of the
+    `requests`, given by its rows, gets some of the pictures.
     """
     sides = sides_of(context, model)
     missing: dict[PlotName, str] = {}
@@ -49,7 +56,9 @@ def make_plots(
         missing["attention"] = _NOT_ASKED_FOR
     rows = RowPlots(
         space=tried("space", space_plot),
-        attention=tried("attention", attention_plot) if attention_maps else None,
+        attention=tried("attention", partial(attention_plot, requests=requests))
+        if attention_maps
+        else None,
     )
     plots = Plots(
         classes=tried("classes", class_plot),

@@ -3,13 +3,16 @@
 import base64
 import struct
 import zlib
+from collections.abc import Sequence
 from contextlib import ExitStack
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unlearnd.contracts.plots import Attention, AttentionPlot, AttentionRow, Side
+from unlearnd.data.arrays import Index
 from unlearnd.engine.audit.context import AuditContext, sample
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.plots.sides import NoPlot, Sides
@@ -17,16 +20,19 @@ from unlearnd.engine.training.rows import MiniBatch
 from unlearnd.engine.training.splitter import Splitter
 
 MOST_PICTURES = 6
+_MOST_OF_A_RUN = 60
 _LONGEST_SIDE = 96
 _SMALLEST_MAP = 3
 _HEAT = torch.tensor([[0, 0, 40], [90, 20, 130], [210, 60, 80], [250, 150, 20], [255, 250, 170]])
 
 
-def attention_plot(context: AuditContext, sides: Sides) -> AttentionPlot:
-    """Draws a few forget pictures, each with every side's attention map for its true class."""
+def attention_plot(
+    context: AuditContext, sides: Sides, requests: Sequence[Index] = ()
+) -> AttentionPlot:
+    """Draws a few forget pictures of each request, with every side's map for their true class."""
     if len(context.dataset.summary.input_shape) != 3:
         raise NoPlot("They are for pictures, and this dataset has none.")
-    rows = context.original.rows.at(sample(context.partition.forget, MOST_PICTURES))
+    rows = context.original.rows.at(_chosen(context.partition.forget, requests))
     x, labels, _ = batch = rows.take(torch.arange(len(rows)))
     pictures = _for_display(x.cpu().float(), from_zero_to_one=context.dataset.summary.pictures)
     made = [_maps_in_parts(models[0].model, batch) for models in sides.values()]
@@ -44,10 +50,17 @@ def attention_plot(context: AuditContext, sides: Sides) -> AttentionPlot:
     return AttentionPlot(
         method="grad_cam" if made[0][1] else "gradient",
         rows=[
-            AttentionRow(png=_png(picture), label=int(label), maps=own)
-            for picture, label, own in zip(pictures, labels, maps, strict=True)
+            AttentionRow(png=_png(picture), label=int(label), row=int(row), maps=own)
+            for picture, label, row, own in zip(pictures, labels, rows.index, maps, strict=True)
         ],
     )
+
+
+def _chosen(forget: Index, requests: Sequence[Index]) -> Index:
+    """Shares the pictures among the requests. Of very many, only the first get one."""
+    groups = [own for rows in requests if len(own := np.intersect1d(rows, forget))] or [forget]
+    each = max(1, min(MOST_PICTURES, _MOST_OF_A_RUN // len(groups)))
+    return np.unique(np.concatenate([sample(rows, each) for rows in groups[:_MOST_OF_A_RUN]]))
 
 
 def _maps_in_parts(model: Classifier, batch: MiniBatch) -> tuple[Tensor, bool]:

@@ -47,6 +47,7 @@ def space_plot(context: AuditContext, sides: Sides) -> SpacePlot:
         classes=classes.tolist(),
         labels=targets[rows].tolist(),
         forgotten=[False] * len(retained) + [True] * len(forget),
+        rows=rows.tolist(),
         points={
             side: Points(
                 x=rounded(places[side][:, 0]),

@@ -46,6 +46,8 @@ class Artifacts(ABC):
 
         `digests` saves reading the files, where the caller has hashed them all.
         """
+        if self.names(key):  # after a restore, a job's attempt may find what it stored before
+            self.destroy(key)
         self.manifest.record(key, digests or {n: file_digest(folder / n) for n in files_in(folder)})
         self._put(key, folder)
 
@@ -119,6 +121,10 @@ class Artifacts(ABC):
     @abstractmethod
     def names(self, key: str) -> list[str]:
         """Lists the files of an artifact. The list is empty if it is gone."""
+
+    @abstractmethod
+    def listing(self, folder: str) -> dict[str, float]:
+        """Returns the key of every file under a folder, with the Unix time of its writing."""
 
     @abstractmethod
     def _put(self, key: str, folder: Path) -> None: ...

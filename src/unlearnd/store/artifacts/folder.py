@@ -23,6 +23,15 @@ class FolderArtifacts(Artifacts):
         """Lists the artifact's files, relative to its folder."""
         return files_in(self._root / key)
 
+    def listing(self, folder: str) -> dict[str, float]:
+        """Walks the folder, which other processes may be changing."""
+        found = {}
+        for parent, _, names in os.walk(self._root / folder):
+            for path in (Path(parent, name) for name in names):
+                with suppress(FileNotFoundError):
+                    found[path.relative_to(self._root).as_posix()] = path.stat().st_mtime
+        return found
+
     def check(self) -> None:
         """Raises `Unavailable` if the folder is missing or read-only."""
         if not os.access(self._scratch, os.W_OK):

@@ -103,7 +103,8 @@ class S3Artifacts(Artifacts):
             if found["Key"] == path or found["Key"].startswith(f"{path}/"):
                 try:
                     with self._clear_errors("delete", found["Key"].removeprefix(self._under(""))):
-                        self._s3.delete_object(Bucket=self._bucket, **found)
+                        version = {n: found[n] for n in ("Key", "VersionId") if n in found}
+                        self._s3.delete_object(Bucket=self._bucket, **version)
                 except Damaged:  # another process was quicker
                     continue
                 except StoreRefused as refusal:
@@ -111,18 +112,31 @@ class S3Artifacts(Artifacts):
         if refusals:
             raise refusals[0]
 
-    def _versions(self, prefix: str) -> list[dict[str, str]]:
-        def listed(call: str, *lists: str) -> list[dict[str, Any]]:
-            pages = self._s3.get_paginator(call).paginate(Bucket=self._bucket, Prefix=prefix)
-            return [found for page in pages for name in lists for found in page.get(name, [])]
-
+    def _versions(self, prefix: str) -> list[dict[str, Any]]:
         try:
-            versions = listed("list_object_versions", "Versions", "DeleteMarkers")
+            return self._listed("list_object_versions", prefix, "Versions", "DeleteMarkers")
         except ClientError as error:
             if error.response["Error"].get("Code") != "NotImplemented":
                 raise
-            return [{"Key": found["Key"]} for found in listed("list_objects_v2", "Contents")]
-        return [{"Key": found["Key"], "VersionId": found["VersionId"]} for found in versions]
+            return self._listed("list_objects_v2", prefix, "Contents")
+
+    def _listed(self, call: str, prefix: str, *lists: str) -> list[dict[str, Any]]:
+        pages = self._s3.get_paginator(call).paginate(Bucket=self._bucket, Prefix=prefix)
+        return [found for page in pages for name in lists for found in page.get(name, [])]
+
+    def listing(self, folder: str) -> dict[str, float]:
+        """Lists the objects, also those that a plain deletion has only hidden, if it may."""
+        try:
+            with self._clear_errors("list", folder):
+                objects = self._versions(self._under(folder))
+        except StoreRefused:
+            with self._clear_errors("list", folder):
+                objects = self._listed("list_objects_v2", self._under(folder), "Contents")
+        return {
+            found["Key"].removeprefix(self._under("")): found["LastModified"].timestamp()
+            for found in objects
+            if "Size" in found and not found["Key"].endswith("/")
+        }
 
     def copied(self) -> list[str]:
         """Lists the key of each copied file, and of every folder above it."""
@@ -178,9 +192,8 @@ class S3Artifacts(Artifacts):
         """Lists the artifact's objects, relative to its key."""
         under = self._under(key)
         with self._clear_errors("list", key):
-            listing = self._s3.get_paginator("list_objects_v2")
-            pages = listing.paginate(Bucket=self._bucket, Prefix=under)
-            return [o["Key"].removeprefix(under) for p in pages for o in p.get("Contents", [])]
+            objects = self._listed("list_objects_v2", under, "Contents")
+        return [found["Key"].removeprefix(under) for found in objects]
 
     @contextmanager
     def _clear_errors(self, verb: str, key: str) -> Iterator[None]:

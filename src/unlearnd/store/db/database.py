@@ -50,6 +50,16 @@ _FULL_DISK_CODES = ("53100", "SQLITE_FULL")
 _FULL_FOR_SECONDS = 10
 
 VACUUM = "VACUUM (ANALYZE) jobs, files, datasets, models"
+# Whatever keeps old rows from being vacuumed. The query's own snapshot counts too: it is as old as
+# the oldest writer in any database, and so would every new one be.
+_HAS_OLDER_SNAPSHOT = """
+    SELECT EXISTS (
+        SELECT FROM (
+            SELECT backend_xmin FROM pg_stat_activity
+            WHERE datname = current_database() OR datname IS NULL
+            UNION ALL SELECT xmin FROM pg_replication_slots
+        ) AS snapshots (oldest) WHERE age(oldest) > age(%s::text::xid)
+    )"""
 Wiping = Literal["done", "busy", "skipped"]
 
 
@@ -109,9 +119,18 @@ class Database:
         if time.monotonic() - self._full_at < _FULL_FOR_SECONDS:
             raise space.full_disk("the database")
 
-    def wipe_free_space(self) -> Wiping:
-        """Erases deleted values from the database's files. If it is `busy`, try again.
+    def next_transaction(self) -> int:
+        """Returns a number above that of every transaction that has committed. 0 on SQLite."""
+        if self.engine.dialect.name == "sqlite":
+            return 0
+        with self.read() as session:
+            number = func.txid_snapshot_xmax(func.txid_current_snapshot())
+            return int(session.scalars(select(number)).one())
 
+    def wipe_free_space(self, before: int) -> Wiping:
+        """Erases values that were deleted `before` a `next_transaction` from the database's files.
+
+        It is `busy` while an older snapshot can still read them: try again.
         PostgreSQL can only be told to reuse their space, and only by the tables' owner.
         """
         try:
@@ -119,7 +138,7 @@ class Database:
                 driver: Any = connection.connection.driver_connection
                 connection.detach()  # what follows runs in no transaction, and changes settings
                 is_sqlite = self.engine.dialect.name == "sqlite"
-                return _wipe_sqlite(driver) if is_sqlite else _wipe_postgresql(driver)
+                return _wipe_sqlite(driver) if is_sqlite else _wipe_postgresql(driver, before)
         except (exc.OperationalError, self.engine.dialect.loaded_dbapi.OperationalError) as error:
             if (code := _code_of(getattr(error, "orig", error))) in _FULL_DISK_CODES:
                 raise OSError(errno.ENOSPC, "The database's disk is full") from error
@@ -237,17 +256,24 @@ def _begin_sqlite(connection: Connection) -> None:
 
 def _wipe_sqlite(connection: sqlite3.Connection) -> Wiping:
     """Vacuums, and truncates the write-ahead log. That is `busy` while a reader still needs it."""
+
+    def truncate_log() -> bool:
+        return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+    connection.execute("PRAGMA busy_timeout=500")  # all writers wait while a checkpoint does
+    if not truncate_log():  # each VACUUM would add a copy of the database to the log
+        return "busy"
     connection.execute("VACUUM")
-    connection.execute("PRAGMA busy_timeout=1000")  # all writers wait while this does
-    busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-    return "busy" if busy else "done"
+    return "done" if truncate_log() else "busy"
 
 
-def _wipe_postgresql(connection: Any) -> Wiping:
+def _wipe_postgresql(connection: Any, before: int) -> Wiping:
     """Vacuums. For a table that the role may not vacuum, PostgreSQL only sends a warning."""
     severities: list[str] = []
     connection.autocommit = True
     connection.execute("SET client_min_messages = warning; SET statement_timeout = 0")
+    if connection.execute(_HAS_OLDER_SNAPSHOT, [before % 2**32]).fetchone()[0]:
+        return "busy"
     connection.add_notice_handler(lambda notice: severities.append(notice.severity_nonlocalized))
     connection.execute(VACUUM)
     return "skipped" if "WARNING" in severities else "done"

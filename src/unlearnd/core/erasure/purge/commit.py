@@ -11,6 +11,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from unlearnd.core.erasure import erasing
+from unlearnd.core.erasure.purge.categories import CleanedInput
 from unlearnd.core.erasure.purge.names import redacted
 from unlearnd.core.erasure.purge.plan import PurgePlan
 from unlearnd.core.erasure.purge.rows import DroppedRows
@@ -25,6 +26,7 @@ from unlearnd.store.db.tables import (
     Baseline,
     Dataset,
     Exposure,
+    File,
     Inheritance,
     Job,
     Json,
@@ -49,8 +51,6 @@ class Rewritten:
 
     dataset: StoredArtifact
     summary: Json
-    inputs: dict[str, Json]
-    """Each model's new `input`, by model id."""
     folds: dict[str, StoredArtifact]
     """Each pool fold's rewritten scores, by baseline id."""
     purged_digests: bytes
@@ -58,10 +58,16 @@ class Rewritten:
 
 
 def commit(
-    session: Session, artifacts: Artifacts, plan: PurgePlan, rewritten: dict[str, Rewritten]
+    session: Session,
+    artifacts: Artifacts,
+    plan: PurgePlan,
+    rewritten: dict[str, Rewritten],
+    inputs: dict[str, CleanedInput],
 ) -> None:
     """Tombstones what the plan destroys, switches to the rewritten datasets, and redacts texts."""
     _destroy(session, artifacts, plan)
+    for model in (model for model in plan.encoders if model.id in inputs):
+        _clean_input(session, plan, model, inputs[model.id])
     for cut in plan.choice.cuts:
         _renumber(session, plan, cut)
         _switch(session, plan, cut, rewritten[cut.dataset.id])
@@ -101,6 +107,26 @@ def _destroy(session: Session, artifacts: Artifacts, plan: PurgePlan) -> None:
         if job.kind == JobKind.PURGE and job.status not in OPEN:
             tombstones.add(session, jobs.unpublished_attempts(job))
     session.flush()
+
+
+def _clean_input(session: Session, plan: PurgePlan, model: Model, cleaned: CleanedInput) -> None:
+    """Changes a model's `input`. Its baselines stay valid unless its dataset loses rows."""
+    former_key = baselines.model_key(model)
+    model.input = cleaned.input
+    model.warnings = [redacted(warning, cleaned.lost) for warning in model.warnings]
+    jobs.start_over(session, [model.job])  # it would publish the `input` that it has read
+    erasing.withhold_texts(model.job)
+    for job in erasing.jobs_of(session, [model]):
+        job.error = job.error and redacted(job.error, cleaned.lost)
+    if any(cut.dataset is model.dataset for cut in plan.choice.cuts):
+        return
+    own, key = select(Baseline).filter_by(project_id=plan.project_id), baselines.model_key(model)
+    taken = {(b.forget_key, b.origin) for b in session.scalars(own.filter_by(model_key=key))}
+    for baseline in session.scalars(own.filter_by(model_key=former_key)).all():
+        if (baseline.forget_key, baseline.origin) in taken:
+            erasing.erase_baseline(session, baseline)
+        else:
+            baseline.model_key = key
 
 
 def _renumber(session: Session, plan: PurgePlan, cut: DroppedRows) -> None:
@@ -148,8 +174,6 @@ def _switch(session: Session, plan: PurgePlan, cut: DroppedRows, new: Rewritten)
     dataset.purged_rows += int(cut.trained_on.sum())
     dataset.purged_digests = (dataset.purged_digests or b"") + new.purged_digests
     erasing.withhold_texts(dataset.job)
-    for model in plan.models_on(cut):
-        model.input = new.inputs[model.id]
     for model, fold in plan.pools:
         if model.dataset is dataset:
             _keep_fold(session, model, fold, new.folds[fold.id])
@@ -191,6 +215,8 @@ def _withhold(session: Session, plan: PurgePlan, words: set[str]) -> None:
     for model in plan.models:
         model.name = redacted(model.name, words)
         model.warnings = [redacted(warning, words) for warning in model.warnings]
+    for file in session.scalars(select(File).filter_by(project_id=plan.project_id, erased=None)):
+        file.name = redacted(file.name, words)
     # Some other file that could not be read may have named the same people.
     failed = select(Dataset).filter_by(project_id=plan.project_id).join(Dataset.job)
     for dataset in session.scalars(failed.where(Job.error.is_not(None))):

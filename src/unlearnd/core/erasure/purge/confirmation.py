@@ -44,4 +44,5 @@ def _everything(report: PurgeReport) -> set[object]:
         *gone.baselines,
         *gone.states,
         *gone.stages,
+        *gone.unknown_files,
     }

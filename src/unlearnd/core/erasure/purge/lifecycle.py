@@ -1,12 +1,16 @@
 """Takes a purge through its steps in the database: it is queued, committed and certified."""
 
+from collections import Counter
+
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Conflict
 from unlearnd.contracts.purge import PurgeReport, PurgeRequest, Reason
 from unlearnd.core.access import Transaction
+from unlearnd.core.erasure import strays
 from unlearnd.core.erasure.purge import confirmation
+from unlearnd.core.erasure.purge.categories import CleanedInput
 from unlearnd.core.erasure.purge.commit import Rewritten, commit
 from unlearnd.core.erasure.purge.plan import BLOCKED, PurgePlan, make_plan
 from unlearnd.core.erasure.purge.rows import TargetsOf
@@ -19,6 +23,11 @@ from unlearnd.store.db import audit_log
 from unlearnd.store.db.tables import Deletion, Job, Json, Model, SubjectRequest
 from unlearnd.store.queue import jobs
 from unlearnd.store.queue.job_kinds import JobKind
+
+_UNKNOWN = (
+    "It holds something that the database does not know ({count}, which `unlearnd check-store` "
+    "lists). {why}"
+)
 
 
 def submit(transaction: Transaction, model_id: str, request: PurgeRequest) -> Job:
@@ -33,22 +42,38 @@ def submit(transaction: Transaction, model_id: str, request: PurgeRequest) -> Jo
     return job
 
 
-def refuse_unless_allowed(session: Session, job: Job, plan: PurgePlan) -> None:
+def report_of(job: Job, plan: PurgePlan, found: list[strays.Stray], dry_run: bool) -> PurgeReport:
+    """Describes a plan, with the strays that were found in the store."""
+    report = plan.report(job, dry_run)
+    report.destroyed.unknown_files = [stray.key for stray in found if not stray.spared]
+    spared = Counter(s.spared for s in found if s.spared not in (None, strays.SIGNING_KEY))
+    report.kept = report.kept + [
+        Reason(id="store", reason=_UNKNOWN.format(count=count, why=why))
+        for why, count in spared.items()
+    ]
+    return report
+
+
+def refuse_unless_allowed(
+    session: Session, job: Job, plan: PurgePlan, found: list[strays.Stray]
+) -> None:
     """Raises `Conflict` if the purge is blocked, or would destroy more than was confirmed."""
     if plan.blockers:
         listed = " ".join(f"{blocker.id}: {blocker.reason}" for blocker in plan.blockers)
         raise Conflict(f"{BLOCKED} {listed}")
-    confirmation.check(session, job, plan.report(job, dry_run=False))
+    confirmation.check(session, job, report_of(job, plan, found, dry_run=False))
 
 
-def locked_plan(session: Session, job: Job, targets_of: TargetsOf) -> PurgePlan:
+def locked_plan(
+    session: Session, job: Job, targets_of: TargetsOf, found: list[strays.Stray]
+) -> PurgePlan:
     """Plans a purge under the locks that keep the plan true until the transaction ends."""
     catalog.hold(session, job.project_id, alone=True)
-    datasets = make_plan(session, job, targets_of).datasets
-    jobs.lock_open(session, populations.models_on(session, datasets))
+    plan = make_plan(session, job, targets_of)
+    jobs.lock_open(session, [*populations.models_on(session, plan.datasets), *plan.encoders])
     session.expire_all()
     plan = make_plan(session, job, targets_of)
-    refuse_unless_allowed(session, job, plan)
+    refuse_unless_allowed(session, job, plan, found)
     return plan
 
 
@@ -58,14 +83,17 @@ def carry_out(
     job: Job,
     plan: PurgePlan,
     rewritten: dict[str, Rewritten],
+    inputs: dict[str, CleanedInput],
+    found: list[strays.Stray],
 ) -> PurgeReport:
     """Applies a locked plan to the database, and returns the report of what it has given up."""
     tombstones.own(session, job.id)
-    report = plan.report(job, dry_run=False)
+    report = report_of(job, plan, found, dry_run=False)
+    report.destroyed.unknown_files = strays.discard(session, report.destroyed.unknown_files)
     for dataset in report.destroyed.datasets:
         dataset.sha256_after = rewritten[dataset.id].dataset.sha256
     jobs.start_over(session, [other for other in plan.jobs if other is not job])
-    commit(session, artifacts, plan, rewritten)
+    commit(session, artifacts, plan, rewritten, inputs)
     return report
 
 

@@ -18,6 +18,11 @@ def words_in(dataset: PreparedDataset, drop: Mask) -> set[str]:
         *values_of(dataset, "subject", whole_subjects(dataset, drop)),
         *(names[t] for names in (dataset.summary.classes, dataset.summary.labels) for t in emptied),
     ]
+    return distinctive(words)
+
+
+def distinctive(words: Iterable[str]) -> set[str]:
+    """Returns the words that are too long to occur by chance."""
     return {w for w in words if len(w) >= (_SHORTEST_NUMBER if w.isdigit() else _SHORTEST_WORD)}
 
 

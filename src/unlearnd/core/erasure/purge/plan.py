@@ -57,7 +57,9 @@ class PurgePlan:
     datasets: list[Dataset]
     """The model's dataset and all that are linked to it, or else those of the population."""
     models: list[Model]
-    """The models on the datasets that lose rows, or were deleted or rejected; and retired ones."""
+    """The models on the datasets that lose rows, all that hold the rows, and retired ones."""
+    encoders: list[Model]
+    """The project's models that have `input.columns`, which may list a purged category."""
     jobs: list[Job]
     """The jobs of those models, and the purges that belong to no model."""
     versions: list[Version]
@@ -81,7 +83,7 @@ class PurgePlan:
         """A value that is equal for two plans if the files rewritten for one serve the other."""
         return (
             [(cut.dataset.job.artifact, cut.drop.tobytes()) for cut in self.choice.cuts],
-            [(model.id, model.input) for model in self.models],
+            [(model.id, model.input, model.dataset.sha256) for model in self.encoders],
             [(model.id, fold.id) for model, fold in self.pools],
         )
 
@@ -107,6 +109,7 @@ class PurgePlan:
             destroyed=Destroyed(
                 datasets=datasets,
                 files=[file.id for file in self.uploads.files],
+                inits=[file.id for file in self.uploads.inits],
                 versions=[PurgedVersion(model=v.model_id, version=v.number) for v in self.versions],
                 job_outputs=[output.id for output in self.outputs if output.artifact],
                 baselines=[baseline.id for baseline in self.baselines],
@@ -133,6 +136,13 @@ def make_plan(session: Session, purge: Job, targets_of: TargetsOf) -> PurgePlan:
     accept = PurgeRequest.model_validate(purge.request).accept_inconclusive
     choice = choose(session, model, purge, accept, targets_of)
     datasets = linked_datasets.datasets_of(session, model.dataset)
+    datasets += [
+        other
+        for other in populations.datasets_in(session, model.project_id, model.dataset.population)
+        if other.erased
+        and other not in datasets
+        and len(linked_datasets.DatasetRows(other).positions_of(choice.named))
+    ]
     return _plan(session, purge.project_id, choice, datasets, retired_by(session, model), accept)
 
 
@@ -166,9 +176,8 @@ def _plan(
     retired: list[Model],
     accept: bool,
 ) -> PurgePlan:
-    # A deleted or rejected dataset has no row table, so its files may hold any row.
-    unknown = [d for d in datasets if not d.is_ready and d.job.status not in OPEN]
-    touched = [*(cut.dataset for cut in choice.cuts), *(unknown if choice.requests else [])]
+    deleted = [d for d in datasets if d.erased and d.job.status == "succeeded"]
+    touched = [*(cut.dataset for cut in choice.cuts), *filter(choice.may_have_been_in, deleted)]
     with_weights = [model for model in retired if model.kept_versions]
     ledger = Ledger(session)
 
@@ -187,7 +196,13 @@ def _plan(
             ]
         )
     ]
-    models = list(dict.fromkeys([*populations.models_on(session, touched), *with_weights, *others]))
+    uploaded = (
+        select(Model).filter_by(project_id=project_id).where(Model.checkpoint_id.is_not(None))
+    )
+    gone = session.scalars(uploaded.where(Model.erased.is_not(None))).all()
+    others_gone = [model for model in gone if hold_the_rows(ledger.versions(model.id))]
+    on_touched = populations.models_on(session, touched)
+    models = list(dict.fromkeys([*on_touched, *with_weights, *others, *others_gone]))
     inits = (
         select(File)
         .filter_by(project_id=project_id, erased=None)
@@ -212,7 +227,7 @@ def _plan(
         datasets,
         models,
         held_in,
-        with_refused=bool(choice.requests),
+        cleared=set[str]().union(*(erasing.files_of(d) for d in deleted if d not in touched)),
     )
 
     stored = erasing.baselines_in(session, project_id)
@@ -235,6 +250,10 @@ def _plan(
         choice=choice,
         datasets=datasets,
         models=models,
+        encoders=sorted(
+            (model for model in keys if choice.cuts and model.input.get("columns")),
+            key=lambda model: model.seq,
+        ),
         jobs=their_jobs,
         versions=versions,
         outputs=outputs,

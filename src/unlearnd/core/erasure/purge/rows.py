@@ -53,6 +53,17 @@ class Choice:
     cuts: list[DroppedRows] = field(default_factory=list)
     people: digests.Digests = field(default_factory=lambda: digests.load(None))
     """The people whom the requests name. Weights may hold rows of theirs that are gone already."""
+    concerned: digests.Digests | None = None
+    """Everyone who loses a row or is named. None unless every such row is known by its subject."""
+    named: digests.Digests = field(default_factory=lambda: digests.load(None))
+    """The digests of a model's requests. They match the people who are forgotten altogether."""
+
+    def may_have_been_in(self, deleted: Dataset) -> bool:
+        """Tells whether a deleted dataset may have held the rows. Only the ledger can deny it."""
+        rows = linked_datasets.DatasetRows(deleted)
+        if self.concerned is None or not rows.subjects.any():
+            return bool(self.requests)
+        return bool(len(rows.positions_of(self.concerned)))
 
     def demand(self, rows: linked_datasets.DatasetRows) -> Levels:
         """Demands that weights lack the purged rows."""
@@ -82,7 +93,7 @@ def choose_people(
     people = digests.load(b"".join(request.digests for request in requests))
     ready = [linked_datasets.DatasetRows(dataset) for dataset in datasets if dataset.is_ready]
     cuts = _cuts(ready, [rows.of_people(people) for rows in ready], targets_of)
-    return Choice([request.id for request in requests], [], cuts, people)
+    return Choice([request.id for request in requests], [], cuts, people, concerned=people)
 
 
 def choose(
@@ -101,6 +112,8 @@ def choose(
     held, doubtful = held_and_doubtful(Ledger(session), model)
     choice = Choice()
     drops = [rows.unpack(None) for rows in datasets]
+    named: list[bytes] = []
+    names_absent_rows = False
 
     def is_removed(id: str, selected: Mask, is_applied: bool = True) -> bool:
         if model.replaced_by:
@@ -113,8 +126,9 @@ def choose(
             return True
         return False
 
-    def take(id: str, stored: list[Mask]) -> None:
+    def take(id: str, stored: list[Mask], its_digests: bytes | None) -> None:
         choice.requests.append(id)
+        named.append(its_digests or b"")
         for drop, mask in zip(drops, stored, strict=True):
             drop |= mask
 
@@ -130,14 +144,20 @@ def choose(
         if is_removed(request.job_id, selected, not is_own or request.state == "applied"):
             stored = [rows.selected_by(request, made_on) for rows in datasets]
             if request.purged_by is None or any(mask.any() for mask in stored):
-                take(request.job_id, stored)
+                take(request.job_id, stored, request.digests)
+                names_absent_rows |= bool((request.job.matches or {}).get("not_found"))
     for asked in session.scalars(populations.requests_binding(model.dataset)).all():
         people = digests.load(asked.digests)
         if asked.id not in served and asked.created_at <= purge.created_at:
             selected = own.of_people(people)
             if selected.any() and is_removed(asked.id, selected & own.train):
-                take(asked.id, [rows.of_people(people) for rows in datasets])
+                take(asked.id, [rows.of_people(people) for rows in datasets], asked.digests)
     choice.cuts = _cuts(datasets, drops, targets_of)
+    choice.named = digests.load(b"".join(named))
+    have_subjects = (c.rows.subjects[: c.rows.count][c.drop].any(axis=1).all() for c in choice.cuts)
+    if not names_absent_rows and choice.cuts and all(have_subjects):
+        losing = (cut.rows.people_in(cut.drop) for cut in choice.cuts)
+        choice.concerned = np.concatenate([choice.named, *losing])
     return choice
 
 

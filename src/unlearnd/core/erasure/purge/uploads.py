@@ -15,7 +15,11 @@ _SAME_FILE = "It comes from a file that holds the rows, and is not linked by `fo
 _SAME_BYTES = "It comes from another upload of a file that holds the rows. Delete it and its files."
 _INITIAL = "It is a model's `training.init`, and is not known to hold the rows."
 _AWAITED = "An open job is going to read it. Delete it afterwards."
-_UNUSED = "No dataset or model was made from it, so its rows are unknown. Delete it if in doubt."
+_UNUSED = "No dataset or model uses it, so its rows are unknown. Delete it if in doubt."
+_REFUSED = (
+    "It was refused as the dataset {0}, so its rows are unknown. To destroy it, run "
+    "`unlearnd delete {0} --files`."
+)
 
 
 @dataclass
@@ -23,6 +27,8 @@ class Uploads:
     """The uploads that a purge destroys or keeps, and the uses of them that block it."""
 
     files: list[File] = field(default_factory=list)
+    inits: list[File] = field(default_factory=list)
+    """Those of the files that are pretrained weights."""
     rejected: list[Dataset] = field(default_factory=list)
     """Datasets that could not be made from them. Their errors may quote a row."""
     blockers: list[Reason] = field(default_factory=list)
@@ -36,14 +42,13 @@ def find(
     datasets: Sequence[Dataset],
     models: Sequence[Model],
     inits: set[str],
-    *,
-    with_refused: bool,
+    cleared: set[str],
 ) -> Uploads:
     """Sorts the project's uploads into those to destroy and those to keep.
 
     `sources` are the ids of the files that hold the rows. `datasets` and `models` are those that
-    the purge covers. `inits` are the pretrained weights that hold the rows. `with_refused` also
-    destroys the files that no dataset could be made from: nothing can tell whose rows they hold.
+    the purge covers. `inits` are the pretrained weights that hold the rows. `cleared` are
+    the files of deleted datasets that never held them.
     """
     project = {"project_id": project_id, "erased": None}
     stored = session.scalars(select(File).filter_by(**project).order_by(File.seq)).all()
@@ -76,18 +81,21 @@ def find(
     )
     failed = Job.status.in_(("failed", "cancelled"))
     rejected = select(Dataset).filter_by(project_id=project_id).join(Dataset.job).where(failed)
+    refused: dict[str, str] = {}
     for dataset in session.scalars(rejected):
-        if with_refused:
-            copies |= files_of(dataset) - used
-        if files_of(dataset) & copies and not dataset.erased:
+        if dataset.erased:
+            continue
+        if files_of(dataset) & copies:
             found.rejected.append(dataset)
+        refused |= dict.fromkeys(files_of(dataset), _REFUSED.format(dataset.id))
     for file in stored:
         if file.id in copies and file.id not in spared:
             found.files.append(file)
         elif file.id in copies and spared[file.id]:
             found.kept.append(Reason(id=file.id, reason=spared[file.id]))
-        elif file.id not in used and file.id not in spared:
-            found.kept.append(Reason(id=file.id, reason=_UNUSED))
+        elif file.id not in used and file.id not in spared and file.id not in cleared:
+            found.kept.append(Reason(id=file.id, reason=refused.get(file.id, _UNUSED)))
+    found.inits = [file for file in found.files if file.id in inits]
     return found
 
 
