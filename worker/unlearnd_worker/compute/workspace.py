@@ -86,7 +86,7 @@ class Workspace:
             measured.by_split,
             pack(measured.correct),
             measured.least_confidence,
-            fingerprint(self.output / "model.safetensors"),
+            fingerprint(self.output / "model.safetensors", predictions.model.network.buffers()),
         )
 
 

@@ -9,7 +9,7 @@ from unlearnd.contracts.strategies import Adoption, Plain, Recorded
 from unlearnd.core.deletions.scope import model_of
 from unlearnd.core.ledger import changes
 from unlearnd.core.ledger.recording import Start
-from unlearnd.core.models import first_version, retirement
+from unlearnd.core.models import first_version, replay, retirement
 from unlearnd.data.arrays import union
 from unlearnd.engine.models.anatomy import Anatomy
 from unlearnd.engine.results import ModelPrepared
@@ -31,6 +31,8 @@ def prepare(attempt: Attempt) -> Publish:
         request = ModelRequest.model_validate(job.request)
         spec = context.spec_for_any_start if request.checkpoint else context.spec
         start = context.start if isinstance(context.start, Start) else None
+        if not request.checkpoint:
+            replay.require_own_init(context.ledger, context.model, context.start)
         recipe = spec.recipe
         left_out = first_version.left_out(session, context.model)
         payload = PrepareModel(

@@ -44,7 +44,7 @@ def _replay_next(attempt: Attempt) -> bool:
         stage, levels = recording.trained(
             ledger.rows(model.dataset), without, strategies.level_of_training(model), start
         )
-    attempt.compute(payload, ModelPrepared)
+    stage.tensors = attempt.compute(payload, ModelPrepared).weights.tensors
     stage.replays = step.original.seq
     stage.artifact = f"stages/{job.id}-{attempt.claim.attempt}/{new_id('stage')}"
     _store(attempt, stage.artifact)

@@ -136,12 +136,11 @@ def _exposure(
     forget = rows.mask_of(plan.partition.forget)
     payload = plan.payload
     if isinstance(payload, UnlearnPayload):
-        return recording.unlearned(ledger, model, forget, level)
+        return recording.unlearned(ledger, model, forget, level, plan.start or Start())
     assert result.weights is not None
     attest = recording.Attest(payload.attest, str(payload.attested_by)) if payload.attest else None
-    exposure, levels = recording.uploaded(
-        ledger, model, result.weights, ledger.head(model).init, attest
-    )
+    audited = plan.partition.forget[: 0 if result.outcome.verdict == "failed" else None]
+    exposure, levels = recording.promoted(ledger, model, result.weights, attest, audited)
     levels[np.flatnonzero(~plan.partition.excluded)] = Level.HELD
     levels[forget] = np.where(levels[forget] == Level.HELD, level, levels[forget])
     return exposure, levels

@@ -9,6 +9,7 @@ from unlearnd.core.identity.digests import DigestIndex, load
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.levels import Level
 from unlearnd.core.ledger.recognition import KnownWeights
+from unlearnd.core.ledger.recording import pass_on
 from unlearnd.store.db import audit_log
 from unlearnd.store.db.database import lock
 from unlearnd.store.db.tables import Model, SubjectRequest
@@ -72,7 +73,19 @@ def lock_requests(session: Session, project_id: str) -> None:
 
 def note_new_weights(session: Session, model: Model) -> None:
     """Looks for an upload's weights in every `init`, and reopens the requests that it concerns."""
-    models = [model]
-    if KnownWeights(session, model.project_id).update_inits():
-        models = list(session.scalars(select(Model).filter_by(project_id=model.project_id)))
-    reopen(session, model.project_id, models)
+    known = KnownWeights(session, model.project_id)
+    if known.update_inits():
+        note_new_ancestors(session, known)
+    else:
+        reopen(session, model.project_id, [model])
+
+
+def note_new_ancestors(session: Session, known: KnownWeights) -> None:
+    """Passes newly found ancestors on to all that was made from their descendants."""
+    ledger = Ledger(session)
+    for each in known.versions:
+        if each.origin != "trained":
+            pass_on(ledger, each)
+    session.flush()
+    models = select(Model).filter_by(project_id=known.project_id)
+    reopen(session, known.project_id, session.scalars(models).all())

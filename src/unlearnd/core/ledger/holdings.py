@@ -52,7 +52,7 @@ class Ledger:
         self.versions = cache(self._read_versions)
         self.ancestors = cache(self._read_ancestors)
         self._state = cache(self._replay_changes)
-        self._inherited_from = cache(self._find_ancestries)
+        self.ancestries = cache(self._find_ancestries)
 
     def head(self, model: Model) -> Exposure:
         """Returns the exposure of a model's latest version."""
@@ -74,7 +74,7 @@ class Ledger:
         }
         levels = np.concatenate(list(parts.values()))
         if not len(levels):
-            return Holding()
+            return self._left_behind(weights, people)
         removed = levels[levels > Level.HELD]
         inherited = levels[len(parts[weights]) :]
         attested = (each for each, own in parts.items() if (own == Level.ATTESTED).any())
@@ -161,13 +161,24 @@ class Ledger:
         pairs = pairwise(history)
         return [a for a, b in pairs if (a.init, a.ancestors) != (b.init, b.ancestors)][::-1]
 
+    def _left_behind(self, weights: Exposure, people: Digests) -> Holding:
+        """Describes people who are only in ancestors that the model no longer has."""
+        for earlier in self.ancestries(weights) if weights.version else ():
+            inherited = (self._levels_of(each, people) for each in self.ancestors(earlier))
+            if rows := max((int((own < Level.EXACT).sum()) for own in inherited), default=0):
+                first = self.versions(weights.model_id)[earlier.version or 0]
+                attested_in = first if first.attest and weights.attest else None
+                level = Level.ATTESTED if attested_in else Level.EXACT
+                return Holding(rows=rows, level=level, removed_in=first, attested_in=attested_in)
+        return Holding()
+
     def _removed_in(self, weights: Exposure, people: Digests) -> Exposure | None:
         if weights.version is None:
             return None
         levels, removed_in = self._state(weights)
         own = self._training_rows(weights, people)
         first = int(removed_in[own[levels[own] > Level.HELD]].max(initial=1))
-        for earlier in self._inherited_from(weights):
+        for earlier in self.ancestries(weights):
             if any(
                 (self._levels_of(a, people) == Level.HELD).any() for a in self.ancestors(earlier)
             ):

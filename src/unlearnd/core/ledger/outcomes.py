@@ -106,7 +106,8 @@ class Outcomes(Ledger):
             if holding.attested_in:
                 found.vouched_by = self._attestation(holding.attested_in)
             elif first.version == 1 and holding.level == Level.EXACT:
-                found.outcome = "not_trained_on"
+                was_exact = self.holding(first, people.digests).level == Level.EXACT
+                found.outcome = "not_trained_on" if was_exact else "removed"
         if holding.held:
             found.outcome = "partly_removed" if found.removed_rows else "not_requested"
             if people.are_excluded or self._is_requested(model, people):

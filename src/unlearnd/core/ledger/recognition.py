@@ -37,23 +37,35 @@ def _digests(stored: bytes | None, precision: int = 0) -> set[int]:
     return set(_tensors(stored)["digests"][:, precision].tolist())
 
 
+def _without_corrected(copies: list[Exposure]) -> list[Exposure]:
+    """Leaves out the uploads that were sent again, with the attestation that they lacked."""
+    return [
+        each
+        for each in copies
+        if each.origin != "uploaded"
+        or not any(
+            c.attest and c.attest < each.created_at and each.seq in c.parents for c in copies
+        )
+    ]
+
+
 class KnownWeights:
     """The fingerprints of every version that a project has ever had."""
 
     def __init__(self, session: Session, project_id: str) -> None:
         self._session = session
-        self._project_id = project_id
+        self.project_id = project_id
         own = select(Exposure).join(Exposure.model).where(Model.project_id == project_id)
         own = own.where(Exposure.replays.is_(None)).options(undefer(Exposure.tensors))
-        self._known = session.scalars(own.order_by(Exposure.seq)).all()
+        self.versions = session.scalars(own.order_by(Exposure.seq)).all()
 
     def match(self, tensors: bytes | None, sha256: str, before: Exposure | None = None) -> Match:
         """Finds known weights in a file, from all versions or from those older than `before`."""
-        known = [e for e in self._known if before is None or e.seq < before.seq]
+        known = [e for e in self.versions if before is None or e.seq < before.seq]
         for precision in range(3):  # the finest first, which tells close versions apart
             given = _digests(tensors, precision)
             if given and (same := [e for e in known if _digests(e.tensors, precision) == given]):
-                return Match(same, is_copy=True)
+                return Match(_without_corrected(same), is_copy=True)
         if same := [e for e in self._with_digest(sha256) if e in known and not e.tensors]:
             return Match(same, is_copy=True)
         everything = set(_tensors(tensors)["digests"].ravel().tolist())
@@ -64,7 +76,7 @@ class KnownWeights:
 
     def update_inits(self) -> bool:
         """Matches every `init` against the known weights, and tells whether that found any anew."""
-        inits = select(File).filter_by(project_id=self._project_id).where(File.tensors.is_not(None))
+        inits = select(File).filter_by(project_id=self.project_id).where(File.tensors.is_not(None))
         has_changed = False
         for file in self._session.scalars(inits.options(undefer(File.tensors))).all():
             found = self.match(file.tensors, file.sha256)
@@ -93,20 +105,25 @@ class KnownWeights:
     def _by_moved_tensors(self, known: list[Exposure], given: set[int]) -> list[Exposure]:
         """For each trained tensor that the file has, returns each model's last version with it."""
         moved: defaultdict[str, set[int]] = defaultdict(set)
-        before: dict[str, set[int]] = {}
         last: dict[tuple[str, int], Exposure] = {}
         for each in known:
-            if each.origin == "unlearned":
-                start = before.get(each.model_id, set())
-            elif each.init:
-                start = _digests(self._session.scalar(select(File.tensors).filter_by(id=each.init)))
-            else:  # nothing shows what an upload's training began from
-                start = _digests(each.tensors) if each.origin == "uploaded" else set()
             tensors = _tensors(each.tensors)
             tensors = tensors[tensors["size"] >= _LEAST_SIZE]
-            before[each.model_id] = _digests(each.tensors)
-            moved[each.model_id] |= set(tensors["digests"][:, 0].tolist()) - start
-            for digest in tensors["digests"][self._found(tensors, given), 0].tolist():
-                if digest in moved[each.model_id]:
-                    last[each.model_id, digest] = each
+            if shared := set(tensors["digests"][self._found(tensors, given), 0].tolist()):
+                moved[each.model_id] |= shared - self._unmoved(each)
+                last |= {(each.model_id, digest): each for digest in shared & moved[each.model_id]}
         return list(last.values())
+
+    def _unmoved(self, weights: Exposure) -> set[int]:
+        """Returns the digests that the weights began from. If those are unknown, all their own."""
+        start = None
+        if weights.origin != "uploaded" and weights.parents:
+            parent = self._session.get_one(Exposure, weights.parents[0])
+            if parent.replays:  # no file is matched against a stage, so its moves count here
+                return self._unmoved(parent)
+            start = parent.tensors
+        elif weights.init:
+            start = self._session.scalar(select(File.tensors).filter_by(id=weights.init))
+        elif weights.origin == "trained":
+            return set()
+        return set(_tensors(start or weights.tensors)["digests"].ravel().tolist())

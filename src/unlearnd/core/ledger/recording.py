@@ -6,13 +6,14 @@ from datetime import datetime
 import numpy as np
 
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.core.identity.digests import Digests
 from unlearnd.core.identity.linked_datasets import DatasetRows
 from unlearnd.core.ledger import exclusions
 from unlearnd.core.ledger.holdings import Ledger, demand_for
 from unlearnd.core.ledger.levels import Level, Levels, all_held, difference
 from unlearnd.core.ledger.lineage import Obligation
-from unlearnd.core.ledger.recognition import KnownWeights
-from unlearnd.data.arrays import Mask, union
+from unlearnd.core.ledger.recognition import KnownWeights, Match
+from unlearnd.data.arrays import Index, Mask, union
 from unlearnd.engine.results import Weights
 from unlearnd.store.db.tables import Exposure, Model
 
@@ -48,8 +49,10 @@ def trained(
     ), levels
 
 
-def unlearned(ledger: Ledger, model: Model, removed: Mask, level: Level) -> tuple[Exposure, Levels]:
-    """Describes weights that a method made from a model's head."""
+def unlearned(
+    ledger: Ledger, model: Model, removed: Mask, level: Level, start: Start
+) -> tuple[Exposure, Levels]:
+    """Describes weights that a method made from a model's head. It may have used `start` too."""
     head = ledger.head(model)
     levels = ledger.levels(head).copy()
     changed = np.flatnonzero(removed)
@@ -62,6 +65,7 @@ def unlearned(ledger: Ledger, model: Model, removed: Mask, level: Level) -> tupl
         attest=head.attest,
         attested_by=head.attested_by,
     )
+    _inherit(ledger, exposure, start.file, [start.substitute] if start.substitute else [])
     return exposure, levels
 
 
@@ -73,20 +77,56 @@ def uploaded(
     Two things clear a row: the weights are a copy of known ones that lack it, or their owner
     attests it. Raises `InvalidInput` if they are known to hold someone who is attested.
     """
+    found = KnownWeights(ledger.session, model.project_id).match(weights.tensors, weights.sha256)
+    return _from_outside(ledger, model, found, init, attest)
+
+
+def promoted(
+    ledger: Ledger, model: Model, weights: Weights, attest: Attest | None, audited: Index
+) -> tuple[Exposure, Levels]:
+    """Works like `uploaded`, for an audited checkpoint. The caller clears the `audited` rows.
+
+    Unknown weights may come from any of the model's versions, so they have all their ancestors,
+    but for those that an attestation rules out.
+    """
+    head = ledger.head(model)
+    found = KnownWeights(ledger.session, model.project_id).match(weights.tensors, weights.sha256)
+    exposure, levels = _from_outside(ledger, model, found, head.init, attest)
+    if not found.is_copy:
+        earlier = [a for each in (head, *ledger.ancestries(head)) for a in ledger.ancestors(each)]
+        if attest:
+            demand = demand_for(_attested(ledger, model, attest.as_of), Level.UNVERIFIED)
+            earlier = [each for each in earlier if not any(ledger.falling_short([each], demand))]
+        _inherit(ledger, exposure, None, earlier)
+        return exposure, levels
+    for each in found.parents:
+        # Another upload holds the rows only for want of evidence, which an audit can give.
+        is_certain = each.origin != "uploaded" or each is ledger.versions(model.id)[0]
+        is_comparable = is_certain and each.model.dataset is model.dataset
+        if is_comparable and (ledger.levels(each)[audited] == Level.HELD).any():
+            raise InvalidInput(
+                f"The checkpoint is {name_of(each)}, which was trained on rows that it is to "
+                "forget. Promote weights that have forgotten them."
+            )
+    return exposure, levels
+
+
+def _from_outside(
+    ledger: Ledger, model: Model, found: Match, init: str | None, attest: Attest | None
+) -> tuple[Exposure, Levels]:
     rows = ledger.rows(model.dataset)
     levels = all_held(rows.total)
-    found = KnownWeights(ledger.session, model.project_id).match(weights.tensors, weights.sha256)
-    parents = found.parents
-    exposure = Exposure(origin="uploaded", init=init)
+    exposure = Exposure(origin="uploaded", init=init, ancestors=[])
+    binding = binding_parents(ledger, model, found.parents, attest.as_of if attest else None)
     if attest:
-        parents = [each for each in parents if not only_lacked(each, attest.as_of)]
-        people = exclusions.excluded(
-            ledger.session, model.project_id, model.dataset.population, attest.as_of
-        )
-        sources = [*parents, *ledger.get(ledger.file(init).ancestors if init else None)]
-        if holder := next(
-            ledger.falling_short(sources, demand_for(people, Level.UNVERIFIED)), None
-        ):
+        people = _attested(ledger, model, attest.as_of)
+        sources = [
+            *binding,
+            *(ancestor for parent in found.parents for ancestor in ledger.ancestors(parent)),
+            *ledger.get(ledger.file(init).ancestors if init else None),
+        ]
+        demand = demand_for(people, Level.UNVERIFIED)
+        if holder := next(ledger.falling_short(sources, demand), None):
             raise InvalidInput(
                 f"These weights come from {name_of(holder)}, which holds people who were "
                 "excluded by the time in `attest`. Train without them, from weights that never "
@@ -95,28 +135,56 @@ def uploaded(
         levels[rows.positions_of(people)] = Level.ATTESTED
         exposure.attest = attest.as_of
         exposure.attested_by = attest.key_id
-    if found.is_copy and parents:
-        known = np.minimum.reduce([_as_in(ledger, parent, rows) for parent in parents])
+    if found.is_copy and binding:
+        known = np.minimum.reduce([_as_in(ledger, parent, rows) for parent in binding])
         levels = np.where(known > Level.HELD, known, levels)
-        stated = next((parent for parent in parents if parent.attest), exposure)
+        stated = next((parent for parent in binding if parent.attest), exposure)
         exposure.attest = exposure.attest or stated.attest
         exposure.attested_by = exposure.attested_by or stated.attested_by
     # A parent on the same dataset has no rows beyond `levels`, so only its own ancestors count.
-    inherited = [
-        each
-        for parent in parents
-        for each in (
-            ledger.ancestors(parent) if parent.model.dataset is model.dataset else [parent]
-        )
-    ]
-    exposure.parents = [parent.seq for parent in parents]
-    exposure.ancestors = list(dict.fromkeys(each.seq for each in inherited))
+    exposure.ancestors = [each.seq for each in binding if each.model.dataset is not model.dataset]
+    exposure.parents = [parent.seq for parent in found.parents]
+    pass_on(ledger, exposure)
     return exposure, levels
 
 
-def only_lacked(earlier: Exposure, as_of: datetime) -> bool:
-    """Tells whether weights were uploaded after `as_of`, and only lacked that attestation."""
-    return earlier.origin == "uploaded" and not earlier.parents and earlier.created_at > as_of
+def _attested(ledger: Ledger, model: Model, as_of: datetime) -> Digests:
+    return exclusions.excluded(ledger.session, model.project_id, model.dataset.population, as_of)
+
+
+def binding_parents(
+    ledger: Ledger, model: Model, parents: list[Exposure], as_of: datetime | None
+) -> list[Exposure]:
+    """Returns those of an upload's parents whose own rows its attestation cannot overrule.
+
+    It can if they were uploaded after `as_of`, and only lacked that attestation. Then the model's
+    data must have all their other people, or the ledger would lose track of those.
+    """
+    if as_of is None:
+        return parents
+    rows = ledger.rows(model.dataset)
+    covered = np.concatenate([rows.people_in(rows.all_train), _attested(ledger, model, as_of)])
+
+    def only_lacked(earlier: Exposure) -> bool:
+        theirs = ledger.rows(earlier.model.dataset)
+        is_covered = np.isin(theirs.people_in(theirs.all_train), covered).all()
+        return bool(earlier.origin == "uploaded" and earlier.created_at > as_of and is_covered)
+
+    return [each for each in parents if not only_lacked(each)]
+
+
+def pass_on(ledger: Ledger, weights: Exposure) -> None:
+    """Gives weights that the service did not train the `init` and ancestors of their parents."""
+    for parent in ledger.get(weights.parents):
+        _inherit(ledger, weights, parent.init, ledger.get(parent.ancestors))
+
+
+def _inherit(ledger: Ledger, weights: Exposure, init: str | None, others: list[Exposure]) -> None:
+    """Adds an `init` and ancestors. Of a second `init`, what it is known to hold is recorded."""
+    weights.init = weights.init or init
+    of_init = ledger.file(init).ancestors if init and init != weights.init else None
+    numbers = [*weights.ancestors, *(of_init or ()), *(each.seq for each in others)]
+    weights.ancestors = [number for number in dict.fromkeys(numbers) if number != weights.seq]
 
 
 def _as_in(ledger: Ledger, original: Exposure, rows: DatasetRows) -> Levels:

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from unlearnd.core.ledger import changes
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.recognition import KnownWeights
-from unlearnd.core.ledger.recording import only_lacked
+from unlearnd.core.ledger.recording import binding_parents
 from unlearnd.core.models.strategies import recipe_of
 from unlearnd.store import catalog
 from unlearnd.store.artifacts.base import WEIGHTS_FILE, Artifacts
@@ -54,35 +54,23 @@ def link(session: Session, model: Model) -> None:
     known = KnownWeights(session, model.project_id)
     known.update_inits()
     ledger = Ledger(session)
-    models = session.scalars(select(Model).filter_by(project_id=model.project_id)).all()
-    for each in models:
-        recognised: list[int] = []
-        for version, exposure in zip(each.versions, ledger.versions(each.id), strict=False):
-            if exposure.origin != "unlearned":
-                recognised = []
-            if exposure.origin == "uploaded" and not exposure.parents:
-                recognised = _recognise(ledger, known, exposure, version.sha256)
-            exposure.ancestors = list(dict.fromkeys([*exposure.ancestors, *recognised]))
-    session.flush()
-    changes.reopen(session, model.project_id, models)
+    for each in known.versions:
+        if each.origin == "uploaded" and not each.parents:
+            _recognise(ledger, known, each)
+    changes.note_new_ancestors(session, known)
 
 
-def _recognise(ledger: Ledger, known: KnownWeights, upload: Exposure, sha256: str) -> list[int]:
-    """Finds the older weights in an upload from before the ledger, and returns its new ancestors.
+def _recognise(ledger: Ledger, known: KnownWeights, upload: Exposure) -> None:
+    """Finds the older weights in an upload from before the ledger.
 
     A parent on the same dataset counts only against an attestation: else the upload holds its rows
     already.
     """
-    parents = known.match(upload.tensors, sha256, before=upload).parents
-    if upload.attest:
-        parents = [each for each in parents if not only_lacked(each, upload.attest)]
-    upload.parents = [each.seq for each in parents]
-    return [
-        ancestor.seq
-        for each in parents
-        for ancestor in (
-            [each]
+    assert upload.published is not None
+    if parents := known.match(upload.tensors, upload.published.sha256, before=upload).parents:
+        upload.parents = [each.seq for each in parents]
+        upload.ancestors = upload.ancestors + [
+            each.seq
+            for each in binding_parents(ledger, upload.model, parents, upload.attest)
             if upload.attest or each.model.dataset is not upload.model.dataset
-            else ledger.ancestors(each)
-        )
-    ]
+        ]

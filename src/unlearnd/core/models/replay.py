@@ -5,23 +5,29 @@ another model, it trains that model again without them, and begins from the resu
 *stage*. A stage is kept, so a later request replays only the stages that hold its own people.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from unlearnd.core.identity.digests import Digests
+from unlearnd.contracts.base import Policy
+from unlearnd.contracts.errors import InvalidInput
+from unlearnd.core.identity import populations
+from unlearnd.core.identity.digests import Digests, load
 from unlearnd.core.identity.linked_datasets import DatasetRows
 from unlearnd.core.ledger import exclusions, lineage
+from unlearnd.core.ledger.changes import least_level
 from unlearnd.core.ledger.holdings import Demand, Ledger
 from unlearnd.core.ledger.levels import Level, Levels, all_held
 from unlearnd.core.ledger.recording import Start, name_of
 from unlearnd.core.models.strategies import recipe_of
 from unlearnd.data.arrays import Mask
 from unlearnd.store import tombstones
-from unlearnd.store.db.tables import Exposure, Model, Version
+from unlearnd.store.db.tables import Dataset, Exposure, Model, SubjectRequest, Version
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class Replay:
 
 
 class Excluded:
-    """The demand that weights lack every row that binds all models.
+    """The demand that weights lack every row that binds all models, as surely as its request asks.
 
     It reads each dataset's requests once, so that those which arrive meanwhile cannot make a job
     replay for ever.
@@ -69,6 +75,8 @@ class Excluded:
                 if dataset.is_ready:
                     bound = lineage.binding_every_model(ledger.session, dataset)
                     wanted[np.flatnonzero(bound)] = Level.UNVERIFIED
+                for people, level in _asked_for(ledger.session, dataset):
+                    wanted[rows.positions_of(people)] = level
             wanted = self._known[key].copy()
             for people, level in self._stricter:
                 own = rows.positions_of(people)
@@ -76,6 +84,37 @@ class Excluded:
             return wanted
 
         return demand
+
+
+def _asked_for(session: Session, dataset: Dataset) -> list[tuple[Digests, Level]]:
+    """Returns the people of the requests that bind a dataset, by level and the strictest last."""
+    columns = SubjectRequest.policy, SubjectRequest.accept_inconclusive, SubjectRequest.digests
+    stored: defaultdict[tuple[Policy, bool], list[bytes]] = defaultdict(list)
+    for policy, accepts, people in session.execute(
+        populations.requests_binding(dataset).with_only_columns(*columns)
+    ):
+        stored[policy, accepts].append(people)
+    found = [
+        (
+            load(b"".join(people)),
+            least_level(SubjectRequest(policy=policy, accept_inconclusive=accepts)),
+        )
+        for (policy, accepts), people in stored.items()
+    ]
+    return sorted(found, key=lambda each: each[1])
+
+
+def _holder(ledger: Ledger, weights: list[Exposure], demand: Demand) -> Exposure | None:
+    """Returns one of the weights or their ancestors that a replay would bring nearer the demand.
+
+    A training that left the rows out is as near as its model can get, though it keeps buffers.
+    """
+
+    def only_left_out(rows: DatasetRows) -> Levels:
+        return np.minimum(demand(rows), np.int8(Level.UNVERIFIED))
+
+    short = (each for each in ledger.falling_short(weights, demand) if each.origin != "trained")
+    return next(chain(ledger.falling_short(weights, only_left_out), short), None)
 
 
 def start_of(
@@ -86,7 +125,7 @@ def start_of(
     if recipe is None or recipe.pretrained_file is None:
         return Start()
     file = ledger.file(recipe.pretrained_file)
-    holder = next(ledger.falling_short(ledger.get(file.ancestors), demand), None)
+    holder = _holder(ledger, ledger.get(file.ancestors), demand)
     if holder is None and file.erased is None:
         return Start(file=file.id)
     if file.copy_of is None:
@@ -96,7 +135,7 @@ def start_of(
         )
     original = ledger.session.get_one(Exposure, file.copy_of)
     for substitute in _substitutes(ledger, original):
-        if not any(ledger.falling_short([substitute], demand)):
+        if _holder(ledger, [substitute], demand) is None:
             return Start(substitute=substitute)
     ancestor = original.model
     if ancestor.erased or ancestor.training is None or ancestor in (model, *descendants):
@@ -115,6 +154,13 @@ def refusal(start: Replay | Blocked) -> str:
         "who are excluded. Begin from a version that has forgotten them, such as that model's "
         "head. For a model that exists already, a deletion with `auto` trains a new start."
     )
+
+
+def require_own_init(ledger: Ledger, model: Model, start: Start | Replay | Blocked) -> None:
+    """Refuses a first training that could only begin from other weights than its owner named."""
+    if isinstance(start, Start) and start.substitute:
+        file = ledger.file((model.training or {})["init"])
+        raise InvalidInput(refusal(Replay(ledger.session.get_one(Exposure, file.copy_of))))
 
 
 def _substitutes(ledger: Ledger, original: Exposure) -> list[Exposure]:
