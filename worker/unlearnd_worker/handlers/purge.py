@@ -160,7 +160,8 @@ def _commit(
 
 def _destroy(attempt: Attempt) -> list[Reason]:
     """Destroys what the commit gave up, and returns what it has no right to reach."""
-    store, kept = attempt.store, []
+    store = attempt.store
+    kept: list[Reason] = []
 
     def until(done: Callable[[], bool], stage: str, obstacle: str) -> None:
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
