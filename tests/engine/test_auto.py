@@ -73,6 +73,7 @@ def test_auto_restarts_only_the_layers_that_hold_the_rows(cheap_top):
     assert outcome.residual.high < 0.5
 
 
+@pytest.mark.slow
 def test_auto_keeps_no_layer_where_the_audit_could_not_vouch_for_it(cheap_top, monkeypatch):
     monkeypatch.setattr(CheckSuite, "has_power", lambda _: False)
     outcome = run(cheap_top, Auto(), SLOW)

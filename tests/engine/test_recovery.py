@@ -56,6 +56,7 @@ def test_rows_get_a_training_on_retained_rows_and_calibration_by_the_pool(cases)
     assert calibrated["attack_confidence"].value > plain["attack_confidence"].value
 
 
+@pytest.mark.slow
 def test_with_baselines_a_class_may_not_come_back_more_easily_than_in_them(cases):
     case = cases["memorised class"]
     auditor = case.auditor(baselines=[case.retrained(1), case.retrained(2)])

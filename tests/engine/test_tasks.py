@@ -134,6 +134,7 @@ def test_the_controls_of_the_verdict_benchmark(cases, name, evidence, pytestconf
     assert {fake: verdict(model) for fake, model in fakes.items()} == dict.fromkeys(fakes, "failed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "check"), [("regression", "utility_rmse"), ("multilabel", "utility_worst_label")]
 )

@@ -110,6 +110,7 @@ def test_the_features_show_memorised_rows_too(cases):
     assert "attack_refit_head" in judged(case.auditor(), case.setup.original())[1]
 
 
+@pytest.mark.slow
 def test_a_region_may_lose_only_what_retraining_loses_there(cases):
     case = cases["region with a pattern of its own"]
     auditor = case.auditor(policy="outputs")
@@ -127,6 +128,7 @@ def test_a_region_may_lose_only_what_retraining_loses_there(cases):
     assert next(c for c in findings.checks if c.name == "region_accuracy").outcome == "not_measured"
 
 
+@pytest.mark.slow
 def test_classes_of_two_held_out_rows_do_not_fail_honest_retraining(cases):
     case = cases["many small classes"]
     auditor = case.auditor()

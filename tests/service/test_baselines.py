@@ -35,7 +35,6 @@ def test_baselines_are_trained_once_and_serve_every_job_with_their_key(client, m
     assert client.report(trial(client, twin, {"classes": [1]})).score is None
 
 
-@pytest.mark.smoke
 def test_the_score_against_a_registered_baseline_is_the_thesis_formula(client, model, tmp_path):
     rule = {"classes": [1]}
     own = client.download(trial(client, model, rule, "retrain"), tmp_path / "own.safetensors")

@@ -175,7 +175,6 @@ def test_without_a_recipe_it_needs_registered_baselines(client, http, checkpoint
     assert report.results[2].algorithm["epochs"] == 5
 
 
-@pytest.mark.smoke
 def test_stored_baselines_are_used_and_surplus_ones_are_held_out(client, model):
     client.wait(client.add_baselines(model, RULE, count=2))
     first, second = sorted(client.baselines(model), key=lambda baseline: baseline.seed)

@@ -98,6 +98,7 @@ def check_one_of_each_job(client, jobs, forgotten_before):
     assert "finetune" in {result.method for result in experiment.results}
 
 
+@pytest.mark.slow
 @frozen_from("-queue")
 def test_a_frozen_folder_keeps_its_peoples_requests_and_runs_its_queue(contents, tmp_path):
     requests = contents["requests"]

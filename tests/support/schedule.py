@@ -8,6 +8,7 @@ _COSTLY_FIXTURES = ("cluster", "cases", "installed")
 # The longest groups go first, so that no process is left with one at the end.
 _FIRST = (
     "cluster",
+    "server",
     "cases",
     "installed",
     "tests/production/test_long_fault_run.py",
@@ -23,12 +24,13 @@ _FIRST_IN_GROUP = ("tests/production/test_backup.py", "tests/production/test_era
 
 
 @pytest.hookimpl(tryfirst=True)  # xdist reads the marks in this hook
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     def file_of(item):
         return item.nodeid.partition("::")[0]
 
     groups = {file_of(item): file_of(item) for item in items}
-    for name in _COSTLY_FIXTURES:
+    # The quick set has so few tests of the service that one process can run them all.
+    for name in (*_COSTLY_FIXTURES, "server") if config.option.quick else _COSTLY_FIXTURES:
         groups |= {file_of(item): name for item in items if name in item.fixturenames}
     for item in items:
         item.add_marker(pytest.mark.xdist_group(groups[file_of(item)]))
