@@ -17,7 +17,8 @@ from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.engine.models.dataflow import trace
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.training.folding import folded
-from unlearnd.graph.trace.describe import Untraceable, describe
+from unlearnd.graph.trace.describe import describe
+from unlearnd.graph.trace.refusals import Untraceable
 
 
 class Habit(nn.Module):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Mask = NDArray[np.bool_]
 Index = NDArray[np.int64]
 Floats = NDArray[np.float64]
+Hashes = NDArray[np.uint64]
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 

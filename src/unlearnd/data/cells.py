@@ -10,11 +10,9 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from unlearnd.data.arrays import Floats
+from unlearnd.data.arrays import Floats, Hashes
 
-Hashes = NDArray[np.uint64]
 MILLISECONDS_A_DAY = 86_400_000
 
 
@@ -38,8 +36,3 @@ def cells_of(column: pa.Array) -> Floats:
     else:
         cells = np.asarray(column.cast(pa.float64()))
     return np.where(np.isnan(cells), np.nan, cells + 0.0)
-
-
-def fingerprints(cells: Floats) -> Hashes:
-    """Hash each row of cells, so that exact copies can be found."""
-    return hashes(row.data for row in np.ascontiguousarray(cells))

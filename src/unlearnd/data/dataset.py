@@ -216,20 +216,17 @@ class PreparedDataset:
             digest.update(self.inputs.data)
         task = self.summary.task
         for name in ("id", "subject", "split", *(["target"] if task == "classification" else [])):
-            for piece in self._as_written_list(name):
-                digest.update(piece.encode())
+            # This hashes the `repr` of the column's list of values, without holding that list.
+            for number, batch in enumerate(self.batches(name)):
+                items = repr(batch.column(0).to_pylist())[1:-1]
+                digest.update(f"{', ' if number else '['}{items}".encode())
+            digest.update(b"]")
         if task != "classification":
             digest.update(task.encode())
             digest.update(self.targets.data)
         for array in self.summary.input_arrays:
             digest.update(repr((array.shape, array.integers)).encode())
         return digest.hexdigest()
-
-    def _as_written_list(self, name: str) -> Iterator[str]:
-        """Yield the `repr` of a column's list of values, in pieces."""
-        for number, batch in enumerate(self.batches(name)):
-            yield (", " if number else "[") + repr(batch.column(0).to_pylist())[1:-1]
-        yield "]"
 
 
 def positions_in(column: pa.Array, values: list[str]) -> Index:

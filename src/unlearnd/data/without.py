@@ -86,15 +86,15 @@ def without_categories(columns: list[Column], dataset: PreparedDataset, drop: Ma
     """
     features, positions = dataset.summary.features, feature_positions(dataset, columns)
     listed = {
-        number: category_cells(dataset, features[positions[number]], column)
+        number: category_cells(dataset, features[positions[number]], column)[0]
         for number, column in enumerate(columns)
         if isinstance(column, CategoryColumn)
     }
-    dropped = {number: np.zeros(len(bits), dtype=bool) for number, (bits, _) in listed.items()}
+    dropped = {number: np.zeros(len(bits), dtype=bool) for number, bits in listed.items()}
     kept = {number: held.copy() for number, held in dropped.items()}
     for rows in slices(dataset) if listed else ():
         cells = np.asarray(dataset.inputs[rows]).view(np.uint64)
-        for number, (bits, _) in listed.items():
+        for number, bits in listed.items():
             column_bits = cells[:, positions[number]]
             dropped[number] |= np.isin(bits, column_bits[drop[rows]])
             kept[number] |= np.isin(bits, column_bits[~drop[rows]])

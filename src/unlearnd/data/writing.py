@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.lib import format as npy
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from unlearnd.contracts.datasets import RowCounts
-from unlearnd.data.arrays import Index, Mask
-from unlearnd.data.cells import Hashes, hashes
+from unlearnd.data.arrays import Hashes, Mask
+from unlearnd.data.cells import hashes
 from unlearnd.data.dataset import (
     INPUTS_FILE,
     ROWS_FILE,
@@ -36,6 +36,13 @@ def inputs_file(folder: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> Itera
         header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
         npy.write_array_header_1_0(file, header)
         yield file
+
+
+def append_inputs(rows: NDArray[Any], file: IO[bytes]) -> Hashes:
+    """Append rows to the file of inputs, and hash each, so that exact copies can be found."""
+    rows = np.ascontiguousarray(rows)
+    file.write(rows.data)
+    return hashes(row.data for row in rows)
 
 
 def append_texts(columns: list[list[bytes]], content: IO[bytes], inputs: IO[bytes]) -> Hashes:
@@ -79,11 +86,6 @@ def finish(folder: Path, draft: Summary) -> PreparedDataset:
     }
     path.write_text(draft.model_copy(update=counted).model_dump_json(), encoding="utf-8")
     return PreparedDataset(folder)
-
-
-def split_names(splits: Index) -> pa.Array:
-    """Convert split numbers to the names `train`, `val` and `test`."""
-    return pa.array(SPLITS).take(splits)
 
 
 def _null_counts(path: Path) -> dict[str, int]:

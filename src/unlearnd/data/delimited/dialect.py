@@ -5,18 +5,16 @@ from collections import deque
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import NamedTuple
 
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.delimited.header import (
-    HEAD_ROWS,
     Expected,
     NumberedRow,
     Start,
-    filled,
     find_start,
     has_width,
+    head_of,
 )
 from unlearnd.data.delimited.textfile import TextFile
 
@@ -61,7 +59,7 @@ class Dialect:
     def head(self) -> list[NumberedRow]:
         """Return the first rows that are not empty."""
         with closing(self.rows(strict=False)) as rows:
-            return list(islice(filled(rows), HEAD_ROWS))
+            return head_of(rows)
 
 
 class Detection(NamedTuple):

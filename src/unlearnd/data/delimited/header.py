@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from unlearnd.data.names import fold, tidy
 
-HEAD_ROWS = 100
+_HEAD_ROWS = 100
 
 NumberedRow = tuple[int, list[str]]
 """A row's line number in the file, and its cells."""
@@ -37,6 +38,11 @@ class Start:
 def filled(rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
     """Yield the rows that are not empty."""
     return (row for row in rows if any(map(tidy, row[1])))
+
+
+def head_of(rows: Iterator[NumberedRow]) -> list[NumberedRow]:
+    """Take the first rows that are not empty, among which the table must start."""
+    return list(islice(filled(rows), _HEAD_ROWS))
 
 
 def has_width(cells: list[str], width: int) -> bool:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from unlearnd.contracts.columns import CategoryColumn, Column, NumberColumn
 from unlearnd.contracts.datasets import ColumnInfo
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.data.arrays import Index
-from unlearnd.data.cells import MILLISECONDS_A_DAY, Hashes, cells_of, hashes
+from unlearnd.data.arrays import Hashes, Index
+from unlearnd.data.cells import MILLISECONDS_A_DAY, cells_of, hashes
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.names import Names, tidy
 from unlearnd.data.notations import MISSING_AMONG_NUMBERS, POINT, TRUTH, YEAR_FIRST
@@ -142,13 +142,13 @@ class _Lookup:
         for column, start, salt, (bits, positions) in zip(
             columns, starts, self._salts, cells, strict=True
         ):
-            unknown.append(_setting(column, start, column.unknown))
+            unknown.append(_place_and_value(column, start, column.unknown))
             # If both "?" and "" are listed, the model's rows held "?", and perhaps no empty cell.
             empty = column.positions().get("")
             order = np.argsort(positions == empty, kind="stable")
             keyed = zip((bits ^ salt)[order].tolist(), positions[order].tolist(), strict=True)
             for key, position in keyed:
-                known.setdefault(key, _setting(column, start, position))
+                known.setdefault(key, _place_and_value(column, start, position))
         keys = sorted(known)
         self._keys = np.array([*keys, 2**64 - 1], dtype=np.uint64)  # no search runs off the end
         self._unknown = len(keys) + np.arange(len(columns))
@@ -162,7 +162,7 @@ class _Lookup:
         return self._places[found], self._values[found]
 
 
-def _setting(column: CategoryColumn, start: int, position: int | None) -> tuple[int, int]:
+def _place_and_value(column: CategoryColumn, start: int, position: int | None) -> tuple[int, int]:
     if column.encoding == "index":
         return start, position or 0
     return (start, 0) if position is None else (start + position, 1)

@@ -1,7 +1,8 @@
-"""Fits and checks the encoding of a table's columns for one model."""
+"""Chooses a table's columns for one model, and fits and checks their encoding."""
 
+import copy
 import math
-from functools import cached_property
+import re
 from typing import Any, cast
 
 import numpy as np
@@ -15,11 +16,12 @@ from unlearnd.data.arrays import Floats, Index, Mask
 from unlearnd.data.cells import cells_of
 from unlearnd.data.dataset import PreparedDataset, stored_name
 from unlearnd.data.features.encoder import EncodedInputs, category_cells, feature_positions, slices
-from unlearnd.data.features.identifiers import identifies_rows
 
 FEWEST_SUBJECTS = 5
 """A category or a mean needs this many subjects. With fewer, it could identify them."""
 MOST_CATEGORIES = 100
+_FEWEST_IDENTIFIED_ROWS = 50
+_NAMES_A_KEY = re.compile(r"(?i:(^|[\s_-])(id|nbr|key|index))$|[a-z](Id|ID)$")
 
 
 def fit_columns(dataset: PreparedDataset, rows: Mask | None = None) -> list[Column]:
@@ -46,6 +48,24 @@ def fit_columns(dataset: PreparedDataset, rows: Mask | None = None) -> list[Colu
             "of sentences, add the dataset again with `text`."
         )
     return columns
+
+
+def identifies_rows(column: ColumnInfo, values: pa.Array) -> bool:
+    """Return whether a column looks like an identifier.
+
+    That is a category that hardly repeats, or mostly distinct whole numbers under a name like
+    `user_id`.
+    """
+    values = values.drop_null()
+    if len(values) < _FEWEST_IDENTIFIED_ROWS or column.type not in ("category", "number"):
+        return False
+    different = len(values.unique()) / len(values)
+    if column.type == "category":
+        return different > 0.9
+    numbers = np.asarray(values)
+    if different < 0.5 or (numbers != np.round(numbers)).any():
+        return False
+    return bool(_NAMES_A_KEY.search(column.name))
 
 
 def _fit_number(name: str, cells: Floats, subjects: Index) -> NumberColumn:
@@ -84,17 +104,10 @@ def plain_columns(dataset: PreparedDataset) -> list[Column]:
 
 def encoded(dataset: PreparedDataset, columns: list[Column]) -> PreparedDataset:
     """Return a view of the dataset whose `inputs` are what a model with these columns sees."""
-    return _Encoded(dataset, EncodedInputs(dataset, columns))
-
-
-class _Encoded(PreparedDataset):
-    def __init__(self, dataset: PreparedDataset, inputs: EncodedInputs) -> None:
-        self.folder, self._inputs = dataset.folder, inputs
-        self.summary = dataset.summary.model_copy(update={"input_shape": [inputs.shape[1]]})
-
-    @cached_property
-    def inputs(self) -> NDArray[Any]:
-        return cast(NDArray[Any], self._inputs)
+    view = copy.copy(dataset)
+    view.inputs = cast(NDArray[Any], EncodedInputs(dataset, columns))
+    view.summary = dataset.summary.model_copy(update={"input_shape": [view.inputs.shape[1]]})
+    return view
 
 
 def encoding_warnings(dataset: PreparedDataset, columns: list[Column]) -> list[str]:
@@ -104,16 +117,20 @@ def encoding_warnings(dataset: PreparedDataset, columns: list[Column]) -> list[s
     """
     positions = feature_positions(dataset, columns)
     features = [dataset.summary.features[position] for position in positions]
-    listed = [
-        _listed(dataset, feature, column) for feature, column in zip(features, columns, strict=True)
-    ]
+    listed = {
+        number: category_cells(dataset, features[number], column)
+        for number, column in enumerate(columns)
+        if isinstance(column, CategoryColumn)
+    }
     odd = np.zeros(len(columns), dtype=np.int64)
     for rows in slices(dataset):
         cells = np.asarray(dataset.inputs[rows])
-        for number, (position, known) in enumerate(zip(positions, listed, strict=True)):
+        for number, position in enumerate(positions):
             column = cells[:, position]
-            unknown = np.isnan(column) if known is None else ~np.isin(column.view(np.uint64), known)
-            odd[number] += unknown.sum()
+            if number in listed:
+                odd[number] += (~np.isin(column.view(np.uint64), listed[number][0])).sum()
+            else:
+                odd[number] += np.isnan(column).sum()
 
     filled, unlisted, unmatched = [], [], []
     for item, count in zip(columns, odd.tolist(), strict=True):
@@ -130,9 +147,14 @@ def encoding_warnings(dataset: PreparedDataset, columns: list[Column]) -> list[s
             unmatched.append(item.name)
         elif item.unknown is None:
             unlisted.append(f"{item.name!r} ({count} rows)")
+    # The dataset reads several of these columns' categories as one missing value.
+    merged = [
+        features[number].name
+        for number, (bits, places) in listed.items()
+        if features[number].missing and len(set(places[np.isnan(bits.view(np.float64))])) > 1
+    ]
     warnings = []
-    pairs = zip(features, columns, strict=True)
-    if merged := [f.name for f, column in pairs if _parts_missing_values(dataset, f, column)]:
+    if merged:
         warnings.append(
             f'The `categories` of {some(merged)} tell marks such as "?" from an empty cell, but '
             'the dataset reads both as missing. If it has both, add it again with "missing": [].'
@@ -144,18 +166,3 @@ def encoding_warnings(dataset: PreparedDataset, columns: list[Column]) -> list[s
     if unlisted:
         warnings.append(f"Values outside the `categories` become zeros: {', '.join(unlisted)}.")
     return warnings
-
-
-def _parts_missing_values(dataset: PreparedDataset, feature: ColumnInfo, column: Column) -> bool:
-    if isinstance(column, NumberColumn) or not feature.missing:
-        return False
-    bits, positions = category_cells(dataset, feature, column)
-    return len(set(positions[np.isnan(bits.view(np.float64))].tolist())) > 1
-
-
-def _listed(
-    dataset: PreparedDataset, feature: ColumnInfo, column: Column
-) -> NDArray[np.uint64] | None:
-    if isinstance(column, NumberColumn):
-        return None
-    return category_cells(dataset, feature, column)[0]

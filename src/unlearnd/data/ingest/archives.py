@@ -18,7 +18,7 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.names import capital, tidy
 
 _CHUNK_BYTES = 2**20
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
+_DESKTOP_FILES = {"__macosx", "thumbs.db", "desktop.ini"}
 _DAMAGE = (
     zipfile.BadZipFile,
     tarfile.TarError,
@@ -53,7 +53,11 @@ class DiskBudget:
 
     def check(self, size: int, title: str, advice: str = "Upload less") -> None:
         """Raise `InvalidInput` if `size` bytes exceed the limit."""
-        _check(size, self.most_bytes, title, advice)
+        if self.most_bytes is not None and size > self.most_bytes:
+            raise InvalidInput(
+                f"{capital(title)} unpacks to {size} bytes or more, over the limit of "
+                f"{self.most_bytes}. {advice}, or raise UNLEARND_MAX_UNPACKED_BYTES."
+            )
 
     def new_file(self) -> Path:
         """Create an empty file in the scratch folder."""
@@ -71,14 +75,6 @@ class DiskBudget:
         return path
 
 
-def _check(size: int, most_bytes: int | None, title: str, advice: str) -> None:
-    if most_bytes is not None and size > most_bytes:
-        raise InvalidInput(
-            f"{capital(title)} unpacks to {size} bytes or more, over the limit of "
-            f"{most_bytes}. {advice}, or raise UNLEARND_MAX_UNPACKED_BYTES."
-        )
-
-
 def check_unpacked_size(path: Path, most_bytes: int) -> None:
     """Raise `InvalidInput` if a zip file would unpack to more than `most_bytes`.
 
@@ -89,7 +85,7 @@ def check_unpacked_size(path: Path, most_bytes: int) -> None:
     damage = (zipfile.BadZipFile, ValueError, OSError, NotImplementedError)
     with contextlib.suppress(*damage), zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
-    _check(size, most_bytes, "the file", "Upload less")
+    DiskBudget(path.parent, most_bytes).check(size, "the file")
 
 
 _OpenMember = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
@@ -131,7 +127,7 @@ def open_members(path: Path, is_zip: bool, title: str, disk: DiskBudget) -> Iter
                         f"{name!r} in {title} points outside the archive. "
                         "Pack the folder again, with paths relative to it."
                     )
-                if any(part[0] == "." or part.lower() in _LITTER for part in inside.parts):
+                if any(part[0] == "." or part.lower() in _DESKTOP_FILES for part in inside.parts):
                     continue
                 if not plain:
                     raise InvalidInput(

@@ -1,7 +1,8 @@
 """The arguments that every format's reader takes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from unlearnd.contracts.base import TaskName
@@ -9,25 +10,28 @@ from unlearnd.contracts.datasets import ReadOptions
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.ingest.archives import DiskBudget
 from unlearnd.data.ingest.formats import Source
+from unlearnd.data.names import tidy
 
 
 @dataclass(frozen=True)
 class IngestContext:
-    """The files, options, output folder and limits of one dataset's preparation."""
+    """The files, options, output folder, limits and warnings of one dataset's preparation."""
 
-    file: Source
-    test_file: Source | None
+    sources: list[Source]
+    """The main file, then the test file if there is one."""
     folder: Path
     options: ReadOptions
     classes: list[str] | None
     holdout: bool
     disk: DiskBudget
     on_progress: Callable[[float], None]
+    warnings: list[str] = field(default_factory=list)
+    """Each step of the reading adds its own, and the dataset's summary shows them."""
 
-    @property
-    def sources(self) -> list[Source]:
-        """The main file, then the test file if there is one."""
-        return [self.file] if self.test_file is None else [self.file, self.test_file]
+    @cached_property
+    def label_map(self) -> dict[str, str]:
+        """The option `label_map`, with its labels tidied as cells are."""
+        return {tidy(old): tidy(new) for old, new in (self.options.label_map or {}).items()}
 
     @property
     def task(self) -> TaskName:

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.ingest.archives import DiskBudget, Member, chunks_of, damage_errors, open_members
 from unlearnd.data.ingest.filenames import is_table
+from unlearnd.data.ingest.keys import TRAIN
 from unlearnd.data.names import capital
 
 Format = Literal["npz", "zip", "tar", "xlsx", "parquet", "text"]
@@ -65,6 +66,8 @@ class Source:
     """Whether it is an archive of tables, and not of pictures."""
     constants: dict[str, str] = field(default_factory=dict)
     """Columns that the file lacks, with the value that all its rows have."""
+    split: int = TRAIN
+    """The split of its rows, unless the file itself says otherwise."""
 
     @property
     def content(self) -> str:

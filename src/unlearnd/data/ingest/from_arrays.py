@@ -12,7 +12,7 @@ from unlearnd.data.arrays import Index
 from unlearnd.data.dataset import ROWS_A_BATCH, SPLITS, Summary
 from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.inputs import write_inputs, write_side_by_side
-from unlearnd.data.ingest.keys import KeyColumns, final_splits, read_splits
+from unlearnd.data.ingest.keys import KeyColumns, read_splits, subjects_within
 from unlearnd.data.ingest.labels import (
     Labelling,
     amounts_warning,
@@ -22,7 +22,6 @@ from unlearnd.data.ingest.labels import (
 )
 from unlearnd.data.ingest.npz import StoredArray, list_arrays
 from unlearnd.data.ingest.outputs import outputs_of_array, outputs_of_columns
-from unlearnd.data.ingest.subjects import subjects_within
 from unlearnd.data.writing import UNCOUNTED, write_rows
 
 _Arrays = dict[str, StoredArray]
@@ -40,8 +39,8 @@ def write_arrays(context: IngestContext) -> Summary:
     arrays = _collect(context)
     names = _input_names(arrays, context.options.inputs)
     used = {f"{part}_{split}" for part in (*names, *_KEY_PARTS) for split in SPLITS}
-    unused = sorted(arrays.keys() - used - {"classes", (context.options.split or "").lower()})
-    warnings = [f"These arrays were not used: {some(unused)}."] if unused else []
+    if unused := sorted(arrays.keys() - used - {"classes", (context.options.split or "").lower()}):
+        context.warnings.append(f"These arrays were not used: {some(unused)}.")
     sizes = _split_sizes(arrays, names)
     if context.classes is None and "classes" in arrays:
         classes = whole_numbers_or_text(arrays["classes"].read(), "classes").astype(str).tolist()
@@ -56,14 +55,13 @@ def write_arrays(context: IngestContext) -> Summary:
         named = subjects if "subject_train" in arrays else ids
         subjects = subjects_within(named, pattern, lambda row: f"the row {ids[row].as_py()!r}")
     given = _given_splits(arrays, sizes, context.options.split)
-    splits = final_splits(given, context.holdout, labelling.targets, subjects)
+    keys = KeyColumns(ids, subjects, given, labels, labelling).with_final_splits(context.holdout)
 
     by_name = {name: [arrays[f"{name}_{split}"] for split in sizes] for name in names}
     if len(names) == 1:
-        inputs = write_inputs(by_name[names[0]], context.folder)
+        inputs = write_inputs(by_name[names[0]], context)
     else:
-        inputs = write_side_by_side(by_name, context.folder)
-    keys = KeyColumns(ids, subjects, splits, labels, labelling)
+        inputs = write_side_by_side(by_name, context)
     runs = (slice(start, start + ROWS_A_BATCH) for start in range(0, len(ids), ROWS_A_BATCH))
     write_rows(
         context.folder,
@@ -79,7 +77,7 @@ def write_arrays(context: IngestContext) -> Summary:
         input_shape=inputs.shape_for_model,
         input_arrays=inputs.arrays,
         pictures=inputs.pictures,
-        warnings=warnings + inputs.warnings + labelling.warnings,
+        warnings=context.warnings + labelling.warnings,
     )
 
 
@@ -106,10 +104,10 @@ def _usual_names(arrays: _Arrays) -> dict[str, str]:
 
 
 def _collect(context: IngestContext) -> _Arrays:
-    listed = list_arrays(context.file.path)
+    listed = list_arrays(context.sources[0].path)
     found, names = list(listed.values()), _usual_names(listed)
-    if context.test_file is not None:
-        tested = list_arrays(context.test_file.path)
+    for test_file in context.sources[1:]:
+        tested = list_arrays(test_file.path)
         names |= (own := _usual_names(tested))
         second = [array for array in tested.values() if own[array.name].endswith("_test")]
         if not second:

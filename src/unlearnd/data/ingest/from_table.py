@@ -12,13 +12,13 @@ import pyarrow as pa
 
 from unlearnd.contracts.datasets import ColumnInfo, Kind, ReadOptions
 from unlearnd.contracts.errors import InvalidInput, some
-from unlearnd.data.cells import Hashes, cells_of, fingerprints
+from unlearnd.data.arrays import Hashes
+from unlearnd.data.cells import cells_of
 from unlearnd.data.dataset import SPLITS, TEXTS_FILE, Summary, stored_name
-from unlearnd.data.features.identifiers import identifies_rows
+from unlearnd.data.features.encoding import identifies_rows
 from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.formats import WHAT_WORKS
-from unlearnd.data.ingest.keys import TRAIN, KeyColumns, check_ids, final_splits, read_splits
-from unlearnd.data.ingest.subjects import subjects_within
+from unlearnd.data.ingest.keys import TRAIN, KeyColumns, check_ids, read_splits, subjects_within
 from unlearnd.data.ingest.table_pictures import (
     PixelRows,
     pixel_columns,
@@ -26,9 +26,9 @@ from unlearnd.data.ingest.table_pictures import (
     write_stored_pictures,
 )
 from unlearnd.data.ingest.tables.columns import Columns
-from unlearnd.data.ingest.tables.folder import Tables, read_tables
+from unlearnd.data.ingest.tables.folder import read_tables
 from unlearnd.data.ingest.targets import read_targets, with_label_types
-from unlearnd.data.writing import UNCOUNTED, append_texts, inputs_file, write_rows
+from unlearnd.data.writing import UNCOUNTED, append_inputs, append_texts, inputs_file, write_rows
 
 _Batch = dict[str, pa.Array]
 
@@ -40,7 +40,6 @@ class _Inputs:
     kind: Kind
     shape: list[int]
     write: Callable[[slice, _Batch], Hashes]
-    warnings: list[str] = field(default_factory=list)
     used_up: list[ColumnInfo] = field(default_factory=list)
     """The columns that are not kept in the row table."""
 
@@ -53,24 +52,23 @@ def write_table(context: IngestContext) -> Summary:
             "The file is not an .npz archive or a picture folder, so it is read as a table, "
             f"which needs `label`: the name of the column to predict. {WHAT_WORKS}"
         )
-    tables = read_tables(context)
-    has_pictures = tables.spools[0].pictures is not None
+    spools = read_tables(context)
+    has_pictures = spools[0].raw.pictures is not None
     as_pictures = has_pictures or (options.picture_size and not options.text)
     refused = {"inputs"} if as_pictures else {"inputs", "picture_size", "channels"}
     context.allow_only(ReadOptions.model_fields.keys() - refused, "a table")
-    columns = Columns(
-        tables.spools, options, "other" if options.text or has_pictures else "feature"
-    )
+    columns = Columns(spools, options, "other" if options.text or has_pictures else "feature")
     if not (options.text or has_pictures or columns.features):
         raise InvalidInput("No column is left for a model to see. Add one, or `ignore` fewer.")
-    keys = _keys(columns, tables, context)
+    keys = _keys(columns, context)
+    context.warnings.extend(columns.warnings + keys.labelling.warnings)
     with ExitStack() as stack:
-        if as_pictures:
-            inputs = (
-                _pictures(columns, context) if has_pictures else _pixels(columns, context, stack)
-            )
+        if has_pictures:
+            shape, hashes = write_stored_pictures(spools, context)
+            inputs = _Inputs("pictures", shape, lambda rows, _: hashes[rows])
         else:
-            inputs = (_texts if options.text else _cells)(columns, context, stack)
+            make_inputs = _pixels if as_pictures else _texts if options.text else _cells
+            inputs = make_inputs(columns, context, stack)
         write_rows(context.folder, _rows(columns, keys, inputs, context))
     used_up = {column.name for column in inputs.used_up}
     kept = [column for column in columns.infos if column.name not in used_up]
@@ -79,7 +77,7 @@ def write_table(context: IngestContext) -> Summary:
     return Summary(
         kind=inputs.kind,
         task=context.task,
-        read_as=tables.spools[0].read_as,
+        read_as=spools[0].raw.read_as,
         rows=UNCOUNTED,
         classes=keys.labelling.classes,
         labels=keys.labelling.labels,
@@ -87,12 +85,12 @@ def write_table(context: IngestContext) -> Summary:
         missing_marks=columns.marks.anywhere,
         input_shape=inputs.shape,
         pictures=inputs.kind == "pictures",
-        warnings=tables.warnings + columns.warnings + keys.labelling.warnings + inputs.warnings,
+        warnings=context.warnings,
     )
 
 
-def _keys(columns: Columns, tables: Tables, context: IngestContext) -> KeyColumns:
-    given = np.repeat(tables.splits, list(map(len, tables.spools)))
+def _keys(columns: Columns, context: IngestContext) -> KeyColumns:
+    given = np.concatenate([np.full(len(spool), spool.source.split) for spool in columns.spools])
     counts = np.bincount(given, minlength=len(SPLITS)).tolist()
     if (words := columns.key("split")) is not None:
         given[: counts[TRAIN]] = read_splits(words[: counts[TRAIN]], columns.place)
@@ -116,8 +114,7 @@ def _keys(columns: Columns, tables: Tables, context: IngestContext) -> KeyColumn
         columns.warnings.append(
             f"{subjects.null_count} rows have no subject, so no `subjects` rule can select them."
         )
-    splits = final_splits(given, context.holdout, labelling.targets, subjects)
-    return KeyColumns(ids, subjects, splits, labels, labelling)
+    return KeyColumns(ids, subjects, given, labels, labelling).with_final_splits(context.holdout)
 
 
 def _rows(
@@ -138,17 +135,16 @@ def _cells(columns: Columns, context: IngestContext, stack: ExitStack) -> _Input
 
     def write(_: slice, batch: _Batch) -> Hashes:
         cells = np.stack([cells_of(batch[stored_name(feature)]) for feature in features], axis=1)
-        file.write(cells.data)
-        return fingerprints(cells)
+        return append_inputs(cells, file)
 
-    warnings = pixels_hint(features)
+    context.warnings.extend(pixels_hint(features))
     if own := [c.name for c in features if identifies_rows(c, first[stored_name(c)])]:
-        warnings.append(
+        context.warnings.append(
             f"The columns {some(own)} have another value in nearly every row, so models that "
             "the service trains leave them out. Name them as `id`, `subject` or `text`, or "
             "list them in `ignore`."
         )
-    return _Inputs("table", [len(features)], write, warnings)
+    return _Inputs("table", [len(features)], write)
 
 
 def _texts(columns: Columns, context: IngestContext, stack: ExitStack) -> _Inputs:
@@ -166,12 +162,6 @@ def _texts(columns: Columns, context: IngestContext, stack: ExitStack) -> _Input
     return _Inputs("text", [], write)
 
 
-def _pictures(columns: Columns, context: IngestContext) -> _Inputs:
-    warnings: list[str] = []
-    (height, width, channels), hashes = write_stored_pictures(columns.spools, context, warnings)
-    return _Inputs("pictures", [channels, height, width], lambda rows, _: hashes[rows], warnings)
-
-
 def _pixels(columns: Columns, context: IngestContext, stack: ExitStack) -> _Inputs:
     features, (_, first) = pixel_columns(columns.features), next(columns.batches())
     pixels = PixelRows(features, first[stored_name(features[0])], context.options)
@@ -180,11 +170,11 @@ def _pixels(columns: Columns, context: IngestContext, stack: ExitStack) -> _Inpu
     file = stack.enter_context(inputs_file(context.folder, np.uint8, (len(columns), *pixels.shape)))
 
     def write(rows: slice, batch: _Batch) -> Hashes:
-        return pixels.write(batch, file, lambda row: columns.place(rows.start + row))
+        return append_inputs(pixels.read(batch, lambda row: columns.place(rows.start + row)), file)
 
-    order = (
-        "Each three values were read as one pixel's red, green and blue. If a row holds all red "
-        "values first, upload the pictures as an .npz file."
-    )
-    warnings = [order] if channels == 3 else []
-    return _Inputs("pictures", [channels, height, width], write, warnings, features)
+    if channels == 3:
+        context.warnings.append(
+            "Each three values were read as one pixel's red, green and blue. If a row holds all "
+            "red values first, upload the pictures as an .npz file."
+        )
+    return _Inputs("pictures", [channels, height, width], write, features)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,10 @@ from numpy.typing import NDArray
 
 from unlearnd.contracts.datasets import InputArray
 from unlearnd.contracts.errors import InvalidInput, some
-from unlearnd.data.cells import Hashes, hashes
+from unlearnd.data.arrays import Hashes
+from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.npz import StoredArray
-from unlearnd.data.writing import inputs_file
+from unlearnd.data.writing import append_inputs, inputs_file
 
 _MOST_CHANNELS = 4
 _EXACT_IN_FLOAT32 = 2**24
@@ -26,7 +26,6 @@ class WrittenInputs:
     pictures: bool
     fingerprints: Hashes
     arrays: list[InputArray] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
 
 def _check_alike(arrays: list[StoredArray], fewest_axes: int = 2) -> None:
@@ -75,7 +74,7 @@ def _check_finite(chunk: NDArray[Any], name: str, first_row: int) -> None:
         )
 
 
-def write_inputs(arrays: list[StoredArray], folder: Path) -> WrittenInputs:
+def write_inputs(arrays: list[StoredArray], context: IngestContext) -> WrittenInputs:
     """Check the splits' input arrays and write them as one file, with pictures as NHWC."""
     _check_alike(arrays)
     first = arrays[0]
@@ -91,22 +90,22 @@ def write_inputs(arrays: list[StoredArray], folder: Path) -> WrittenInputs:
     rows = sum(array.shape[0] for array in arrays)
 
     fingerprints = []
-    with inputs_file(folder, dtype, (rows, *row_shape)) as file:
+    with inputs_file(context.folder, dtype, (rows, *row_shape)) as file:
         for array in arrays:
             done = 0
             for chunk in array.chunks():
                 if chunk.dtype.kind == "f":
                     _check_finite(chunk, array.name, done)
                 stored = _as_nhwc(chunk, array.name) if pictures else chunk
-                stored = np.ascontiguousarray(stored, dtype=dtype)
-                file.write(stored.data)
-                fingerprints.append(hashes(row.data for row in stored))
+                fingerprints.append(append_inputs(stored.astype(dtype, copy=False), file))
                 done += len(chunk)
     shape = [row_shape[2], *row_shape[:2]] if pictures else list(row_shape)
     return WrittenInputs(shape, pictures, np.concatenate(fingerprints))
 
 
-def write_side_by_side(inputs: dict[str, list[StoredArray]], folder: Path) -> WrittenInputs:
+def write_side_by_side(
+    inputs: dict[str, list[StoredArray]], context: IngestContext
+) -> WrittenInputs:
     """Write several inputs, each given as its splits' arrays, flattened into one row.
 
     The rows are int64 if all inputs are integers, and else float32, as a model gets them.
@@ -118,26 +117,25 @@ def write_side_by_side(inputs: dict[str, list[StoredArray]], folder: Path) -> Wr
         listed.append(InputArray(name=name, shape=list(arrays[0].shape[1:]), integers=integers))
     dtype = np.dtype(np.int64 if all(array.integers for array in listed) else np.float32)
     splits = list(zip(*inputs.values(), strict=True))
+    rows = sum(split[0].shape[0] for split in splits)
     width = sum(math.prod(array.shape) for array in listed)
 
     fingerprints = []
-    with inputs_file(folder, dtype, (sum(split[0].shape[0] for split in splits), width)) as file:
+    with inputs_file(context.folder, dtype, (rows, width)) as file:
         for split in splits:
             step = min(array.rows_a_chunk for array in split)
             for number, chunks in enumerate(zip(*(a.chunks(step) for a in split), strict=True)):
                 for array, chunk in zip(split, chunks, strict=True):
                     _check_storable(chunk, array.name, number * step, dtype)
                 stored = np.hstack([c.reshape(len(c), -1).astype(dtype) for c in chunks])
-                stored = np.ascontiguousarray(stored)
-                file.write(stored.data)
-                fingerprints.append(hashes(row.data for row in stored))
-    warnings = [
+                fingerprints.append(append_inputs(stored, file))
+    context.warnings.extend(
         f"{name} is uint8, but one of several inputs is not scaled as pictures are. A model gets "
         "its integers; save it as the floats that the model was trained on."
         for name, arrays in inputs.items()
         if arrays[0].dtype == np.uint8 and len(arrays[0].shape) > 2
-    ]
-    return WrittenInputs([width], False, np.concatenate(fingerprints), listed, warnings)
+    )
+    return WrittenInputs([width], False, np.concatenate(fingerprints), listed)
 
 
 def _check_storable(chunk: NDArray[Any], name: str, first_row: int, dtype: np.dtype[Any]) -> None:

@@ -101,9 +101,6 @@ class StoredArray:
 
 def list_arrays(path: Path) -> dict[str, StoredArray]:
     """List the arrays of an `.npz` file by name, reading only their headers."""
-    with path.open("rb") as file:
-        if file.read(2) != b"PK":
-            raise InvalidInput(f"The dataset file is not an .npz archive. {_HOW_TO_SAVE}")
     arrays = {}
     with _damage_errors("The .npz file"), zipfile.ZipFile(path) as archive:
         for member in archive.infolist():

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from unlearnd.contracts.errors import InvalidInput, some
-from unlearnd.data.arrays import FLOAT32_MAX, Floats, Index
+from unlearnd.data.arrays import FLOAT32_MAX, Floats
 from unlearnd.data.ingest.context import IngestContext
-from unlearnd.data.ingest.keys import Place, first_true, refuse_unlabelled
+from unlearnd.data.ingest.keys import Place, distinct_texts, first_true, refuse_unlabelled
 from unlearnd.data.ingest.labels import Labelling, assign_positions
 from unlearnd.data.ingest.tags import is_list, list_items, split_cells
-from unlearnd.data.names import Names, tidy
+from unlearnd.data.names import Names
 from unlearnd.data.notations import POINT
 
 _FLAGS = {
@@ -68,16 +68,14 @@ def outputs_of_columns(
 
     A column holds text, with null for a missing label, or for regression numbers.
     """
-    mapping = {tidy(old): tidy(new) for old, new in (context.options.label_map or {}).items()}
     if len(written) == 1:
         [(name, column)] = written.items()
-        if pa.types.is_string(column.type) and _holds_several(column, mapping, context):
-            values, names, warnings = _of_one_column(name, column, mapping, context, place)
+        if pa.types.is_string(column.type) and _holds_several(column, context):
+            values, names, warnings = _of_one_column(name, column, context, place)
             labels, labelling = outputs_of_array(values, names, context, place)
-            return labels, replace(
-                labelling, warnings=warnings + labelling.warnings, stored={name: column}
-            )
-    numbers = {name: _numbers(name, c, mapping, context, place) for name, c in written.items()}
+            warnings += labelling.warnings
+            return labels, replace(labelling, warnings=warnings, stored={name: column})
+    numbers = {name: _numbers(name, c, context, place) for name, c in written.items()}
     order = names = list(numbers)
     if context.classes is not None:
         names, found = context.classes, list(map(Names(numbers).find, context.classes))
@@ -88,29 +86,22 @@ def outputs_of_columns(
     return labels, replace(labelling, stored={n: pa.array(v) for n, v in numbers.items()})
 
 
-def _holds_several(column: pa.Array, mapping: Mapping[str, str], context: IngestContext) -> bool:
-    cells = [mapping.get(cell, cell) for cell in column.unique().drop_null().to_pylist()]
+def _holds_several(column: pa.Array, context: IngestContext) -> bool:
+    cells = [context.label_map.get(cell, cell) for cell in column.unique().drop_null().to_pylist()]
     if context.task == "regression":
         return bool(cells) and all(map(is_list, cells))
     return len(context.classes or []) > 1 or not all(c.lower() in _FLAGS for c in cells if c)
 
 
-def _distinct(column: pa.Array) -> tuple[list[str], Index]:
-    encoded = column.dictionary_encode()
-    return encoded.dictionary.to_pylist(), np.asarray(encoded.indices)
-
-
-def _numbers(
-    name: str, column: pa.Array, mapping: Mapping[str, str], context: IngestContext, place: Place
-) -> Floats:
+def _numbers(name: str, column: pa.Array, context: IngestContext, place: Place) -> Floats:
     if not pa.types.is_string(column.type):
         refuse_unlabelled(column, place)
         return np.asarray(column)
-    if "" in mapping:
+    if "" in context.label_map:
         column = column.fill_null("")
     refuse_unlabelled(column, place)
-    cells, codes = _distinct(column)
-    numbers = _read([mapping.get(cell, cell) for cell in cells], context)[codes]
+    cells, codes = distinct_texts(column)
+    numbers = _read([context.label_map.get(cell, cell) for cell in cells], context)[codes]
     if np.isnan(numbers).any():
         row = int(np.isnan(numbers).argmax())
         need = "0 or 1" if context.task == "multilabel" else "a number"
@@ -128,11 +119,11 @@ def _read(cells: list[str], context: IngestContext) -> Floats:
 
 
 def _of_one_column(
-    name: str, column: pa.Array, mapping: Mapping[str, str], context: IngestContext, place: Place
+    name: str, column: pa.Array, context: IngestContext, place: Place
 ) -> tuple[NDArray[Any], list[str] | None, list[str]]:
     """Read a column of vectors, or of tags. Returns the values, the outputs' names and warnings."""
     refuse_unlabelled(column, place)
-    cells, codes = _distinct(column)
+    cells, codes = distinct_texts(column)
     if context.task == "regression":
         vectors = list(map(list_items, cells))
         lengths = np.array(list(map(len, vectors)))[codes]
@@ -143,8 +134,8 @@ def _of_one_column(
             )
         return _as_matrix(vectors, context)[codes], context.classes, []
 
-    split, separator = split_cells(cells, [*(context.classes or []), *mapping])
-    tags = [[mapping.get(tag, tag) for tag in row] for row in split]
+    split, separator = split_cells(cells, [*(context.classes or []), *context.label_map])
+    tags = [[context.label_map.get(tag, tag) for tag in row] for row in split]
     # Lists of one length that hold only 0 and 1 are vectors, and not tags.
     even = len(set(map(len, tags))) == 1 and len(tags[0]) > 1
     if even and all(tag.lower() in _FLAGS for row in tags for tag in row):

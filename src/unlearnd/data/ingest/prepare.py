@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from unlearnd.contracts.datasets import ReadOptions
@@ -12,6 +13,7 @@ from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.formats import identify
 from unlearnd.data.ingest.from_arrays import write_arrays
 from unlearnd.data.ingest.from_table import write_table
+from unlearnd.data.ingest.keys import TEST
 from unlearnd.data.ingest.pictures import write_pictures
 from unlearnd.data.writing import finish
 
@@ -38,14 +40,15 @@ def prepare_dataset(
     # Not in the system's temporary folder, where a killed job would leave personal data behind.
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         disk = DiskBudget(Path(scratch), max_unpacked_bytes)
-        first = identify(file, "the file", disk)
-        second = identify(test_file, "the test file", disk) if test_file else None
-        if second is not None and second.content != first.content:
+        sources = [identify(file, "the file", disk)]
+        if test_file:
+            sources.append(replace(identify(test_file, "the test file", disk), split=TEST))
+        if (content := sources[0].content) != sources[-1].content:
             raise InvalidInput(
-                f"The file holds {first.content}, but the test file {second.content}. "
+                f"The file holds {content}, but the test file {sources[-1].content}. "
                 "Save both in the same way."
             )
         options = options or ReadOptions()
-        context = IngestContext(first, second, folder, options, classes, holdout, disk, on_progress)
-        draft = _WRITERS[first.content](context)
+        context = IngestContext(sources, folder, options, classes, holdout, disk, on_progress)
+        draft = _WRITERS[content](context)
     return finish(folder, draft)

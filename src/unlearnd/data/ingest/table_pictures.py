@@ -6,21 +6,21 @@ import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import PurePosixPath
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from unlearnd.contracts.datasets import ColumnInfo, ReadOptions
 from unlearnd.contracts.errors import InvalidInput, some
-from unlearnd.data.arrays import Floats
-from unlearnd.data.cells import Hashes, cells_of, hashes
+from unlearnd.data.arrays import Floats, Hashes
+from unlearnd.data.cells import cells_of
 from unlearnd.data.dataset import stored_name
 from unlearnd.data.ingest.archives import Member
 from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.keys import Place
-from unlearnd.data.ingest.pictures.decoding import Shape, choose_shape, read_header, write_pixels
+from unlearnd.data.ingest.pictures.decoding import Shape, read_header, write_pixels
 from unlearnd.data.ingest.tables.parquet import stored_pictures
 from unlearnd.data.ingest.tables.spool import Spool
 from unlearnd.data.names import fold
@@ -30,21 +30,18 @@ _PIXEL_NAME = re.compile(r"(?i)(pixel|pix|px)[ _.]?\d+(_\d+)?|\d+x\d+")
 _FEWEST_PIXELS = 16
 
 
-def write_stored_pictures(
-    spools: list[Spool], context: IngestContext, warnings: list[str]
-) -> tuple[Shape, Hashes]:
+def write_stored_pictures(spools: list[Spool], context: IngestContext) -> tuple[list[int], Hashes]:
     """Decode the tables' column of picture files into the inputs; return their shape and hashes."""
     headers = [read_header(member, context.disk, required=True) for member in _members(spools)]
-    shape = choose_shape(list(filter(None, headers)), context.options, warnings)
-    return shape, write_pixels(_members(spools), len(headers), shape, context, warnings)
+    return write_pixels(_members(spools), list(filter(None, headers)), context)
 
 
 def _members(spools: list[Spool]) -> Iterator[Member]:
     for spool in spools:
-        if spool.pictures is None:
+        if spool.raw.pictures is None:
             raise InvalidInput(f"There are no pictures in {spool.title}. Give all files the same.")
         kept = set(spool.lines.tolist())
-        for row, content in enumerate(stored_pictures(spool.source, spool.pictures), 1):
+        for row, content in enumerate(stored_pictures(spool.source, spool.raw.pictures), 1):
             if row not in kept:
                 continue
             if content is None:
@@ -102,8 +99,8 @@ class PixelRows:
                 f"it, or `ignore` columns that are no pixels{such}."
             )
 
-    def write(self, batch: dict[str, pa.Array], file: IO[bytes], place: Place) -> Hashes:
-        """Append a batch's pictures to the file, and return their hashes."""
+    def read(self, batch: dict[str, pa.Array], place: Place) -> NDArray[np.uint8]:
+        """Return the pixels of a batch's pictures, as one flat row each."""
         values = self._values([batch[name] for name in self._names], place)
         if (bad := ~((values >= 0) & (values <= 255) & (values == np.round(values)))).any():
             row, column = np.argwhere(bad)[0].tolist()
@@ -112,9 +109,7 @@ class PixelRows:
                 "a whole number from 0 to 255. Upload other values as an .npz file, in the shape "
                 "that the model takes."
             )
-        pixels = np.ascontiguousarray(values, dtype=np.uint8)
-        file.write(pixels.data)
-        return hashes(row.data for row in pixels)
+        return values.astype(np.uint8)
 
     def _values(self, columns: list[pa.Array], place: Place) -> Floats:
         if not self._listed:

@@ -1,8 +1,10 @@
 """Reads a table's or a picture folder's labels as its task needs them."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +15,7 @@ from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.arrays import Mask
 from unlearnd.data.dataset import positions_in
 from unlearnd.data.ingest.context import IngestContext
-from unlearnd.data.ingest.keys import Place, read_labels, refuse_unlabelled
+from unlearnd.data.ingest.keys import Place, distinct_texts, refuse_unlabelled
 from unlearnd.data.ingest.labels import (
     FEW_CLASSES,
     OTHER_TASKS,
@@ -25,6 +27,7 @@ from unlearnd.data.ingest.outputs import outputs_of_columns
 from unlearnd.data.notations import COMMA, POINT
 
 _FEWEST_VALUES = 5
+_NUMBER = r"[+-]?(0|[1-9][0-9]{0,17})(\.[0-9]+|,00?)?([eE][+-]0[0-9])?"
 _WHOLE = r"^[-+]?\d+([.,]0*)?$"
 _LIST = r"""(?s)^\[(\s*["'].*|[\d\s.,eE+-]*)\]$"""
 _OVERRULE = 'If each value is a class, send "task": "classification".'
@@ -42,34 +45,124 @@ def read_targets(
     `names` are those that the file gives to labels numbered from 0.
     """
     if names and context.task != "regression" and not context.options.label_map:
-        names = _distinct(names)
+        names = _made_distinct(names)
         if context.task == "classification" and set(context.classes or names) == set(names):
             [column] = written.values()
-            return _of_named_numbers(column, names, context.classes or names, place)
+            return _read_numbered_classes(column, names, context.classes or names, place)
         context = replace(context, classes=context.classes or names)
     if context.task != "classification":
         return outputs_of_columns(written, context, place)
     if len(written) > 1:
         raise InvalidInput(f"`label` names several columns, and a class is one. {OTHER_TASKS}")
     [column] = written.values()
-    unsure = context.options.task is None and not (context.classes or context.options.label_map)
-    if unsure:
-        _refuse_other_tasks(column)
-    labels, labelling = read_labels(
-        column, held_out, context.classes, context.options.label_map, place
+    task_is_guessed = context.options.task is None and not (
+        context.classes or context.options.label_map
     )
-    if unsure and pa.types.is_integer(labels.type):
+    if task_is_guessed:
+        _refuse_other_tasks(column)
+    labels, labelling = _read_classes(column, held_out, context, place)
+    if task_is_guessed and pa.types.is_integer(labels.type):
         labelling.warnings.extend(amounts_warning(labels.to_numpy()))
     return labels, labelling
 
 
-def _distinct(names: list[str]) -> list[str]:
+def _read_classes(
+    written: pa.Array, held_out: Mask, context: IngestContext, place: Place
+) -> tuple[pa.Array, Labelling]:
+    """Normalise the written labels, and return them with their output positions.
+
+    Applies `label_map` and unifies spellings. Labels that are all whole numbers become integers.
+    """
+    refuse_unlabelled(written, place)
+    names, codes = distinct_texts(written)
+    mapping = context.label_map
+    classes = context.classes
+    unused = sorted(mapping.keys() - set(names))
+    warnings = [f"`label_map` names {some(unused)}, which no row has."] if unused else []
+    names = [mapping.get(name, name) for name in names]
+    names = _one_spelling(names, classes)
+    trained = {names[code] for code in np.unique(codes[~held_out])}
+    names = _as_in_training(names, trained, warnings)
+    tested = {names[code] for code in np.unique(codes[held_out])}
+    if trained and tested and not trained & tested:
+        raise InvalidInput(
+            f"The held-out rows have the labels {some(sorted(tested))}, and the training rows "
+            f"{some(sorted(trained))}. Say which is which in `label_map`."
+        )
+
+    whole = all(re.fullmatch(r"-?(0|[1-9][0-9]{0,17})", name) for name in names)
+    values = np.array([int(name) for name in names] if whole else names)
+    ordered = classes is not None and set(names) <= set(classes)
+    distinct = assign_positions(np.array(names) if ordered else values, classes)
+    if len(trained) > max(20, len(codes) / 2):
+        warnings.append(
+            f"{len(codes)} rows have {len(trained)} different labels. Is `label` the right "
+            "column, and classification the right `task`?"
+        )
+    elif len(codes) >= 10 * len(names) and (lone := np.flatnonzero(np.bincount(codes) == 1)).size:
+        row = int(np.argmax(codes == lone[0]))
+        if names.count(name := names[lone[0]]) == 1:
+            warnings.append(
+                f"The label {name!r} stands only in {place(row)}. If that is a header or a typing "
+                "error, remove the row or rewrite the label with `label_map`."
+            )
+    labelling = Labelling(
+        distinct.targets[codes], distinct.classes, distinct.labels, warnings + distinct.warnings
+    )
+    return pa.array(values.tolist()).take(codes), labelling
+
+
+def _one_spelling(names: list[str], classes: list[str] | None) -> list[str]:
+    """Unify the spellings that programs give one label: 1 and 1.0, or True, TRUE and true."""
+    if classes is not None and set(names) <= set(classes):
+        return names
+    if all(re.fullmatch(_NUMBER, name) for name in names):
+        numbers = [Decimal(name.replace(",", ".")) for name in names]
+        if all(number == number.to_integral_value() for number in numbers):
+            return [str(int(number)) for number in numbers]
+    if {name.lower() for name in names} <= {"true", "false"}:
+        listed = {name.lower(): name for name in classes or []}
+        return [listed.get(name.lower(), name.lower()) for name in names]
+    return names
+
+
+def _as_in_training(names: list[str], trained: set[str], warnings: list[str]) -> list[str]:
+    """Respell held-out labels as in the training rows: `>50K.` becomes `>50K`."""
+    spellings: dict[str, list[str]] = {}
+    for name in sorted(trained):
+        spellings.setdefault(name.casefold().rstrip("."), []).append(name)
+    for alike in [alike for alike in spellings.values() if len(alike) > 1][:3]:
+        warnings.append(
+            f"The labels {some(alike)} differ only in letter case or a final dot, and were kept "
+            "apart. If they are one class, join them with `label_map`."
+        )
+    renamed, unknown = {}, []
+    for name in sorted(set(names) - trained):
+        alike = spellings.get(name.casefold().rstrip("."), [])
+        if len(alike) == 1:
+            renamed[name] = alike[0]
+        else:
+            unknown.append(name)
+    if renamed:
+        warnings.append(
+            f"The held-out labels {some(renamed)} differ from training labels only in a final dot "
+            f"or letter case, and were read as {some(renamed.values())}. `label_map` can say so."
+        )
+    if unknown and trained:
+        warnings.append(
+            f"No training row has the held-out labels {some(unknown)}; the training labels are "
+            f"{some(sorted(trained))}. If they mean the same, join them with `label_map`."
+        )
+    return [renamed.get(name, name) for name in names]
+
+
+def _made_distinct(names: list[str]) -> list[str]:
     """Number the names that repeat, as ImageNet's "crane" does."""
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} ({n})" for n, name in enumerate(names)]
 
 
-def _of_named_numbers(
+def _read_numbered_classes(
     column: pa.Array, names: list[str], classes: list[str], place: Place
 ) -> tuple[pa.Array, Labelling]:
     refuse_unlabelled(column, place)

@@ -84,9 +84,8 @@ def evaluate_where(
             limits.check_terms(terms, values.values.nbytes // limits.BYTES_OF_TEXT_A_ROW)
         return values
 
-    interpreter = _Interpreter(column)
     with np.errstate(all="ignore"):
-        return np.broadcast_to(interpreter.condition(tree), rows).copy()
+        return np.broadcast_to(_Interpreter(column).condition(tree), rows).copy()
 
 
 def _parse(source: str, max_depth: int) -> ast.expr:
@@ -175,7 +174,7 @@ class _Interpreter:
         raise InvalidInput(f"`where` does not allow `{ast.unparse(node)[:80]}`. {_GRAMMAR}")
 
     def _compare(self, value: Any, op: ast.cmpop, right: ast.expr) -> tuple[Any, Any]:
-        """Give the right side's value, which a chain compares next, and the result."""
+        """Return the right side's value, which a chain compares next, and the result."""
         if isinstance(value, list):
             raise InvalidInput("In `where`, a list ends its comparison. Go on with `and` or `or`.")
         if isinstance(op, ast.In | ast.NotIn):

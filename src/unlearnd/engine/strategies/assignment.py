@@ -9,12 +9,9 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from unlearnd.data.arrays import Floats, Index
+from unlearnd.data.arrays import Floats, Hashes, Index
 from unlearnd.data.dataset import PreparedDataset
-
-Hashes = NDArray[np.uint64]
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unlearnd.data.arrays import Index, Mask, unpack
-from unlearnd.engine.strategies.assignment import Hashes
+from unlearnd.data.arrays import Hashes, Index, Mask, unpack
 from unlearnd.engine.strategies.base import Training
 
 Table = NDArray[Any]

@@ -11,7 +11,8 @@ from unlearnd.contracts.graph import Graph, LooseTensor, Program
 from unlearnd.graph.run.interpreter import Interpreter, at_path
 from unlearnd.graph.run.layers import build_layers
 from unlearnd.graph.run.values import stored_values
-from unlearnd.graph.run.versions import store_module_versions
+
+_VERSIONS = "_graph_versions"
 
 
 def build_tree(graph: Graph) -> nn.Module:
@@ -26,7 +27,7 @@ def build_tree(graph: Graph) -> nn.Module:
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InvalidInput(f"The graph's entry {path!r} cannot be built: {error}.") from error
     tie(root, graph.tied)
-    store_module_versions(root, graph.versions)
+    vars(root)[_VERSIONS] = graph.versions  # on the tree itself, so that its copies keep them
     tensors = named_tensors(root)
     for program in filter(None, (graph.eval, graph.train)):
         for step in program.steps:
@@ -46,12 +47,12 @@ def _place(root: nn.Module, path: str, part: nn.Module | LooseTensor) -> None:
     if isinstance(part, nn.Module):
         root.add_module(name, part)
     elif part.kind == "parameter":
-        root.register_parameter(name, nn.Parameter(_fresh_start(name, part.shape)))
+        root.register_parameter(name, nn.Parameter(_initial_values(name, part.shape)))
     else:
         root.register_buffer(name, stored_values(part), persistent=part.kind == "buffer")
 
 
-def _fresh_start(name: str, shape: list[int]) -> Tensor:
+def _initial_values(name: str, shape: list[int]) -> Tensor:
     """Initialises a parameter outside any layer by torch's conventions for its name and shape.
 
     The user's own initialisation is code, which a graph does not hold.
@@ -64,6 +65,18 @@ def _fresh_start(name: str, shape: list[int]) -> Tensor:
         return torch.ones(shape)
     bound = 1 / math.sqrt(math.prod(shape[1:]) or 1)
     return torch.empty(shape).uniform_(-bound, bound)
+
+
+def stored_module_versions(network: nn.Module) -> dict[str, int]:
+    """Gives the versions that the trees in a network hold, by module path.
+
+    Some classes, such as MNASNet, require them in a state dict's `_metadata`.
+    """
+    return {
+        f"{above}.{path}".strip("."): version
+        for above, module in network.named_modules()
+        for path, version in vars(module).get(_VERSIONS, {}).items()
+    }
 
 
 def named_tensors(root: nn.Module) -> dict[str, Tensor]:

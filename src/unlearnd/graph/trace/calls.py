@@ -1,5 +1,6 @@
 """Names the calls that torch reports during tracing, as the allow-list names them."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,27 +9,10 @@ from torch import Tensor
 
 from unlearnd.graph.run.operations import NAMES
 
+_METHODS = "add and eq floordiv getitem invert matmul mod ne or pow setitem sub truediv xor"
 _OPERATORS = {
-    f"Tensor.__{method}__": f"operator.{name}"
-    for name, methods in {
-        "add": "add",
-        "and_": "and",
-        "eq": "eq",
-        "floordiv": "floordiv",
-        "getitem": "getitem",
-        "invert": "invert",
-        "matmul": "matmul",
-        "mod": "mod",
-        "ne": "ne",
-        "or_": "or",
-        "pow": "pow",
-        "setitem": "setitem",
-        "truediv": "div truediv",
-        "sub": "sub",
-        "xor": "xor",
-    }.items()
-    for method in methods.split()
-}
+    f"Tensor.__{method}__": NAMES[getattr(operator, f"__{method}__")] for method in _METHODS.split()
+} | {"Tensor.__div__": "operator.truediv"}
 _SAME_AS = {
     "Tensor.__ipow__": "Tensor.pow_",
     "Tensor.__idiv__": "Tensor.div_",

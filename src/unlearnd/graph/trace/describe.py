@@ -13,7 +13,6 @@ from unlearnd.contracts.graph import Graph, Program
 from unlearnd.graph.run.liveness import needed_results
 from unlearnd.graph.run.network import named_tensors
 from unlearnd.graph.run.values import describe_tensor
-from unlearnd.graph.run.versions import declared_versions
 from unlearnd.graph.trace.comparison import compare
 from unlearnd.graph.trace.cpu import OnTheCpu
 from unlearnd.graph.trace.examples import Feed, examples_for
@@ -21,10 +20,9 @@ from unlearnd.graph.trace.inputs import Argument
 from unlearnd.graph.trace.interception import Interception
 from unlearnd.graph.trace.outputs import OutputPath, logits_at, paths_in_eval, paths_in_training
 from unlearnd.graph.trace.refusals import Unsupported, refusal
-from unlearnd.graph.trace.refusals import Untraceable as Untraceable
-from unlearnd.graph.trace.sizes import merged
+from unlearnd.graph.trace.sizes import TapeMerger
 from unlearnd.graph.trace.source import in_mode, plain_copy
-from unlearnd.graph.trace.structure import Structure, structure_of
+from unlearnd.graph.trace.structure import Structure, declared_versions, structure_of
 from unlearnd.graph.trace.tape import Tape, constant_name
 from unlearnd.graph.trace.tracing import Recorder
 
@@ -125,20 +123,21 @@ def _program(
         layers = {path: model.get_submodule(path) for path in structure.layers}
         tape = Tape(model, x, constants)
         with (
-            _without_changed_state(model, structure),
-            _without_frozen_randomness(),
+            _refusing_changed_state(model, structure),
+            _refusing_other_generators(),
             interception.recording(Recorder(tape, layers)),
         ):
             logits = run(model, x)
         outputs.append(tape.number_of(logits) or 0)
-        tapes.append(tape.finished())
+        tape.release_tensors()
+        tapes.append(tape)
     needed = needed_results(tapes[0].steps, outputs[0], structure.layers)
     kept = [path for path, layer in layers.items() if training and not layer.training]
-    return merged(tapes, outputs[0], needed).model_copy(update={"eval_layers": kept})
+    return TapeMerger(tapes, needed).program(outputs[0]).model_copy(update={"eval_layers": kept})
 
 
 @contextmanager
-def _without_changed_state(model: nn.Module, structure: Structure) -> Iterator[None]:
+def _refusing_changed_state(model: nn.Module, structure: Structure) -> Iterator[None]:
     """Refuses a model whose `forward` changes a tensor outside torch's own layers.
 
     Such state comes from the data, and retraining could not reset it.
@@ -152,7 +151,9 @@ def _without_changed_state(model: nn.Module, structure: Structure) -> Iterator[N
 
 
 @contextmanager
-def _without_frozen_randomness() -> Iterator[None]:
+def _refusing_other_generators() -> Iterator[None]:
+    """Refuses a `forward` that draws from generators other than torch's."""
+
     def states() -> dict[str, object]:
         numpy = sys.modules.get("numpy")
         drawn = numpy and numpy.random.get_state()

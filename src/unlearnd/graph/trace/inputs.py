@@ -127,11 +127,9 @@ def _argument(
 
 def _changes(values: Sequence[float] | None, neutral: float, positions: Sequence[int]) -> bool:
     """Tells whether a mean or a deviation, one for all or one for each, acts on these positions."""
-    return (
-        any(values[position % len(values)] != neutral for position in positions)
-        if values
-        else False
-    )
+    if not values:
+        return False
+    return any(values[position % len(values)] != neutral for position in positions)
 
 
 def _column(column: Column) -> _Part:

@@ -7,7 +7,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -34,9 +36,10 @@ class Interception:
         with _ONE_AT_A_TIME, ExitStack() as undo:
             kinds = [getattr(nn, name) for name in LAYER_ARGUMENTS]
             for kind, forward in [(kind, kind.forward) for kind in kinds]:
-                _replace(undo, kind, "forward", self._layer_call(forward))
+                undo.enter_context(patch.object(kind, "forward", self._layer_call(forward)))
             apply = vars(torch.autograd.Function)["apply"].__func__
-            _replace(undo, torch.autograd.Function, "apply", classmethod(self._custom(apply)))
+            traced_apply: Any = classmethod(self._custom(apply))
+            undo.enter_context(patch.object(torch.autograd.Function, "apply", traced_apply))
             stand_ins = {id(sequences.TORCH_PACK): self._pack, id(sequences.TORCH_PAD): self._pad}
             for scope in _scopes(model):
                 for name, value in list(scope.items()):
@@ -69,12 +72,10 @@ class Interception:
     def _layer_call(self, forward: Callable[..., Any]) -> Callable[..., Any]:
         def call(layer: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             recorder = self._recorder
+            run = partial(forward, layer, *args, **kwargs)
             if recorder is None or id(layer) not in recorder.paths or _is_rewired(layer):
-                return forward(layer, *args, **kwargs)
-            path = recorder.paths[id(layer)]
-            return recorder.record(
-                "layer", args, kwargs, lambda: forward(layer, *args, **kwargs), path
-            )
+                return run()
+            return recorder.record("layer", args, kwargs, run, recorder.paths[id(layer)])
 
         call.__wrapped__ = forward  # type: ignore[attr-defined]  # for its signature
         return call
@@ -83,14 +84,14 @@ class Interception:
         """Traces the function's `forward` as plain code. The comparison checks its gradient."""
 
         def call(function: type, /, *args: Any, **kwargs: Any) -> Any:
-            if (recorder := self._recorder) is None or recorder.gradient_around is not None:
+            if (recorder := self._recorder) is None or recorder.outer_grad_enabled is not None:
                 return apply(function, *args, **kwargs)
             self.custom_gradients.add(function.__name__)
-            recorder.gradient_around = torch.is_grad_enabled()
+            recorder.outer_grad_enabled = torch.is_grad_enabled()
             try:
                 return apply(function, *args, **kwargs)
             finally:
-                recorder.gradient_around = None
+                recorder.outer_grad_enabled = None
 
         return call
 
@@ -101,16 +102,13 @@ class Interception:
             recorder.lengths = [other for other in recorder.lengths if other is not lengths]
             lengths = lengths.tensor
         operands: tuple[Any, ...] = (input, torch.as_tensor(lengths), *args)
-        return recorder.record(
-            "sequences.pack", operands, kwargs, lambda: sequences.pack(*operands, **kwargs)
-        )
+        run = partial(sequences.pack, *operands, **kwargs)
+        return recorder.record("sequences.pack", operands, kwargs, run)
 
     def _pad(self, *args: Any, **kwargs: Any) -> Any:
-        if (recorder := self._recorder) is None:
-            return sequences.pad(*args, **kwargs)
-        return recorder.record(
-            "sequences.pad", args, kwargs, lambda: sequences.pad(*args, **kwargs)
-        )
+        run = partial(sequences.pad, *args, **kwargs)
+        recorder = self._recorder
+        return run() if recorder is None else recorder.record("sequences.pad", args, kwargs, run)
 
 
 def _before_scripting(value: object) -> Any:
@@ -122,14 +120,6 @@ def _is_rewired(layer: nn.Module) -> bool:
     """Tells whether a convolution's class replaces the method that does its work."""
     method = getattr(type(layer), "_conv_forward", None)
     return method is not None and not method.__module__.startswith("torch.")
-
-
-def _replace(undo: ExitStack, kind: type, name: str, value: object) -> None:
-    if name in vars(kind):
-        undo.callback(setattr, kind, name, vars(kind)[name])
-    else:
-        undo.callback(delattr, kind, name)
-    setattr(kind, name, value)
 
 
 def _scopes(model: nn.Module) -> list[dict[str, Any]]:

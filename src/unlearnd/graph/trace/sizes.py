@@ -22,20 +22,19 @@ _ON_THE_BATCH_SIZE = (
 )
 # What may be done to a size before it is scaled, in the order in which it is tried.
 _CURVES: list[Formula] = [[], [("floordiv", 2)], *([("pow", p)] for p in (2, -1, 0.5, -0.5))]
+_WITHOUT_EFFECT = (("mul", 1), ("floordiv", 1), ("add", 0))
 
 
-def merged(tapes: Sequence[Tape], output: int, needed: Collection[int]) -> Program:
-    """Returns the one program that explains all tapes. Sizes are read from `needed` results."""
-    return _Merger(tapes, needed).program(output)
+class TapeMerger:
+    """Finds the one program that explains all tapes. Sizes are read from `needed` results."""
 
-
-class _Merger:
     def __init__(self, tapes: Sequence[Tape], needed: Collection[int]) -> None:
         self._tapes, self._needed = tapes, needed
         self._steps: list[Step] = []
         self._numbers = [0]  # for each result on the tapes, its number in the program
 
     def program(self, output: int) -> Program:
+        """Returns the program, which ends in the tapes' result number `output`."""
         for steps in zip(*(tape.steps for tape in self._tapes), strict=False):
             if len({(s.op, s.path, s.grad) for s in steps}) > 1:
                 raise Unsupported(_ON_THE_BATCH_SIZE, self._line)
@@ -75,19 +74,16 @@ class _Merger:
 
     def _computed(self, values: list[float]) -> int:
         sizes = list(self._sizes())
-        exact: Iterator[tuple[int, int, Formula | None]] = (
-            (result, dim, []) for result, dim, seen in sizes if seen == values
-        )
+        exact = [(result, dim, Formula()) for result, dim, seen in sizes if seen == values]
         fitted = ((r, d, _fit(seen, values, c)) for c in _CURVES for r, d, seen in sizes)
-        for candidates in (exact, fitted):
-            for result, dim, formula in candidates:
-                if formula is not None:
-                    source = {"result": self._numbers[result]}
-                    number = self._add(Step(op="Tensor.size", args=[source, dim]))
-                    for name, operand in formula:
-                        args = [{"result": number}, operand]
-                        number = self._add(Step(op=f"operator.{name}", args=args))
-                    return number
+        for result, dim, formula in exact or fitted:
+            if formula is not None:
+                source = {"result": self._numbers[result]}
+                number = self._add(Step(op="Tensor.size", args=[source, dim]))
+                for name, operand in formula:
+                    args = [{"result": number}, operand]
+                    number = self._add(Step(op=f"operator.{name}", args=args))
+                return number
         raise Unsupported(_ON_THE_BATCH_SIZE, self._line)
 
     def _sizes(self) -> Iterator[tuple[int, int, list[int]]]:
@@ -126,9 +122,5 @@ def _fit(sizes: list[int], values: list[float], curve: Formula) -> Formula | Non
         return None if whole else [*curve, ("mul", float(slope)), ("add", float(offset))]
     if offset.denominator != 1:
         return None
-    line: Formula = [("mul", slope.numerator), ("floordiv", slope.denominator)]
-    return [
-        *curve,
-        *(step for step in line if step[1] != 1),
-        *[("add", int(offset))][: offset != 0],
-    ]
+    line = [("mul", slope.numerator), ("floordiv", slope.denominator), ("add", int(offset))]
+    return [*curve, *(step for step in line if step not in _WITHOUT_EFFECT)]

@@ -55,6 +55,18 @@ def structure_of(model: nn.Module) -> Structure:
     return Structure(layers, loose, [group for group in paths.values() if len(group) > 1])
 
 
+def declared_versions(model: nn.Module) -> dict[str, int]:
+    """Gives the `_version` of each module whose class, outside torch, declares one."""
+    return {
+        path: module._version
+        for path, module in model.named_modules()
+        if any(
+            type(vars(kind).get("_version")) is int and not kind.__module__.startswith("torch.")
+            for kind in type(module).__mro__
+        )
+    }
+
+
 def _as_torch_layer(module: nn.Module) -> tuple[Layer, nn.Module] | None:
     """Describes and rebuilds a module, unless it lacks what its torch layer needs."""
     if layer_type(module) is None:

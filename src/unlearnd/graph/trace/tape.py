@@ -1,7 +1,7 @@
 """The steps of one pass through `forward`, and which step made each tensor."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -97,20 +97,19 @@ class Tape:
             return None
         if id(value) in self._paths:
             return self.add(Step(op="tensor", path=self._paths[id(value)]), value)
-        if not isinstance(value, nn.Parameter) and (twin := self._twin(value)) is not None:
-            return self.add(self.step("Tensor.detach", [twin]), value)
+        if not isinstance(value, nn.Parameter) and (inner := self._wrapped(value)) is not None:
+            return self.add(self.step("Tensor.detach", [inner]), value)
         return self._add_constant(value)
 
-    def finished(self) -> Self:
-        """Releases the pass's tensors, and returns the tape."""
+    def release_tensors(self) -> None:
+        """Frees the pass's tensors, once its last step is written."""
         self._results.clear()
         self._varying.clear()
-        return self
 
     def _is_new(self, tensor: Tensor) -> bool:
         return id(tensor) not in self._results and not self.varies(tensor)
 
-    def _twin(self, tensor: Tensor) -> Tensor | None:
+    def _wrapped(self, tensor: Tensor) -> Tensor | None:
         """Finds the tensor that `Variable(...)` wrapped, which torch does not report."""
         known = [*self._varying.values(), *(value for value, _ in self._results.values())]
         for other in reversed(known) if tensor.is_leaf else ():

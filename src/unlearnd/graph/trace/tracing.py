@@ -4,8 +4,7 @@ The tensors are real, so helper functions, `isinstance`, einops and branches on 
 Whatever takes a value out of a tensor is refused, as another batch could then take another path.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -62,7 +61,7 @@ class Recorder(TorchFunctionMode):
         self.paths = {id(layer): path for path, layer in reversed(list(layers.items()))}
         self.lengths: list[Lengths] = []
         """The `Lengths` that no packing has used."""
-        self.gradient_around: bool | None = None
+        self.outer_grad_enabled: bool | None = None
         """Inside a custom autograd function: whether gradients were on when it was called."""
         self._owners = {
             id(tensor): layer
@@ -82,8 +81,9 @@ class Recorder(TorchFunctionMode):
         path: str | None = None,
     ) -> Any:
         """Runs a call, and writes it as one step, whatever it does inside."""
-        grad = torch.is_grad_enabled() or bool(self.gradient_around)
-        with self._paused():
+        grad = torch.is_grad_enabled() or bool(self.outer_grad_enabled)
+        self.is_paused = True
+        try:
             step = self.tape.step(op, args, kwargs, path=path, grad=grad)
             varies = path is not None or calls.is_random(op) or self.tape.varies((args, kwargs))
             self.tape.add(step, result := run())
@@ -91,15 +91,9 @@ class Recorder(TorchFunctionMode):
                 if getattr(result, "dtype", None) in (torch.float16, torch.bfloat16):
                     raise Unsupported(_LOW_PRECISION)
                 self.tape.mark_varying(args[0] if changes_a_tensor(op) else result)
-        return result
-
-    @contextmanager
-    def _paused(self) -> Iterator[None]:
-        self.is_paused = True
-        try:
-            yield
         finally:
             self.is_paused = False
+        return result
 
     def __torch_function__(
         self,

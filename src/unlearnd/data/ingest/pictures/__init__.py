@@ -1,6 +1,7 @@
 """Prepares a zip or tar of picture folders."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -11,11 +12,10 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.dataset import Summary
 from unlearnd.data.ingest.archives import open_members
 from unlearnd.data.ingest.context import IngestContext
-from unlearnd.data.ingest.keys import TRAIN, KeyColumns, check_ids, final_splits, read_splits
-from unlearnd.data.ingest.pictures.decoding import choose_shape, write_pixels
+from unlearnd.data.ingest.keys import TRAIN, KeyColumns, check_ids, read_splits, subjects_within
+from unlearnd.data.ingest.pictures.decoding import write_pixels
 from unlearnd.data.ingest.pictures.layout import HOW_TO_LAY_OUT, Picture, read_layout
 from unlearnd.data.ingest.pictures.metadata import Metadata, read_metadata
-from unlearnd.data.ingest.subjects import subjects_within
 from unlearnd.data.ingest.targets import read_targets, with_label_types
 from unlearnd.data.writing import UNCOUNTED, write_rows
 
@@ -23,42 +23,38 @@ from unlearnd.data.writing import UNCOUNTED, write_rows
 def write_pictures(context: IngestContext) -> Summary:
     """Write the pixels and row table of a picture archive, and return a draft summary."""
     context.allow_only(ReadOptions.model_fields.keys() - {"text", "inputs"}, "pictures")
-    options, disk = context.options, context.disk
-    classes_are_people = options.subject == "label" and options.label is None
+    classes_are_people = context.options.subject == "label" and context.options.label is None
     if classes_are_people:
-        options = options.model_copy(update={"subject": None})
-    pictures, tables, warnings = [], [], []
+        context = replace(context, options=context.options.model_copy(update={"subject": None}))
+    pictures, tables = [], []
     with ExitStack() as stack:
         for source in context.sources:
-            opened = open_members(source.path, source.format == "zip", source.title, disk)
-            is_test = source is context.test_file
-            layout = read_layout(stack.enter_context(opened), source.title, is_test, disk)
-            pictures += layout.pictures
-            tables += layout.tables
-            warnings += layout.warnings
-        metadata = read_metadata(tables, pictures, options, disk)
+            opened = open_members(source.path, source.format == "zip", source.title, context.disk)
+            own_pictures, own_tables = read_layout(source, stack.enter_context(opened), context)
+            pictures += own_pictures
+            tables += own_tables
+        metadata = read_metadata(tables, pictures, context)
         if len(labelled := _with_labels(pictures, metadata)) < len(pictures):
             count = len(pictures) - len(labelled)
-            warnings.append(f"{count} held-out pictures have no label, and were left out.")
-            pictures, metadata = labelled, read_metadata(tables, labelled, options, disk)
-        keys = _keys(pictures, metadata, classes_are_people, context, warnings)
-        shape = choose_shape([picture.header for picture in pictures], options, warnings)
+            context.warnings.append(f"{count} held-out pictures have no label, and were left out.")
+            pictures, metadata = labelled, read_metadata(tables, labelled, context)
+        keys = _keys(pictures, metadata, classes_are_people, context)
         members = (picture.member for picture in pictures)
-        fingerprints = write_pixels(members, len(pictures), shape, context, warnings)
+        shape, fingerprints = write_pixels(members, [p.header for p in pictures], context)
     rows = keys.columns() | {"fingerprint": fingerprints} | metadata.stored
     write_rows(context.folder, iter([rows]))
     return Summary(
         kind="pictures",
         task=context.task,
-        read_as={"format": context.file.format},
+        read_as={"format": context.sources[0].format},
         rows=UNCOUNTED,
         classes=keys.labelling.classes,
         labels=keys.labelling.labels,
         columns=with_label_types(metadata.columns, keys.labelling),
         missing_marks=metadata.marks,
-        input_shape=[shape[2], shape[0], shape[1]],
+        input_shape=shape,
         pictures=True,
-        warnings=warnings + metadata.warnings + keys.labelling.warnings,
+        warnings=context.warnings + metadata.warnings + keys.labelling.warnings,
     )
 
 
@@ -71,16 +67,12 @@ def _with_labels(pictures: list[Picture], metadata: Metadata) -> list[Picture]:
 
 
 def _keys(
-    pictures: list[Picture],
-    metadata: Metadata,
-    classes_are_people: bool,
-    context: IngestContext,
-    warnings: list[str],
+    pictures: list[Picture], metadata: Metadata, classes_are_people: bool, context: IngestContext
 ) -> KeyColumns:
     def place(row: int) -> str:
         return f"the metadata of {pictures[row].id!r}"
 
-    given = np.array(metadata.splits if metadata.columns else [p.split for p in pictures])
+    given = metadata.splits.copy()
     if "split" in metadata.keys:
         words = metadata.keys["split"].slice(0, sum(p.split == TRAIN for p in pictures))
         given[: len(words)] = read_splits(words, place)
@@ -95,7 +87,7 @@ def _keys(
     labels, labelling = read_targets(written, given != TRAIN, context, place)
     unordered = context.task == "classification" and context.classes is None
     if unordered and labelling.labels != sorted(labelling.labels):
-        warnings.append(
+        context.warnings.append(
             "The classes are numbers, and were ordered as such. torchvision's ImageFolder orders "
             "them as text (1, 10, 2); if the model was trained so, give that order in `classes`."
         )
@@ -106,5 +98,4 @@ def _keys(
     if (pattern := context.options.subject_pattern) is not None:
         named = subjects if classes_are_people or "subject" in metadata.keys else ids
         subjects = subjects_within(named, pattern, lambda row: f"the picture {pictures[row].id!r}")
-    splits = final_splits(given, context.holdout, labelling.targets, subjects)
-    return KeyColumns(ids, subjects, splits, labels, labelling)
+    return KeyColumns(ids, subjects, given, labels, labelling).with_final_splits(context.holdout)

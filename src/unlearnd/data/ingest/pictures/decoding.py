@@ -11,13 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from unlearnd.contracts.datasets import ReadOptions
 from unlearnd.contracts.errors import InvalidInput, UnlearndError
-from unlearnd.data.cells import Hashes, hashes
+from unlearnd.data.arrays import Hashes
 from unlearnd.data.ingest.archives import DiskBudget, Member
 from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.formats import PICTURE_SUFFIXES
-from unlearnd.data.writing import inputs_file
+from unlearnd.data.writing import append_inputs, inputs_file
 
 # Only these of Pillow's formats are allowed: for EPS it would start Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
@@ -80,15 +79,15 @@ def _is_grey(picture: Image.Image) -> bool:
     return picture.mode.split(";")[0] in _GREY_MODES
 
 
-def choose_shape(headers: list[Header], options: ReadOptions, notes: list[str]) -> Shape:
+def _choose_shape(headers: list[Header], context: IngestContext) -> Shape:
     """Choose the height, width and channels that all pictures are stored with.
 
     Unless the options say otherwise, the size is that of most pictures or else the median, capped
-    at 256. A warning about resizing is appended to `notes`.
+    at 256.
     """
-    channels = options.channels or (1 if all(header.grey for header in headers) else 3)
-    if options.picture_size is not None:
-        return (*options.picture_size, channels)
+    channels = context.options.channels or (1 if all(header.grey for header in headers) else 3)
+    if context.options.picture_size is not None:
+        return (*context.options.picture_size, channels)
     sizes = Counter(header.size for header in headers)
     (height, width), count = sizes.most_common(1)[0]
     if count <= len(headers) / 2:
@@ -96,7 +95,7 @@ def choose_shape(headers: list[Header], options: ReadOptions, notes: list[str]) 
         scale = min(1, _LONGEST_CHOSEN_SIDE / middle.max())
         height, width = (max(1, round(side * scale)) for side in middle.tolist())
     if len(sizes) > 1:
-        notes.append(
+        context.warnings.append(
             f"The pictures have {len(sizes)} different sizes, and were all resized to a height of "
             f"{height} and a width of {width}. Give the model's own size as `picture_size`."
         )
@@ -104,24 +103,25 @@ def choose_shape(headers: list[Header], options: ReadOptions, notes: list[str]) 
 
 
 def write_pixels(
-    members: Iterable[Member], count: int, shape: Shape, context: IngestContext, notes: list[str]
-) -> Hashes:
-    """Decode `count` pictures into the dataset's inputs, and return their hashes."""
+    members: Iterable[Member], headers: list[Header], context: IngestContext
+) -> tuple[list[int], Hashes]:
+    """Decode pictures into the dataset's inputs. Return their shape as CHW, and their hashes."""
+    count = len(headers)
+    height, width, channels = shape = _choose_shape(headers, context)
     context.disk.check(count * math.prod(shape), "the dataset", "Give a smaller `picture_size`")
     fingerprints, transparent = np.empty(count, dtype=np.uint64), 0
     with inputs_file(context.folder, np.uint8, (count, *shape)) as file:
         for row, member in enumerate(members):
             pixels, had_alpha = _decode(member, shape)
-            file.write(pixels.data)
-            fingerprints[row] = hashes([pixels.data])[0]
+            [fingerprints[row]] = append_inputs(pixels[None], file)
             transparent += had_alpha
             context.on_progress(row / count)
     if transparent:
-        notes.append(
+        context.warnings.append(
             f"{transparent} pictures have transparent parts. Their alpha was dropped, so the "
             "colours under it show."
         )
-    return fingerprints
+    return [channels, height, width], fingerprints
 
 
 def _decode(member: Member, shape: Shape) -> tuple[NDArray[np.uint8], bool]:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from unlearnd.contracts.errors import InvalidInput, some
-from unlearnd.data.ingest.archives import DiskBudget, Member
+from unlearnd.data.ingest.archives import Member
+from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.filenames import is_table
-from unlearnd.data.ingest.formats import WHAT_WORKS
+from unlearnd.data.ingest.formats import WHAT_WORKS, Source
 from unlearnd.data.ingest.keys import SPLIT_WORDS, TEST, TRAIN
 from unlearnd.data.ingest.pictures.decoding import Header, read_header
 from unlearnd.data.names import capital, fold
@@ -28,20 +29,13 @@ class Picture:
     """The folder that names its class."""
 
 
-@dataclass(frozen=True)
-class PictureArchive:
-    """An archive's pictures and metadata tables."""
-
-    pictures: list[Picture]
-    tables: list[Member]
-    warnings: list[str]
-
-
 def read_layout(
-    members: list[Member], title: str, is_test: bool, disk: DiskBudget
-) -> PictureArchive:
+    source: Source, members: list[Member], context: IngestContext
+) -> tuple[list[Picture], list[Member]]:
     """Sort an archive's files into pictures and tables, and read splits and classes from paths."""
-    headers = [(member, read_header(member, disk)) for member in members]
+    title = source.title
+    is_test = source.split == TEST
+    headers = [(member, read_header(member, context.disk)) for member in members]
     found = [(member, header) for member, header in headers if header is not None]
     others = [member for member, header in headers if header is None]
     if not found:
@@ -64,15 +58,15 @@ def read_layout(
             id, split = f"test/{id}", TEST
         pictures.append(Picture(member, header, id, split, folders[0] if folders else None))
         deep &= len(folders) > 1
-    tables = _metadata_tables(others)
-    unused = [str(member.path) for member in others if member not in tables]
-    warnings = [f"These files in {title} were not used: {some(unused, 5)}."] if unused else []
+    tables = list(filter(is_metadata, others)) or [m for m in others if is_table(m.path)]
+    if unused := [str(member.path) for member in others if member not in tables]:
+        context.warnings.append(f"These files in {title} were not used: {some(unused, 5)}.")
     if deep:
-        warnings.append(
+        context.warnings.append(
             f"The outer folder was taken for the class: {pictures[0].folder!r} for "
             f"{pictures[0].id!r}. If that is wrong: {HOW_TO_LAY_OUT}"
         )
-    return PictureArchive(sorted(pictures, key=lambda p: (p.split, p.id)), tables, warnings)
+    return sorted(pictures, key=lambda picture: (picture.split, picture.id)), tables
 
 
 def _split_named(folder: str) -> int | None:
@@ -119,8 +113,3 @@ def _wrapping_depth(paths: list[PurePosixPath], is_test: bool) -> int:
 def is_metadata(member: Member) -> bool:
     """Return whether a file is named `metadata.*`."""
     return member.path.name.lower().startswith("metadata.")
-
-
-def _metadata_tables(others: list[Member]) -> list[Member]:
-    named = list(filter(is_metadata, others))
-    return named or [member for member in others if is_table(member.path)]

@@ -10,7 +10,8 @@ import pyarrow as pa
 from unlearnd.contracts.datasets import ColumnInfo, ReadOptions, Role
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.arrays import Index
-from unlearnd.data.ingest.archives import DiskBudget, Member
+from unlearnd.data.ingest.archives import Member
+from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.filenames import split_in
 from unlearnd.data.ingest.formats import PICTURE_SUFFIXES
 from unlearnd.data.ingest.keys import TEST, TRAIN
@@ -30,24 +31,25 @@ PATH_COLUMNS = [
 class Metadata:
     """The columns of the metadata tables. Each array has one value for each picture."""
 
+    splits: Index
     keys: dict[Role, pa.Array] = field(default_factory=dict)
     labels: dict[str, pa.Array] = field(default_factory=dict)
     stored: dict[str, pa.Array] = field(default_factory=dict)
     columns: list[ColumnInfo] = field(default_factory=list)
     marks: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    splits: Index = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
 
 
 def read_metadata(
-    tables: list[Member], pictures: list[Picture], options: ReadOptions, disk: DiskBudget
+    tables: list[Member], pictures: list[Picture], context: IngestContext
 ) -> Metadata:
     """Read the metadata tables, and match their rows to the pictures.
 
     An unusable table is only a warning, unless it is named `metadata.*` or an option names a
     column.
     """
-    named = [name for role in KEY_ROLES for name in options.named(role)]
+    named = [name for role in KEY_ROLES for name in context.options.named(role)]
+    by_folder = np.array([picture.split for picture in pictures])
     if not tables:
         if named:
             raise InvalidInput(
@@ -55,26 +57,23 @@ def read_metadata(
                 "table. Add a metadata.csv with the columns `path` and these. If each class is a "
                 'person, send "subject": "label".'
             )
-        return Metadata()
+        return Metadata(by_folder)
     try:
-        return _read(tables, pictures, [*PATH_COLUMNS, "subject", *named], options, disk)
+        return _read(tables, pictures, [*PATH_COLUMNS, "subject", *named], context)
     except InvalidInput as error:
         if named or any(map(is_metadata, tables)):
             raise
         paths = [str(table.path) for table in tables]
-        return Metadata(warnings=[f"{some(paths)} could not serve as metadata. {error}"])
+        return Metadata(by_folder, warnings=[f"{some(paths)} could not serve as metadata. {error}"])
 
 
 def _read(
-    tables: list[Member],
-    pictures: list[Picture],
-    header_names: list[str],
-    options: ReadOptions,
-    disk: DiskBudget,
+    tables: list[Member], pictures: list[Picture], header_names: list[str], context: IngestContext
 ) -> Metadata:
-    spooled, notes = _labelled(tables, options, disk) if options.label else ([], [])
+    options = context.options
+    spooled, notes = _labelled(tables, context) if options.label else ([], [])
     spooled = spooled or [
-        (table, spool_table(unpacked_table(table, disk), header_names, options, disk))
+        (table, spool_table(unpacked_table(table, context.disk), context, header_names))
         for table in tables
     ]
     spooled.sort(key=lambda pair: -len(pair[1].profiles))  # the widest table defines the columns
@@ -99,16 +98,18 @@ def _read(
     listed_in = [None if row is None else table_of_row[row] for row in rows.to_pylist()]
     splits = _splits(pictures, listed_in, tables, options)
     warnings = notes + warnings + columns.warnings
-    return Metadata(keys, labels, stored, columns.infos, columns.marks.anywhere, warnings, splits)
+    return Metadata(splits, keys, labels, stored, columns.infos, columns.marks.anywhere, warnings)
 
 
 def _labelled(
-    tables: list[Member], options: ReadOptions, disk: DiskBudget
+    tables: list[Member], context: IngestContext
 ) -> tuple[list[tuple[Member, Spool]], list[str]]:
     """Spool the tables that give labels. Beside a train.csv, only those of a split can."""
     has_train = any(split_in(table.path.name) == TRAIN for table in tables)
     chosen = [table for table in tables if not has_train or split_in(*table.path.parts) is not None]
-    spools = {table: spool_labelled(unpacked_table(table, disk), options, disk) for table in chosen}
+    spools = {
+        table: spool_labelled(unpacked_table(table, context.disk), context) for table in chosen
+    }
     labelled = [(table, spool) for table, spool in spools.items() if spool is not None]
     others = [str(table.path) for table in tables if spools.get(table) is None]
     unused = f"The tables {some(others, 5)} give no labels, and were not used."
@@ -164,13 +165,14 @@ def _rows_of_pictures(
     warnings = []
     rows: list[int | None] = [None] * len(pictures)
     for row, picture in enumerate(found):
-        if picture is not None and (earlier := rows[picture]) is not None:
+        if picture is None:
+            continue
+        if (earlier := rows[picture]) is not None:
             raise InvalidInput(
                 f"Both {columns.place(earlier)} and {columns.place(row)} are about "
                 f"{pictures[picture].id!r}. Give each picture one row, with its whole path."
             )
-        if picture is not None:
-            rows[picture] = row
+        rows[picture] = row
     if None in found:
         warnings.append(
             f"{found.count(None)} rows of metadata name no single picture, first "

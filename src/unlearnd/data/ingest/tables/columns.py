@@ -1,7 +1,7 @@
 """Assigns roles and types to the columns of one or more table files."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -21,18 +21,12 @@ from unlearnd.data.notations import Notation
 KEY_ROLES: tuple[Role, ...] = ("label", "id", "subject", "split")
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Column:
     info: ColumnInfo
-    parts: list[ColumnPart]
+    parts: dict[Spool, ColumnPart]
     """One part for each file that has the column."""
-    notations: list[Notation] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self._positions = {id(part.spool): n for n, part in enumerate(self.parts)}
-
-    def position_in(self, spool: Spool) -> int | None:
-        return self._positions.get(id(spool))
+    notations: dict[Spool, Notation]
 
 
 class Columns:
@@ -41,7 +35,7 @@ class Columns:
     def __init__(self, spools: list[Spool], options: ReadOptions, default_role: Role) -> None:
         """Assign roles and types. A column that `options` does not name gets `default_role`."""
         self.spools, self.marks = spools, MissingMarks.of(options.missing)
-        self.warnings = [warning for spool in spools for warning in spool.warnings]
+        self.warnings = [warning for spool in spools for warning in spool.raw.warnings]
         self._names = Names(spools[0].profiles)
         self._options = options
         self._named: dict[Role, list[str]] = {
@@ -49,15 +43,15 @@ class Columns:
             for role in (*KEY_ROLES, "text")
             if (wanted := options.named(role))
         }
-        roles = self._roles(options, default_role)
+        roles = self._roles(default_role)
         forced = {self._find(name, "types"): type for name, type in (options.types or {}).items()}
         parts = self._match_files(roles)
         self._columns = {
-            name: self._typed(name, role, parts[name], forced.get(name), options.decimal)
+            name: self._typed(name, role, parts[name], forced.get(name))
             for name, role in roles.items()
         }
         if options.missing is None:
-            parsed = {name: c.parts for name, c in self._columns.items() if c.notations}
+            parsed = {name: parts[name] for name, c in self._columns.items() if c.notations}
             self.warnings += marks_warning(parsed)
 
     def __len__(self) -> int:
@@ -75,8 +69,8 @@ class Columns:
 
     def class_names(self) -> list[str] | None:
         """Return the names that the files give the label's numbers, if any."""
-        label = self._columns[self._named["label"][0]]
-        first, *others = (part.spool.class_names.get(part.name) for part in label.parts)
+        parts = self._columns[self._named["label"][0]].parts.values()
+        first, *others = (part.spool.raw.class_names.get(part.name) for part in parts)
         if any(names and first and names != first for names in others):
             raise InvalidInput(
                 "The files number their classes differently. Give them the same ClassLabel."
@@ -97,12 +91,13 @@ class Columns:
             return self.texts(name, [mark for mark in self.marks.anywhere if mark])
         if options.task != "regression":
             return self.texts(name, self.marks.anywhere)
-        if options.label_map or not all(p.profile.notations("number") for p in column.parts):
-            return self.texts(name, self.marks.among_numbers)
-        texts, pieces = self.texts(name, self.marks.among_numbers), []
-        for spool in self.spools:
+        texts = self.texts(name, self.marks.among_numbers)
+        numeric = all(part.profile.notations("number") for part in column.parts.values())
+        if options.label_map or not numeric:
+            return texts
+        pieces = []
+        for spool, part in column.parts.items():
             own, texts = texts[: len(spool)], texts[len(spool) :]
-            part = column.parts[column.position_in(spool) or 0]
             numbers = choose_notation(part, "number", options.decimal).read(own)
             pieces.append(pa.array(numbers, mask=np.isnan(numbers)))
         return pa.concat_arrays(pieces)
@@ -133,10 +128,10 @@ class Columns:
         """Return a whole column as text, with null for each of the missing-value `marks`."""
         column, pieces = self._columns[name], []
         for spool in self.spools:
-            if (file := column.position_in(spool)) is None:
+            if (part := column.parts.get(spool)) is None:
                 pieces.append(pa.nulls(len(spool), pa.string()))
                 continue
-            for batch in spool.batches(only=column.parts[file].name):
+            for batch in spool.batches(only=part.name):
                 pieces.append(_unmarked(batch.column(0), marks).take(batch.column(0).indices))
         return pa.concat_arrays(pieces)
 
@@ -160,11 +155,11 @@ class Columns:
             )
         return name
 
-    def _roles(self, options: ReadOptions, default: Role) -> dict[str, Role]:
+    def _roles(self, default: Role) -> dict[str, Role]:
         names = self.spools[0].profiles
         roles: dict[str, Role] = {n: "other" if UNNAMED.fullmatch(n) else default for n in names}
-        pictures = Names(self.spools[0].set_apart)
-        ignored = (name for name in options.ignore or [] if pictures.find(name) is None)
+        pictures = Names(self.spools[0].raw.set_apart)
+        ignored = (name for name in self._options.ignore or [] if pictures.find(name) is None)
         roles |= {self._find(name, "ignore"): "other" for name in ignored}
         taken: dict[str, Role] = {}
         for role, name in ((r, name) for r, names in self._named.items() for name in names):
@@ -175,7 +170,7 @@ class Columns:
                 raise InvalidInput(f"`{taken[name]}` and `{role}` both name {name!r}. Change one.")
             taken.setdefault(name, role)
         roles |= taken
-        if options.subject_pattern:  # the column holds more than the subject, so it is kept too
+        if self._options.subject_pattern:  # the column holds more than the subject, so it stays
             roles |= {name: "other" for name, role in taken.items() if role == "subject"}
         for name in names:
             if name not in taken and fold(name) in ("label", "id", "subject"):
@@ -208,32 +203,28 @@ class Columns:
         return parts
 
     def _typed(
-        self,
-        name: str,
-        role: Role,
-        parts: list[ColumnPart],
-        type: ColumnType | None,
-        decimal: str | None,
+        self, name: str, role: Role, parts: list[ColumnPart], type: ColumnType | None
     ) -> _Column:
+        by_file = {part.spool: part for part in parts}
         if role not in ("feature", "other"):
             shown = "category" if role in ("label", "split") else "text"
-            return _Column(ColumnInfo(name=name, role=role, type=shown, missing=0), parts)
+            return _Column(ColumnInfo(name=name, role=role, type=shown, missing=0), by_file, {})
         type = type or infer_type(name, parts, self.warnings)
-        notations = [choose_notation(part, type, decimal) for part in parts if type != "category"]
-        return _Column(ColumnInfo(name=name, role=role, type=type, missing=0), parts, notations)
+        parsed = [] if type == "category" else parts
+        notations = {p.spool: choose_notation(p, type, self._options.decimal) for p in parsed}
+        return _Column(ColumnInfo(name=name, role=role, type=type, missing=0), by_file, notations)
 
     def _read(self, column: _Column, spool: Spool, batch: pa.RecordBatch, lines: Index) -> pa.Array:
         type = column.info.type
-        if (file := column.position_in(spool)) is None:
+        if (part := column.parts.get(spool)) is None:
             return pa.nulls(len(batch), _STORED[type])
-        part = column.parts[file]
         cells = batch.column(part.name)
         if type == "text":
             return cells.dictionary.cast(pa.large_string()).take(cells.indices)
         if type == "category":
             return _unmarked(cells, self.marks.anywhere).take(cells.indices)
         texts = _unmarked(cells, self.marks.among_numbers)
-        numbers, missing = column.notations[file].read(texts), np.asarray(texts.is_null())
+        numbers, missing = column.notations[spool].read(texts), np.asarray(texts.is_null())
         if (bad := (~missing & ~(np.abs(numbers) <= FLOAT32_MAX))[np.asarray(cells.indices)]).any():
             row = int(bad.argmax())
             fault = "is no day of the calendar" if type == "date" else "is beyond float32"

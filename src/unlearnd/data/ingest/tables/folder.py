@@ -1,7 +1,7 @@
 """Finds a dataset's table files and their splits: one file, or a folder of shards and splits."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import PurePosixPath
 from urllib.parse import unquote
@@ -21,66 +21,51 @@ _SHARD_NUMBER = re.compile(r"=[^/]*|[0-9a-f-]{8,}|\d+")
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-@dataclass
-class Tables:
-    """A dataset's table files, in the order of their splits."""
-
-    spools: list[Spool] = field(default_factory=list)
-    splits: list[int] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-
-def read_tables(context: IngestContext) -> Tables:
+def read_tables(context: IngestContext) -> list[Spool]:
     """Spool the upload's tables. A folder's empty and unlabelled ones are left out."""
-    tables, options, disk = Tables(), context.options, context.disk
+    spools: list[Spool] = []
     for upload in context.sources:
-        given = TEST if upload is context.test_file else TRAIN
         if not upload.holds_tables:
-            tables.spools.append(spool_table(upload, options.named("label"), options, disk))
-            tables.splits.append(given)
+            spools.append(spool_table(upload, context))
             continue
-        for split, source in _unpacked(upload, given, disk, tables.warnings):
+        for source in _unpacked(upload, context):
             try:
-                spool = _spooled(source, split, tables, options, disk)
+                spool = _spooled(source, spools, context)
             except NoRows:
                 spool = None
             if spool is None:
-                tables.warnings.append(
+                context.warnings.append(
                     f"{capital(source.title)} has no rows with a label, and was left out."
                 )
             else:
-                tables.spools.append(spool)
-                tables.splits.append(split)
-        if given not in tables.splits:
+                spools.append(spool)
+        if not any(spool.source.split == upload.split for spool in spools):
             raise InvalidInput(
                 f"{capital(upload.title)} holds no table with labelled rows for "
-                f"{'testing' if given == TEST else 'training'}. Add one."
+                f"{'testing' if upload.split == TEST else 'training'}. Add one."
             )
-    return tables
+    return spools
 
 
-def _spooled(
-    source: Source, split: int, tables: Tables, options: ReadOptions, disk: DiskBudget
-) -> Spool | None:
-    if split == TRAIN:
-        return spool_table(source, options.named("label"), options, disk)
-    if (spool := spool_labelled(source, options, disk)) is None:
+def _spooled(source: Source, earlier: list[Spool], context: IngestContext) -> Spool | None:
+    if source.split == TRAIN:
+        return spool_table(source, context)
+    if (spool := spool_labelled(source, context)) is None:
         return None
     # GLUE and others publish a test set with -1 for every label.
-    trained = (s for s, own in zip(tables.spools, tables.splits, strict=True) if own == TRAIN)
-    hidden = _labels(spool, options) == {"-1"} and not options.label_map
-    return None if hidden and not any("-1" in _labels(s, options) for s in trained) else spool
+    trained = (_labels(s, context.options) for s in earlier if s.source.split == TRAIN)
+    hidden = _labels(spool, context.options) == {"-1"} and not context.label_map
+    return None if hidden and not any("-1" in labels for labels in trained) else spool
 
 
-def spool_labelled(source: Source, options: ReadOptions, disk: DiskBudget) -> Spool | None:
+def spool_labelled(source: Source, context: IngestContext) -> Spool | None:
     """Spool a table, or return None if it lacks the label's column or has nothing in it."""
     try:
-        spool = spool_table(source, options.named("label"), options, disk)
+        spool = spool_table(source, context)
     except NoHeader:
         return None
-    return (
-        spool if _labels(spool, options) - set(MissingMarks.of(options.missing).anywhere) else None
-    )
+    missing = MissingMarks.of(context.options.missing).anywhere
+    return spool if _labels(spool, context.options) - set(missing) else None
 
 
 def _labels(spool: Spool, options: ReadOptions) -> set[str]:
@@ -98,20 +83,20 @@ def unpacked_table(member: Member, disk: DiskBudget) -> Source:
     return source
 
 
-def _unpacked(
-    upload: Source, given: int, disk: DiskBudget, warnings: list[str]
-) -> list[tuple[int, Source]]:
-    with open_members(upload.path, upload.format == "zip", upload.title, disk) as members:
-        splits = _splits([m.path for m in members if is_table(m.path, plain=True)], given)
-        _check_one_table([path for path in splits if splits[path] == given], upload.title, warnings)
+def _unpacked(upload: Source, context: IngestContext) -> list[Source]:
+    title = upload.title
+    with open_members(upload.path, upload.format == "zip", title, context.disk) as members:
+        splits = _splits([m.path for m in members if is_table(m.path, plain=True)], upload.split)
+        _check_one_table([path for path in splits if splits[path] == upload.split], title, context)
         if unused := [str(m.path) for m in members if m.path not in splits]:
-            warnings.append(f"These files in {upload.title} were not used: {some(unused, 5)}.")
-        used = sorted((m for m in members if m.path in splits), key=lambda m: _in_order(m.path))
+            context.warnings.append(f"These files in {title} were not used: {some(unused, 5)}.")
+        used = [member for member in members if member.path in splits]
         sources, size = [], 0
-        for member in sorted(used, key=lambda member: splits[member.path]):
-            source = replace(unpacked_table(member, disk), constants=_partitions(member.path))
-            disk.check(size := size + source.path.stat().st_size, upload.title)
-            sources.append((splits[member.path], source))
+        for member in sorted(used, key=lambda m: (splits[m.path], _in_order(m.path))):
+            source = unpacked_table(member, context.disk)
+            context.disk.check(size := size + source.path.stat().st_size, title)
+            constants = _partitions(member.path)
+            sources.append(replace(source, split=splits[member.path], constants=constants))
     return sources
 
 
@@ -129,7 +114,7 @@ def _splits(paths: list[PurePosixPath], given: int) -> dict[PurePosixPath, int]:
     return known | dict.fromkeys([path for path in others if is_table(path)] or others, given)
 
 
-def _check_one_table(paths: list[PurePosixPath], title: str, warnings: list[str]) -> None:
+def _check_one_table(paths: list[PurePosixPath], title: str, context: IngestContext) -> None:
     """Refuse several datasets or formats in one folder, which would be mixed or read twice."""
     shapes = {PurePosixPath(_SHARD_NUMBER.sub("#", str(path))): str(path) for path in paths}
     kinds = {(shape.parent, shape.suffix): path for shape, path in shapes.items()}
@@ -139,7 +124,7 @@ def _check_one_table(paths: list[PurePosixPath], title: str, warnings: list[str]
             "Upload only the folder or the files that the model learned from."
         )
     if len(shapes) > 1:
-        warnings.append(f"{some(shapes.values(), 5)} in {title} were read as one table.")
+        context.warnings.append(f"{some(shapes.values(), 5)} in {title} were read as one table.")
 
 
 def _in_order(path: PurePosixPath) -> str:

@@ -1,16 +1,16 @@
 """Turns the rows of a text file or a sheet into a table, past titles and empty rows."""
 
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.delimited.header import (
-    HEAD_ROWS,
     Expected,
     NumberedRow,
     filled,
     find_start,
     has_width,
+    head_of,
 )
 from unlearnd.data.ingest.tables.raw import NoHeader, NoRows, RawTable, in_batches
 from unlearnd.data.names import Names, capital, tidy
@@ -45,8 +45,7 @@ def read_grid(
 
     A row of another width raises `InvalidInput` when its batch is read.
     """
-    rows = filled(rows)
-    head = list(islice(rows, HEAD_ROWS))
+    head = head_of(rows)
     start = find_start(head, expected)
     if start is None:
         raise no_start(head, expected, title)
@@ -77,5 +76,5 @@ def read_grid(
         if repeats:
             warnings.append(f"The header of {title} comes again in {unit} {some(repeats)}.")
 
-    body = chain(head[start.titles + start.has_header :], rows)
+    body = chain(head[start.titles + start.has_header :], filled(rows))
     return RawTable(start.names, in_batches(even(body), width), read_as, unit, warnings)

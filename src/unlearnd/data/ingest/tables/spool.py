@@ -19,6 +19,7 @@ from unlearnd.data.charset import guess_encoding
 from unlearnd.data.delimited.header import Expected
 from unlearnd.data.delimited.textfile import TextFile
 from unlearnd.data.ingest.archives import DiskBudget
+from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.formats import WHAT_WORKS, Source
 from unlearnd.data.ingest.tables.delimited import read_delimited
 from unlearnd.data.ingest.tables.parquet import read_parquet
@@ -49,20 +50,16 @@ class MissingMarks:
         return cls(marks, marks)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Spool:
     """A table file's tidied cells in a scratch file, with a profile of each column."""
 
     source: Source
-    unit: str
-    read_as: dict[str, str]
-    warnings: list[str]
+    raw: RawTable
+    """What the file's reader found out about it. Its batches have been read."""
     profiles: dict[str, Profile]
     lines: Index
     path: Path
-    class_names: dict[str, list[str]]
-    pictures: str | None
-    set_apart: list[str]
 
     @property
     def title(self) -> str:
@@ -74,7 +71,7 @@ class Spool:
 
     def at(self, line: int) -> str:
         """Describe a line for a message, as in `line 12 of the file`."""
-        return f"{self.unit} {line} of {self.title}"
+        return f"{self.raw.unit} {line} of {self.title}"
 
     def batches(self, only: str | None = None) -> Iterator[pa.RecordBatch]:
         """Yield batches of all columns, or `only` one, as dictionary-encoded text without nulls."""
@@ -86,11 +83,12 @@ class Spool:
 
 
 def spool_table(
-    source: Source, header_names: list[str], options: ReadOptions, disk: DiskBudget
+    source: Source, context: IngestContext, header_names: list[str] | None = None
 ) -> Spool:
-    """Read a table file into a `Spool`. Its header is the row that holds one of `header_names`."""
-    raw = _open(source, Expected(header_names, options.columns), options, disk)
-    raw = _with_constants(raw, source.constants)
+    """Read a table file. Its header is the row that names a label, or one of `header_names`."""
+    options = context.options
+    expected = Expected(header_names or options.named("label"), options.columns)
+    raw = _with_constants(_open(source, expected, options, context.disk), source.constants)
     names = [tidy(name) or f"Unnamed: {position}" for position, name in enumerate(raw.names)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InvalidInput(f"{capital(source.title)} has two columns {some(repeated)}. Rename.")
@@ -104,7 +102,7 @@ def spool_table(
         advice = "Leave it out if its labels are all -1." if raw.class_names else "Export it again."
         raise NoRows(f"{capital(source.title)} has no rows of data. {advice}")
 
-    path, lines = disk.new_file(), []
+    path, lines = context.disk.new_file(), []
     schema = pa.record_batch(first.columns, names).schema
     with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
         for last in chain([first], batches):
@@ -112,20 +110,9 @@ def spool_table(
                 profile.add(column, last.lines, marks)
             writer.write_batch(pa.record_batch(last.columns, names))
             lines.append(last.lines)
-            disk.check(file.tell(), source.title)
+            context.disk.check(file.tell(), source.title)
     kept = {name: p for name, p in profiles.items() if p.values or not UNNAMED.fullmatch(name)}
-    spool = Spool(
-        source,
-        raw.unit,
-        raw.read_as,
-        raw.warnings,
-        kept,
-        np.hstack(lines),
-        path,
-        raw.class_names,
-        raw.pictures,
-        raw.set_apart,
-    )
+    spool = Spool(source, raw, kept, np.hstack(lines), path)
     if "separator" in raw.read_as or "sheet" in raw.read_as:
         assert last is not None
         _check_first_row(spool, first, list(profiles.values()))

@@ -97,7 +97,7 @@ def choose_notation(part: ColumnPart, type: ColumnType, decimal: str | None) -> 
 
 def _point_or_comma(part: ColumnPart, decimal: str | None) -> Notation:
     """Choose the decimal mark of a column whose values are all ambiguous, like 1,234 or 1.234."""
-    signs, separator = part.profile.signs, part.spool.read_as.get("separator")
+    signs, separator = part.profile.signs, part.spool.raw.read_as.get("separator")
     if "comma" not in signs and ("point" not in signs or separator is None):
         return POINT  # formats without a separator write real numbers with a point
     if decimal is not None:

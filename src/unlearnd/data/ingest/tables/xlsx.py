@@ -4,12 +4,11 @@ import re
 import zipfile
 from collections.abc import Iterator
 from functools import partial, reduce
-from itertools import islice
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from unlearnd.contracts.errors import InvalidInput, some
-from unlearnd.data.delimited.header import HEAD_ROWS, Expected, NumberedRow, filled, find_start
+from unlearnd.data.delimited.header import Expected, NumberedRow, find_start, head_of
 from unlearnd.data.ingest.archives import DiskBudget, chunks_of
 from unlearnd.data.ingest.formats import Source
 from unlearnd.data.ingest.tables.grid import read_grid
@@ -35,7 +34,7 @@ def read_xlsx(source: Source, expected: Expected, wanted: str | None, disk: Disk
                 "Name one of them in `sheet`."
             )
         sheets = map(workbook.get_sheet_by_name, candidates)
-        fitting = (s for s in sheets if find_start(_head(s), expected))
+        fitting = (s for s in sheets if find_start(head_of(_rows(s)), expected))
         sheet = next(fitting, None) or workbook.get_sheet_by_name(candidates[0])
     except CalamineError as error:
         raise InvalidInput(
@@ -67,10 +66,6 @@ def _check_extent(source: Source, disk: DiskBudget) -> None:
             columns = max(reduce(lambda n, c: n * 26 + c % 32, word[:9], 0) for word in letters)
             advice = "Delete cells that lie far from the table"
             disk.check(rows * columns * _BYTES_A_CELL, source.title, advice)
-
-
-def _head(sheet: CalamineSheet) -> list[NumberedRow]:
-    return list(islice(filled(_rows(sheet)), HEAD_ROWS))
 
 
 def _rows(sheet: CalamineSheet) -> Iterator[NumberedRow]:

@@ -16,7 +16,7 @@ from unlearnd.engine.models.checkpoints.matching import match_keys, tied_keys
 from unlearnd.engine.models.checkpoints.reading import Weights, is_finite
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.ensemble import VOTES_KEY
-from unlearnd.graph.run.versions import stored_module_versions
+from unlearnd.graph.run.network import stored_module_versions
 
 # Checkpoints from before torch 0.4.1 lack this counter.
 _OPTIONAL = "num_batches_tracked"

@@ -14,11 +14,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unlearnd.data.arrays import Index
+from unlearnd.data.arrays import Hashes, Index
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.huggingface import PADDING
 from unlearnd.engine.strategies import row_cache
-from unlearnd.engine.strategies.assignment import Hashes
 from unlearnd.engine.strategies.base import Training
 from unlearnd.engine.strategies.layered.plan import LayerPlan
 from unlearnd.engine.strategies.layered.samples import any_token, synthetic_rows
