@@ -25,8 +25,8 @@ FRAME = pd.DataFrame({"age": [30, None, 50, 41], "city": ["Bern", None, "Lyon", 
 @pytest.fixture
 def add(read, tmp_path):
     def run(data, **options):
-        saved = memory.save(data, "train", options, tmp_path)
-        return read(saved.path.read_bytes(), **options | saved.options)
+        path, implied = memory.save(data, "train", options, tmp_path)
+        return read(path.read_bytes(), **options | implied)
 
     return run
 

@@ -7,9 +7,10 @@ import socket
 import sys
 import tempfile
 import threading
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from filelock import AcquireReturnProxy, FileLock, Timeout
+from filelock import FileLock, Timeout
 
 from unlearnd import logs
 from unlearnd.cli.server import listening
@@ -55,7 +56,7 @@ def serve_locally(host: str, port: int, data_dir: Path | None) -> None:
             listening.run(app, listener)
 
 
-def _lock_folder(data_dir: Path) -> AcquireReturnProxy:
+def _lock_folder(data_dir: Path) -> AbstractContextManager[object]:
     try:
         return FileLock(data_dir / "serve.lock", timeout=2).acquire()
     except Timeout as error:
