@@ -72,6 +72,7 @@ def test_the_seed_fixes_the_bytes_and_every_parameter_is_resolved(name, tmp_path
     assert (run(params, 2, "d")[0] == first) == draws_nothing
 
 
+@pytest.mark.slow
 @EVERY_METHOD
 @pytest.mark.parametrize(("forget", "batch_size"), [([2], 31), ([2, 5, 8], 2), ([2, 5], 1)])
 def test_batches_of_one_row_work_with_batch_norm(name, forget, batch_size, tmp_path):
@@ -212,6 +213,7 @@ def on_network(build):
     return model, UnlearningInputs(factory, *sets, (1,)), x
 
 
+@pytest.mark.slow
 @EVERY_METHOD
 @pytest.mark.parametrize("build", NETWORKS)
 def test_any_classifier(name, build, tmp_path):

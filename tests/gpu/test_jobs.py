@@ -73,7 +73,6 @@ def trained(service, tmp_path):
     return partial(Model, service, folder)
 
 
-@pytest.mark.slow
 def test_every_kind_of_job(service, trained):
     model = trained("mlp")
     given = {"model": model.id, "forget": model.people}
@@ -90,7 +89,6 @@ def test_every_kind_of_job(service, trained):
     assert set(JobKind) - ran <= {JobKind.SHARDS}  # they are parts of a training by `sisa`
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", subjects("cnn", "lstm", "bert", "multilabel"))
 def test_an_audit_with_its_attacks_and_plots_in_little_memory(trained, limit_memory, name):
     model = trained(name)
@@ -100,7 +98,6 @@ def test_an_audit_with_its_attacks_and_plots_in_little_memory(trained, limit_mem
     assert {"attack_finetune", "attack_finetune_retained"} <= {c["name"] for c in report["checks"]}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", subjects("mlp"))
 @pytest.mark.parametrize("policy", ["outputs", pytest.param("weights", marks=pytest.mark.thorough)])
 def test_the_search_of_auto(trained, name, policy):
@@ -110,6 +107,7 @@ def test_the_search_of_auto(trained, name, policy):
     assert model.forget(rule, algorithm=auto, policy=policy, promote=False)["candidates"]
 
 
+@pytest.mark.smoke
 @pytest.mark.parametrize(
     ("strategy", "name"),
     [

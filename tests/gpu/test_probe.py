@@ -9,6 +9,8 @@ from unlearnd.engine.training.probe import probe
 from unlearnd_worker import child, compute
 from unlearnd_worker.payloads.device import ProbeDevice
 
+pytestmark = pytest.mark.smoke
+
 OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 12040).\nPlease update"
 
 

@@ -8,6 +8,9 @@ import hashlib
 
 from sqlalchemy import text
 
+from unlearnd.store.db import keys
+from unlearnd.store.db.database import lock
+
 _SET_SECRET = text(
     "UPDATE projects SET secret = :secret"
     " WHERE name = :name AND id NOT IN (SELECT project_id FROM jobs)"
@@ -18,6 +21,9 @@ def seed_secret(database, name="default", seed="default"):
     """Derives a project's secret from `seed`. One that has had a job keeps its secret."""
     secret = hashlib.sha256(seed.encode()).digest()
     with database.write() as session:
+        lock(session, "keys")
+        if keys.project_named(session, name) is None:  # a service adds `default` only when asked
+            keys.create_project(session, name)
         session.execute(_SET_SECRET, {"name": name, "secret": secret})
     database.engine.dispose()  # an open connection would keep SQLite's log file
 

@@ -2,14 +2,14 @@
 
 `make test` runs the quick set, and `make test-slow` all the others. A test is slow if it needs
 more than Python packages, or has the mark `slow` because it takes seconds. So is a test in a
-folder that drives the whole service, unless the mark `smoke` makes it stand for its area.
+folder of long tests, such as those of the whole service, unless it has the mark `smoke`.
 """
 
 import pytest
 
 # Fixtures, and values of parameters, that stand for a server, the browser or the wheel.
 _OUTSIDE = {"skip_if_missing", "postgresql", "s3", "minio", "installed"}
-_SLOW_FOLDERS = {"benchmarks", "browser", "cli", "people", "production", "service"}
+_SLOW_FOLDERS = {"benchmarks", "browser", "cli", "gpu", "people", "production", "service"}
 
 
 def pytest_addoption(parser):
