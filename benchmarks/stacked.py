@@ -12,7 +12,8 @@ from torch.nn import functional as F
 
 from benchmarks.thesis.planes import BATCH_SIZE, Study
 from unlearnd.contracts.methods import Finetune
-from unlearnd.engine.experiment.stacked import Stack, apply_stacked
+from unlearnd.engine.experiment.stacked.methods import apply_stacked
+from unlearnd.engine.experiment.stacked.stack import Stack
 from unlearnd.engine.training.vectors import flat
 
 

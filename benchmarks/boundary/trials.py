@@ -16,8 +16,8 @@ from unlearnd.engine.audit import Auditor, CheckSuite
 from unlearnd.engine.audit.checks.recovery import check_recovery
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.verdict import decide
-from unlearnd.engine.experiment import short_retraining
 from unlearnd.engine.experiment.monitor import SearchMeter
+from unlearnd.engine.experiment.retraining import short_retraining
 from unlearnd.engine.methods import apply_method
 from unlearnd.engine.models.work import Meter, counting
 from unlearnd.engine.run import UnlearningRun

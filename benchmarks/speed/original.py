@@ -11,7 +11,7 @@ from unlearnd.contracts.recipe import Recipe
 from unlearnd.data.dataset import SUMMARY_FILE, PreparedDataset
 from unlearnd.data.ingest.prepare import prepare_dataset
 from unlearnd.data.selection.partition import Partition, partition_rows
-from unlearnd.engine.models.checkpoints import CheckpointLayout
+from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.device import tuned_to_device

@@ -18,14 +18,10 @@ from unlearnd.contracts.experiments import MethodGrid
 from unlearnd.contracts.methods import Auto, ConcreteMethod
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import ForgetRule
-from unlearnd.engine.experiment import (
-    MeasuredRun,
-    SettingRuns,
-    Trials,
-    choose,
-    short_retraining,
-    summarise,
-)
+from unlearnd.engine.experiment import Trials, summarise
+from unlearnd.engine.experiment.measuring import MeasuredRun
+from unlearnd.engine.experiment.retraining import short_retraining
+from unlearnd.engine.experiment.summary import SettingRuns, choose
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inference import predict
 

@@ -22,18 +22,15 @@ from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import ForgetRule
 from unlearnd.data.selection.partition import partition_rows
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.experiment import (
-    MeasuredRun,
-    SettingRuns,
-    Trials,
-    retrain_each,
-    short_retraining,
-    summarise,
-)
+from unlearnd.engine.experiment import Trials, summarise
+from unlearnd.engine.experiment.measuring import MeasuredRun
+from unlearnd.engine.experiment.retraining import retrain_each, short_retraining
 from unlearnd.engine.experiment.scoring import Scorer
-from unlearnd.engine.experiment.stacked import Stack, apply_stacked
+from unlearnd.engine.experiment.stacked.methods import apply_stacked
+from unlearnd.engine.experiment.stacked.stack import Stack
+from unlearnd.engine.experiment.summary import SettingRuns
 from unlearnd.engine.methods.fanchuan import towards_uniform
-from unlearnd.engine.models.checkpoints import CheckpointLayout
+from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.inputs import UnlearningInputs

@@ -6,7 +6,9 @@ from benchmarks.pictures import attacks_on, print_table, shown
 from benchmarks.thesis.planes import FORMS, RATES, REGRET_C, Study
 from unlearnd.contracts.experiment_report import Result
 from unlearnd.contracts.experiments import Setting
-from unlearnd.engine.experiment import MeasuredRun, SettingRuns, choose, summarise
+from unlearnd.engine.experiment import summarise
+from unlearnd.engine.experiment.measuring import MeasuredRun
+from unlearnd.engine.experiment.summary import SettingRuns, choose
 
 _AUTO_RUNS_A_STEP = 10  # its runs do not stack, so they are cached in smaller steps
 _ATTACKED_RUNS = 10

@@ -25,7 +25,7 @@ from unlearnd.data.selection.rules import select
 from unlearnd.engine.audit import Auditor
 from unlearnd.engine.audit.pool import load_pool, save_fold
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.models.checkpoints import CheckpointLayout
+from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.tasks import Scores, task_named

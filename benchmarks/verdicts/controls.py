@@ -14,7 +14,7 @@ from unlearnd.engine.methods import apply_method
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.engine.training.loop import OptimizerLoop, no_progress, seeded
+from unlearnd.engine.training.loop import OptimizerLoop, no_progress, seeded, simple_recipe
 from unlearnd.engine.training.rows import MiniBatch
 
 
@@ -135,6 +135,6 @@ def _pushed(original: Classifier, inputs: UnlearningInputs) -> Classifier:
 
     model.start_training("frozen")
     with seeded(0):
-        loop = OptimizerLoop(model.parameters(), "adam", 2e-3, 400, schedule="cosine")
+        loop = OptimizerLoop(model.parameters(), simple_recipe("adam", 2e-3, "cosine"), 400)
         loop.run(inputs.forget.endless(32), loss, no_progress)
     return model.eval()

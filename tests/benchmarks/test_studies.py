@@ -12,7 +12,8 @@ from benchmarks.thesis.planes import Study
 from benchmarks.verdicts.controls import impostors
 from unlearnd.contracts.methods import Finetune
 from unlearnd.engine.audit.verdict import decide
-from unlearnd.engine.experiment import choose, summarise
+from unlearnd.engine.experiment import summarise
+from unlearnd.engine.experiment.summary import choose
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,9 @@ from torch.nn.utils import parametrizations, prune
 from unlearnd.contracts.architectures import CifarResnet, Mlp, Preprocessing
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import Recipe
-from unlearnd.engine.models.checkpoints import read_checkpoint, review_upload, same_weights, ties_in
+from unlearnd.engine.models.checkpoints.matching import ties_in
+from unlearnd.engine.models.checkpoints.reading import read_checkpoint, same_weights
+from unlearnd.engine.models.checkpoints.uploads import review_upload
 from unlearnd.engine.models.factory import ModelFactory
 
 BLUEPRINT = ModelFactory(Mlp(hidden=[5], batch_norm=True), Preprocessing(), (4,), 3)

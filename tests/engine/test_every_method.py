@@ -20,7 +20,7 @@ from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.errors import Diverged, InvalidInput
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.methods import METHODS, apply_method
-from unlearnd.engine.models.checkpoints import CheckpointLayout
+from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import seeded

@@ -21,18 +21,17 @@ from unlearnd.contracts.methods import (
     Regret,
     Retrain,
 )
-from unlearnd.engine.experiment import (
-    MeasuredRun,
+from unlearnd.engine.experiment import Trials, summarise
+from unlearnd.engine.experiment.epsilon import epsilon_of, points, row_epsilons
+from unlearnd.engine.experiment.measuring import MeasuredRun
+from unlearnd.engine.experiment.retraining import short_retraining
+from unlearnd.engine.experiment.summary import (
     SettingRuns,
-    Trials,
     choose,
     conclude,
     rivals_of,
-    short_retraining,
-    summarise,
     to_run_again,
 )
-from unlearnd.engine.experiment.epsilon import epsilon_of, points, row_epsilons
 from unlearnd.engine.methods import apply_method
 from unlearnd.engine.training.inference import predict
 

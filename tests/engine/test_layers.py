@@ -9,7 +9,7 @@ from tests.support import own_models
 from tests.support.plain_methods import XR, YR, descend, make, plain, sgd
 from unlearnd.contracts import methods as m
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.engine.experiment.stacked import stack_key
+from unlearnd.engine.experiment.stacked.methods import stack_key
 from unlearnd.engine.methods import METHODS, apply_method
 from unlearnd.engine.models.work import Meter, counting
 

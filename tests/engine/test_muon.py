@@ -9,7 +9,7 @@ from torch import nn
 from tests.engine.test_restart_top import setting
 from unlearnd.contracts.architectures import CifarResnet, Mlp
 from unlearnd.contracts.methods import Finetune, Retrain
-from unlearnd.engine.experiment.stacked import stack_key
+from unlearnd.engine.experiment.stacked.methods import stack_key
 from unlearnd.engine.training.loop import seeded
 from unlearnd.engine.training.muon import Muon, orthogonalised
 from unlearnd.engine.training.short_recipe import short_recipe

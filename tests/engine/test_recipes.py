@@ -15,7 +15,7 @@ from unlearnd.client import UnlearndError, recipe_from_optimizer, recipe_from_tr
 from unlearnd.contracts.architectures import Mlp, Preprocessing
 from unlearnd.contracts.methods import Finetune, Retrain
 from unlearnd.contracts.recipe import Recipe
-from unlearnd.engine.experiment.stacked import stack_key
+from unlearnd.engine.experiment.stacked.methods import stack_key
 from unlearnd.engine.methods import apply_method
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.training.inputs import UnlearningInputs
@@ -227,7 +227,7 @@ def test_methods_train_with_the_recipes_loss_and_metrics_do_without():
     assert_same(tuned.network, by_hand(network, adam(network.parameters()), loss))
     x, y, _ = next(ROWS.in_order(48))
     logits = tuned(x).detach()
-    measured = tuned.task.utility([logits], y.numpy(), "log_loss").mean()
+    measured = tuned.task.utility([logits], y.numpy(), "log_loss", ()).mean()
     assert measured == pytest.approx(nn.functional.cross_entropy(logits, y).item())
 
 

@@ -17,13 +17,13 @@ from unlearnd.contracts.methods import (
     ShrinkPerturb,
 )
 from unlearnd.contracts.recipe import Recipe
-from unlearnd.engine.experiment.stacked import (
-    Stack,
+from unlearnd.engine.experiment.stacked.methods import (
     apply_stacked,
-    most_runs,
     stack_key,
     train_stack_from_start,
 )
+from unlearnd.engine.experiment.stacked.sizing import most_runs
+from unlearnd.engine.experiment.stacked.stack import Stack
 from unlearnd.engine.methods import apply_method
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.strategies.plain import train_from_start

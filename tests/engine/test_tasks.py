@@ -52,7 +52,7 @@ def per_label(metric):
 def test_each_metric_is_scikit_learns(task, metric, expected):
     targets = SAMPLES[task](outputs=3)["y_test"]
     outputs = 2 * targets - 1 + np.random.default_rng(1).normal(size=targets.shape)
-    measured = task_named(task, metric).utility(torch.from_numpy(outputs).split(70), targets)
+    measured = task_named(task).utility(torch.from_numpy(outputs).split(70), targets, metric, ())
     assert measured.mean() == pytest.approx(expected(targets, outputs))
 
 

@@ -37,13 +37,14 @@ def test_metrics_equal_scikit_learns(metric, classes, threshold):
         "f1": metrics.f1_score(labels, predicted, average="binary" if classes == 2 else "macro"),
         "log_loss": metrics.log_loss(labels, p),
     }
-    measured = Classification(metric, threshold).utility(logits.split(70), labels)
+    measured = Classification(threshold=threshold).utility(logits.split(70), labels, metric, ())
     assert measured.mean() == pytest.approx(expected[metric])
 
 
 @pytest.mark.parametrize("metric", METRICS)
 def test_a_metrics_error_is_its_spread_over_samples(metric):
-    samples = [Classification(metric).utility([x], y) for x, y in (drawn(3, n) for n in range(200))]
+    draws = (drawn(3, n) for n in range(200))
+    samples = [Classification().utility([x], y, metric, ()) for x, y in draws]
     spread = np.std([values.mean() for values in samples])
     assert np.mean(list(map(error_of_mean, samples))) == pytest.approx(spread, rel=0.15)
 

@@ -17,7 +17,9 @@ from unlearnd.contracts.recipe import Recipe
 from unlearnd.data.ingest.prepare import prepare_dataset
 from unlearnd.data.selection.partition import partition_rows
 from unlearnd.engine.auto.budget import CostModel
-from unlearnd.engine.experiment.stacked import Stack, apply_stacked, most_runs, stack_key
+from unlearnd.engine.experiment.stacked.methods import apply_stacked, stack_key
+from unlearnd.engine.experiment.stacked.sizing import most_runs
+from unlearnd.engine.experiment.stacked.stack import Stack
 from unlearnd.engine.methods import apply_method
 from unlearnd.engine.methods.gradients import summed_gradients, trainable
 from unlearnd.engine.models.defaults import with_input_defaults

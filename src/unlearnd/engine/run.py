@@ -13,7 +13,7 @@ from unlearnd.contracts.report import Check, Findings, Outcome, Seconds, UnusedW
 from unlearnd.contracts.strategies import PRETRAINED_SCOPE, Adoption, Plain, Recorded, StrategyUse
 from unlearnd.data.arrays import Mask
 from unlearnd.engine.audit import Auditor
-from unlearnd.engine.audit.checks.download import check_unused
+from unlearnd.engine.audit.checks.weights import check_unused
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.shards import from_changed_shards
 from unlearnd.engine.audit.verdict import RECIPE_IN_DOUBT
@@ -21,7 +21,7 @@ from unlearnd.engine.auto.choose import AutoRun
 from unlearnd.engine.auto.utility_loss import describe_loss, utility_loss
 from unlearnd.engine.methods import apply_method, starts_from_scratch
 from unlearnd.engine.methods.retrain import recipe_for
-from unlearnd.engine.models.checkpoints import CheckpointLayout
+from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.strategies.base import Training
 from unlearnd.engine.strategies.dispatch import train_by_strategy

@@ -9,7 +9,7 @@ from unlearnd.data.arrays import unpack
 from unlearnd.engine.audit.figures import accuracies
 from unlearnd.engine.audit.pool import save_fold
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.models.checkpoints import CheckpointLayout
+from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.results import BaselineMade
 from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.inputs import UnlearningInputs

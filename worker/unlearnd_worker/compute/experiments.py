@@ -10,18 +10,11 @@ from unlearnd.contracts.errors import Diverged, UnlearndError
 from unlearnd.data.arrays import unpack
 from unlearnd.engine.audit.figures import accuracies
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.experiment import (
-    MeasuredRun,
-    Rival,
-    SettingRuns,
-    Trials,
-    conclude,
-    retrain_each,
-    rivals_of,
-    short_retraining,
-    to_run_again,
-)
-from unlearnd.engine.models.checkpoints import CheckpointLayout
+from unlearnd.engine.experiment import Trials
+from unlearnd.engine.experiment.measuring import MeasuredRun
+from unlearnd.engine.experiment.retraining import retrain_each, short_retraining
+from unlearnd.engine.experiment.summary import Rival, SettingRuns, conclude, rivals_of, to_run_again
+from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.results import BaselineMade
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd_worker.compute.strategies import record_in

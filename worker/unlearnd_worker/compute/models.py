@@ -15,7 +15,8 @@ from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.engine.audit.context import measured_retain
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.models.anatomy import Anatomy
-from unlearnd.engine.models.checkpoints import CheckpointLayout, review_upload
+from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
+from unlearnd.engine.models.checkpoints.uploads import review_upload
 from unlearnd.engine.models.defaults import with_input_defaults, with_ties
 from unlearnd.engine.models.ensembles import first_member
 from unlearnd.engine.models.inspection import anatomy_of

@@ -5,7 +5,7 @@ from unlearnd.data.arrays import unpack
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.models.checkpoints import CheckpointLayout
+from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.models.defaults import with_input_defaults
 from unlearnd.engine.models.loading import check_sizes
 from unlearnd.engine.models.spec import ModelSpec

@@ -11,7 +11,7 @@ from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.versions import measure_version
-from unlearnd.engine.models.checkpoints import CheckpointLayout
+from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.models.ensembles import EnsembleClassifier
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.loading import check_sizes

@@ -17,7 +17,7 @@ from unlearnd.engine.audit.logit_store import MOST_IN_MEMORY, LogitStore
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.tasks import Scores, in_parts
 from unlearnd.engine.tasks.base import Targets
-from unlearnd.engine.training.inference import Reader, predict, predict_with_features, read_out
+from unlearnd.engine.training.inference import Reader, predict, read_out
 from unlearnd.engine.training.loop import OnStep, no_progress, portion
 from unlearnd.engine.training.rows import Rows
 
@@ -122,7 +122,7 @@ class Predictions:
         """
         missing = np.array(sorted(set(index.tolist()) - self._features.keys()), dtype=np.int64)
         for part, _ in self._with_progress(missing, no_progress):
-            logits, features = predict_with_features(self.model, self.rows.at(part))
+            logits, features = read_out(self.model, self.rows.at(part))
             self.keep(part, logits)
             self._features.update(zip(part.tolist(), features, strict=True))
         if not len(index):
@@ -176,7 +176,8 @@ class Predictions:
     def utility(
         self, index: Index, metric: Metric | None = None, masked: Sequence[int] = ()
     ) -> Floats:
-        """Gives each row's contribution to a metric; see `Task.utility`."""
+        """Gives each row's part in a metric, by default the model's; see `Task.utility`."""
+        metric = metric or self.model.task.metric
         return self.model.task.utility(self.parts(index), self.rows.targets[index], metric, masked)
 
     def accuracy(self, index: Index) -> float | None:

@@ -1,26 +1,18 @@
 """Runs all checks of a policy."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.report import Check, Residual
 from unlearnd.engine.audit.attacks.attacker import Attacker
-from unlearnd.engine.audit.checks.download import check_changed
 from unlearnd.engine.audit.checks.features import FeatureCheck
 from unlearnd.engine.audit.checks.outputs import MOST_ROWS, check_earlier_deletions, check_outputs
 from unlearnd.engine.audit.checks.recovery import check_class_recovery, check_recovery
 from unlearnd.engine.audit.checks.region import check_region, doubt_about_region
 from unlearnd.engine.audit.checks.utility import check_utility
+from unlearnd.engine.audit.checks.weights import check_changed
 from unlearnd.engine.audit.context import AuditContext
 from unlearnd.engine.audit.predictions import Predictions
-
-
-class SuiteResult(NamedTuple):
-    """A model's checks, and its residual if the attacks ran and had power."""
-
-    checks: list[Check]
-    residual: Residual | None
 
 
 class CheckSuite:
@@ -35,8 +27,11 @@ class CheckSuite:
         """Runs the recovery attacks on this suite's rows."""
         return Attacker(self.context)
 
-    def assess(self, model: Predictions) -> SuiteResult:
-        """Runs every check that applies. If the region check misses, none has power."""
+    def assess(self, model: Predictions) -> tuple[list[Check], Residual | None]:
+        """Runs every check that applies, and gives the residual too if the attacks had power.
+
+        If the region check misses, no check has power.
+        """
         context, of_weights, residual = self.context, list[Check](), None
         if self.policy != "outputs":  # first, since reading features caches the logits too
             of_weights, residual = check_recovery(self.attacker, model)
@@ -50,14 +45,12 @@ class CheckSuite:
             *check_earlier_deletions(context, model),
         ]
         if doubt_about_region(checks):  # the other checks' non-members are then suspect too
-            return SuiteResult(
-                [check.model_copy(update={"power": False}) for check in checks], None
-            )
-        return SuiteResult(checks, residual)
+            return [check.model_copy(update={"power": False}) for check in checks], None
+        return checks, residual
 
     def checks(self, model: Predictions) -> list[Check]:
         """Gives the checks of `assess`."""
-        return self.assess(model).checks
+        return self.assess(model)[0]
 
     def has_power(self) -> bool:
         """Tells whether a model could pass this policy by the checks alone."""

@@ -11,11 +11,6 @@ RECIPE_IN_DOUBT = (
 )
 
 
-def is_utility(check: Check) -> bool:
-    """Tells whether a check measures utility."""
-    return check.spec.category == "utility"
-
-
 def decide(
     checks: list[Check], policy: Policy = "outputs", *, retrained: bool = False
 ) -> tuple[Verdict, str]:
@@ -27,7 +22,7 @@ def decide(
     """
     if policy == "outputs":
         checks = [check for check in checks if check.spec.policy == "outputs"]
-    binding = [check for check in checks if is_utility(check)] if retrained else checks
+    binding = [c for c in checks if c.spec.category == "utility"] if retrained else checks
     if failed := [check.reason for check in binding if check.outcome == "failed"]:
         return "failed", " ".join(failed)
     if retrained:

@@ -43,14 +43,11 @@ def measure_version(
     measured = stays if reference else audited
     share = audited.sum() / measured.sum()
     model.compute(np.flatnonzero(audited), portion(on_step, 0, share))
-    if model.model.task.has_classes:
-        correct = model.correct_among(measured, portion(on_step, share, 1))
-        hits = {split: correct[measured & dataset.split(split)] for split in SPLITS}
-        accuracy = {split: float(h.mean()) if len(h) else None for split, h in hits.items()}
-        return MeasuredVersion(ModelAccuracy(**accuracy), correct)
-    least = median_confidence(model, partition)
+    least = None if model.model.task.has_classes else median_confidence(model, partition)
     correct = model.correct_among(measured, portion(on_step, share, 1), least)
-    rows = {split: np.flatnonzero(audited & dataset.split(split)) for split in SPLITS}
-    return MeasuredVersion(
-        ModelAccuracy(**{s: model.measure(r) for s, r in rows.items()}), correct, least
-    )
+    if model.model.task.has_classes:
+        hits = {split: correct[measured & dataset.split(split)] for split in SPLITS}
+        by_split = {split: float(h.mean()) if len(h) else None for split, h in hits.items()}
+    else:
+        by_split = {s: model.measure(np.flatnonzero(audited & dataset.split(s))) for s in SPLITS}
+    return MeasuredVersion(ModelAccuracy(**by_split), correct, least)

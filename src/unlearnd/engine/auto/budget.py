@@ -16,7 +16,7 @@ from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.work import counting
 from unlearnd.engine.training.device_cache import wait_for
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.engine.training.loop import OptimizerLoop, seeded
+from unlearnd.engine.training.loop import OptimizerLoop, seeded, simple_recipe, task_loss
 
 QUICK_SECONDS = 10.0
 """`auto` retrains without a search if that takes at most this long."""
@@ -79,14 +79,15 @@ class CostModel:
         """Measured work per second, rounded down to a power of two so that timings mostly agree."""
         model, rows = copy.deepcopy(self.original), self.inputs.retain
         size = min(_TIMED_BATCH, len(rows))
-        loop, step_seconds = OptimizerLoop(model.parameters(), "adam", 0, 100), list[float]()
+        loop = OptimizerLoop(model.parameters(), simple_recipe("adam", 0), 100)
+        step_seconds: list[float] = []
         model.start_training()
         with seeded(0), counting(None):
             batches = rows.sample(size).endless(size)
             wait_for(rows.device)
             while len(step_seconds) < 3 or sum(step_seconds) < _TIMED_SECONDS:
                 began, batch = time.perf_counter(), next(batches)
-                loop.step_on(batch, lambda part: model.loss(part.x, part.y))
+                loop.step_on(batch, task_loss(model))
                 wait_for(rows.device)
                 step_seconds.append(time.perf_counter() - began)
         return 2.0 ** math.floor(math.log2(size / statistics.median(step_seconds)))

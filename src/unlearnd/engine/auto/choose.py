@@ -48,7 +48,7 @@ class Runner(Protocol):
 
 @dataclass(frozen=True)
 class AutoChoice:
-    """The model that `auto` settled on, and its verdict."""
+    """The model that `auto` chose, and its verdict."""
 
     model: Predictions
     params: ConcreteMethod
@@ -57,7 +57,7 @@ class AutoChoice:
 
 @dataclass
 class _Trial:
-    """A restart's model, with its utility loss and, if it got that far, its verdict."""
+    """A restart's model and utility loss, and its findings if it was audited."""
 
     model: Predictions
     params: ConcreteMethod

@@ -59,7 +59,7 @@ class RestartPlanner:
         epochs = min(max(share * self._recipe.epochs, enough), self._recipe.epochs)
         self._short = Restart(suite.attacker.cuts[0], epochs)
         self.lacks_power = False
-        """Whether a cheaper restart was skipped because no attack has the power to pass it."""
+        """Whether a cheaper restart was skipped because no attack could show that it forgot."""
 
     def params(self, restart: Restart) -> RestartTop | Retrain:
         """Gives the method that trains a restart."""
@@ -119,7 +119,7 @@ class RestartPlanner:
         return again + deeper + self._untried_top(tried)
 
     def _untried_top(self, tried: Sequence[LayerCut]) -> list[Restart]:
-        """Offers the upper layers, which may keep the utility that a fresh start could not."""
+        """Proposes to restart only the upper layers, which may lose less utility than all."""
         return [self._top] if self._top.cut not in tried else []
 
     @cached_property

@@ -8,12 +8,8 @@ from typing import NamedTuple, TypeVar
 
 from unlearnd.contracts.errors import Diverged
 from unlearnd.contracts.methods import RestartTop, Retrain
-from unlearnd.engine.experiment.stacked import (
-    FEWEST_RUNS,
-    most_runs,
-    stack_key,
-    train_stack_from_start,
-)
+from unlearnd.engine.experiment.stacked.methods import stack_key, train_stack_from_start
+from unlearnd.engine.experiment.stacked.sizing import FEWEST_RUNS, most_runs
 from unlearnd.engine.methods.retrain import shortened
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.dataflow import trace

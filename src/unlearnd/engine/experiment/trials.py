@@ -18,11 +18,13 @@ from unlearnd.engine.experiment.measuring import Evaluator, MeasuredRun
 from unlearnd.engine.experiment.monitor import Monitor, SearchMeter
 from unlearnd.engine.experiment.retraining import in_stacks, retrain_each
 from unlearnd.engine.experiment.scoring import Logits, Trace
-from unlearnd.engine.experiment.stacked import Stack, apply_stacked, most_runs, stack_key
-from unlearnd.engine.experiment.stacked.stack import evaluating
+from unlearnd.engine.experiment.stacked.methods import apply_stacked, stack_key
+from unlearnd.engine.experiment.stacked.sizing import most_runs
+from unlearnd.engine.experiment.stacked.stack import Stack
 from unlearnd.engine.methods import apply_in_place
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.factory import ModelFactory
+from unlearnd.engine.models.modes import evaluating
 from unlearnd.engine.models.work import Meter, counting
 from unlearnd.engine.run import UnlearningRun
 from unlearnd.engine.training.inference import predict

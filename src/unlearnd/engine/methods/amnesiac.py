@@ -1,14 +1,12 @@
 """Amnesiac unlearning (Graves et al., 2021)."""
 
 import torch
-from torch import Tensor
 
 from unlearnd.contracts.methods import Amnesiac
-from unlearnd.engine.methods.labels import other_label_drawer
+from unlearnd.engine.methods.labels import fit_labels, other_label_drawer
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.engine.training.loop import OnStep, fit
-from unlearnd.engine.training.rows import MiniBatch
+from unlearnd.engine.training.loop import OnStep
 
 
 def amnesiac(
@@ -19,9 +17,5 @@ def amnesiac(
     rows = forget.joined(inputs.retain)
     labels = torch.tensor(rows.labels, device=model.device)
     labels[: len(forget)] = other_label_drawer(inputs)(labels[: len(forget)])
-
-    def loss(batch: MiniBatch) -> Tensor:
-        return model.loss(batch.x, labels[batch.positions])
-
-    fit(model, rows, params, loss, on_step)
+    fit_labels(model, rows, labels, params, on_step)
     return params

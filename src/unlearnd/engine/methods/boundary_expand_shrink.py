@@ -4,7 +4,8 @@ from functools import partial
 
 from unlearnd.contracts.methods import BoundaryExpandShrink
 from unlearnd.engine.methods.boundary_expand import send_to_extra_output
-from unlearnd.engine.methods.boundary_shrink import fit_labels, neighbour_labels
+from unlearnd.engine.methods.boundary_shrink import neighbour_labels
+from unlearnd.engine.methods.labels import fit_labels
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, portion

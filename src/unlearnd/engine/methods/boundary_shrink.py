@@ -5,11 +5,11 @@ from torch import Tensor
 
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.methods import BoundaryExpandShrink, BoundaryShrink
-from unlearnd.engine.methods.labels import classes_to_choose_from
+from unlearnd.engine.methods.labels import classes_to_choose_from, fit_labels
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.engine.training.loop import LoopSettings, OnStep, fit
-from unlearnd.engine.training.rows import MiniBatch, Rows
+from unlearnd.engine.training.loop import OnStep
+from unlearnd.engine.training.rows import Rows
 from unlearnd.engine.training.splitter import Splitter
 
 
@@ -53,14 +53,3 @@ def neighbour_labels(
     model.eval()
     splitter = Splitter()
     return torch.cat([splitter.map(across, x, y) for x, y, _ in rows.in_order(params.batch_size)])
-
-
-def fit_labels(
-    model: Classifier, rows: Rows, labels: Tensor, settings: LoopSettings, on_step: OnStep
-) -> None:
-    """Trains the model on the rows with `labels` in place of their own."""
-
-    def loss(batch: MiniBatch) -> Tensor:
-        return model.loss(batch.x, labels[batch.positions])
-
-    fit(model, rows, settings, loss, on_step)

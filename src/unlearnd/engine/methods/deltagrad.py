@@ -12,8 +12,8 @@ from unlearnd.data.arrays import Index
 from unlearnd.engine.methods.gradients import trained_by_recipe
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.engine.training.loop import OnStep
-from unlearnd.engine.training.record import step_gradient, vector
+from unlearnd.engine.training.loop import OnStep, task_loss
+from unlearnd.engine.training.record import step_gradient
 from unlearnd.engine.training.schedules import recipe_rate_factor
 from unlearnd.engine.training.splitter import Splitter
 from unlearnd.engine.training.vectors import assign
@@ -45,19 +45,19 @@ def deltagrad(
     def summed_gradient(rows: Index) -> Tensor | float:
         if not len(rows):
             return 0.0
-        splitter.backward(inputs.retain.at(rows).whole(), lambda b: model.loss(b.x, b.y), weights)
+        splitter.backward(inputs.retain.at(rows).whole(), task_loss(model), weights)
         return len(rows) * step_gradient(weights, recipe, anchors).double()
 
     pairs: deque[tuple[Tensor, Tensor]] = deque(maxlen=params.history)
     of_kept: Tensor | float
     is_accurate = True
-    w = vector(record.weights[0], model.device).double()
+    w = torch.tensor(record.weights[0], device=model.device).double()
     model.start_training()
     with model.in_full_precision():
         for step, batch in enumerate(record.batches()):
             assign(weights, w)
-            moved = w - vector(record.weights[step], model.device)
-            recorded = vector(record.gradients[step], model.device).double()
+            moved = w - torch.tensor(record.weights[step], device=model.device)
+            recorded = torch.tensor(record.gradients[step], device=model.device).double()
             kept, removed = batch[stays[batch]], summed_gradient(batch[~stays[batch]])
             is_due = step < params.burn_in or (step - params.burn_in) % params.period == 0
             rate = recipe.lr * recipe_rate_factor(recipe, step, record.steps)

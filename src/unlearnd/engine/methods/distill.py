@@ -6,9 +6,9 @@ from torch import Tensor
 
 from unlearnd.contracts.methods import Distill
 from unlearnd.engine.models.classifier import Classifier
-from unlearnd.engine.training.inference import predict_with_features
+from unlearnd.engine.training.inference import read_out
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.engine.training.loop import OnStep, OptimizerLoop, portion, steps_for
+from unlearnd.engine.training.loop import OnStep, OptimizerLoop, portion, simple_recipe, steps_for
 from unlearnd.engine.training.rows import MiniBatch, Rows
 
 _RETAINED_FEATURE_WEIGHT = 2
@@ -57,9 +57,8 @@ def distill(
         model.reset_outputs(np.unique(forget.labels).tolist(), logits.shape[1])
     model.start_training("frozen")
     steps = steps_for(rows, params.batch_size, epochs)
-    loop = OptimizerLoop(
-        model.parameters(), params.optimizer, params.lr, steps, schedule="one_cycle"
-    )
+    recipe = simple_recipe(params.optimizer, params.lr, "one_cycle")
+    loop = OptimizerLoop(model.parameters(), recipe, steps)
     loop.run(rows.endless(params.batch_size), loss, portion(on_step, 0.2, 1))
     return params.model_copy(update={"forget_fraction": fraction, "epochs": epochs})
 
@@ -67,7 +66,7 @@ def distill(
 def _teacher_outputs(model: Classifier, rows: Rows, on_step: OnStep) -> tuple[Tensor, Tensor]:
     """Gives the original's logits and features. A repeated row is run once."""
     distinct, inverse = np.unique(rows.index, return_inverse=True)
-    logits, features = predict_with_features(model, rows.at(distinct), on_step, as_targets=True)
+    logits, features = read_out(model, rows.at(distinct), on_step=on_step, as_in_training=True)
     return logits[inverse].to(model.device), features[inverse].to(model.device)
 
 

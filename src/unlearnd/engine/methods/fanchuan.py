@@ -3,9 +3,10 @@
 from torch import Tensor
 
 from unlearnd.contracts.methods import Fanchuan
+from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.engine.training.loop import OnStep, OptimizerLoop, steps_for
+from unlearnd.engine.training.loop import OnStep, OptimizerLoop, simple_recipe, steps_for, task_loss
 from unlearnd.engine.training.rows import MiniBatch
 
 
@@ -18,8 +19,6 @@ def fanchuan(
     retained rows.
     """
     params = with_rates(params)
-    assert params.uniform_lr is not None
-    assert params.contrastive_lr is not None
     forget = inputs.forget.share(params.forget_fraction)
     partners = inputs.retain.endless(params.batch_size)
 
@@ -29,25 +28,12 @@ def fanchuan(
     def contrasting(batch: MiniBatch) -> Tensor:
         return contrastive(model(batch.x), model(next(partners).x), params)
 
-    def task_loss(batch: MiniBatch) -> Tensor:
-        return model.loss(batch.x, batch.y)
-
     weights, pass_steps = list(model.parameters()), forget.batch_count(params.batch_size)
-    erase = OptimizerLoop(weights, params.optimizer, params.uniform_lr, pass_steps)
-    contrast = OptimizerLoop(
-        weights,
-        params.optimizer,
-        params.contrastive_lr,
-        pass_steps * params.epochs,
-        schedule=params.contrastive_schedule,
-    )
-    repair = OptimizerLoop(
-        weights,
-        params.optimizer,
-        params.lr,
-        steps_for(inputs.retain, params.retain_batch_size, params.epochs),
-        weight_decay=params.weight_decay,
-    )
+    repair_steps = steps_for(inputs.retain, params.retain_batch_size, params.epochs)
+    for_erasing, for_contrast, for_repair = phase_recipes(params)
+    erase = OptimizerLoop(weights, for_erasing, pass_steps)
+    contrast = OptimizerLoop(weights, for_contrast, pass_steps * params.epochs)
+    repair = OptimizerLoop(weights, for_repair, repair_steps)
 
     def report(_: float) -> None:
         parts = (erase, contrast, repair)
@@ -57,7 +43,7 @@ def fanchuan(
     erase.run(forget.shuffled(params.batch_size), erasing, report)
     for _ in range(params.epochs):
         contrast.run(forget.shuffled(params.batch_size), contrasting, report)
-        repair.run(inputs.retain.shuffled(params.retain_batch_size), task_loss, report)
+        repair.run(inputs.retain.shuffled(params.retain_batch_size), task_loss(model), report)
     return params
 
 
@@ -66,6 +52,15 @@ def with_rates(params: Fanchuan) -> Fanchuan:
     uniform_lr = 1.25 * params.lr if params.uniform_lr is None else params.uniform_lr
     contrast_lr = 0.075 * uniform_lr if params.contrastive_lr is None else params.contrastive_lr
     return params.model_copy(update={"uniform_lr": uniform_lr, "contrastive_lr": contrast_lr})
+
+
+def phase_recipes(params: Fanchuan) -> tuple[Recipe, Recipe, Recipe]:
+    """Gives the optimisers of erasing, contrast and repair, for parameters `with_rates`."""
+    return (
+        simple_recipe(params.optimizer, params.uniform_lr or 0),
+        simple_recipe(params.optimizer, params.contrastive_lr or 0, params.contrastive_schedule),
+        simple_recipe(params.optimizer, params.lr, weight_decay=params.weight_decay),
+    )
 
 
 def towards_uniform(logits: Tensor, params: Fanchuan) -> Tensor:

@@ -3,18 +3,12 @@
 from unlearnd.contracts.methods import Finetune
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.engine.training.loop import OnStep, fit
+from unlearnd.engine.training.loop import OnStep, fit, task_loss
 
 
 def finetune(
     model: Classifier, inputs: UnlearningInputs, params: Finetune, on_step: OnStep
 ) -> Finetune:
     """Trains on the retained rows with the task's loss. It never reads the forget rows."""
-    fit(
-        model,
-        inputs.retain,
-        params,
-        lambda batch: model.loss(batch.x, batch.y),
-        on_step,
-    )
+    fit(model, inputs.retain, params, task_loss(model), on_step)
     return params

@@ -3,18 +3,16 @@
 import copy
 
 import torch
-from torch import Tensor
 
 from unlearnd.contracts.methods import Kookmin
 from unlearnd.engine.methods.gradients import (
     smallest,
     summed_gradients,
 )
-from unlearnd.engine.methods.layers import convolutions_or_linears
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.inspection import convolutions_or_linears
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.engine.training.loop import OnStep, fit, portion
-from unlearnd.engine.training.rows import MiniBatch
+from unlearnd.engine.training.loop import OnStep, fit, portion, task_loss
 
 
 def kookmin(
@@ -23,7 +21,7 @@ def kookmin(
     """Reinitialises the weights whose forget and retain gradients agree most, then fine-tunes."""
     forget = inputs.forget.share(params.forget_fraction)
     partners = inputs.retain.sample(len(forget))
-    layers = convolutions_or_linears(model, forget)
+    layers = convolutions_or_linears(model, next(forget.in_order(2)).x)
     weights = [layer.weight for layer in layers]
     size = params.batch_size
     retained = summed_gradients(model, weights, partners, size, portion(on_step, 0, 0.05))
@@ -37,8 +35,6 @@ def kookmin(
         layer.weight.data[restarted] = fresh.weight.data[restarted]
         lr_factors[layer.weight] = torch.where(restarted, 1.0, params.kept_lr_factor)
 
-    def loss(batch: MiniBatch) -> Tensor:
-        return model.loss(batch.x, batch.y)
-
-    fit(model, inputs.retain, params, loss, portion(on_step, 0.1, 1), lr_factors=lr_factors)
+    report = portion(on_step, 0.1, 1)
+    fit(model, inputs.retain, params, task_loss(model), report, lr_factors=lr_factors)
     return params

@@ -1,4 +1,4 @@
-"""Wrong labels for the forget rows."""
+"""Draws wrong labels for the forget rows, and trains on them."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,10 @@ import torch
 from torch import Tensor
 
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
+from unlearnd.engine.training.loop import LoopSettings, OnStep, fit
+from unlearnd.engine.training.rows import MiniBatch, Rows
 
 
 def classes_to_choose_from(inputs: UnlearningInputs) -> Tensor:
@@ -33,3 +36,14 @@ def other_label_drawer(inputs: UnlearningInputs) -> Callable[[Tensor], Tensor]:
         return kept[place].to(labels.device)
 
     return draw
+
+
+def fit_labels(
+    model: Classifier, rows: Rows, labels: Tensor, settings: LoopSettings, on_step: OnStep
+) -> None:
+    """Trains the model on the rows with `labels` in place of their own."""
+
+    def loss(batch: MiniBatch) -> Tensor:
+        return model.loss(batch.x, labels[batch.positions])
+
+    fit(model, rows, settings, loss, on_step)

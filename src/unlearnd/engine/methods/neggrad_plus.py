@@ -5,7 +5,7 @@ from torch import Tensor
 from unlearnd.contracts.methods import NegGradPlus
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.engine.training.loop import OnStep, fit
+from unlearnd.engine.training.loop import OnStep, fit, task_loss
 from unlearnd.engine.training.rows import MiniBatch
 
 
@@ -17,12 +17,10 @@ def neggrad_plus(
     An epoch is a pass over the retained rows.
     """
     partners = inputs.forget.share(params.forget_fraction).endless(params.batch_size)
-
-    def task_loss(batch: MiniBatch) -> Tensor:
-        return model.loss(batch.x, batch.y)
+    loss_on = task_loss(model)
 
     def loss(batch: MiniBatch) -> Tensor:
-        return params.beta * task_loss(batch) - (1 - params.beta) * task_loss(next(partners))
+        return params.beta * loss_on(batch) - (1 - params.beta) * loss_on(next(partners))
 
     fit(model, inputs.retain, params, loss, on_step)
     return params

@@ -7,7 +7,7 @@ from unlearnd.contracts.methods import Scrub
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.engine.training.loop import OnStep, OptimizerLoop, portion, steps_for
+from unlearnd.engine.training.loop import OnStep, OptimizerLoop, portion, simple_recipe, steps_for
 from unlearnd.engine.training.rows import MiniBatch
 
 
@@ -33,7 +33,7 @@ def scrub(model: Classifier, inputs: UnlearningInputs, params: Scrub, on_step: O
         return labelled + params.distill_weight * divergence(logits, on_retain[batch.positions])
 
     steps = steps_for(forget, size, ascents) + steps_for(retain, size, params.epochs)
-    loop = OptimizerLoop(model.parameters(), params.optimizer, params.lr, steps)
+    loop = OptimizerLoop(model.parameters(), simple_recipe(params.optimizer, params.lr), steps)
     report = portion(on_step, 0.1, 1)
     model.start_training(params.batch_norm)
     for epoch in range(params.epochs):

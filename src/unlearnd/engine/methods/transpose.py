@@ -1,13 +1,10 @@
 """Convolution transpose, or CT (Cadet et al., 2024)."""
 
-from torch import Tensor
-
 from unlearnd.contracts.methods import Transpose
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.inspection import square_kernels
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.engine.training.loop import OnStep, OptimizerLoop, steps_for
-from unlearnd.engine.training.rows import MiniBatch
+from unlearnd.engine.training.loop import OnStep, fit, task_loss
 
 
 def transpose(
@@ -21,11 +18,5 @@ def transpose(
         if kernel.requires_grad:
             kernel.data.copy_(kernel.data.mT.clone())
 
-    def loss(batch: MiniBatch) -> Tensor:
-        return model.loss(batch.x, batch.y)
-
-    steps = steps_for(inputs.retain, params.batch_size, params.epochs)
-    loop = OptimizerLoop(model.parameters(), params.optimizer, params.lr, steps, schedule="cosine")
-    model.start_training(params.batch_norm)
-    loop.run(inputs.retain.endless(params.batch_size), loss, on_step)
+    fit(model, inputs.retain, params, task_loss(model), on_step, schedule="cosine")
     return params

@@ -12,6 +12,8 @@ from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.methods import BatchNormMode
 from unlearnd.engine.models import work
+from unlearnd.engine.models.huggingface import SavedModel
+from unlearnd.engine.models.modes import evaluating, freezing
 from unlearnd.engine.models.network import Network
 from unlearnd.engine.models.pictures import reshaped
 from unlearnd.engine.models.precision import without_tf32
@@ -26,13 +28,20 @@ class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: Network, preprocessing: Preprocessing, task: Task) -> None:
+    def __init__(
+        self,
+        network: Network,
+        preprocessing: Preprocessing,
+        task: Task,
+        saved: SavedModel | None = None,
+    ) -> None:
         super().__init__()
         self.task = task
         self.network, self.run = network.module, network.run
         self.takes_tokens, self.channels_last = network.takes_tokens, network.channels_last
         self.built_in = network.built_in
-        self.preprocessing, self.saved = preprocessing, network.saved
+        self.preprocessing = preprocessing
+        self.saved = saved
         self.register_buffer("mean", torch.tensor(preprocessing.mean or [0.0]), persistent=False)
         self.register_buffer("std", torch.tensor(preprocessing.std or [1.0]), persistent=False)
         self.output_path = next(reversed(self.weighted_layers()), "")
@@ -98,20 +107,16 @@ class Classifier(nn.Module):
 
         If `with_statistics` is set, a frozen normalisation layer keeps its running statistics too.
         """
-        named = dict(self.network.named_parameters())
-        frozen = {weight: weight.requires_grad for key, weight in named.items() if key not in names}
+        frozen = {weight for key, weight in self.network.named_parameters() if key not in names}
         norms = (layer for layer in self.network.modules() if isinstance(layer, _NormBase))
         if frozen and with_statistics:
             self._frozen_norms = [n for n in norms if all(w in frozen for w in n.parameters())]
         self._frozen = {*frozen, *(b for norm in self._frozen_norms for b in norm.buffers())}
         try:
-            for weight in frozen:
-                weight.requires_grad_(False)
-            yield
+            with freezing(frozen):
+                yield
         finally:
             self._frozen, self._frozen_norms = set(), []
-            for weight, learnt in frozen.items():
-                weight.requires_grad_(learnt)
 
     def may_change(self, tensor: Tensor) -> bool:
         """Tells whether `changing_only` leaves a parameter or a buffer free."""
@@ -188,7 +193,7 @@ class Classifier(nn.Module):
                 logits = self.run(self.network, x)
         else:
             # BatchNorm cannot take batch statistics of a single row.
-            statistics = self._stored_statistics() if len(x) == 1 else nullcontext()
+            statistics = evaluating(*self.batch_norms()) if len(x) == 1 else nullcontext()
             with statistics, self.training_precision():
                 logits = self.run(self.network, x)
         logits = logits.float() if logits.dtype == torch.bfloat16 else logits
@@ -233,14 +238,3 @@ class Classifier(nn.Module):
     def recurrent_layers(self) -> list[nn.RNNBase]:
         """Lists the network's LSTM, GRU and RNN layers, which cuDNN runs on a GPU."""
         return [layer for layer in self.network.modules() if isinstance(layer, nn.RNNBase)]
-
-    @contextmanager
-    def _stored_statistics(self) -> Iterator[None]:
-        training = [layer for layer in self.batch_norms() if layer.training]
-        for layer in training:
-            layer.eval()
-        try:
-            yield
-        finally:
-            for layer in training:
-                layer.train()

@@ -1,6 +1,6 @@
 """Follows one forward pass, to learn which weights it reads and where the network can be cut."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.modes import freezing
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def trace(model: Classifier, sample: Tensor) -> Dataflow:
         for path, layer in model.network.named_modules():
             if _may_begin_a_top(layer):
                 stack.enter_context(layer.register_forward_pre_hook(partial(enter, path)))
-        with counting_flops(model) as counter, recorder:
+        with _counting_flops(model) as counter, recorder:
             model.eval()(sample)
 
     first_read = {key: recorder.spans[id(t)][0] for key, t in state.items() if id(t) in recorder}
@@ -70,17 +71,17 @@ def trace(model: Classifier, sample: Tensor) -> Dataflow:
 
 
 @contextmanager
-def counting_flops(model: nn.Module) -> Iterator[FlopCounterMode]:
-    """Counts the arithmetic of forward passes, without gradients."""
+def _counting_flops(model: nn.Module) -> Iterator[FlopCounterMode]:
     # Under `no_grad` alone, torch's counter fails on a layer that reads a view of a parameter.
-    learnt = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    model.requires_grad_(False)
-    try:
-        with FlopCounterMode(display=False) as counter, torch.no_grad():
-            yield counter
-    finally:
-        for parameter in learnt:
-            parameter.requires_grad_()
+    with freezing(model.parameters()), FlopCounterMode(display=False) as counter, torch.no_grad():
+        yield counter
+
+
+def flops_per_row(model: Classifier, sample: Tensor) -> float:
+    """Counts the floating-point operations of one row's forward pass, in eval mode."""
+    with _counting_flops(model) as counter:
+        model.eval()(sample)
+    return float(counter.get_total_flops() / len(sample))
 
 
 def cut_named(cuts: Sequence[LayerCut], layer: str) -> LayerCut | None:
@@ -115,13 +116,7 @@ class _Recorder(TorchFunctionMode):
         """Gives the ids of the tensors that cross from before this step to it or beyond."""
         return {key for key, (first, last) in self.spans.items() if first < step <= last}
 
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         written = list(_tensors(args[0] if func is Tensor.__setitem__ else result))
         read = [id(t) for t in _tensors((args, list((kwargs or {}).values())))]

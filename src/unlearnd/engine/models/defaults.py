@@ -8,7 +8,8 @@ from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.arrays import Mask
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.features.encoding import fit_columns, plain_columns
-from unlearnd.engine.models.checkpoints import read_checkpoint, ties_in
+from unlearnd.engine.models.checkpoints.matching import ties_in
+from unlearnd.engine.models.checkpoints.reading import read_checkpoint
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.huggingface import SavedModel
 from unlearnd.engine.models.huggingface.inputs import picture_preprocessing

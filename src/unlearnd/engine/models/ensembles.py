@@ -8,13 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
-from unlearnd.engine.models.checkpoints import (
-    CheckpointLayout,
-    Weights,
-    load_weights,
-    read_checkpoint,
-)
 from unlearnd.engine.models.checkpoints.derived import Derived
+from unlearnd.engine.models.checkpoints.layout import CheckpointLayout, load_weights
+from unlearnd.engine.models.checkpoints.reading import Weights, read_checkpoint
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.network import Network, Run
@@ -32,16 +28,15 @@ class EnsembleClassifier(Classifier):
             first.takes_tokens,
             first.channels_last,
             first.built_in,
-            first.saved,
         )
-        super().__init__(network, first.preprocessing, first.task)
+        super().__init__(network, first.preprocessing, first.task, first.saved)
         self.members, self.votes = tuple(members), votes
         self.output_path = f"shards.0.{first.output_path}"
         self.to(first.device).eval()
 
     def layout(self, of_a_member: CheckpointLayout) -> CheckpointLayout:
         """Gives the layout that holds each member in `of_a_member`, under `shards.N.`."""
-        entries = {k: (k, mark.dtype) for k, mark in self.network.named_buffers(recurse=False)}
+        entries = {k: (k, value.dtype) for k, value in self.network.named_buffers(recurse=False)}
         of_the_loss: Weights = {}
         derived: dict[str, Derived] = {}
         for prefix in (f"shards.{number}." for number in range(len(self.members))):

@@ -1,6 +1,6 @@
 """Builds a model's network: untrained, freshly initialised or from a checkpoint."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,12 +15,12 @@ from unlearnd.contracts.architectures import Architecture, Plugin, Preprocessing
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.models.architectures import build_network
-from unlearnd.engine.models.checkpoints import (
+from unlearnd.engine.models.checkpoints.layout import (
     CheckpointLayout,
     load_pretrained,
     load_weights,
-    read_checkpoint,
 )
+from unlearnd.engine.models.checkpoints.reading import read_checkpoint
 from unlearnd.engine.models.classifier import WEIGHTED_LAYERS, Classifier
 from unlearnd.engine.models.huggingface import SavedModel
 from unlearnd.engine.models.network import Network
@@ -40,13 +40,7 @@ _MISMATCH_ERRORS = (
 class _ZeroWeights(TorchFunctionMode):
     """Fills parameters with zeros where torch would draw them."""
 
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         target = args[0] if args else (kwargs or {}).get("tensor")
         if isinstance(target, nn.Parameter) and getattr(func, "__name__", "") in _DRAWS:
             return nn.init.zeros_(target)
@@ -75,7 +69,7 @@ class ModelFactory:
         """Builds the model on the CPU, with torch's default initialisation."""
         network = self._network()
         task = self.task.with_loss_of(self.recipe) if self.recipe else self.task
-        model = Classifier(network, self.preprocessing, task)
+        model = Classifier(network, self.preprocessing, task, self.saved)
         if not network.built_in:
             short_text = self.saved is not None and network.takes_tokens
             sample = torch.ones(2, *((4,) if short_text else self.input_shape))

@@ -1,13 +1,16 @@
-"""Finds a network's `Anatomy` by looking at it and running it."""
+"""Finds a network's `Anatomy`, and the layers that methods perturb, by running it."""
+
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 
+from unlearnd.contracts.errors import InvalidInput
 from unlearnd.engine.models import work
 from unlearnd.engine.models.anatomy import Anatomy
 from unlearnd.engine.models.classifier import Classifier
-from unlearnd.engine.models.generators import gpus_in_use
+from unlearnd.engine.models.modes import restoring_buffers
 
 
 @torch.no_grad()
@@ -33,10 +36,10 @@ def _draws_in_training(model: Classifier, example: Tensor) -> bool:
     def generators() -> Tensor:
         return torch.cat([torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus_in_use())])
 
-    before, statistics = generators(), [buffer.clone() for buffer in model.buffers()]
-    model.train()(example)
-    for buffer, kept in zip(model.eval().buffers(), statistics, strict=True):
-        buffer.copy_(kept)
+    before = generators()
+    with restoring_buffers(model):
+        model.train()(example)
+    model.eval()
     return not torch.equal(before, generators())
 
 
@@ -50,3 +53,30 @@ def square_kernels(model: Classifier) -> list[nn.Parameter]:
         and weight.ndim > 3
         and weight.shape[-1] == weight.shape[-2] > 1
     ]
+
+
+def convolutions_or_linears(model: Classifier, example: Tensor) -> list[_ConvNd | nn.Linear]:
+    """Lists the model's convolutions or, if it has none, its Linear layers, in running order.
+
+    Layers that never run are left out, as are frozen ones, which could not be repaired. Of layers
+    that share a weight only the first is listed.
+    """
+    by_weight: dict[int, _ConvNd | nn.Linear] = {}
+
+    def note(layer: _ConvNd | nn.Linear, _: object, output: Tensor) -> None:
+        if layer.weight.requires_grad and output.requires_grad:
+            by_weight.setdefault(id(layer.weight), layer)
+
+    with ExitStack() as hooks:
+        for layer in model.modules():
+            if isinstance(layer, _ConvNd | nn.Linear):
+                hooks.enter_context(layer.register_forward_hook(note))
+        model.eval()(example)
+    if not (ran := list(by_weight.values())):
+        raise InvalidInput("No Linear or convolution layer of this model can learn. Use auto.")
+    return [layer for layer in ran if isinstance(layer, _ConvNd)] or ran
+
+
+def gpus_in_use() -> list[int]:
+    """Lists the GPUs whose random generators count beside the CPU's. It never starts CUDA."""
+    return [torch.cuda.current_device()] if torch.cuda.is_initialized() else []

@@ -9,8 +9,8 @@ from unlearnd.contracts.recipe import OWN_WEIGHTS_AS_START
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.features.encoding import encoded
 from unlearnd.data.ingest.archives import check_unpacked_size
-from unlearnd.engine.models.checkpoints import is_saved_folder, read_checkpoint, same_weights
-from unlearnd.engine.models.checkpoints.folder import check_tar_size
+from unlearnd.engine.models.checkpoints.folder import check_tar_size, is_saved_folder
+from unlearnd.engine.models.checkpoints.reading import read_checkpoint, same_weights
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.huggingface import SavedModel
 from unlearnd.engine.models.huggingface.inputs import TokenisedDataset

@@ -13,8 +13,6 @@ from unlearnd.engine.plots.membership import entropy_plot, roc_plot
 from unlearnd.engine.plots.sides import NoPlot, Sides, sides_of
 from unlearnd.engine.plots.space import space_plot
 
-__all__ = ["make_plots"]
-
 Plot = TypeVar("Plot")
 
 _NEEDS_CLASSES = "It needs one class for each row."

@@ -27,7 +27,7 @@ def attention_plot(context: AuditContext, sides: Sides) -> AttentionPlot:
     if len(context.dataset.summary.input_shape) != 3:
         raise NoPlot("They are for pictures, and this dataset has none.")
     rows = context.original.rows.at(sample(context.partition.forget, MOST_PICTURES))
-    x, labels, _ = batch = rows.take(torch.arange(len(rows)))
+    x, labels, _ = batch = rows.whole()
     pictures = _for_display(x.cpu().float(), from_zero_to_one=context.dataset.summary.pictures)
     made = [_maps_in_parts(models[0].model, batch) for models in sides.values()]
     heats = torch.stack([heat for heat, _ in made], dim=1).cpu().nan_to_num(0, 0, 0)
@@ -64,7 +64,7 @@ def attention_maps(model: Classifier, x: Tensor, labels: Tensor) -> tuple[Tensor
     x = x.detach().float().requires_grad_()
     logits, features = _with_last_feature_map(model.eval(), x)
     own = logits.gather(1, labels[:, None]).sum()
-    if logits.shape[1] == 2:  # the first of two may be a constant zero: see `Classifier.forward`
+    if logits.shape[1] == 2:  # the first of two may be a constant zero: see `Task.shaped`
         own = 2 * own - logits.sum()
     if features is None:
         return torch.autograd.grad(own, x)[0].abs().amax(1), False

@@ -65,9 +65,9 @@ def _worth_showing(context: AuditContext, labels: Index, before: Index, after: I
     """Chooses the classes that lose rows, that receive them, and whose accuracy moved most."""
     classes = len(context.dataset.summary.classes)
     touched = touched_classes(context)[: MOST_CLASSES // 2]
-    inherited = np.bincount(after[np.isin(labels, touched) & (after != before)], minlength=classes)
-    heirs = np.argsort(-inherited[:classes], kind="stable")[: MOST_CLASSES // 4]
+    received = np.bincount(after[np.isin(labels, touched) & (after != before)], minlength=classes)
+    receivers = np.argsort(-received[:classes], kind="stable")[: MOST_CLASSES // 4]
     gained = np.bincount(labels, (after == labels).astype(float) - (before == labels), classes)
     counts = np.bincount(labels, minlength=classes)
     moved = np.lexsort((-counts, -np.abs(gained) / np.maximum(1, counts)))
-    return first_distinct(touched, heirs[inherited[heirs] > 0], moved, most=MOST_CLASSES)
+    return first_distinct(touched, receivers[received[receivers] > 0], moved, most=MOST_CLASSES)

@@ -80,8 +80,10 @@ def _coloured_classes(context: AuditContext, unlearned: Predictions) -> Index:
         distinct, counts = np.unique(classes, return_counts=True)
         return distinct[np.argsort(-counts, kind="stable")]
 
-    heirs = by_count(given[given < len(context.dataset.summary.classes)])
-    return first_distinct(touched, heirs, by_count(targets[partition.retain]), most=MOST_COLOURS)
+    receivers = by_count(given[given < len(context.dataset.summary.classes)])
+    return first_distinct(
+        touched, receivers, by_count(targets[partition.retain]), most=MOST_COLOURS
+    )
 
 
 def _bounds(inputs: Floats) -> tuple[Floats, Floats]:

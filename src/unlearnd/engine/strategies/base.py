@@ -15,7 +15,7 @@ from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.report import UnusedWeights
 from unlearnd.contracts.strategies import Layered, Recorded, Sisa, StrategyStatus, StrategyUse
 from unlearnd.data.arrays import Index, Mask
-from unlearnd.engine.models.checkpoints import CheckpointLayout
+from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.strategies.assignment import Assignment
 from unlearnd.engine.strategies.states import States, key_of

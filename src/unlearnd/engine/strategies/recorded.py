@@ -59,7 +59,7 @@ def _train(training: Training, model: Classifier, record: TrainingRecord) -> Non
     recipe, frozen = training.recipe, model.parameters_under(training.recipe.frozen)
     trained = {name: w for name, w in model.network.named_parameters() if w not in frozen}
     weights, anchors, splitter = list(trained.values()), model.anchors(), Splitter()
-    loop = OptimizerLoop.by_recipe(weights, recipe, record.steps, anchors=anchors)
+    loop = OptimizerLoop(weights, recipe, record.steps, anchors=anchors)
 
     def loss(batch: MiniBatch) -> Tensor:
         return model.loss(augment(batch.x, recipe.augment), batch.y)

@@ -19,7 +19,7 @@ from unlearnd.proof.canonical import file_digest
 
 
 def key_of(*parts: str | bytes) -> str:
-    """Digests all that a state is computed from."""
+    """Gives a state's key: a digest of everything that the state is computed from."""
     digest = hashlib.sha256()
     for part in parts:
         digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
@@ -90,7 +90,7 @@ class States:
         safetensors.torch.save_file(copies, self.path(slot))
 
     def charge(self, slot: str, seconds: float) -> None:
-        """Adds to a new state's cost the seconds of other work that losing it would repeat."""
+        """Adds to a new state's cost the time of work that must be redone if the state is lost."""
         if slot in self.written:
             state = self.current[slot]
             self.current[slot] = replace(state, seconds=state.seconds + seconds)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -32,12 +33,12 @@ class Scores(NamedTuple):
     """Per-row membership scores. For each, a higher value looks more like a member."""
 
     correct: Floats
-    """1 where the prediction is correct, else 0. A number is never correct."""
+    """1 where the prediction is correct, else 0. In regression it is always 0."""
     certainty: Floats
-    """The negative entropy of the output. A number has none, and its `confidence` stands in."""
+    """The negative entropy of the output. In regression it equals `confidence`."""
     confidence: Floats
-    """log p - log(1 - p) of the truth, which does not saturate as p does; for a number, minus
-    its error."""
+    """log p - log(1 - p), where p is the true label's probability. Unlike p, it does not saturate.
+    In regression it is the negative error."""
 
     def hits(self, least_confidence: float | None) -> Mask:
         """Tells which rows are correct or, if `least_confidence` is given, reach it."""
@@ -69,9 +70,9 @@ class Task(ABC):
     def loss(self, outputs: Tensor, targets: Tensor, reduction: Reduction = "mean") -> Tensor:
         """Computes the training loss of a batch."""
 
-    @abstractmethod
     def plain_loss(self, outputs: Tensor, targets: Tensor, reduction: Reduction = "mean") -> Tensor:
         """Computes the loss without what a recipe adds to it, for attacks and for distillation."""
+        return type(self)().loss(outputs, targets, reduction)
 
     @abstractmethod
     def with_loss_of(self, recipe: Recipe) -> Self:
@@ -87,13 +88,9 @@ class Task(ABC):
 
     @abstractmethod
     def utility(
-        self,
-        outputs: Iterable[Tensor],
-        targets: Targets,
-        metric: Metric | None = None,
-        masked: Sequence[int] = (),
+        self, outputs: Iterable[Tensor], targets: Targets, metric: Metric, masked: Sequence[int]
     ) -> Floats:
-        """Computes each row's part in a metric, by default the model's own.
+        """Computes each row's part in a metric.
 
         The values' mean is the metric, and their spread gives its standard error. They are NaN
         where these rows cannot measure it. `masked` outputs do not count. `outputs` holds the rows
@@ -109,20 +106,32 @@ class Task(ABC):
         return np.full(outputs, len(targets))
 
 
-class LossWeights:
-    """A recipe's class weights, which stay on the device: a CUDA graph cannot copy them there."""
+@dataclass
+class LabelTask(Task):
+    """A task that predicts labels, and whose loss may have class weights and label smoothing."""
 
-    def __init__(self, recipe: Recipe | None = None) -> None:
-        given = recipe and recipe.class_weights
-        if given == "balanced":
+    metric: Metric = "accuracy"
+    threshold: float | None = None
+    """The probability from which a row is given a label, or the second of two classes. By default
+    one half."""
+    class_weights: Sequence[float] = ()
+    label_smoothing: float = 0.0
+
+    def __post_init__(self) -> None:
+        # The weights stay on the device, because a CUDA graph cannot copy them there.
+        self._placed: dict[object, Tensor] = {}
+
+    def with_loss_of(self, recipe: Recipe) -> Self:
+        """Gives the task with the recipe's class weights and label smoothing."""
+        if (weights := recipe.class_weights or ()) == "balanced":
             raise InvalidInput("Only the service computes `balanced`. Give `class_weights` a list.")
-        self._values, self._placed = given or [], dict[object, Tensor]()
+        return replace(self, class_weights=weights, label_smoothing=recipe.label_smoothing)
 
-    def like(self, outputs: Tensor) -> Tensor | None:
+    def _weights_for(self, outputs: Tensor) -> Tensor | None:
         """Gives a weight for each column of `outputs`, or `None` if the recipe has none."""
-        if not self._values:
+        if not self.class_weights:
             return None
         if (kind := (outputs.device, outputs.dtype, outputs.shape[1])) not in self._placed:
-            spare = [1.0] * (outputs.shape[1] - len(self._values))
-            self._placed[kind] = outputs.new_tensor([*self._values, *spare])
+            spare = [1.0] * (outputs.shape[1] - len(self.class_weights))
+            self._placed[kind] = outputs.new_tensor([*self.class_weights, *spare])
         return self._placed[kind]

@@ -6,7 +6,17 @@ models' differences gives a paired one. scikit-learn gives only the means.
 
 import numpy as np
 
+from unlearnd.contracts.base import Metric
 from unlearnd.data.arrays import Floats, Index
+
+
+def of_predictions(metric: Metric, predicted: Index, targets: Index, *, binary: bool) -> Floats:
+    """Computes a metric that reads only the predicted classes. For `binary`, see `f1`."""
+    if metric == "balanced_accuracy":
+        return balanced_accuracy(predicted, targets)
+    if metric == "f1":
+        return f1(predicted, targets, binary=binary)
+    return np.asarray(predicted == targets, dtype=np.float64)
 
 
 def balanced_accuracy(predicted: Index, targets: Index) -> Floats:

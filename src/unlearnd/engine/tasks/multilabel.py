@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Self
 
 import numpy as np
 import torch
@@ -11,41 +9,24 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unlearnd.contracts.base import Metric
-from unlearnd.contracts.recipe import Recipe
 from unlearnd.data.arrays import Floats, Index
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.engine.tasks import metrics
 from unlearnd.engine.tasks.auc import auc
-from unlearnd.engine.tasks.base import LossWeights, Reduction, Scores, Targets, Task
+from unlearnd.engine.tasks.base import LabelTask, Reduction, Scores, Targets
 
 
-@dataclass
-class Multilabel(Task):
+class Multilabel(LabelTask):
     """Trains by binary cross-entropy on each label, and stratifies by a row's rarest label."""
 
     name = "multilabel"
-    metric: Metric = "accuracy"
-    threshold: float | None = None
-    """The probability from which a row is given a label. By default one half."""
-    positive_weights: LossWeights = field(default_factory=LossWeights)
-    label_smoothing: float = 0.0
-
-    def with_loss_of(self, recipe: Recipe) -> Self:
-        """Gives the task with the recipe's smoothing, and its class weights as `pos_weight`."""
-        weights, smoothing = LossWeights(recipe), recipe.label_smoothing
-        return replace(self, positive_weights=weights, label_smoothing=smoothing)
 
     def loss(self, outputs: Tensor, targets: Tensor, reduction: Reduction = "mean") -> Tensor:
-        """Computes the loss as torch does. Smoothing moves each target towards one half."""
+        """Takes the class weights as `pos_weight`. Smoothing moves each target towards one half."""
         smoothed = targets.to(outputs.dtype) * (1 - self.label_smoothing) + self.label_smoothing / 2
         return F.binary_cross_entropy_with_logits(
-            outputs, smoothed, reduction=reduction, pos_weight=self.positive_weights.like(outputs)
+            outputs, smoothed, reduction=reduction, pos_weight=self._weights_for(outputs)
         )
-
-    def plain_loss(self, outputs: Tensor, targets: Tensor, reduction: Reduction = "mean") -> Tensor:
-        """Computes the binary cross-entropy."""
-        targets = targets.to(outputs.dtype)
-        return F.binary_cross_entropy_with_logits(outputs, targets, reduction=reduction)
 
     def scores(self, outputs: Tensor, targets: Targets) -> Scores:
         """Scores a row's whole set of labels, in float64, so that confident rows stay apart."""
@@ -61,39 +42,27 @@ class Multilabel(Task):
         )
 
     def utility(
-        self,
-        outputs: Iterable[Tensor],
-        targets: Targets,
-        metric: Metric | None = None,
-        masked: Sequence[int] = (),
+        self, outputs: Iterable[Tensor], targets: Targets, metric: Metric, masked: Sequence[int]
     ) -> Floats:
         """Computes each row's part in a metric's mean over the labels that can measure it."""
         labels = np.delete(np.arange(targets.shape[1]), masked)
         logits = torch.cat([part[:, labels] for part in outputs]).double().numpy()
-        each = (
-            self._of_label(own, targets[:, label], metric or self.metric)
-            for own, label in zip(logits.T, labels, strict=True)
-        )
         total, count = np.zeros(len(targets)), 0
-        for values in each:
+        for own, label in zip(logits.T, labels, strict=True):
+            values = self._of_label(own, targets[:, label], metric)
             if not np.isnan(values).any():
                 total, count = total + values, count + 1
         return total / (count or np.nan)
 
     def _of_label(self, logits: Floats, targets: Floats, metric: Metric) -> Floats:
-        truth, threshold = targets.astype(np.int64), self.threshold or 0.5
+        truth = targets.astype(np.int64)
+        if metric == "auc":
+            return auc(lambda: [torch.from_numpy(np.stack([-logits, logits], axis=1))], truth)
+        if metric == "log_loss":
+            return np.asarray(np.logaddexp(0, np.where(truth, -logits, logits)))
+        threshold = self.threshold or 0.5
         predicted = (logits >= math.log(threshold / (1 - threshold))).astype(np.int64)
-        match metric:
-            case "balanced_accuracy":
-                return metrics.balanced_accuracy(predicted, truth)
-            case "f1":
-                return metrics.f1(predicted, truth, binary=True)
-            case "auc":
-                return auc(lambda: [torch.from_numpy(np.stack([-logits, logits], axis=1))], truth)
-            case "log_loss":
-                return np.asarray(np.logaddexp(0, np.where(truth, -logits, logits)))
-            case _:
-                return np.asarray(predicted == truth, dtype=np.float64)
+        return metrics.of_predictions(metric, predicted, truth, binary=True)
 
     def strata(self, dataset: PreparedDataset) -> Index:
         """Gives each row's rarest label, counted from 1; 0 for a row without labels."""

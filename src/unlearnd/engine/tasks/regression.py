@@ -40,25 +40,17 @@ class Regression(Task):
         """Computes the loss as torch does: its mean is over rows and outputs."""
         return _LOSSES[self.criterion](outputs, targets.to(outputs.dtype), reduction=reduction)
 
-    def plain_loss(self, outputs: Tensor, targets: Tensor, reduction: Reduction = "mean") -> Tensor:
-        """Computes the squared error."""
-        return F.mse_loss(outputs, targets.to(outputs.dtype), reduction=reduction)
-
     def scores(self, outputs: Tensor, targets: Targets) -> Scores:
         """Scores each row by minus its root mean squared error."""
         nearness = -np.sqrt(np.square(outputs.double().numpy() - targets).mean(1))
         return Scores(np.zeros(len(targets)), nearness, nearness)
 
     def utility(
-        self,
-        outputs: Iterable[Tensor],
-        targets: Targets,
-        metric: Metric | None = None,
-        masked: Sequence[int] = (),
+        self, outputs: Iterable[Tensor], targets: Targets, metric: Metric, masked: Sequence[int]
     ) -> Floats:
         """Computes each row's part in the mean, over the outputs, of their RMSE or MAE."""
         errors = np.delete(torch.cat([*outputs]).double().numpy() - targets, masked, axis=1)
-        each = metrics.rmse(errors) if (metric or self.metric) == "rmse" else np.abs(errors)
+        each = metrics.rmse(errors) if metric == "rmse" else np.abs(errors)
         return np.asarray(each.mean(1))
 
     def strata(self, dataset: PreparedDataset) -> Index:

@@ -12,15 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.modes import restoring_buffers
 
 _WARM_UP_PASSES = 2
 
 Pass = Callable[[], Tensor]
-
-
-def can_record(device: torch.device) -> bool:
-    """Tells whether the device supports CUDA graphs."""
-    return device.type == "cuda"
 
 
 class CudaGraphStep:
@@ -39,12 +35,8 @@ class CudaGraphStep:
             loss.backward()
             return loss.detach()
 
-        statistics = [buffer.clone() for buffer in model.buffers()]
-        try:
+        with restoring_buffers(model):  # the warm-up passes update BatchNorm's statistics
             self._replay = _record(one_pass, model)
-        finally:
-            for buffer, before in zip(model.buffers(), statistics, strict=True):
-                buffer.copy_(before)  # undo the warm-up passes' updates to BatchNorm statistics
         self._gradients = [parameter.grad for parameter in self._parameters]
 
     def fits(self, x: Tensor) -> bool:

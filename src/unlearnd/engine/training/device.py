@@ -16,7 +16,7 @@ from torch import Tensor
 
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.engine.models.classifier import Classifier
-from unlearnd.engine.models.dataflow import counting_flops
+from unlearnd.engine.models.dataflow import flops_per_row
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.loading import open_model
 from unlearnd.engine.models.spec import ModelSpec
@@ -54,9 +54,7 @@ def tuned_to_device(
     measured = sample
     if model.reads_texts:  # or the choices would depend on whose texts these are
         measured = sample.new_full((len(sample), min(_USUAL_TOKENS, sample.shape[1] - 1)), 3)
-    with counting_flops(model) as counter:
-        model(measured)
-    flops = counter.get_total_flops() / len(sample)
+    flops = flops_per_row(model, measured)
     # torch counts the machine's cores, and more threads than a container's quota only stall.
     threads = min(torch.get_num_threads(), cpu_quota())
     torch.set_num_threads(int(threads) if flops >= _FLOPS_A_ROW_FOR_THREADS else 1)

@@ -1,7 +1,7 @@
 """Runs a model over rows without training it."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 
 import torch
@@ -35,11 +35,7 @@ def inference_batch_size(model: Classifier, rows: Rows) -> int:
 
 @torch.no_grad()
 def batch_outputs(
-    model: Classifier,
-    rows: Rows,
-    on_step: OnStep = no_progress,
-    reader: Reader = Classifier.logits_and_features,
-    as_in_training: bool = False,
+    model: Classifier, rows: Rows, on_step: OnStep, reader: Reader, as_in_training: bool = False
 ) -> Iterator[Sequence[Tensor]]:
     """Yields what `reader` gives for each batch, in eval mode and in the rows' order."""
     model.eval()
@@ -63,16 +59,25 @@ def batch_outputs(
             return
 
 
-def _gathered(batches: Iterable[Sequence[Tensor]], rows: int) -> list[Tensor]:
-    """Concatenates the batches into preallocated tensors.
+def read_out(
+    model: Classifier,
+    rows: Rows,
+    reader: Reader = Classifier.logits_and_features,
+    on_step: OnStep = no_progress,
+    *,
+    as_in_training: bool = False,
+) -> list[Tensor]:
+    """Gives what `reader` gives for all rows, on the CPU, and leaves the model in eval mode.
 
-    Small results kept between a batch's large, short-lived tensors would fragment the heap, and
-    memory would grow with the rows.
+    `as_in_training` computes in training precision, which is enough for distillation targets.
+    Raises `Diverged` if the first result is not finite.
     """
+    # Preallocated: small results kept between a batch's large, short-lived tensors would fragment
+    # the heap, and memory would grow with the rows.
     whole: list[Tensor] = []
     done = 0
-    for parts in batches:
-        whole = whole or [torch.empty(rows, *part.shape[1:], dtype=part.dtype) for part in parts]
+    for parts in batch_outputs(model, rows, on_step, reader, as_in_training):
+        whole = whole or [torch.empty(len(rows), *p.shape[1:], dtype=p.dtype) for p in parts]
         for result, part in zip(whole, parts, strict=True):
             result[done : done + len(part)] = part
         done += len(parts[0])
@@ -81,27 +86,6 @@ def _gathered(batches: Iterable[Sequence[Tensor]], rows: int) -> list[Tensor]:
     return whole
 
 
-def read_out(model: Classifier, rows: Rows, reader: Reader) -> list[Tensor]:
-    """Gives what `reader` gives, for all rows, on the CPU."""
-    return _gathered(batch_outputs(model, rows, reader=reader), len(rows))
-
-
 def predict(model: Classifier, rows: Rows, on_step: OnStep = no_progress) -> Tensor:
-    """Gives the rows' logits on the CPU, and leaves the model in eval mode.
-
-    Raises `Diverged` if any is not finite.
-    """
-    return _gathered((outputs[:1] for outputs in batch_outputs(model, rows, on_step)), len(rows))[0]
-
-
-def predict_with_features(
-    model: Classifier, rows: Rows, on_step: OnStep = no_progress, *, as_targets: bool = False
-) -> tuple[Tensor, Tensor]:
-    """Gives the rows' logits and last hidden layer, on the CPU.
-
-    `as_targets` computes them in training precision, which is enough for distillation targets.
-    """
-    logits, features = _gathered(
-        batch_outputs(model, rows, on_step, as_in_training=as_targets), len(rows)
-    )
-    return logits, features
+    """Gives the rows' logits; see `read_out`."""
+    return read_out(model, rows, lambda network, x: [network(x)], on_step)[0]

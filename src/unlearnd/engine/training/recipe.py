@@ -13,7 +13,7 @@ from unlearnd.engine.models import work
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.tasks import in_parts
 from unlearnd.engine.training.augment import augment
-from unlearnd.engine.training.cuda_graph import CudaGraphStep, can_record
+from unlearnd.engine.training.cuda_graph import CudaGraphStep
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.loop import OnStep, OptimizerLoop, no_progress, steps_for, sure_steps
 from unlearnd.engine.training.rows import MiniBatch, Rows
@@ -42,7 +42,7 @@ def train(
     for parameter in frozen:
         parameter.requires_grad_(False)
     steps = steps_for(rows, recipe.batch_size, epochs or recipe.epochs)
-    loop = OptimizerLoop.by_recipe(model.parameters(), recipe, steps, part, anchors=model.anchors())
+    loop = OptimizerLoop(model.parameters(), recipe, steps, part=part, anchors=model.anchors())
     if recipe.patience and validation:
         loop.pace.sure_steps = sure_steps(steps, rows, recipe)
     if resumed:
@@ -91,7 +91,7 @@ def _summed_loss(model: Classifier, rows: Rows) -> float:
 
 
 def _graph_step(model: Classifier, rows: Rows, batch_size: int) -> CudaGraphStep | None:
-    if not (can_record(model.device) and model.built_in) or model.takes_tokens or batch_size < 2:
+    if model.device.type != "cuda" or not model.built_in or model.takes_tokens or batch_size < 2:
         return None
     model.start_training()
     x, y, _ = next(rows.in_order(batch_size))

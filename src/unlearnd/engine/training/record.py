@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -46,11 +46,6 @@ class TrainingRecord:
         """Yields each step's rows."""
         for order in self.order:
             yield from np.array_split(self.rows[order], self.steps // len(self.order))
-
-
-def vector(stored: NDArray[Any], device: torch.device) -> Tensor:
-    """Copies one entry of a record to the device."""
-    return torch.from_numpy(np.array(stored)).to(device)
 
 
 @torch.no_grad()

@@ -40,13 +40,8 @@ class Rows:
         """Builds the set of a dataset's rows at `index`, for batches on `device`."""
         inputs = dataset.inputs  # an array or, for tables and texts, an array-like
         plain = np.asarray(inputs) if isinstance(inputs, np.memmap) else inputs  # indexes faster
-        return cls(
-            plain,
-            dataset.targets,
-            index,
-            device,
-            None if device == "cpu" else DeviceCache(plain, device),
-        )
+        cache = None if device == "cpu" else DeviceCache(plain, device)
+        return cls(plain, dataset.targets, index, device, cache)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -83,11 +78,9 @@ class Rows:
         else:
             x = torch.from_numpy(self.inputs[rows])
         if self.device != "cpu":
-            x, y, positions = (
-                x.to(self.device),
-                to_device(y, self.device),
-                to_device(positions, self.device),
-            )
+            x = x.to(self.device)
+            y = to_device(y, self.device)
+            positions = to_device(positions, self.device)
         if x.dtype == torch.uint8:  # converted after the copy, which is then a quarter the size
             x = x.permute(0, 3, 1, 2).float().div_(255)
         elif x.is_floating_point():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from unlearnd.contracts.methods import ASSUMED_RECIPE
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.models.classifier import Classifier
-from unlearnd.engine.models.dataflow import counting_flops
+from unlearnd.engine.models.dataflow import flops_per_row
 from unlearnd.engine.training import muon
 from unlearnd.engine.training.inputs import UnlearningInputs
 
@@ -36,15 +36,8 @@ def short_recipe(model: Classifier, inputs: UnlearningInputs) -> ShortRecipe:
         return ShortRecipe(compressed(own))
     recipe = compressed(ASSUMED_RECIPE if own.optimizer == "sgd" else own)
     if recipe.optimizer in ("adam", "adamw") and (work := muon.operations(model.parameters())):
-        forward = _operations_a_row(model, inputs) * own.batch_size
+        forward = flops_per_row(model, inputs.retain.example()) * own.batch_size
         if work < forward:
             with_muon = recipe.model_copy(update={"optimizer": "muon"})
             return ShortRecipe(with_muon, 1 + work / (_PASSES_A_STEP * forward))
     return ShortRecipe(recipe)
-
-
-def _operations_a_row(model: Classifier, inputs: UnlearningInputs) -> float:
-    example = inputs.retain.example()
-    with counting_flops(model) as counter:
-        model.eval()(example)
-    return float(counter.get_total_flops() / len(example))

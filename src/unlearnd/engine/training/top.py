@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -14,6 +14,7 @@ from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.models import work
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.dataflow import LayerCut, input_of, on_input
+from unlearnd.engine.models.modes import freezing, restoring_buffers
 from unlearnd.engine.training.inference import batch_outputs
 from unlearnd.engine.training.loop import OnStep, OptimizerLoop, portion, steps_for
 from unlearnd.engine.training.rows import MiniBatch, Rows
@@ -29,7 +30,8 @@ def train_top(
 
     Where features cannot be cached, the frozen layers run again in each step.
     """
-    steps, sample = steps_for(rows, recipe.batch_size, epochs), _sample(rows)
+    steps = steps_for(rows, recipe.batch_size, epochs)
+    sample = rows.take(torch.arange(_TRIED_ROWS) % len(rows)).x
     if not (_fit_on_disk(model, cut, rows) and can_cache(model, cut, sample, rows.example())):
         with work.scaled(1, cut.share):
             fit_top(model, cut, model, rows, recipe, steps, portion(on_step, 0.2, 1))
@@ -56,12 +58,8 @@ def fit_top(
     frozen = {state[key] for key in cut.lower} | fixed
     if not (trained := [p for p in model.parameters() if p not in frozen and p.requires_grad]):
         return
-    loop = OptimizerLoop.by_recipe(trained, recipe, steps, anchors=model.anchors())
-    with ExitStack() as stack:
-        for parameter in model.parameters():
-            if parameter in frozen:
-                stack.callback(parameter.requires_grad_, parameter.requires_grad)
-                parameter.requires_grad_(False)
+    loop = OptimizerLoop(trained, recipe, steps, anchors=model.anchors())
+    with freezing(frozen):
         _start_training(model, cut)
 
         def loss(batch: MiniBatch) -> Tensor:
@@ -93,10 +91,6 @@ def run_top(model: Classifier, layer: str, example: Tensor, features: Tensor) ->
     return logits
 
 
-def _sample(rows: Rows) -> Tensor:
-    return rows.take(torch.arange(_TRIED_ROWS) % len(rows)).x
-
-
 @torch.no_grad()
 def _fit_on_disk(model: Classifier, cut: LayerCut, rows: Rows) -> bool:
     features = input_of(model.eval(), cut.layer, rows.example())
@@ -111,16 +105,14 @@ def can_cache(model: Classifier, cut: LayerCut, x: Tensor, example: Tensor) -> b
         return False
     if not features.is_floating_point():
         return False
-    statistics = [buffer.clone() for buffer in model.buffers()]
     try:
-        expected, cached = model(x), run_top(model, cut.layer, example, features.clone())
-        _start_training(model, cut)  # a network may take another path in training
-        in_training = run_top(model, cut.layer, example, features)
+        with restoring_buffers(model):
+            expected, cached = model(x), run_top(model, cut.layer, example, features.clone())
+            _start_training(model, cut)  # a network may take another path in training
+            in_training = run_top(model, cut.layer, example, features)
     except (RuntimeError, ValueError, IndexError):  # the top reads the batch's size from below
         return False
     finally:
-        for buffer, before in zip(model.buffers(), statistics, strict=True):
-            buffer.copy_(before)
         model.eval()
     same_shape = cached.shape == in_training.shape == expected.shape
     return same_shape and torch.allclose(cached, expected, rtol=1e-3, atol=1e-5)

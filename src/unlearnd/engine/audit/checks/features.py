@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from unlearnd.contracts.report import Check
-from unlearnd.data.arrays import Floats, Index, Mask
+from unlearnd.data.arrays import Floats, Index
 from unlearnd.engine.audit.checks.outputs import CLASS_TOLERANCE, OVERDONE
 from unlearnd.engine.audit.context import AuditContext, sample
 from unlearnd.engine.audit.predictions import Predictions
@@ -52,18 +52,13 @@ class FeatureCheck:
             self._known[model] = self._margins(model, np.concatenate([self._probed, self._others]))
         return self._known[model]
 
-    def _mask(self, *rows: Index) -> Mask:
-        mask = np.zeros(len(self.context.dataset), dtype=bool)
-        for index in rows:
-            mask[index] = True
-        return mask
-
     @cached_property
     def _examples(self) -> Index:
         """Training rows of each class, for the class means."""
         context, partition = self.context, self.context.partition
         of_removed = partition.forget[context.in_removed_class(partition.forget)]
-        usable = self._mask(partition.retain, of_removed)
+        usable = np.zeros(len(context.dataset), dtype=bool)
+        usable[partition.retain] = usable[of_removed] = True
         classes = np.unique(context.dataset.targets[usable])
         each = max(5, _ROWS_FOR_MEANS // max(10, len(classes)))
         chosen = []

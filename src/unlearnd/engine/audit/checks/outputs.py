@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from statistics import fmean
 
 import numpy as np
@@ -63,7 +64,7 @@ def check_earlier_deletions(context: AuditContext, model: Predictions) -> list[C
         checks.append(_accuracy(context, model, "earlier_accuracy", scattered, "earlier requests'"))
         comparison = context.compare(scattered)
         checks.append(
-            _by_scores(
+            _like_non_members(
                 context,
                 model,
                 "earlier_membership",
@@ -117,7 +118,7 @@ def _accuracy(
 ) -> Check:
     comparison = context.compare(rows)
     subject = f"{context.accuracy_name} on {whose} rows, compared with similar held-out rows,"
-    return _by_scores(
+    return _like_non_members(
         context, model, name, comparison, lambda s: comparison.gap(context.correct(s)), subject
     )
 
@@ -156,7 +157,7 @@ def _membership(context: AuditContext, model: Predictions, forget: Index) -> lis
 
     def attack(name: str, kind: str, read: Callable[[Scores], Floats]) -> Check:
         subject = f"The AUC of {kind} attack on the forget rows"
-        return _by_scores(context, model, name, every, lambda s: every.auc(read(s)), subject)
+        return _like_non_members(context, model, name, every, lambda s: every.auc(read(s)), subject)
 
     checks = []
     if context.task.name != "regression":
@@ -175,74 +176,45 @@ def _membership(context: AuditContext, model: Predictions, forget: Index) -> lis
     hard = context.compare(scattered, among=reference <= np.quantile(reference[scattered], 0.25))
     all_rows = context.compare(scattered)
 
-    def calibrated(predictions: Predictions, comparison: MemberComparison) -> Floats:
-        rows = comparison.index
-        return np.asarray(predictions.scores(rows).confidence - reference[rows])
+    def calibrated(
+        name: str, rows: MemberComparison, measure: Callable[[Floats], Gap], subject: str
+    ) -> Check:
+        def gap(scores: Scores) -> Gap:
+            return measure(scores.confidence - reference[rows.index])
 
-    checks.append(
-        like_non_members(
-            context,
-            model,
-            "membership_calibrated",
-            hard,
-            lambda predictions: hard.auc(calibrated(predictions, hard)),
-            "The AUC of a calibrated attack on the hardest quarter of the forget rows",
-        )
-    )
+        return _like_non_members(context, model, name, rows, gap, subject, is_calibrated=True)
+
+    subject = "The AUC of a calibrated attack on the hardest quarter of the forget rows"
+    checks.append(calibrated("membership_calibrated", hard, hard.auc, subject))
     if all_rows.resolves(LOW_FALSE_POSITIVE_RATE):
-        checks.append(
-            like_non_members(
-                context,
-                model,
-                "membership_low_false_positives",
-                all_rows,
-                lambda o: all_rows.caught(calibrated(o, all_rows), LOW_FALSE_POSITIVE_RATE),
-                "The share of forget rows that a calibrated attack finds at 1% false positives",
-            )
-        )
+        caught = partial(all_rows.caught, false_positive_rate=LOW_FALSE_POSITIVE_RATE)
+        subject = "The share of forget rows that a calibrated attack finds at 1% false positives"
+        checks.append(calibrated("membership_low_false_positives", all_rows, caught, subject))
     return checks
 
 
-def _by_scores(
+def _like_non_members(
     context: AuditContext,
     model: Predictions,
     name: str,
     comparison: MemberComparison,
     measure: Callable[[Scores], Gap],
     subject: str,
-) -> Check:
-    """Runs `like_non_members` on a measure of per-row scores, which the pool also provides."""
-    pool = context.pool
-    in_pool = None
-    if pool is not None and comparison:
-        in_pool = measure(Scores(*(values[comparison.index] for values in pool)))
-
-    def of(predictions: Predictions) -> Gap:
-        return measure(predictions.scores(comparison.index))
-
-    return like_non_members(context, model, name, comparison, of, subject, in_pool)
-
-
-def like_non_members(
-    context: AuditContext,
-    model: Predictions,
-    name: str,
-    comparison: MemberComparison,
-    measure: Callable[[Predictions], Gap],
-    subject: str,
-    in_pool: Gap | None = None,
+    *,
+    is_calibrated: bool = False,
 ) -> Check:
     """Checks that `measure` shows no gap between members and non-members.
 
-    Where the baselines, or else the pool (`in_pool`), show a clear gap, that gap is expected
-    instead. `subject` names the measure in the check's reason.
+    Where the baselines, or else the pool, show a clear gap, that gap is expected instead. A measure
+    that `is_calibrated` has already subtracted the pool. `subject` names it in the check's reason.
     """
     if not comparison:
         return not_measured(name, NO_NON_MEMBERS)
-    gap, before = measure(model), measure(context.original)
-    reference_gaps = [measure(baseline) for baseline in context.baselines] or (
-        [in_pool] if in_pool else []
+    gap, before, *reference_gaps = (
+        measure(m.scores(comparison.index)) for m in (model, context.original, *context.baselines)
     )
+    if not reference_gaps and context.pool is not None and not is_calibrated:
+        reference_gaps = [measure(Scores(*(values[comparison.index] for values in context.pool)))]
     sizes = [other.size for other in reference_gaps]
     error, shift = max(gap.error, spread_of_another(sizes)), 0.0
     if sizes and (shift := null_shift(sizes, fmean(other.error for other in reference_gaps))):

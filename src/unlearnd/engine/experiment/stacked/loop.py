@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
-from typing import NamedTuple, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from unlearnd.contracts.recipe import SGD_MOMENTUM, Optimizer, Schedule
+from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.experiment.stacked.stack import Stack
 from unlearnd.engine.training.device_cache import wait_for
 from unlearnd.engine.training.loop import OnStep, OptimizerLoop
@@ -59,31 +59,21 @@ class StackedRows:
         return MiniBatch(x.unflatten(0, positions.shape), y.view(positions.shape), positions)
 
 
-class OptimizerSettings(NamedTuple):
-    """The settings of one run's optimiser."""
-
-    optimizer: Optimizer
-    lr: float
-    weight_decay: float = 0.0
-    schedule: Schedule = "constant"
-    momentum: float = SGD_MOMENTUM
-
-
 class StackedOptimizerLoop:
-    """Optimises all runs of a stack. Adjacent runs with equal settings share an `OptimizerLoop`.
+    """Optimises all runs of a stack. Adjacent runs with equal recipes share an `OptimizerLoop`.
 
     That is sound because every optimiser here updates each weight independently of the others.
     """
 
-    def __init__(self, stack: Stack, settings: Sequence[OptimizerSettings], steps: int) -> None:
+    def __init__(self, stack: Stack, recipes: Sequence[Recipe], steps: int) -> None:
         self.steps, self.done = steps, 0
         self._stack = stack
-        groups = [(setting, len(list(runs))) for setting, runs in groupby(settings)]
+        groups = [(recipe, len(list(runs))) for recipe, runs in groupby(recipes)]
         self._sizes = [size for _, size in groups]
         self._blocks = stack.weights.detach().split(self._sizes)
         self._loops = [
-            OptimizerLoop([block], steps=steps, **setting._asdict())
-            for block, (setting, _) in zip(self._blocks, groups, strict=True)
+            OptimizerLoop([block], recipe, steps)
+            for block, (recipe, _) in zip(self._blocks, groups, strict=True)
         ]
 
     def may_stop_after(self, steps: int) -> None:

@@ -21,20 +21,16 @@ from unlearnd.contracts.methods import (
     Retrain,
     ShrinkPerturb,
 )
-from unlearnd.engine.experiment.stacked.loop import (
-    OptimizerSettings,
-    StackedOptimizerLoop,
-    StackedRows,
-)
+from unlearnd.engine.experiment.stacked.loop import StackedOptimizerLoop, StackedRows
 from unlearnd.engine.experiment.stacked.stack import Stack
-from unlearnd.engine.experiment.stacked.training import restart, train_stack
-from unlearnd.engine.methods.fanchuan import contrastive, towards_uniform, with_rates
+from unlearnd.engine.experiment.stacked.training import train_stack
+from unlearnd.engine.methods.fanchuan import contrastive, phase_recipes, towards_uniform, with_rates
 from unlearnd.engine.methods.regret import covered, penalty
 from unlearnd.engine.methods.retrain import recipe_for as retraining_recipe
 from unlearnd.engine.methods.shrink_perturb import perturb
 from unlearnd.engine.methods.shrink_perturb import recipe_for as shrinking_recipe
 from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.engine.training.loop import OnStep, no_progress, steps_for
+from unlearnd.engine.training.loop import OnStep, no_progress, seeded, simple_recipe, steps_for
 from unlearnd.engine.training.rows import MiniBatch
 
 _NOT_IN_A_STACK = {"augment", "frozen", "warmup_epochs", "milestones", "gamma"}
@@ -43,29 +39,18 @@ _MAY_DIFFER = {"optimizer", "lr", "uniform_lr", "contrastive_lr", "weight_decay"
 """The parameters that may differ between the runs of one stack."""
 
 
-def _fit_retained(
+def _finetune(
     stack: Stack,
     inputs: UnlearningInputs,
     runs: Sequence[Finetune | Regret],
     on_step: OnStep,
     penalties: Callable[[], Tensor | float] = float,
-) -> None:
+) -> Sequence[Finetune | Regret]:
     shared, rows = runs[0], StackedRows(inputs.retain, stack.generators)
     steps = steps_for(inputs.retain, shared.batch_size, shared.epochs)
     stack.template.start_training(shared.batch_norm)
-    StackedOptimizerLoop(
-        stack, [OptimizerSettings(run.optimizer, run.lr) for run in runs], steps
-    ).run(
-        rows.endless(shared.batch_size),
-        lambda batch: stack.losses(stack(batch.x), batch.y) + penalties(),
-        on_step,
-    )
-
-
-def _finetune(
-    stack: Stack, inputs: UnlearningInputs, runs: list[Finetune], on_step: OnStep
-) -> list[Finetune]:
-    _fit_retained(stack, inputs, runs, on_step)
+    loop = StackedOptimizerLoop(stack, [simple_recipe(r.optimizer, r.lr) for r in runs], steps)
+    loop.run(rows.endless(shared.batch_size), lambda b: stack.task_losses(b) + penalties(), on_step)
     return runs
 
 
@@ -75,17 +60,15 @@ def _regret(
     layers, keys = covered(stack.template, inputs, runs[0])
     named = stack.template.network.named_parameters()
     is_covered = torch.cat([torch.full_like(w, key in keys).flatten() for key, w in named])
-    original_weights, c = (
-        stack.weights.detach().clone(),
-        is_covered.new_tensor([run.c for run in runs]),
-    )
+    original_weights = stack.weights.detach().clone()
+    c = is_covered.new_tensor([run.c for run in runs])
     each_penalty = vmap(partial(penalty, squared=runs[0].squared))
 
     def penalties() -> Tensor:
         unweighted: Tensor = each_penalty((stack.weights - original_weights) * is_covered)
         return c * unweighted
 
-    _fit_retained(stack, inputs, runs, on_step, penalties)
+    _finetune(stack, inputs, runs, on_step, penalties)
     return [run.model_copy(update={"layers": layers}) for run in runs]
 
 
@@ -107,25 +90,11 @@ def _fanchuan(
         losses: Tensor = vmap(partial(contrastive, params=shared))(*pairs)
         return losses
 
-    def repair_losses(batch: MiniBatch) -> Tensor:
-        return stack.losses(stack(batch.x), batch.y)
-
-    erase = StackedOptimizerLoop(
-        stack, [OptimizerSettings(r.optimizer, r.uniform_lr or 0) for r in runs], pass_steps
-    )
-    contrast = StackedOptimizerLoop(
-        stack,
-        [
-            OptimizerSettings(r.optimizer, r.contrastive_lr or 0, 0, r.contrastive_schedule)
-            for r in runs
-        ],
-        pass_steps * shared.epochs,
-    )
-    repair = StackedOptimizerLoop(
-        stack,
-        [OptimizerSettings(r.optimizer, r.lr, r.weight_decay) for r in runs],
-        steps_for(inputs.retain, shared.retain_batch_size, shared.epochs),
-    )
+    repair_steps = steps_for(inputs.retain, shared.retain_batch_size, shared.epochs)
+    for_erasing, for_contrast, for_repair = zip(*map(phase_recipes, runs), strict=True)
+    erase = StackedOptimizerLoop(stack, for_erasing, pass_steps)
+    contrast = StackedOptimizerLoop(stack, for_contrast, pass_steps * shared.epochs)
+    repair = StackedOptimizerLoop(stack, for_repair, repair_steps)
 
     def report(_: float) -> None:
         parts = (erase, contrast, repair)
@@ -135,7 +104,7 @@ def _fanchuan(
     erase.run(forget.shuffled(size), uniform_losses, report)
     for _ in range(shared.epochs):
         contrast.run(forget.shuffled(size), contrastive_losses, report)
-        repair.run(retain.shuffled(shared.retain_batch_size), repair_losses, report)
+        repair.run(retain.shuffled(shared.retain_batch_size), stack.task_losses, report)
     return runs
 
 
@@ -143,7 +112,7 @@ def _retrain(
     stack: Stack, inputs: UnlearningInputs, runs: list[Retrain], on_step: OnStep
 ) -> list[Retrain]:
     recipes, resolved = zip(*(retraining_recipe(inputs, run) for run in runs), strict=True)
-    restart(stack, inputs)
+    stack.change_each(lambda _, model: model.load_state_dict(inputs.factory.fresh().state_dict()))
     epochs = recipes[0].epochs * (runs[0].fraction or 1)
     train_stack(stack, inputs.retain, recipes, on_step, validation=inputs.validation, epochs=epochs)
     return list(resolved)
@@ -196,3 +165,13 @@ def apply_stacked(
     if len(runs) != len(stack) or len(keys) != 1 or None in keys:
         raise ValueError("A stack needs settings for each of its runs, all of one `stack_key`.")
     return _METHODS[runs[0].name](stack, inputs, list(runs), on_step)
+
+
+def train_stack_from_start(
+    inputs: UnlearningInputs, seeds: Sequence[int], on_step: OnStep = no_progress
+) -> Stack:
+    """Trains one stack that holds, for each seed, the model that `train_from_start` gives."""
+    with seeded(0):
+        stack = Stack(inputs.factory.fresh(), seeds)
+    _retrain(stack, inputs, [Retrain()] * len(seeds), on_step)
+    return stack

@@ -1,8 +1,7 @@
 """The weights of many runs in one tensor, and one network that computes with all of them."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -12,8 +11,9 @@ from torch.nn import functional as F
 
 from unlearnd.engine.models import work
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.modes import evaluating
 from unlearnd.engine.training.loop import seeded
-from unlearnd.engine.training.rows import Rows
+from unlearnd.engine.training.rows import MiniBatch, Rows
 from unlearnd.engine.training.vectors import assign, flat
 
 _VALUES_A_BATCH = 2**20
@@ -56,6 +56,10 @@ class Stack:
         """Gives each run's mean loss over its batch."""
         return self.template.task.loss(logits.mT, targets, "none").mean(1)
 
+    def task_losses(self, batch: MiniBatch) -> Tensor:
+        """Runs each run on its own batch, and gives the `losses`."""
+        return self.losses(self(batch.x), batch.y)
+
     def named_weights(self) -> dict[str, Tensor]:
         """Gives views of the weights, by parameter name."""
         parts = self.weights.split([shape.numel() for shape in self._shapes.values()], dim=1)
@@ -94,18 +98,6 @@ class Stack:
                 self.weights[run] = flat(model.parameters())
                 for key, buffer in self.buffers.items():
                     buffer[run] = model.get_buffer(key)
-
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Puts a model in eval mode for a block, then restores each layer's own mode."""
-    modes = [(layer, layer.training) for layer in model.modules()]
-    model.eval()
-    try:
-        yield
-    finally:
-        for layer, training in modes:
-            layer.training = training
 
 
 def values_a_row(model: Classifier) -> int:

@@ -7,15 +7,10 @@ import torch
 from torch import Tensor
 
 from unlearnd.contracts.recipe import Recipe
-from unlearnd.engine.experiment.stacked.loop import (
-    OptimizerSettings,
-    StackedOptimizerLoop,
-    StackedRows,
-)
+from unlearnd.engine.experiment.stacked.loop import StackedOptimizerLoop, StackedRows
 from unlearnd.engine.experiment.stacked.stack import Stack
-from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.engine.training.loop import OnStep, no_progress, seeded, steps_for, sure_steps
-from unlearnd.engine.training.rows import MiniBatch, Rows
+from unlearnd.engine.training.loop import OnStep, steps_for, sure_steps
+from unlearnd.engine.training.rows import Rows
 
 
 class _EarlyStopping:
@@ -59,45 +54,20 @@ def train_stack(
 ) -> None:
     """Trains each run by its recipe.
 
-    The recipes may differ only in their `OptimizerSettings`. See `stack_key` for what else.
+    The recipes may differ only in their optimiser, rate and weight decay; see `stack_key`.
     """
     recipe, batches = recipes[0], StackedRows(rows, stack.generators)
-    settings = [
-        OptimizerSettings(r.optimizer, r.lr, r.weight_decay, r.schedule, r.momentum)
-        for r in recipes
-    ]
     steps = steps_for(rows, recipe.batch_size, epochs or recipe.epochs)
-    loop = StackedOptimizerLoop(stack, settings, steps)
+    loop = StackedOptimizerLoop(stack, recipes, steps)
     stopping = None
     if recipe.patience and validation:
         stopping = _EarlyStopping(stack, validation, recipe.patience)
         loop.may_stop_after(sure_steps(steps, rows, recipe))
 
-    def losses(batch: MiniBatch) -> Tensor:
-        return stack.losses(stack(batch.x), batch.y)
-
     stack.template.start_training()
     while loop.done < steps and (stopping is None or stopping.running.any()):
-        loop.run(batches.shuffled(recipe.batch_size), losses, on_step)
+        loop.run(batches.shuffled(recipe.batch_size), stack.task_losses, on_step)
         if stopping:
             stopping.end_epoch()
     if stopping:
         stopping.restore_best()
-
-
-def restart(stack: Stack, inputs: UnlearningInputs) -> None:
-    """Reinitialises every run, each from its own generator."""
-    stack.change_each(lambda _, model: model.load_state_dict(inputs.factory.fresh().state_dict()))
-
-
-def train_stack_from_start(
-    inputs: UnlearningInputs, seeds: Sequence[int], on_step: OnStep = no_progress
-) -> Stack:
-    """Trains one stack that holds, for each seed, the model that `train_from_start` gives."""
-    recipe = inputs.factory.recipe
-    assert recipe is not None
-    with seeded(0):
-        stack = Stack(inputs.factory.fresh(), seeds)
-    restart(stack, inputs)
-    train_stack(stack, inputs.retain, [recipe] * len(seeds), on_step, validation=inputs.validation)
-    return stack

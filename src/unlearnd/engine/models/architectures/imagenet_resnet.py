@@ -48,7 +48,7 @@ class _Block(nn.Module):
         return F.relu(residual + self.downsample(x))
 
 
-class ImagenetResnet(nn.Module):
+class ImagenetResnet(nn.Sequential):
     """ResNet-18 to ResNet-152, with the ImageNet stem or one for small pictures."""
 
     def __init__(self, spec: Resnet, outputs: int) -> None:
@@ -69,9 +69,3 @@ class ImagenetResnet(nn.Module):
         self.avgpool = nn.AdaptiveAvgPool2d(1)
         self.flatten = nn.Flatten()
         self.fc = nn.Linear(channels, outputs)
-
-    def forward(self, x: Tensor) -> Tensor:
-        """Gives the logits of a batch of NCHW pictures."""
-        for layer in self.children():
-            x = layer(x)
-        return x

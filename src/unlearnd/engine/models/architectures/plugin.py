@@ -1,6 +1,5 @@
 """Architectures that an operator has installed, as entry points of `unlearnd.architectures`."""
 
-from collections.abc import Sequence
 from functools import partial
 from importlib.metadata import entry_points
 from typing import Any
@@ -55,9 +54,7 @@ class _LastSquashing(TorchFunctionMode):
     logits: Tensor | None = None
     probabilities: Tensor | None = None
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = func(*args, **(kwargs or {})), getattr(func, "__name__", "")
         if name in _SQUASHING and args:
             self.logits, self.probabilities = args[0], result

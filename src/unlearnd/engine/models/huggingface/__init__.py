@@ -163,7 +163,6 @@ class SavedModel:
             takes_tokens=not self._pictures,
             channels_last=False,
             built_in=False,
-            saved=self,
         )
 
     def match_keys(self, weights: Mapping[str, Tensor]) -> dict[str, str]:

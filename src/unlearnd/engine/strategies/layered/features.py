@@ -19,8 +19,7 @@ from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.huggingface import PADDING
 from unlearnd.engine.strategies import row_cache
 from unlearnd.engine.strategies.base import Training
-from unlearnd.engine.strategies.layered.plan import LayerPlan
-from unlearnd.engine.strategies.layered.samples import any_token, synthetic_rows
+from unlearnd.engine.strategies.layered.plan import LayerPlan, any_token, synthetic_rows
 from unlearnd.engine.strategies.states import key_of
 from unlearnd.engine.training.inference import inference_batch_size
 from unlearnd.engine.training.loop import OnStep
@@ -107,7 +106,7 @@ def cached_features(
     order, places = np.concatenate(list(held.values())), np.full(len(hashes), -1)
     places[order] = np.arange(len(order))
     joined, to_do, done = _Joined(tables), np.concatenate(missing), 0
-    # Parts keep a row's place. Those of a batch of texts would take their widths from its people.
+    # Texts are never split: a part's width would depend on whose texts it holds.
     read = plan.reader if model.reads_texts else partial(Splitter().map, plan.reader)
     for index, x, at in _fixed_batches(model, rows.at(to_do), hashes[to_do]):
         joined[places[index]] = read(x)[at].float().cpu().numpy()

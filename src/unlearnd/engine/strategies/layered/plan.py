@@ -6,6 +6,7 @@ The network is tried on synthetic rows, so that the choice depends on nobody's d
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,6 @@ from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.strategies import Layered, Top
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.dataflow import LayerCut, cut_named, input_of, trace
-from unlearnd.engine.strategies.layered.samples import synthetic_rows
 from unlearnd.engine.training.rows import Rows
 from unlearnd.engine.training.top import can_cache, run_top
 
@@ -26,6 +26,7 @@ _TOP_COST = 0.02  # of a plain training's arithmetic
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 10
 _BATCH_SIZE, _LR, _WEIGHT_DECAY = 256, 0.005, 0.05
 _SAMPLE_ROWS = 5
+_TOKENS_A_TEXT = 6
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ class LayerPlan:
     @property
     def settings(self) -> Layered:
         """The strategy's settings, with these choices filled in."""
-        told = self.schedule.model_dump(include=set(Top.model_fields)) if self.schedule else {}
-        return Layered(core=self.core, top=Top(layer=self.cut.layer, **told))
+        schedule = self.schedule.model_dump(include=set(Top.model_fields)) if self.schedule else {}
+        return Layered(core=self.core, top=Top(layer=self.cut.layer, **schedule))
 
 
 def plan_for(model: Classifier, rows: Rows, recipe: Recipe, settings: Layered) -> LayerPlan:
@@ -169,3 +170,21 @@ def _run_output_layer(model: Classifier, features: Tensor) -> Tensor:
 def _ignores_neighbours(reader: Step, sample: Tensor, others: Tensor) -> bool:
     """Tells whether a row's features are the same, to the bit, beside other rows."""
     return torch.equal(reader(sample)[0], reader(torch.cat([sample[:1], others[1:]]))[0])
+
+
+def synthetic_rows(model: Classifier, rows: Rows, count: int) -> Tensor:
+    """Draws a batch in the shape of the dataset's rows, which depends on nobody's data."""
+    like, random = rows.example(), torch.Generator().manual_seed(0)
+    if model.reads_texts:
+        drawn = any_token(model) + torch.randint(2, (count, _TOKENS_A_TEXT), generator=random)
+    elif model.takes_tokens or not like.is_floating_point():
+        drawn = torch.randint(2, (count, *like.shape[1:]), generator=random)
+    else:
+        drawn = torch.rand(count, *like.shape[1:], generator=random)
+    return drawn.to(like)
+
+
+def any_token(model: Classifier) -> int:
+    """Gives a token of a text model that, like the next one, is not its padding."""
+    network: Any = model.network
+    return 5 if network.config.pad_token_id in (3, 4) else 3
