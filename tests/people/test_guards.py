@@ -101,6 +101,15 @@ def test_no_list_ignores_an_unknown_parameter_and_no_purge_a_dry_run(http, model
     assert {(r.status_code, r.json()["code"]) for r in replies} == {(422, "unknown_parameter")}
 
 
+def test_the_list_of_methods_has_pages_like_every_other(http):
+    whole = http.get("/algorithms").json()["items"]
+
+    first = http.get("/algorithms", params={"limit": 3}).json()
+    rest = http.get("/algorithms", params={"cursor": first["next_cursor"]}).json()
+
+    assert (first["items"], rest["items"], rest["next_cursor"]) == (whole[:3], whole[3:], None)
+
+
 def test_a_refusal_has_all_unknown_names_and_says_which_field_is_wrong(http, model):
     unknown = [f"x{n}" for n in range(14)]
     body = {"model": model.id, "forget": {"subjects": ["p1", *unknown]}}

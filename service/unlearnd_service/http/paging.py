@@ -55,5 +55,11 @@ class _Paging:
             next_cursor=str(shown[-1].seq) if len(found) > self.limit else None,
         )
 
+    def of_list(self, items: list[View]) -> Page[View]:
+        """Returns one page of a list that only ever grows at its end."""
+        start = int(self.cursor or 0)
+        end = start + self.limit
+        return Page(items=items[start:end], next_cursor=str(end) if end < len(items) else None)
+
 
 Paging = Annotated[_Paging, Depends()]

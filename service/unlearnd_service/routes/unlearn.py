@@ -13,6 +13,7 @@ from unlearnd.core.deletions.admission import (
 from unlearnd.core.deletions.enqueue import NewDeletion, submit
 from unlearnd.core.deletions.recipe_trial import trial_of_recipe
 from unlearnd_service.access import Access, Id
+from unlearnd_service.http.paging import Paging
 from unlearnd_service.views import resources as views
 
 router = APIRouter(tags=["unlearn"])
@@ -50,7 +51,7 @@ def preview(access: Access, request: UnlearnRequest) -> resources.Preview:
 
 
 @router.get("/algorithms")
-def list_algorithms(_: Access) -> resources.Page[resources.AlgorithmInfo]:
+def list_algorithms(_: Access, paging: Paging) -> resources.Page[resources.AlgorithmInfo]:
     """Lists the unlearning methods, with their needs and parameters."""
     items = [
         resources.AlgorithmInfo(
@@ -61,4 +62,4 @@ def list_algorithms(_: Access) -> resources.Page[resources.AlgorithmInfo]:
         )
         for name, method in ALGORITHMS.items()
     ]
-    return resources.Page(items=items, next_cursor=None)
+    return paging.of_list(items)

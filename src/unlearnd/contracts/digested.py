@@ -7,7 +7,7 @@ out at the value that it had implicitly before. List every new field of a recipe
 from collections.abc import Mapping
 from typing import Any
 
-from unlearnd.contracts.methods import Auto, ConcreteMethod, Regret
+from unlearnd.contracts.methods import Auto, ConcreteMethod
 from unlearnd.contracts.recipe import Recipe
 
 _IMPLICIT_IN_A_RECIPE = {
@@ -45,5 +45,4 @@ def recipe_text(recipe: Recipe) -> str:
 
 def method_fields(method: Auto | ConcreteMethod) -> dict[str, Any]:
     """Returns the parameters of a method that a batch's key hashes."""
-    implicit = {"freeze_rest": False} if isinstance(method, Regret) else {"layers": None}
-    return _without(method.model_dump(mode="json"), implicit)
+    return _without(method.model_dump(mode="json"), {"freeze_rest": False})

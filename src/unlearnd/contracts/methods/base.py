@@ -38,6 +38,7 @@ Layers = Annotated[
         description="The only layers to change, such as `layer3` or `4`. By default, all. `head` "
         "stands for the output layer, unless a layer has that name. The others keep their weights "
         "and BatchNorm statistics, and so all that they have learnt of the forget rows.",
+        exclude_if=lambda layers: layers is None,  # a report lists only resolved parameters
     ),
 ]
 
