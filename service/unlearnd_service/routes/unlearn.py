@@ -7,9 +7,7 @@ from fastapi import APIRouter
 from unlearnd.contracts import resources
 from unlearnd.contracts.methods import ALGORITHMS
 from unlearnd.contracts.requests import AuditRequest, UnlearnRequest
-from unlearnd.core.deletions.admission import (
-    preview_deletion,
-)
+from unlearnd.core.deletions.admission import preview_deletion
 from unlearnd.core.deletions.enqueue import NewDeletion, submit
 from unlearnd.core.deletions.recipe_trial import trial_of_recipe
 from unlearnd_service.access import Access, Id

@@ -6,14 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictInt, TypeAdapter, ValidationError, model_validator
 
-from unlearnd.contracts.base import (
-    FIRST_RESERVED_SEED,
-    Contract,
-    Count,
-    Name,
-    ResourceId,
-    Seed,
-)
+from unlearnd.contracts.base import FIRST_RESERVED_SEED, Contract, Count, Name, ResourceId, Seed
 from unlearnd.contracts.methods import ALGORITHMS, Algorithm, Auto, ConcreteMethod
 from unlearnd.contracts.requests import ForgetRule
 

@@ -8,16 +8,7 @@ from unlearnd.cli import rules
 from unlearnd.cli.commands import people
 from unlearnd.cli.commands.deletions import PolicyOption, Reference
 from unlearnd.cli.commands.people import Population
-from unlearnd.cli.terminal import (
-    AsJson,
-    ExitCode,
-    connect,
-    line,
-    say_waiting,
-    show,
-    show_all,
-    warn,
-)
+from unlearnd.cli.terminal import AsJson, ExitCode, connect, line, say_waiting, show, show_all, warn
 from unlearnd.client import Client
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.people import RequestPreview, RequestStatus, SubjectRequest

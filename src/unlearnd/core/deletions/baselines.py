@@ -3,9 +3,7 @@
 import numpy as np
 
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.contracts.requests import (
-    BaselinesRequest,
-)
+from unlearnd.contracts.requests import BaselinesRequest
 from unlearnd.core.access import ProjectAccess, Transaction
 from unlearnd.core.deletions.admission import admit_rule
 from unlearnd.core.deletions.intake import without_rule

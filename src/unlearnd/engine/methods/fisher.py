@@ -7,10 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from unlearnd.contracts.methods import Fisher
-from unlearnd.engine.methods.gradients import (
-    gradients_of,
-    trainable,
-)
+from unlearnd.engine.methods.gradients import gradients_of, trainable
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep

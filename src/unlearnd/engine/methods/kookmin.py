@@ -5,10 +5,7 @@ import copy
 import torch
 
 from unlearnd.contracts.methods import Kookmin
-from unlearnd.engine.methods.gradients import (
-    smallest,
-    summed_gradients,
-)
+from unlearnd.engine.methods.gradients import smallest, summed_gradients
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.inspection import convolutions_or_linears
 from unlearnd.engine.training.inputs import UnlearningInputs

@@ -4,11 +4,7 @@ import torch
 from torch import Tensor
 
 from unlearnd.contracts.methods import SalUn
-from unlearnd.engine.methods.gradients import (
-    smallest,
-    summed_gradients,
-    trainable,
-)
+from unlearnd.engine.methods.gradients import smallest, summed_gradients, trainable
 from unlearnd.engine.methods.labels import other_label_drawer
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs

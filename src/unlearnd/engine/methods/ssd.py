@@ -4,10 +4,7 @@ import torch
 from torch import Tensor
 
 from unlearnd.contracts.methods import Ssd
-from unlearnd.engine.methods.gradients import (
-    batch_gradients,
-    trainable,
-)
+from unlearnd.engine.methods.gradients import batch_gradients, trainable
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, portion

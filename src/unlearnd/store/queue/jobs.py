@@ -10,17 +10,7 @@ from sqlalchemy.orm import Session, aliased
 from unlearnd.contracts.errors import Conflict, QueueFull
 from unlearnd.store.db import audit_log, webhooks
 from unlearnd.store.db.database import clock, lock
-from unlearnd.store.db.tables import (
-    LANES,
-    OPEN,
-    Job,
-    Json,
-    Lane,
-    Model,
-    Project,
-    new_id,
-    utc_now,
-)
+from unlearnd.store.db.tables import LANES, OPEN, Job, Json, Lane, Model, Project, new_id, utc_now
 from unlearnd.store.queue import batches
 from unlearnd.store.queue.job_kinds import JobKind
 

@@ -16,12 +16,7 @@ from unlearnd.data.arrays import Floats, Index
 from unlearnd.engine.audit.checks.outputs import CLASS_TOLERANCE, OVERDONE
 from unlearnd.engine.audit.context import AuditContext, sample
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.audit.statistics import (
-    Z,
-    error_of_mean,
-    range_check,
-    spread_of_another,
-)
+from unlearnd.engine.audit.statistics import Z, error_of_mean, range_check, spread_of_another
 from unlearnd.engine.tasks import in_parts
 
 _ROWS_FOR_MEANS = 1000
