@@ -52,7 +52,7 @@ def per_label(metric):
 def test_each_metric_is_scikit_learns(task, metric, expected):
     targets = SAMPLES[task](outputs=3)["y_test"]
     outputs = 2 * targets - 1 + np.random.default_rng(1).normal(size=targets.shape)
-    measured = task_named(task, metric).utility(torch.from_numpy(outputs).split(70), targets)
+    measured = task_named(task).utility(torch.from_numpy(outputs).split(70), targets, metric, ())
     assert measured.mean() == pytest.approx(expected(targets, outputs))
 
 
@@ -134,6 +134,7 @@ def test_the_controls_of_the_verdict_benchmark(cases, name, evidence, pytestconf
     assert {fake: verdict(model) for fake, model in fakes.items()} == dict.fromkeys(fakes, "failed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "check"), [("regression", "utility_rmse"), ("multilabel", "utility_worst_label")]
 )

@@ -11,8 +11,7 @@ import pyarrow.parquet as pq
 from unlearnd.contracts.columns import CategoryColumn
 from unlearnd.contracts.datasets import ColumnInfo
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.data.arrays import Mask
-from unlearnd.data.cells import Hashes
+from unlearnd.data.arrays import Hashes, Mask
 from unlearnd.data.dataset import ROWS_FILE, TEXTS_FILE, PreparedDataset
 from unlearnd.data.features.encoder import category_cells, slices
 from unlearnd.data.names import Names
