@@ -3,6 +3,8 @@
 from functools import partial
 
 import pytest
+import torch
+from safetensors.torch import save
 from sqlalchemy import select
 
 from tests.gpu.subjects import RECIPE, SUBJECTS, subjects
@@ -82,7 +84,9 @@ def test_every_kind_of_job(service, trained):
     model.job("/experiments", **given, methods=[grid], repeats=1, baselines=1, retrained=1)
     model.forget(policy="exact")
     model.job(f"/models/{model.id}/purge")
-    model.add(checkpoint=model.upload_head())
+    uploaded = model.add(checkpoint=model.upload_head())
+    init = model.upload(save({"unknown": torch.ones(2)}))
+    service.http.patch(f"/models/{uploaded}", json={"training": RECIPE | {"init": init}})
 
     with service.store.database.read() as session:
         ran = set(session.scalars(select(Job.kind)))

@@ -1,4 +1,4 @@
-"""Freezes two data folders at the present schema, for all later releases to open.
+"""Freezes data folders at the present schema, for all later releases to open.
 
 Run once after adding a migration: python -m tests.store.freeze
 """
@@ -105,7 +105,30 @@ def fill_the_queue(server, folder):
     return contents
 
 
-SCENES = {"": live_a_little, "-queue": fill_the_queue}
+def train_two_weeks(client, folder, datasets):
+    """Returns a model of the second dataset, which is fine-tuned from one of the first."""
+    first = client.add_model(None, datasets[0], architecture=samples.MLP, training=samples.RECIPE)
+    init = client.upload(client.download(first, folder / f"{first.id}.safetensors"))
+    recipe = samples.RECIPE | {"epochs": 2, "init": init.id}
+    return client.add_model(None, datasets[1], architecture=samples.MLP, training=recipe)
+
+
+def start_warm(server, folder):
+    """Leaves a request that is done, for someone in both models of a warm start."""
+    secret = server.http.post("/projects", json={"name": "frozen"}).json()["secret"]
+    client = AdminClient(server.url, secret)
+    datasets = [
+        client.add_dataset(samples.save(folder, samples.blobs(train=rows, test=200))).id
+        for rows in (200, 240)
+    ]
+    model = train_two_weeks(client, folder, datasets)
+    request = client.wait_for_request(client.add_request("p1"))
+    assert request.status == "done"
+    contents = {"key": secret, "datasets": datasets, "model": model.id, "request": request.id}
+    return contents | {"signed": client.certificate(request).payload}
+
+
+SCENES = {"": live_a_little, "-queue": fill_the_queue, "-warm": start_warm}
 
 
 def anonymous(entry):
@@ -119,7 +142,8 @@ def freeze(scene, archive):
         with Server(folder, webhook_hosts="127.0.0.1") as server:
             contents = scene(server, Path(temporary))
         with closing(sqlite3.connect(folder / "unlearnd.sqlite3", isolation_level=None)) as db:
-            assert db.execute("SELECT id FROM jobs WHERE status = 'queued'").fetchall()
+            queued = db.execute("SELECT id FROM jobs WHERE status = 'queued'").fetchall()
+            assert queued or scene is start_warm
             # A worker's name includes this machine's.
             db.executescript("UPDATE jobs SET worker = 'serve' WHERE worker IS NOT NULL; VACUUM")
         (folder / "contents.json").write_text(json.dumps(contents))

@@ -10,7 +10,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
-from tests.store.freeze import FROZEN, SCENES
+from tests.store.freeze import FROZEN, SCENES, train_two_weeks
 from tests.support.server import Server, until
 from unlearnd.client import Client
 from unlearnd.store.db.database import Database
@@ -127,3 +127,24 @@ def test_a_frozen_folder_keeps_its_peoples_requests_and_runs_its_queue(contents,
         for report in (layered, sisa):
             assert (report.strategy.status, report.strategy.damaged_states) == ("kept", [])
         assert len(sisa.strategy.retrained) == 1  # the other shards' states still match
+
+
+@pytest.mark.slow
+@frozen_from("-warm")
+def test_a_request_that_was_closed_untruly_is_made_true(archive, contents, tmp_path):
+    with Server(tmp_path / "data") as server, Client(server.url, contents["key"]) as client:
+        for job in client.jobs(contents["model"]):
+            client.wait(job, timeout=120)
+        request = client.wait_for_request(contents["request"], timeout=120)
+
+        never_had_them = train_two_weeks(client, tmp_path, contents["datasets"])
+        head, wanted = (
+            client.download(model, tmp_path / name).read_bytes()
+            for model, name in (
+                (client.model(contents["model"]), "a.safetensors"),
+                (never_had_them, "b.safetensors"),
+            )
+        )
+        assert (request.status, head == wanted) == ("done", True)
+        *later, first = client.certificates(request)
+        assert (first.payload, len(later)) == (contents["signed"], archive.name < "0008")
