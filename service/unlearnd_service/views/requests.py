@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts import people, webhooks
 from unlearnd.contracts.people import Attention, AttentionCode, RequestModel
+from unlearnd.core.identity import near_matches
 from unlearnd.core.requests.assessment import Assessor, latest_jobs, weakest
 from unlearnd.store.db import tables
 from unlearnd.store.db.tables import UNFINISHED
@@ -20,6 +21,12 @@ _WORDS: dict[AttentionCode, tuple[str, str]] = {
         "No dataset of the population holds any of these people.",
         "Check their ids and the population. If they were wrong, withdraw this request and send "
         "it again. If they are right, leave it: the people stay excluded from all training.",
+    ),
+    "near_match": (
+        "Another spelling may be the same person. Ids that differ from a requested one only in "
+        "letter case or leading zeros: {error}, first in the dataset {name}.",
+        "Retry with `near_matches`: `include` if they are the same people, and `ignore` if not. A "
+        "preview of the request shows which names have a near match.",
     ),
     "inconclusive": (
         "The checks could not show that the model {name} has forgotten them.",
@@ -75,6 +82,7 @@ def request(session: Session, row: tables.SubjectRequest) -> people.SubjectReque
         row,
         overdue=row.status in UNFINISHED and row.due_at < tables.utc_now(),
         not_found_count=len(row.not_found_at),
+        near_matches=near_matches.counts(row),
         jobs=[*session.scalars(jobs), *filter(None, [row.purge_job])],
         models=models,
         guarantee=weakest(models) if row.status == "done" else None,

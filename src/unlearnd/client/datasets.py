@@ -34,7 +34,7 @@ class DatasetCalls(BaseClient):
         task: TaskName | None = None,
         label: str | Sequence[str] | None = None,
         id: str | InMemory | None = None,
-        subject: str | InMemory | None = None,
+        subject: str | Sequence[str] | InMemory | None = None,
         subject_pattern: str | None = None,
         text: str | Sequence[str] | None = None,
         inputs: Sequence[str] | None = None,
@@ -87,7 +87,8 @@ class DatasetCalls(BaseClient):
         for key in ("classes", "label", "text", "ignore"):  # such as a LabelEncoder's classes_
             if hasattr(options[key], "tolist"):
                 options[key] = list(map(str, options[key].tolist()))
-        if not memory.is_in_memory(file) and any(map(memory.is_in_memory, (id, subject))):
+        values = (id, None if memory.may_name_columns(subject) else subject)
+        if not memory.is_in_memory(file) and any(map(memory.is_in_memory, values)):
             raise InvalidInput("For a file, `id` and `subject` are the names of its columns.")
         uploaded, implied = self._uploaded_data(file, "train", options)
         if test_file is not None:
@@ -105,10 +106,15 @@ class DatasetCalls(BaseClient):
         """Lists the project's datasets, newest first."""
         return self._http.pages(Dataset, "/datasets")
 
-    def set_population(self, dataset: Dataset | str, population: str) -> Dataset:
-        """Sets the population that a dataset's subjects belong to, and so which requests apply."""
-        url = f"/datasets/{id_of(dataset)}"
-        return self._http.send(Dataset, "PATCH", url, {"population": population})
+    def set_population(
+        self, dataset: Dataset | str, population: str, *, with_requests: bool | None = None
+    ) -> Dataset:
+        """Sets the population that a dataset's subjects belong to, and so which requests apply.
+
+        `with_requests` is as in `contracts.people.DatasetUpdate`.
+        """
+        body = {"population": population, "with_requests": with_requests}
+        return self._http.send(Dataset, "PATCH", f"/datasets/{id_of(dataset)}", body)
 
     def delete_dataset(self, dataset: Dataset | str, *, files: bool = False) -> None:
         """Deletes a dataset and, with `files`, its uploads that nothing else uses."""

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from pathlib import Path
@@ -13,6 +13,7 @@ from unlearnd.contracts.base import Policy
 from unlearnd.contracts.people import (
     Exclusions,
     Lookup,
+    NearMatchAnswer,
     RequestPreview,
     RequestStatus,
     SubjectRequest,
@@ -20,6 +21,7 @@ from unlearnd.contracts.people import (
 from unlearnd.contracts.proof import FoundRequest
 from unlearnd.contracts.resources import Page
 from unlearnd.data import filtering
+from unlearnd.data.people import person_id
 
 SubjectIds = Iterable[str | int] | str | int
 """One person, or several."""
@@ -117,9 +119,14 @@ class PeopleCalls(BaseClient):
         *,
         policy: Policy | None = None,
         accept_inconclusive: bool | None = None,
+        near_matches: NearMatchAnswer | None = None,
     ) -> SubjectRequest:
         """Runs a request's unfinished removals again, with these changes to it."""
-        body = {"policy": policy, "accept_inconclusive": accept_inconclusive}
+        body = {
+            "policy": policy,
+            "accept_inconclusive": accept_inconclusive,
+            "near_matches": near_matches,
+        }
         return self._http.send(SubjectRequest, "POST", f"/requests/{id_of(request)}/retry", body)
 
     def cancel_request(self, request: SubjectRequest | str) -> SubjectRequest:
@@ -156,20 +163,22 @@ class PeopleCalls(BaseClient):
         source: str | os.PathLike[str],
         target: str | os.PathLike[str],
         *,
-        subject: str,
+        subject: str | Sequence[str],
         population: str | None = None,
     ) -> Filtered:
         """Copies a CSV, JSON Lines or Parquet file without the rows of excluded people.
 
-        `subject` names their column. Only its values are sent. The copy has the format of the
-        source, and appears whole or not at all.
+        `subject` names their column, or several. Only those values are sent. The copy has the
+        format of the source, and appears whole or not at all.
         """
-        table = filtering.open_table(Path(source), subject)
+        table = filtering.open_table(Path(source), _listed(subject))
         rows = Counter(table.subjects())
-        asked = (name for cell in rows for name in filtering.possible_ids(cell))
+        asked = dict.fromkeys(cell for cells in rows for cell in cells if cell)
+        for cell in asked:
+            filtering.refuse_rounded(cell)
         checked = self.check_exclusions(asked, population=population)
-        excluded = set(checked.excluded)
-        dropped = {cell for cell in rows if filtering.possible_ids(cell) & excluded}
+        people = set(map(person_id, checked.excluded))
+        dropped = {cells for cells in rows if not people.isdisjoint(map(person_id, cells))}
         with written_whole(Path(target)) as partial:
             table.write(partial, dropped.__contains__)
-        return Filtered(len(dropped), sum(rows[cell] for cell in dropped), checked.as_of)
+        return Filtered(len(people), sum(rows[cells] for cells in dropped), checked.as_of)

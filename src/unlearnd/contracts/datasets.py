@@ -16,6 +16,8 @@ _Names = Annotated[list[Name], Field(fail_fast=True)]
 _Keys = Annotated[list[Key], Field(fail_fast=True)]
 _Types = Annotated[dict[Name, ColumnType], Field(fail_fast=True)]
 _KeyMap = Annotated[dict[Key, Key], Field(fail_fast=True)]
+MOST_PARTIES = 8
+"""The most columns that `subject` may list."""
 
 
 class ReadOptions(Contract):
@@ -33,9 +35,10 @@ class ReadOptions(Contract):
     """The column that names each row, once within a split. Without it, a row's id is its position
     in the file, from 0. Rows of a separate held-out file or array are then `val:0`, `test:0` and so
     on."""
-    subject: Name | None = None
+    subject: Name | Annotated[_Names, Field(min_length=1, max_length=MOST_PARTIES)] | None = None
     """The column that says whose row it is. It may also be the `id` or the `label`. For pictures,
-    `label` means that each class is a person."""
+    `label` means that each class is a person. With a list of columns, such as sender and recipient,
+    a row belongs to each person that it names, and the first column decides its split and shard."""
     subject_pattern: Name | None = None
     """A regular expression (RE2) whose group is the subject, as `_(P[0-9]+)_` is for `rec_P01_3`.
     It searches the `subject` column or else the id, which for a picture is its path. A row that it
@@ -107,10 +110,12 @@ class DatasetRequest(ReadOptions):
     unless the subjects are the classes. It is only for models that the service trains, since an
     uploaded one may have seen every row."""
     follows: ResourceId | None = None
-    """An older version of the same data, whose deletions this one inherits by id and subject."""
+    """An older version of the same data, whose deletions this one inherits by id and subject. If
+    this one names no subjects, each row takes the subject that it has there."""
     population: Name | None = None
     """A name that datasets share if their subjects are ids of the same people. By default it is
-    that of `follows`, or else the name of the subject column (`subject` for arrays)."""
+    that of `follows`, or else the name of the first subject column (`subject` for arrays). Names
+    match whatever their letter case, blanks, `_` and `-`."""
 
     @model_validator(mode="after")
     def _one_way_to_split(self) -> Self:
@@ -154,6 +159,8 @@ class ColumnInfo(Reply):
     not."""
     missing: int
     """How many rows have no value."""
+    subject_position: int = 0
+    """Its place, from 0, in a list of `subject` columns. It is 0 for every other column."""
 
 
 class InputArray(Reply):

@@ -15,6 +15,7 @@ Guarantee = Literal["exact", "empirical", "attested"]
 """`attested` means that the model's owner stated it, and the service measured nothing."""
 AttentionCode = Literal[
     "nobody_matched",
+    "near_match",
     "inconclusive",
     "verdict_failed",
     "job_failed",
@@ -25,6 +26,7 @@ AttentionCode = Literal[
     "purge_blocked",
     "purge_failed",
 ]
+NearMatchAnswer = Literal["include", "ignore"]
 MOST_SUBJECTS = 100_000
 """The most subjects of one request. Other writers may have to wait while they are matched."""
 
@@ -69,6 +71,9 @@ class RequestRetry(Contract):
 
     policy: Policy | None = None
     accept_inconclusive: bool | None = None
+    near_matches: NearMatchAnswer | None = None
+    """The answer to the attention `near_match`: `include` takes those ids for the same people, and
+    `ignore` for strangers. It is final, and a near match that arrives later needs its own."""
 
 
 class Attention(Reply):
@@ -80,6 +85,7 @@ class Attention(Reply):
     policy is `exact`, so give the model its recipe or replace it. `rows_purged`: the model may hold
     people whose rows are gone, so give it its recipe or replace it. `inherited`: it descends from
     weights that hold them, and the ancestor that `model` names cannot be trained again.
+    `near_match`: another spelling may be the same person, so retry with `near_matches`.
     `purge_blocked`: remove the blocker. For the others, fix the cause and retry."""
     reason: str
     next_step: str
@@ -150,6 +156,8 @@ class SubjectRequest(Reply):
     not_found_count: int
     not_found: list[str] | None = None
     """Every name that matched nobody. Only the reply to `POST /requests` has them."""
+    near_matches: dict[NearMatchAnswer, int] = {}
+    """How many near matches got each answer."""
     jobs: list[str]
     models: list[RequestModel]
     guarantee: Guarantee | None
@@ -196,6 +204,8 @@ class RequestPreview(Reply):
     models: list[ModelRows]
     """The sums over all the people."""
     not_found: list[str]
+    near_matches: list[str] = []
+    """The names from which another id differs only in letter case or leading zeros."""
 
 
 class Lookup(Page[FoundRequest]):
@@ -218,6 +228,13 @@ class Lookup(Page[FoundRequest]):
     datasets: list[HeldRows] = []
     """The person's rows that are still stored."""
     requests: list[SubjectRequest] = []
+    population: str | None = None
+    """The population that the answer is about. `null` if it covers several, or none."""
+    other_populations: list[str] = []
+    """Those outside the answer in which a dataset or a model in use still holds the id."""
+    near_matches: list[HeldRows] = []
+    """The rows of ids that differ only in letter case or leading zeros, and are still held. The
+    rest of the answer does not speak of them."""
 
 
 class ExclusionCheck(Contract):
@@ -248,5 +265,7 @@ class DatasetUpdate(Contract):
 
     name: Name | None = None
     population: Name | None = None
-    """If the dataset was the last of its old population, this is a renaming, and the requests move
-    with it."""
+    with_requests: bool | None = None
+    """Whether the requests of the population that it leaves, or last left, move to `population`
+    too. No other dataset may be in use there. By default they move only in a renaming: the name is
+    new, and the old population had no other data than this and its linked datasets."""

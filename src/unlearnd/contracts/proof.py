@@ -101,8 +101,9 @@ class Certificate(Reply):
 
     `urn:unlearnd:request:v1` has `request`, `project`, `reference`, `population`, `received_at`,
     `due_at`, `finished_at`, `policy`, `accept_inconclusive`, `subject_count`, `not_found_count`,
-    `people` (a digest of their keyed digests), `guarantee`, `audit_log`, `purge` and `models`. Each
-    model is as in a lookup, with its `head` and the `removal` job's verdict and report digest."""
+    `near_matches`, `people` (a digest of their keyed digests), `guarantee`, `audit_log`, `purge`
+    and `models`. Each model is as in a lookup, with its `head` and the `removal` job's verdict and
+    report digest."""
     signatures: list[Signature]
 
 

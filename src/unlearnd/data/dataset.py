@@ -17,6 +17,7 @@ from pydantic import BaseModel, model_validator
 from unlearnd.contracts.base import TaskName
 from unlearnd.contracts.datasets import ColumnInfo, InputArray, Kind, RowCounts
 from unlearnd.data.arrays import Index, Mask
+from unlearnd.data.people import MAY_CHANGE, person_id
 
 SPLITS = ("train", "val", "test")
 ROWS_FILE, INPUTS_FILE, SUMMARY_FILE = "rows.parquet", "inputs.npy", "summary.json"
@@ -59,6 +60,17 @@ class Summary(BaseModel):
         """The columns that a model may see, in the order of a row's cells."""
         return [column for column in self.columns if column.role == "feature"]
 
+    @property
+    def subject_columns(self) -> list[str]:
+        """The row table's columns that name people."""
+        last = max((column.subject_position for column in self.columns), default=0)
+        return list(map(subject_column, range(last + 1)))
+
+
+def subject_column(position: int) -> str:
+    """Return the row table's name for one of the columns that `subject` lists."""
+    return f"subject:{position}" if position else "subject"
+
 
 def stored_name(column: ColumnInfo) -> str:
     """Return the row table's name for a user's column.
@@ -66,8 +78,10 @@ def stored_name(column: ColumnInfo) -> str:
     A prefix keeps it from clashing with built-in columns such as `target`. A label that is no
     class keeps its name too, since there may be several.
     """
+    if column.role == "subject":
+        return subject_column(column.subject_position)
     is_class = column.role == "label" and column.type == "category"
-    own = is_class or column.role in ("id", "subject", "split")
+    own = is_class or column.role in ("id", "split")
     return column.role if own else f"column:{column.name}"
 
 
@@ -172,8 +186,13 @@ class PreparedDataset:
         return np.flatnonzero((self.class_counts(drop) > 0) & (self.class_counts(~drop) == 0))
 
     @cached_property
+    def people(self) -> list[pa.Array]:
+        """For each subject column, the `person_id` in each row. The table keeps them as written."""
+        return list(map(person_ids, self.columns(self.summary.subject_columns)))
+
+    @cached_property
     def subject_codes(self) -> Index:
-        """Each row's subject as an integer. A row without one is a subject of its own."""
+        """Each row's first subject as an integer. A row without one is a subject of its own."""
         return subject_codes(self.column("subject"))
 
     @cached_property
@@ -215,7 +234,8 @@ class PreparedDataset:
         if self.summary.kind == "text":
             digest.update(self.inputs.data)
         task = self.summary.task
-        for name in ("id", "subject", "split", *(["target"] if task == "classification" else [])):
+        keys = ["id", *self.summary.subject_columns, "split"]
+        for name in (*keys, *(["target"] if task == "classification" else [])):
             # This hashes the `repr` of the column's list of values, without holding that list.
             for number, batch in enumerate(self.batches(name)):
                 items = repr(batch.column(0).to_pylist())[1:-1]
@@ -235,9 +255,19 @@ def positions_in(column: pa.Array, values: list[str]) -> Index:
     return np.array(found.fill_null(-1), dtype=np.int64)
 
 
+def person_ids(written: pa.Array) -> pa.Array:
+    """Return the `person_id` of each text, and null for a blank one."""
+    may_change = pc.match_substring_regex(written, MAY_CHANGE).fill_null(False)
+    if not may_change.true_count:
+        return written
+    odd = written.filter(may_change).dictionary_encode()
+    ids = pa.array([person_id(text) or None for text in odd.dictionary.to_pylist()], written.type)
+    return pc.replace_with_mask(written, may_change, ids.take(odd.indices))
+
+
 def subject_codes(subjects: pa.Array) -> Index:
-    """Number the subjects from 0. Each row without a subject gets a number of its own."""
-    encoded = subjects.dictionary_encode()
+    """Number the people from 0. Each row without a subject gets a number of its own."""
+    encoded = person_ids(subjects).dictionary_encode()
     codes = np.array(encoded.indices.fill_null(-1), dtype=np.int64)
     missing = codes < 0
     codes[missing] = len(encoded.dictionary) + np.arange(missing.sum())

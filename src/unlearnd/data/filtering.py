@@ -6,7 +6,7 @@ The client imports this module, so only a Parquet file may need pyarrow.
 import gzip
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -21,59 +21,72 @@ from unlearnd.data.delimited.header import Expected, has_width
 from unlearnd.data.delimited.textfile import TextFile
 from unlearnd.data.names import Names, tidy
 
-_WHOLE_FLOAT = re.compile(r"(-?\d+)[.,]0+")
 _ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+")
 
-IsDropped = Callable[[str], bool]
+Cells = tuple[str, ...]
+"""A row's cell in each subject column. A missing one is empty."""
+IsDropped = Callable[[Cells], bool]
 
 
 class SubjectTable(Protocol):
-    """A table whose subject column has been found."""
+    """A table whose subject columns have been found."""
 
-    def subjects(self) -> Iterator[str]:
-        """Yield the subject of each row that has one."""
+    def subjects(self) -> Iterator[Cells]:
+        """Yield the subjects of each row."""
 
     def write(self, target: Path, is_dropped: IsDropped) -> None:
-        """Write the table without the rows of the dropped subjects."""
+        """Write the table without the dropped rows."""
 
 
-def open_table(path: Path, column: str) -> SubjectTable:
+def open_table(path: Path, columns: Sequence[str]) -> SubjectTable:
     """Open a CSV, TSV or JSON Lines file, which may be gzipped, or a Parquet file."""
+    if not columns:
+        raise InvalidInput("`subject` lists no column. Name the one that holds the people's ids.")
     with path.open("rb") as file:
         magic = file.read(4)
     if magic == b"PAR1":
-        return _Parquet(path, column)
+        return _Parquet(path, columns)
     opener: Callable[..., Any] = gzip.open if magic.startswith(b"\x1f\x8b") else open
     guess = None if magic == b"PK\x03\x04" else guess_encoding(opener(path, "rb"))
     if guess is None:
         raise InvalidInput(f"{path} is not CSV, JSON Lines or Parquet. Save it as one of these.")
     guess.warnings(str(path), "save it as UTF-8")  # raises for a mix of encodings
-    return _Text(TextFile(partial(opener, path, "rb"), str(path), guess.encoding), column, opener)
+    return _Text(TextFile(partial(opener, path, "rb"), str(path), guess.encoding), columns, opener)
 
 
-def possible_ids(subject: str) -> set[str]:
-    """Return the ids that a cell may stand for: pandas writes 7 as 7.0 beside a missing value."""
+def refuse_rounded(subject: str) -> None:
+    """Refuse an id that has lost digits, since it would match nobody."""
     if _ROUNDED.fullmatch(subject):
         raise InvalidInput(
             f"The subject {subject!r} is a number that a program has rounded, so it cannot be "
             "checked. Export the column as text."
         )
-    whole = _WHOLE_FLOAT.fullmatch(tidy(subject))
-    return {subject, whole[1]} if whole else {subject}
 
 
 def _no_column(path: Path | str, column: str, names: list[str]) -> InvalidInput:
     return InvalidInput(f"{path} has no column {column!r}. {Names(names).hint(column)}")
 
 
+def _position(title: Path | str, column: str, names: list[str]) -> int:
+    if (name := Names(names).find(column)) is None:
+        raise _no_column(title, column, names)
+    if names.count(name) > 1:
+        raise InvalidInput(f"{title} has the column {name!r} twice. Rename one.")
+    return names.index(name)
+
+
+def _as_text(value: object) -> str:
+    return "" if value is None else value.decode() if isinstance(value, bytes) else str(value)
+
+
 @dataclass(frozen=True)
 class _Text:
     file: TextFile
-    column: str
+    columns: Sequence[str]
     opener: Callable[..., Any]
 
-    def subjects(self) -> Iterator[str]:
-        return (subject for _, subject in self._records() if subject)
+    def subjects(self) -> Iterator[Cells]:
+        return (cells for _, cells in self._records())
 
     def write(self, target: Path, is_dropped: IsDropped) -> None:
         with (
@@ -82,15 +95,15 @@ class _Text:
         ):
             next_line = 1
             dropping = False
-            for line, subject in self._records():
-                if dropping != bool(subject and is_dropped(subject)):
+            for line, cells in self._records():
+                if dropping != is_dropped(cells):
                     copy.writelines(t for t in islice(lines, line - next_line) if not dropping)
                     next_line = line
                     dropping = not dropping
             copy.writelines(() if dropping else lines)
 
-    def _records(self) -> Iterator[tuple[int, str]]:
-        """Yield the first line and the subject of each record below the header."""
+    def _records(self) -> Iterator[tuple[int, Cells]]:
+        """Yield the first line and the subjects of each record below the header."""
         try:
             with self.file.open() as lines:
                 is_json = next(filter(None, map(str.strip, lines)), "").startswith(("{", "["))
@@ -98,9 +111,9 @@ class _Text:
         except EOFError as error:
             raise InvalidInput(f"{self.file.title} is cut short. Export it again.") from error
 
-    def _json_lines(self) -> Iterator[tuple[int, str]]:
+    def _json_lines(self) -> Iterator[tuple[int, Cells]]:
         parse = partial(json.loads, parse_int=str, parse_float=str)
-        seen = False
+        unseen = list(self.columns)
         with self.file.open() as lines:
             for number, line in enumerate(lines, 1):
                 try:
@@ -110,22 +123,21 @@ class _Text:
                         f"Line {number} of {self.file.title} is not a JSON object. Write one on "
                         "each line."
                     ) from None
-                key = self.column if self.column in row else Names(row).find(self.column)
-                seen |= key is not None
-                yield number, "" if key is None or row[key] is None else str(row[key])
-        if not seen:
-            raise InvalidInput(f"No line of {self.file.title} has the key {self.column!r}.")
+                keys = {c: c if c in row else Names(row).find(c) for c in self.columns}
+                unseen = [column for column in unseen if keys[column] is None]
+                yield number, tuple(_as_text(row.get(key)) for key in keys.values())
+        if unseen:
+            raise InvalidInput(f"No line of {self.file.title} has the key {unseen[0]!r}.")
 
-    def _delimited(self) -> Iterator[tuple[int, str]]:
+    def _delimited(self) -> Iterator[tuple[int, Cells]]:
         title = self.file.title
-        expected = Expected([self.column], min_width=1)
+        expected = Expected(list(self.columns), min_width=1)
         dialect, head, start = detect_dialect(self.file, expected, longest_cell=2**31 - 1)
-        if start is None or (name := Names(start.names).find(self.column)) is None:
-            raise _no_column(title, self.column, max((c for _, c in head), key=len, default=[]))
-        if start.names.count(name) > 1:
-            raise InvalidInput(f"{title} has the column {name!r} twice. Rename one.")
+        if start is None:
+            widest: list[str] = max((cells for _, cells in head), key=len, default=[])
+            raise _no_column(title, self.columns[0], widest)
+        positions = [_position(title, column, start.names) for column in self.columns]
         header_line, header = head[start.titles]
-        position = start.names.index(name)
         for line, cells in dialect.rows():
             if line <= header_line:
                 continue
@@ -134,29 +146,28 @@ class _Text:
                     f"Line {line} of {title} has {len(cells)} cells, and its header "
                     f"{len(header)}, so its subject is in doubt. Correct that line."
                 )
-            yield line, tidy(cells[position]) if len(cells) > position else ""
+            yield line, tuple(tidy(cells[at]) if len(cells) > at else "" for at in positions)
 
 
 class _Parquet:
-    def __init__(self, path: Path, column: str) -> None:
+    def __init__(self, path: Path, columns: Sequence[str]) -> None:
         if find_spec("pyarrow") is None:
             raise InvalidInput("Reading Parquet needs pyarrow. Run `pip install pyarrow`.")
         import pyarrow.parquet as pq
 
         self._read, self._writer = partial(pq.ParquetFile, path), pq.ParquetWriter
         self._schema = pq.read_schema(path)
-        self._column = Names(self._schema.names).find(column)
-        if self._column is None:
-            raise _no_column(path, column, self._schema.names)
+        names = self._schema.names
+        self._columns = [names[_position(path, column, names)] for column in columns]
 
-    def _of(self, batch: Any) -> list[str]:
-        values = batch.column(self._column).to_pylist()
-        return ["" if v is None else v.decode() if isinstance(v, bytes) else str(v) for v in values]
+    def _of(self, batch: Any) -> Iterator[Cells]:
+        columns = (map(_as_text, batch.column(name).to_pylist()) for name in self._columns)
+        return zip(*columns, strict=True)
 
-    def subjects(self) -> Iterator[str]:
+    def subjects(self) -> Iterator[Cells]:
         with self._read() as table:
-            for batch in table.iter_batches(columns=[self._column]):
-                yield from filter(None, self._of(batch))
+            for batch in table.iter_batches(columns=self._columns):
+                yield from self._of(batch)
 
     def write(self, target: Path, is_dropped: IsDropped) -> None:
         with self._read() as table, self._writer(target, self._schema) as writer:

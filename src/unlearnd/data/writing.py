@@ -25,6 +25,7 @@ from unlearnd.data.dataset import (
     Summary,
     stored_name,
 )
+from unlearnd.data.other_parties import other_parties_warning
 
 UNCOUNTED = RowCounts(train=0, val=0, test=0)
 
@@ -82,7 +83,7 @@ def finish(folder: Path, draft: Summary) -> PreparedDataset:
             column.model_copy(update={"missing": nulls[stored_name(column)]})
             for column in draft.columns
         ],
-        "warnings": draft.warnings + _leaks(dataset),
+        "warnings": draft.warnings + _leaks(dataset) + other_parties_warning(dataset),
     }
     path.write_text(draft.model_copy(update=counted).model_dump_json(), encoding="utf-8")
     return PreparedDataset(folder)

@@ -20,8 +20,8 @@ from unlearnd.core.erasure.purge.commit import Rewritten, StoredArtifact
 from unlearnd.core.erasure.purge.names import words_in
 from unlearnd.core.erasure.purge.plan import PurgePlan, make_plan
 from unlearnd.core.erasure.purge.rows import DroppedRows, TargetsOf, stored_targets
-from unlearnd.core.identity import purged
-from unlearnd.core.identity.digests import Digester
+from unlearnd.core.identity import owners, purged
+from unlearnd.core.identity.digests import Digester, Digests
 from unlearnd.core.ledger import lineage
 from unlearnd.data.arrays import pack
 from unlearnd.store import catalog, tombstones
@@ -53,6 +53,7 @@ def run(attempt: Attempt) -> Publish:
             lifecycle.refuse_unless_allowed(session, job, plan, [])
         staying = remains.items_of(session, job, plan) if plan else []
         digester = Digester.of(session, job.project_id)
+        subjects = {cut.dataset.id: cut.rows.subjects for cut in (plan.choice.cuts if plan else ())}
     if plan and is_dry_run:
         report = lifecycle.report_of(job, plan, _strays(attempt, plan), dry_run=True)
         report.blockers += remains.damage_in(attempt.store.artifacts, staying)
@@ -60,7 +61,8 @@ def run(attempt: Attempt) -> Publish:
     if plan:
         _require_intact(attempt, staying)
         rewritten = {
-            cut.dataset.id: _rewrite(attempt, plan, cut, digester) for cut in plan.choice.cuts
+            cut.dataset.id: _rewrite(attempt, plan, cut, digester, subjects[cut.dataset.id])
+            for cut in plan.choice.cuts
         }
         words = {word for one in rewritten.values() for word in one.words}
         inputs = cleaned_inputs(attempt.store.artifacts, plan, words)
@@ -104,7 +106,9 @@ def _require_intact(attempt: Attempt, items: list[inventory.Item]) -> None:
         raise UnlearndError(f"The purge has destroyed nothing, as what stays is damaged. {listed}")
 
 
-def _rewrite(attempt: Attempt, plan: PurgePlan, cut: DroppedRows, digester: Digester) -> Rewritten:
+def _rewrite(
+    attempt: Attempt, plan: PurgePlan, cut: DroppedRows, digester: Digester, subjects: Digests
+) -> Rewritten:
     artifacts, name = attempt.store.artifacts, f"{cut.dataset.id}/data"
     old = catalog.open_dataset(artifacts, cut.dataset, afresh=True)
     folds = {
@@ -127,6 +131,7 @@ def _rewrite(attempt: Attempt, plan: PurgePlan, cut: DroppedRows, digester: Dige
             for folder, fold in folds.items()
         },
         purged_digests=purged.remember(digester, old, cut.drop),
+        purged_owners=owners.remember(digester, old, subjects, cut.drop),
         words=words_in(old, cut.drop),
     )
 

@@ -62,7 +62,9 @@ def add_dataset(
         _column_option("What to predict; repeat it for each output. A table needs it."),
     ] = None,
     id: Annotated[str | None, _column_option("What names each row.")] = None,
-    subject: Annotated[str | None, _column_option("Whose row it is.")] = None,
+    subject: Annotated[
+        list[str] | None, _column_option("Whose row it is; repeat it for several people.")
+    ] = None,
     subject_pattern: Annotated[
         str | None, typer.Option(help=r"Where the subject or id holds it, such as _(P\d+)_.")
     ] = None,
@@ -106,7 +108,7 @@ def add_dataset(
             task=task,
             label=_one_or_more(label),
             id=id,
-            subject=subject,
+            subject=_one_or_more(subject),
             subject_pattern=subject_pattern,
             text=_one_or_more(text),
             inputs=_names(inputs),
@@ -168,6 +170,18 @@ def list_datasets(as_json: AsJson = False) -> None:
 
 
 @app.command("population")
-def set_population(dataset: str, population: str, as_json: AsJson = False) -> None:
+def set_population(
+    dataset: str,
+    population: str,
+    with_requests: Annotated[
+        bool | None,
+        typer.Option(
+            "--with-requests/--without-requests",
+            help="Whether the old population's requests move too. By default, only in a renaming.",
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Say whose ids a dataset's subjects are, and so which requests bind it."""
-    show(Client().set_population(dataset, population), as_json, render.dataset)
+    moved = Client().set_population(dataset, population, with_requests=with_requests)
+    show(moved, as_json, render.dataset)

@@ -56,7 +56,9 @@ def show_person(subject: str, population: Population = None, as_json: AsJson = F
 @app.command()
 def exclude(
     table: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
-    subject: Annotated[str, typer.Option(help="The column that names the people.")],
+    subject: Annotated[
+        list[str], typer.Option(help="The column that names the people; repeatable.")
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", dir_okay=False)],
     population: Population = None,
     as_json: AsJson = False,
@@ -99,12 +101,18 @@ def outcome_in_model(found: ModelOutcome) -> str:
 def _print_person(person: Lookup) -> None:
     assert person.outcome is not None
     line(": ".join(filter(None, [person.outcome, _MEANINGS.get(person.outcome)])), "bold")
+    if person.population:
+        line(f"  in the population {person.population}")
     for model in person.models:
         line(f"  {outcome_in_model(model)}")
     for held in person.datasets:
         stored = held.training_rows + held.held_out_rows
         state = f"{stored} rows stored{', others purged' if held.purged else ''}"
         line(f"  {held.name} ({held.dataset}): {state if stored else 'purged'}")
+    for held in person.near_matches:
+        line(f"  {held.name} ({held.dataset}): has a near match of this id", "yellow")
+    for other in person.other_populations:
+        line(f"  The population {other} still holds this id, perhaps as someone else's.", "yellow")
     for request in person.requests:
         line(headline(request))
 

@@ -11,7 +11,7 @@ from unlearnd.cli.commands.people import Population
 from unlearnd.cli.terminal import AsJson, ExitCode, connect, line, say_waiting, show, show_all, warn
 from unlearnd.client import Client
 from unlearnd.contracts.base import Policy
-from unlearnd.contracts.people import RequestPreview, RequestStatus, SubjectRequest
+from unlearnd.contracts.people import NearMatchAnswer, RequestPreview, RequestStatus, SubjectRequest
 from unlearnd.data.lists import headers_for
 
 app = typer.Typer(
@@ -90,12 +90,18 @@ def retry_request(
     request: str,
     policy: Annotated[Policy | None, typer.Option(help="By default, the request's.")] = None,
     accept_inconclusive: Accept = False,
+    near_matches: Annotated[
+        NearMatchAnswer | None,
+        typer.Option(help="Whether ids that differ in letter case or leading zeros are theirs."),
+    ] = None,
     wait: WaitForRequest = False,
     as_json: AsJson = False,
 ) -> None:
     """Run again what fell short. Exit codes are those of `request add`."""
     accept = accept_inconclusive or None
-    found = Client().retry_request(request, policy=policy, accept_inconclusive=accept)
+    found = Client().retry_request(
+        request, policy=policy, accept_inconclusive=accept, near_matches=near_matches
+    )
     _show_and_exit(found, wait, as_json)
 
 
@@ -135,5 +141,7 @@ def _print_preview(preview: RequestPreview) -> None:
     for person in preview.people:
         held = ", ".join(f"{model.rows} rows in {model.name}" for model in person.models)
         line(f"{person.subject}: {held or 'in the data, and in no model'}")
+    for name in preview.near_matches:
+        line(f"{name}: another id differs only in letter case or leading zeros", "yellow")
     for name in preview.not_found:
         line(f"{name}: matches nobody", "yellow")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from unlearnd.client.memory import tables
+from unlearnd.contracts.datasets import MOST_PARTIES
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.resources import File
 
@@ -29,6 +30,12 @@ def is_in_memory(data: object) -> bool:
     return not (data is None or isinstance(data, str | os.PathLike | File))
 
 
+def may_name_columns(given: Any) -> bool:
+    """Tells whether a `subject` has the form of a list of columns."""
+    is_short = isinstance(given, list | tuple) and len(given) <= MOST_PARTIES
+    return is_short and all(isinstance(name, str) for name in given)
+
+
 def save(data: Any, split: str, options: Mapping[str, Any], folder: Path) -> SavedData:
     """Saves one split's data, or a mapping of splits, in `folder`.
 
@@ -44,7 +51,7 @@ def save(data: Any, split: str, options: Mapping[str, Any], folder: Path) -> Sav
     for name in parts:
         if isinstance(data, Mapping) and name not in _SPLITS and not hasattr(data, "num_rows"):
             raise InvalidInput(f"{name!r} is no split. Name them train, val and test.")
-    keys = {name: _keys_of(name, options) for name in parts}
+    keys = {name: _keys_of(name, part, options) for name, part in parts.items()}
     if all(map(tables.is_table, parts.values())):
         return _save_tables(parts, keys, options, folder)
 
@@ -57,11 +64,12 @@ def save(data: Any, split: str, options: Mapping[str, Any], folder: Path) -> Sav
     return arrays.save_named(named, folder), dict.fromkeys(("label", *_KEYS))
 
 
-def _keys_of(split: str, options: Mapping[str, Any]) -> dict[str, Any]:
+def _keys_of(split: str, data: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the ids and subjects that were passed as values for this split's rows."""
     keys = {}
     for role in _KEYS:
-        if is_in_memory(given := options.get(role)):
+        given = options.get(role)
+        if is_in_memory(given) and not (may_name_columns(given) and tables.has_any(data, given)):
             by_split = given if isinstance(given, Mapping) else {"train": given}
             if split not in by_split:
                 raise InvalidInput(

@@ -1,12 +1,13 @@
 """Saves DataFrames, Arrow tables and Hugging Face datasets."""
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.data.names import Names
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "datasets")
 _ROWS_PER_BATCH = 1000
@@ -21,6 +22,18 @@ def is_table(data: Any) -> bool:
     """Tells whether data has named columns, alone or as the first of a pair with its labels."""
     first = data[0] if isinstance(data, tuple | list) and len(data) == 2 else data
     return _library(first) is not None and any(hasattr(first, n) for n in ("columns", "features"))
+
+
+def has_any(data: Any, columns: Sequence[str]) -> bool:
+    """Tells whether data is a table that has one of these columns."""
+    if not is_table(data):
+        return False
+    names = Names(map(str, _column_names(data[0] if isinstance(data, tuple | list) else data)))
+    return any(map(names.find, columns))
+
+
+def _column_names(table: Any) -> list[Any]:
+    return list(table.column_names if hasattr(table, "column_names") else table.columns)
 
 
 def save(
@@ -41,9 +54,9 @@ def save(
         classes = [n for n, feature in table.features.items() if hasattr(feature, "int2str")]
         if labels is None and options.get("label") is None and len(classes) == 1:
             implied["label"] = classes[0]
-    names = table.column_names if hasattr(table, "column_names") else table.columns
+    names = _column_names(table)
     for name, values in added.items():
-        if name in list(names):
+        if name in names:
             raise InvalidInput(
                 f"The table has a column {name!r} already. Name that column, or remove it."
             )

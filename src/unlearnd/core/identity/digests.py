@@ -10,6 +10,8 @@ from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -17,7 +19,7 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.requests import ForgetRule
 from unlearnd.data.arrays import Index, Mask
 from unlearnd.data.dataset import PreparedDataset
-from unlearnd.data.names import tidy
+from unlearnd.data.people import person_id, spellings
 from unlearnd.store.db.tables import Project
 
 Digests = NDArray[np.uint64]
@@ -69,12 +71,24 @@ class Digester:
         return self._of_rows(dataset, np.ones(len(dataset), dtype=bool)).tobytes()
 
     def of_subjects(self, dataset: PreparedDataset) -> bytes:
-        """Returns the digest of each row's subject, or nothing if the dataset names none."""
-        encoded = dataset.column("subject").dictionary_encode()
+        """Returns the digests of each row's subjects, or nothing if the dataset names none."""
+        encoded = pa.concat_arrays(dataset.people).dictionary_encode()
         if not len(encoded.dictionary):
             return b""
         distinct = self.digests("subject", [*encoded.dictionary.to_pylist(), None])
-        return bytes(distinct[np.asarray(encoded.indices.fill_null(-1))].tobytes())
+        by_column = distinct[np.asarray(encoded.indices.fill_null(-1))].reshape(-1, len(dataset))
+        return bytes(by_column.T.tobytes())
+
+    def of_names(self, names: Iterable[str], kind: Kind = "subject") -> Digests:
+        """Returns the digests that find these people, also in what an earlier release stored."""
+        return self.digests(kind, (each for name in names for each in spellings(name)))
+
+    def among(self, names: Iterable[str], known: Digests) -> Mask:
+        """Tells for each name whether `known` has one of its `of_names` digests."""
+        each = list(map(spellings, names))
+        wanted = self.digests("subject", (spelling for own in each for spelling in own))
+        name_of = np.repeat(np.arange(len(each)), np.fromiter(map(len, each), int))
+        return np.isin(np.arange(len(each)), name_of[np.isin(wanted, known)])
 
     def _of_rows(self, dataset: PreparedDataset, rows: Mask) -> Digests:
         """Returns the digests of each chosen row's id, subject and content."""
@@ -98,19 +112,14 @@ class Digester:
         Where ids are only positions, another dataset may give them to other people. Unless the rule
         names it, such an id counts only together with its row's content.
         """
-        subjects = rule.subjects or []
-        whole = (
-            []
-            if rule.ids or subjects
-            else values_of(dataset, "subject", people_in(dataset, rule, rows))
-        )
+        subjects = list(map(person_id, rule.subjects or []))
         ids, _, contents = self._of_rows(dataset, rows).T
-        present = values_of(dataset, "subject", rows)
+        present = distinct_in(dataset.people, rows)
         digests = [
             ids ^ contents if by_position else ids,
             contents,
             self.digests("id", rule.ids or []),
-            self.digests("subject", [*whole, *subjects, *map(tidy, set(subjects) - set(present))]),
+            self.digests("subject", subjects or _taken_whole(dataset, rule, rows)),
             self.digests("concerned", [*present, *subjects]),
             self.digests("matched", present if set(subjects) - set(present) else []),
         ]
@@ -124,16 +133,33 @@ def ids_are_positions(dataset: PreparedDataset) -> bool:
     return dataset.training_ids_are_positions()
 
 
-def values_of(dataset: PreparedDataset, column: str, rows: Mask) -> list[str]:
-    """Returns the distinct non-null values of a column in these rows."""
-    values: list[str] = dataset.column(column).filter(rows).drop_null().unique().to_pylist()
+def distinct_in(columns: Iterable[pa.Array], rows: Mask | None = None) -> list[str]:
+    """Returns the distinct non-null values of some columns, in these rows or in all."""
+    chosen = [column if rows is None else column.filter(rows) for column in columns]
+    values: list[str] = pa.concat_arrays(chosen).drop_null().unique().to_pylist()
     return values
 
 
-def whole_subjects(dataset: PreparedDataset, rows: Mask) -> Mask:
-    """Returns the rows of the named subjects who have no row outside `rows`."""
-    codes, named = dataset.subject_codes, np.asarray(dataset.column("subject").is_valid())
-    return np.asarray(named & ~np.isin(codes, codes[~rows]))
+def only_in(dataset: PreparedDataset, rows: Mask) -> list[Mask]:
+    """Tells, for each subject column and row, whether all of that person's rows are in `rows`."""
+    encoded = pa.concat_arrays(dataset.people).dictionary_encode()
+    codes = np.asarray(encoded.indices.fill_null(-1)).reshape(-1, len(dataset))
+    return list((codes >= 0) & ~np.isin(codes, codes[:, ~rows]))
+
+
+def _taken_whole(dataset: PreparedDataset, rule: ForgetRule, rows: Mask) -> list[str]:
+    """Returns the people whom a rule of `classes` or `where` removes altogether.
+
+    Someone whose rows all go only because they share them with another such person is not meant.
+    """
+    if rule.ids or not (rows := people_in(dataset, rule, rows)).any():
+        return []
+    whole = list(zip(dataset.people, only_in(dataset, rows), strict=True))
+    if len(whole) == 1:
+        return distinct_in(dataset.people, rows)
+    cells = (pc.if_else(is_whole, ids, None).filter(rows).to_pylist() for ids, is_whole in whole)
+    parties = (set(row) - {None} for row in zip(*cells, strict=True))
+    return [alone.pop() for alone in parties if len(alone) == 1]
 
 
 def people_in(dataset: PreparedDataset, rule: ForgetRule, rows: Mask) -> Mask:
@@ -146,7 +172,7 @@ def people_in(dataset: PreparedDataset, rule: ForgetRule, rows: Mask) -> Mask:
         return rows
     if rule.classes and not classes_are_subjects(dataset.subject_codes, dataset.targets):
         return np.zeros_like(rows)
-    return whole_subjects(dataset, rows)
+    return np.asarray(np.any(only_in(dataset, rows), axis=0))
 
 
 def classes_are_subjects(subjects: Index, targets: Index) -> bool:
@@ -220,5 +246,4 @@ class RowDigests:
 
 def of_people(digester: Digester, names: list[str]) -> Digests:
     """Returns the digests that find these people in datasets and in deletions."""
-    both = [digester.digests("subject", names), digester.digests("concerned", names)]
-    return np.unique(np.concatenate(both))
+    return np.union1d(digester.of_names(names), digester.of_names(names, "concerned"))

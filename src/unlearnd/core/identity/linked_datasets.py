@@ -132,7 +132,9 @@ class DatasetRows:
         return {member.id for member in members if member.numbering == self.dataset.numbering}
 
     def _matching(self, request: Deletion, made_on: str) -> Mask:
-        return self._digests.matching(request.digests, same_ids=made_on in self._with_the_same_ids)
+        same_ids = made_on in self._with_the_same_ids
+        by_row = self._digests.matching(request.digests, same_ids=same_ids)
+        return by_row | self.of_people(load(request.digests))
 
     def selected_by(self, request: Deletion, made_on: str) -> Mask:
         """Returns the rows that a request selects. `made_on` is the id of its dataset."""
@@ -143,7 +145,8 @@ class DatasetRows:
     def inherited_from(self, request: Deletion, made_on: str) -> Mask:
         """Returns the rows that a request requires other models than its own to forget."""
         if made_on == self.dataset.id:
-            return self.unpack(request.people)
+            # An earlier release selected only one of a person's spellings.
+            return self.unpack(request.people) | self.of_people(load(request.digests))
         return self._matching(request, made_on)
 
 

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from sqlalchemy import Select, select, update
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.errors import InvalidInput, some
+from unlearnd.contracts.errors import Conflict, InvalidInput, some
 from unlearnd.data.dataset import PreparedDataset
+from unlearnd.data.names import Names
 from unlearnd.store.artifacts.errors import UNMATCHED, Damaged
 from unlearnd.store.db.tables import Dataset, Job, Model, SubjectRequest
 
 
 def default_for(dataset: PreparedDataset, searched: str | None = None) -> str:
     """Returns the name of a dataset's subject column, or of the one that a pattern `searched`."""
-    named = (column.name for column in dataset.summary.columns if column.role == "subject")
+    first = (column for column in dataset.summary.columns if not column.subject_position)
+    named = (column.name for column in first if column.role == "subject")
     return next(named, searched or "subject")
 
 
@@ -24,29 +26,45 @@ def of_project(session: Session, project_id: str) -> list[str]:
     return sorted(filter(None, session.scalars(ready.distinct())))
 
 
-def check(session: Session, project_id: str, named: str | None) -> None:
-    """Refuses a name that no dataset or request has, since a slip would quietly match nobody.
+def ever_used(session: Session, project_id: str) -> list[str]:
+    """Returns the populations of a project's requests, and of its ready and deleted datasets."""
+    datasets = select(Dataset.population).filter_by(project_id=project_id)
+    datasets = datasets.join(Dataset.job).where(Job.status == "succeeded")
+    requests = select(SubjectRequest.population).filter_by(project_id=project_id)
+    return sorted(filter(None, session.scalars(datasets.union(requests))))
 
-    So would the people of an older dataset that was too damaged to be indexed.
+
+def _find(session: Session, project_id: str, named: str) -> str | None:
+    """Returns a population's stored name. Names match as column names do."""
+    in_use = Names(of_project(session, project_id)).find(named)
+    return in_use or Names(ever_used(session, project_id)).find(named)
+
+
+def resolve(session: Session, project_id: str, named: str | None) -> str | None:
+    """Returns a population's stored name. It refuses one that no dataset or request has.
+
+    A slip would quietly match nobody. So would the people of an older dataset that was too damaged
+    to be indexed.
     """
     stored = select(Dataset.job_id).filter_by(project_id=project_id, erased=None)
     unread = stored.where(Dataset.sha256.is_not(None), Dataset.subject_digests.is_(None))
     if key := session.scalar(select(Job.artifact).where(Job.id.in_(unread)).limit(1)):
         raise Damaged(key, UNMATCHED)
-    if named is None or named in (known := of_project(session, project_id)) or not known:
-        return
-    used = select(SubjectRequest.seq).filter_by(project_id=project_id, population=named)
-    if session.scalar(used.limit(1)) is None:
+    if named is None:
+        return None
+    found = _find(session, project_id, named)
+    if found is None and (known := of_project(session, project_id)):
         raise InvalidInput(
             f"No dataset has the population {named!r}. Use one of {some(known)}.",
             code="unknown_population",
             fields=["population"],
         )
+    return found or named
 
 
 def choose(session: Session, project_id: str, named: str | None) -> str | None:
     """Returns a request's population: the one named, or else the project's only one, if any."""
-    check(session, project_id, named)
+    named = resolve(session, project_id, named)
     known = [named] if named else of_project(session, project_id)
     if len(known) > 1:
         raise InvalidInput(
@@ -58,19 +76,66 @@ def choose(session: Session, project_id: str, named: str | None) -> str | None:
     return known[0] if known else None
 
 
-def assign(session: Session, dataset: Dataset, population: str) -> None:
-    """Puts a ready dataset into a population.
+def assign(session: Session, dataset: Dataset, named: str) -> None:
+    """Puts a new dataset into a population. Requests that have none yet take it."""
+    dataset.population = _find(session, dataset.project_id, named) or named
+    requests = update(SubjectRequest).filter_by(project_id=dataset.project_id, population=None)
+    session.execute(requests.values(population=dataset.population))
 
-    Requests that have none yet take it. So do those of the former one, if this was its last
-    dataset: that is a renaming.
-    """
-    former, dataset.population = dataset.population, population
-    requests = update(SubjectRequest).filter_by(project_id=dataset.project_id)
-    session.execute(requests.filter_by(population=None).values(population=population))
-    if former is not None and former not in of_project(session, dataset.project_id):
-        for table in (SubjectRequest, Dataset):
-            left = update(table).filter_by(project_id=dataset.project_id, population=former)
-            session.execute(left.values(population=population))
+
+def move(session: Session, dataset: Dataset, named: str, with_requests: bool | None) -> None:
+    """Moves a ready dataset to a population. `with_requests` is as in `DatasetUpdate`."""
+    existing = _find(session, dataset.project_id, named)
+    target = existing or named
+    former = dataset.left_population if target == dataset.population else dataset.population
+    if former is None:
+        return
+    others = [d for d in datasets_in(session, dataset.project_id, former) if d is not dataset]
+    in_use = [other.id for other in others if other.is_ready]
+    if with_requests and in_use:
+        raise Conflict(
+            f"The requests of {former!r} still bind {some(in_use)}. Move those datasets first.",
+            code="population_in_use",
+        )
+    is_back = target == dataset.left_population
+    if with_requests is None:
+        with_requests = not (existing or is_back or in_use or _had_others(session, dataset, others))
+    dataset.population = target
+    dataset.left_population = None if with_requests or is_back else former
+    if with_requests:
+        rename(session, dataset.project_id, former, target)
+
+
+def _had_others(session: Session, dataset: Dataset, others: Sequence[Dataset]) -> bool:
+    """Tells whether the requests of a dataset's population may have been meant for other data."""
+    left = select(Dataset.seq).filter_by(
+        project_id=dataset.project_id, left_population=dataset.population
+    )
+    unrelated = (other for other in others if other.link_root != dataset.link_root)
+    return any(o.job.status == "succeeded" for o in unrelated) or session.scalar(left) is not None
+
+
+def rename(session: Session, project_id: str, former: str, name: str) -> None:
+    """Gives another name to the population of all its requests and datasets."""
+    for table in (SubjectRequest, Dataset):
+        own = update(table).filter_by(project_id=project_id, population=former)
+        session.execute(own.values(population=name))
+
+
+def left_behind(session: Session, dataset: Dataset) -> list[str]:
+    """Warns of requests that bind no dataset any more, since this one has left their population."""
+    former = dataset.left_population
+    if former is None or former in of_project(session, dataset.project_id):
+        return []
+    requests = select(SubjectRequest.seq).filter_by(
+        project_id=dataset.project_id, population=former
+    )
+    if session.scalar(requests.where(SubjectRequest.status != "withdrawn").limit(1)) is None:
+        return []
+    return [
+        f"The requests of its former population {former!r} stayed there, and do not bind it. If "
+        "they are about its people, set its population again with `with_requests`."
+    ]
 
 
 def datasets_in(session: Session, project_id: str, population: str | None) -> Sequence[Dataset]:

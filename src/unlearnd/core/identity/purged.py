@@ -1,12 +1,14 @@
 """Keeps digests of a dataset's purged rows, so that a request that names them again is valid."""
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from unlearnd.contracts.requests import ForgetRule
 from unlearnd.core.identity import digests
 from unlearnd.data.arrays import Mask
 from unlearnd.data.dataset import PreparedDataset
+from unlearnd.data.people import spellings
 
 
 def remember(digester: digests.Digester, dataset: PreparedDataset, drop: Mask) -> bytes:
@@ -15,9 +17,14 @@ def remember(digester: digests.Digester, dataset: PreparedDataset, drop: Mask) -
     The pairs of later purges are appended to these.
     """
     counted: list[tuple[digests.Kind, dict[str, int]]] = []
-    for kind in ("id", "subject"):
-        trained = pc.value_counts(dataset.column(kind).filter(drop & dataset.train).drop_null())
-        rows = dict.fromkeys(digests.values_of(dataset, kind, drop), 0)
+    keys: dict[digests.Kind, list[pa.Array]] = {
+        "id": [dataset.column("id")],
+        "subject": dataset.people,
+    }
+    for kind, columns in keys.items():
+        in_training = [column.filter(drop & dataset.train) for column in columns]
+        trained = pc.value_counts(pa.concat_arrays(in_training).drop_null())
+        rows = dict.fromkeys(digests.distinct_in(columns, drop), 0)
         counted.append((kind, rows | {c["values"]: c["counts"] for c in trained.to_pylist()}))
     summary = dataset.summary
     trained = dataset.class_counts(drop & dataset.train)
@@ -43,9 +50,15 @@ def named_by(
     if not remembered or not names:
         return {}
     kind: digests.Kind = "class" if rule.classes else "id" if rule.ids else "subject"
-    wanted = digester.digests(kind, names)
-    by_digest = dict(zip(wanted.tolist(), names, strict=True))
-    return {by_digest[digest]: rows for digest, rows in _counts(remembered, wanted).items()}
+    written = [(each, n) for n in names for each in (spellings(n) if rule.subjects else [n])]
+    wanted = digester.digests(kind, (each for each, _ in written))
+    counts = _counts(remembered, wanted)
+    found: dict[str, int] = {}
+    uncounted = dict(counts)  # two spellings of a person must not count their rows twice
+    for digest, (_, name) in zip(wanted.tolist(), written, strict=True):
+        if digest in counts:
+            found[name] = found.get(name, 0) + uncounted.pop(digest, 0)
+    return found
 
 
 def _counts(remembered: bytes, wanted: digests.Digests) -> dict[int, int]:

@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import select, update
+from sqlalchemy import exists, select, update
 from sqlalchemy.orm import Session
 
 from unlearnd.core.identity.digests import DigestIndex, load
+from unlearnd.core.identity.linked_datasets import DatasetRows
+from unlearnd.core.identity.populations import requests_binding
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.levels import Level
 from unlearnd.core.ledger.recognition import KnownWeights
 from unlearnd.core.ledger.recording import pass_on
 from unlearnd.store.db import audit_log
 from unlearnd.store.db.database import lock
-from unlearnd.store.db.tables import Model, SubjectRequest
+from unlearnd.store.db.tables import Dataset, Exposure, Model, SubjectRequest
 
 
 def reconsider(session: Session, project_id: str) -> None:
@@ -45,6 +47,22 @@ def reopen(session: Session, project_id: str, models: Sequence[Model]) -> None:
             concerns = request.status == "done" and request.population in populations
             if concerns and len(short[least_level(request)].find(load(request.digests))):
                 open_again(session, request, model=model.id)
+
+
+def reopen_for_rows(session: Session, project_id: str, datasets: Sequence[Dataset]) -> None:
+    """Opens the requests that are done, though more rows have turned out to be their people's.
+
+    That is so if any model holds them, or if the request purges and one of `datasets` stores them.
+    """
+    has_ledger = exists().where(Exposure.model_id == Model.id)
+    every = select(Model).filter_by(project_id=project_id).where(has_ledger)
+    reopen(session, project_id, session.scalars(every).all())
+    for dataset in datasets:
+        rows = DatasetRows(dataset)
+        purged = requests_binding(dataset).filter_by(status="done", purge=True)
+        for request in session.scalars(purged).all():
+            if (rows.positions_of(load(request.digests)) < rows.count).any():
+                open_again(session, request, dataset=dataset.id)
 
 
 def open_again(session: Session, request: SubjectRequest, **cause: str) -> None:

@@ -8,6 +8,7 @@ from unlearnd.core.access import ProjectAccess, Transaction
 from unlearnd.core.identity import populations
 from unlearnd.core.identity.digests import Digester
 from unlearnd.core.ledger import exclusions, lookup, person
+from unlearnd.data.people import person_id
 from unlearnd.store.db.tables import SubjectRequest, utc_now
 
 
@@ -24,16 +25,20 @@ def look_up(
         query = select(SubjectRequest).filter_by(project_id=project_id, reference=reference)
         requests = list(session.scalars(query.order_by(SubjectRequest.seq.desc())))
         return answer, requests, {"reference_digest": digester.text("reference", reference)}
-    populations.check(session, project_id, asked.population)
-    found = person.look_up(session, project_id, asked.subject, asked.population)
+    population = populations.resolve(session, project_id, asked.population)
+    found = person.look_up(session, project_id, asked.subject, population)
     answer = Lookup(
         items=found.deletions,
         next_cursor=None,
         outcome=found.outcome,
         models=found.models,
         datasets=found.datasets,
+        population=found.population,
+        other_populations=found.other_populations,
+        near_matches=found.near_matches,
     )
-    return answer, found.requests, {"subject_digest": digester.text("concerned", asked.subject)}
+    digest = digester.text("concerned", person_id(asked.subject))
+    return answer, found.requests, {"subject_digest": digest}
 
 
 def check_exclusions(access: ProjectAccess, asked: ExclusionCheck) -> Exclusions:
@@ -41,11 +46,11 @@ def check_exclusions(access: ProjectAccess, asked: ExclusionCheck) -> Exclusions
     project_id = access.caller.project_id
     # Exclusive, so that every request with an earlier time has been committed.
     with access.write(exclusive=True) as transaction:
-        populations.check(transaction.session, project_id, asked.population)
+        population = populations.resolve(transaction.session, project_id, asked.population)
         as_of = utc_now()
         count = len(asked.subjects)
         transaction.record_on_project("exclusions.checked", subjects=count, as_of=as_of.isoformat())
     with access.read() as transaction:
         session = transaction.session
-        found = exclusions.among(session, project_id, asked.subjects, asked.population, as_of)
+        found = exclusions.among(session, project_id, asked.subjects, population, as_of)
     return Exclusions(excluded=found, as_of=as_of)

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.people import Attestation, HeldRows, ModelOutcome
 from unlearnd.core.identity import digests, populations
+from unlearnd.core.identity.near_matches import NearKeys
 from unlearnd.core.ledger import exclusions
 from unlearnd.core.ledger.holdings import Holding, Ledger
 from unlearnd.core.ledger.levels import Level
@@ -39,6 +40,7 @@ class Outcomes(Ledger):
         super().__init__(session)
         self.project_id = project_id
         self.datasets = cache(lambda name: populations.datasets_in(session, project_id, name))
+        self.near_keys = cache(lambda name: NearKeys(self.datasets(name)))
         self.models = cache(self._models_of)
         self.job = cache(lambda id: session.scalars(select(Job).filter_by(id=id)).one())
         self._requested = cache(self._read_requested)
@@ -47,6 +49,31 @@ class Outcomes(Ledger):
     def is_known(self, datasets: Sequence[Dataset], people: People) -> bool:
         """Tells whether one of the datasets has or had a row of the people."""
         return any(len(self.rows(dataset).positions_of(people.digests)) for dataset in datasets)
+
+    def still_held(self, population: str | None, people: digests.Digests) -> digests.Digests:
+        """Returns those of the people whom a dataset of the population or a model in use holds."""
+        stored: set[int] = set()
+        known: set[int] = set()
+        for rows in map(self.rows, self.datasets(population) if len(people) else ()):
+            if len(own := rows.positions_of(people)):
+                stored.update(rows.people_in(own[own < rows.count]).tolist())
+                known.update(rows.people_in(own).tolist())
+
+        def is_in_weights(person: int) -> bool:
+            in_use = (m for m in self.models(population) if m.is_ready and not m.replaced_by)
+            heads = (head for model in in_use for head in self.versions(model.id)[-1:])
+            return any(self.holding(head, np.array([person], people.dtype)).held for head in heads)
+
+        found = (each for each in people.tolist() if each in known)
+        return np.array(
+            [each for each in found if each in stored or is_in_weights(each)], people.dtype
+        )
+
+    def near_matches(
+        self, population: str | None, people: digests.Digests, keys: digests.Digests
+    ) -> digests.Digests:
+        """Returns the near matches of some people that are still held. `keys` are their names'."""
+        return self.still_held(population, self.near_keys(population).alike(people, keys))
 
     def in_dataset(self, dataset: Dataset, people: People) -> HeldRows | None:
         """Counts the people's rows in a stored dataset. Returns None if it never had any."""

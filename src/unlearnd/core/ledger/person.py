@@ -10,12 +10,11 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.people import HeldRows, ModelOutcome
 from unlearnd.contracts.proof import FoundRequest, PersonOutcome
-from unlearnd.core.identity import digests
+from unlearnd.core.identity import digests, near_matches
 from unlearnd.core.identity.digests import Digester, Digests
 from unlearnd.core.identity.linked_datasets import DatasetRows
 from unlearnd.core.ledger import exclusions, lookup
 from unlearnd.core.ledger.outcomes import Outcomes, People, blank
-from unlearnd.data.names import tidy
 from unlearnd.store.db.tables import Dataset, Deletion, Job, Model, SubjectRequest
 
 _NOT_REMOVED = dict.fromkeys(("removed_by", "removed_at", "removal_verdict", "version"))
@@ -30,12 +29,15 @@ class Person:
     datasets: list[HeldRows]
     requests: list[SubjectRequest]
     deletions: list[FoundRequest]
+    population: str | None
+    other_populations: list[str]
+    near_matches: list[HeldRows]
 
 
 def look_up(session: Session, project_id: str, subject: str, population: str | None) -> Person:
     """Looks a person up. With no `population`, in those where a request concerned that id."""
     digester = Digester.of(session, project_id)
-    names = [subject, tidy(subject)]
+    names = [subject]
     own = digests.of_people(digester, names)
     outcomes = Outcomes(session, project_id)
     all_models = {m.id: m for m in session.scalars(select(Model).filter_by(project_id=project_id))}
@@ -49,13 +51,14 @@ def look_up(session: Session, project_id: str, subject: str, population: str | N
         deletions = [job for job in deletions if population_of(job) in (population, None)]
     named = {population, *(r.population for r in requests), *map(population_of, deletions)} - {None}
     every = select(Dataset.population).filter_by(project_id=project_id).distinct()
-    within = sorted(filter(None, named or session.scalars(every)))
+    all_populations = sorted(filter(None, session.scalars(every)))
+    within = sorted(filter(None, named)) or all_populations
     datasets = sorted((d for name in within for d in outcomes.datasets(name)), key=lambda d: d.seq)
 
     in_force = [job for job in deletions if job.deletion and job.deletion.state != "withdrawn"]
     was_asked = bool(in_force) or any(request.status != "withdrawn" for request in requests)
     excluded = exclusions.excluded(session, project_id, population)
-    people = People(own, bool(np.isin(digester.digests("subject", names), excluded).any()))
+    people = People(own, bool(digester.among(names, excluded).any()))
     held = list(filter(None, (outcomes.in_dataset(dataset, people) for dataset in datasets)))
     models: dict[str, ModelOutcome] = {}
     for model in sorted({m for name in within for m in outcomes.models(name)}, key=lambda m: m.seq):
@@ -77,7 +80,26 @@ def look_up(session: Session, project_id: str, subject: str, population: str | N
     is_known = outcomes.is_known(datasets, people) or any(matched.values())
     is_known = is_known or any(not request.not_found_at for request in requests)
     outcome = _overall(list(models.values()), is_known, was_asked)
-    return Person(outcome, list(models.values()), held, requests, items)
+    about = [
+        name for name in within if outcomes.is_known(outcomes.datasets(name), people)
+    ] or within
+    others = [name for name in all_populations if name not in within]
+    keys = near_matches.keys_of(digester, names)
+    return Person(
+        outcome,
+        list(models.values()),
+        held,
+        requests,
+        items,
+        population=about[0] if len(about) == 1 else None,
+        other_populations=[name for name in others if len(outcomes.still_held(name, own))],
+        near_matches=[rows for name in within for rows in _near_rows(outcomes, name, own, keys)],
+    )
+
+
+def _near_rows(outcomes: Outcomes, population: str, own: Digests, keys: Digests) -> list[HeldRows]:
+    near = People(outcomes.near_matches(population, own, keys), are_excluded=False)
+    return list(filter(None, (outcomes.in_dataset(d, near) for d in outcomes.datasets(population))))
 
 
 def _concerning(
@@ -104,13 +126,13 @@ def _concerning(
 def _matched(job: Job, rows: DatasetRows, digester: Digester, names: list[str]) -> bool:
     """Tells whether a deletion selected rows of the person, or only named them."""
     if rows.total:
-        return bool(len(rows.positions_of(digester.digests("subject", names))))
+        return bool(len(rows.positions_of(digester.of_names(names))))
     # An earlier release deleted the dataset, and kept no digests of its rows.
     assert job.deletion is not None
     assert job.matches is not None
     stored = digests.load(job.deletion.digests)
-    was_named = np.isin(digester.digests("subject", names), stored).any()
-    had_rows = np.isin(digester.digests("matched", names), stored).any()
+    was_named = digester.among(names, stored).any()
+    had_rows = np.isin(digester.of_names(names, "matched"), stored).any()
     return bool(had_rows or not was_named or not job.matches["not_found"])
 
 

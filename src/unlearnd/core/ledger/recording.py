@@ -193,10 +193,11 @@ def _as_in(ledger: Ledger, original: Exposure, rows: DatasetRows) -> Levels:
     known = ledger.levels(original)
     if theirs.dataset is rows.dataset:
         return known
-    levels = all_held(rows.total)
+    by_party = all_held(rows.subjects.size).reshape(rows.subjects.shape)
     for level in sorted(np.unique(known[theirs.all_train]), reverse=True):  # the least one wins
-        levels[rows.positions_of(theirs.people_in(theirs.all_train & (known == level)))] = level
-    return levels
+        people = theirs.people_in(theirs.all_train & (known == level))
+        by_party[np.isin(rows.subjects, people)] = level
+    return np.asarray(by_party.max(axis=1))  # a shared row went when either of its people did
 
 
 def met_by(requests: list[Obligation], rows: DatasetRows, levels: Levels) -> list[Obligation]:

@@ -4,10 +4,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
+import numpy as np
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.people import AttentionCode, Guarantee, ModelOutcome, RequestModel
+from unlearnd.core.identity.digests import Digests, load
+from unlearnd.core.identity.near_matches import answered
 from unlearnd.core.ledger.changes import least_level
 from unlearnd.core.ledger.holdings import demand_for
 from unlearnd.core.ledger.levels import Level
@@ -50,6 +53,14 @@ class Assessor(Outcomes):
         found = ((d, self.in_dataset(d, people)) for d in self.datasets(request.population))
         return [d for d, rows in found if rows and (rows.training_rows or rows.held_out_rows)]
 
+    def unanswered(self, request: SubjectRequest) -> Digests:
+        """Returns the near matches of a request's people that nobody has included or ignored."""
+        keys = load(request.near_digests)
+        found = self.near_matches(request.population, load(request.digests), keys)
+        return (
+            np.setdiff1d(found, answered(request.near_answers, "ignore")) if len(found) else found
+        )
+
     def assess(
         self, request: SubjectRequest, latest: dict[str, Job], *, again: bool = False
     ) -> Assessment:
@@ -69,24 +80,35 @@ class Assessor(Outcomes):
             else:
                 found = self.in_model(model, people, assessment.models)
                 if found and not _is_met(request, found):
-                    tried = None if again else self._as_evidence(job, request, found)
+                    tried = None if again else self._as_evidence(job, request, model, found)
                     self._choose_next_step(request, model, tried, assessment)
             if found:
                 facts = dict(found) | {"job": job and job.id, "guarantee": _guarantee(found)}
                 assessment.models.append(RequestModel(**facts))
-        is_unmatched = len(request.not_found_at) == request.subject_count
-        if is_unmatched and not self.is_known(self.datasets(request.population), people):
+        datasets = self.datasets(request.population)
+        is_unmatched = len(request.not_found_at) == request.subject_count or not datasets
+        if len(near := self.unanswered(request)):
+            first = next(each for each in datasets if len(self.rows(each).positions_of(near)))
+            assessment.ask("near_match", id=first.id, reason=str(len(near)))
+        elif is_unmatched and not self.is_known(datasets, people):
             assessment.ask("nobody_matched")
         return assessment
 
     def _as_evidence(
-        self, job: Job | None, request: SubjectRequest, found: ModelOutcome
+        self, job: Job | None, request: SubjectRequest, model: Model, found: ModelOutcome
     ) -> Job | None:
         """Returns the request's last job on a model, unless another could end differently.
 
-        One could if the policy has changed, or if weights have come in that the job did not see.
+        One could if the policy has changed, if more rows have turned out to be the people's, or if
+        weights have come in that the job did not see.
         """
         if job is None or job.deletion is None or job.deletion.policy != request.policy:
+            return None
+        rows = self.rows(model.dataset)
+        if (
+            job.selection
+            and (rows.of_people(load(request.digests)) & ~rows.unpack(job.selection)).any()
+        ):
             return None
         has_served = job.status == "succeeded" and job.verdict != "failed"
         is_stale = self._news_at and job.finished_at and job.finished_at < self._news_at

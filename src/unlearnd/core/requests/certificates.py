@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.people import RequestModel
 from unlearnd.contracts.proof import Certificate
 from unlearnd.contracts.strategies import PRETRAINED_SCOPE
+from unlearnd.core.identity import near_matches
 from unlearnd.core.ledger import lineage
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.requests import lifecycle
@@ -50,6 +51,7 @@ class Certifier:
             "people": people,
             "subject_count": request.subject_count,
             "not_found_count": len(request.not_found_at),
+            "near_matches": near_matches.counts(request),
             "guarantee": guarantee,
             "scope": PRETRAINED_SCOPE if any(map(self._is_pretrained, heads)) else None,
             "models": [

@@ -15,12 +15,12 @@ from unlearnd.core.deletions import cancelling
 from unlearnd.core.deletions.enqueue import NewDeletion, enqueue
 from unlearnd.core.deletions.intake import Intake
 from unlearnd.core.deletions.payloads import UnlearnPayload
-from unlearnd.core.identity import digests, populations
+from unlearnd.core.identity import near_matches, populations
 from unlearnd.core.identity.digests import Digester
 from unlearnd.core.ledger.changes import lock_requests
 from unlearnd.core.ledger.outcomes import People
 from unlearnd.core.requests.assessment import Assessment, Assessor, can_run, latest_jobs
-from unlearnd.data.names import tidy
+from unlearnd.data.people import person_id
 from unlearnd.store.db import audit_log, webhooks
 from unlearnd.store.db.tables import (
     OPEN,
@@ -37,37 +37,19 @@ from unlearnd.store.db.tables import (
 TIME_ALLOWED = timedelta(days=30)
 
 
-def match_names(
-    assessor: Assessor, digester: Digester, population: str | None, names: Sequence[str]
-) -> tuple[list[str], list[bool]]:
-    """Returns each name as the datasets write it, and whether one holds or held that person.
-
-    Table cells are stored tidied and array values verbatim, so a name is tried both ways.
-    """
-    datasets = assessor.datasets(population)
-
-    def known(names: Sequence[str]) -> list[bool]:
-        wanted, found = digester.digests("subject", names), np.zeros(len(names), dtype=bool)
-        for dataset in datasets:
-            rows = assessor.rows(dataset)
-            found |= np.isin(wanted, rows.people_in(rows.positions_of(wanted)))
-        return list(found.tolist())
-
-    found = known(names)
-    as_stored = [
-        name if is_known else tidy(name) for name, is_known in zip(names, found, strict=True)
-    ]
-    return as_stored, found if as_stored == list(names) else known(as_stored)
-
-
 def create(transaction: Transaction, asked: NewRequest) -> SubjectRequest:
     """Stores a request, and queues a job on each model that was trained on its people."""
     session = transaction.session
     project_id = transaction.caller.project_id
     assessor, digester = Assessor(session, project_id), Digester.of(session, project_id)
     population = populations.choose(session, project_id, asked.population)
-    as_stored, found = match_names(assessor, digester, population, asked.subjects)
-    unknown = {name: at for at, name in reversed(list(enumerate(as_stored))) if not found[at]}
+    people = np.unique(digester.of_names(asked.subjects))
+    datasets = map(assessor.rows, assessor.datasets(population))
+    known = [rows.people_in(rows.positions_of(people)) for rows in datasets]
+    found = digester.among(asked.subjects, np.concatenate([people[:0], *known]))
+    first: dict[str, int] = {}
+    for at, name in enumerate(asked.subjects):
+        first.setdefault(person_id(name), at)
     received_at = asked.received_at or utc_now()
     request = SubjectRequest(
         **asked.model_dump(include={"reference", "policy", "purge", "accept_inconclusive"}),
@@ -76,9 +58,10 @@ def create(transaction: Transaction, asked: NewRequest) -> SubjectRequest:
         population=population,
         received_at=received_at,
         due_at=asked.due_at or received_at + TIME_ALLOWED,
-        digests=digests.of_people(digester, as_stored).tobytes(),
-        subject_count=len(set(as_stored)),
-        not_found_at=sorted(unknown.values()),
+        digests=people.tobytes(),
+        near_digests=near_matches.keys_of(digester, asked.subjects).tobytes(),
+        subject_count=len(first),
+        not_found_at=[at for at in first.values() if not found[at]],
     )
     session.add(request)
     session.flush()
@@ -169,6 +152,9 @@ def retry(session: Session, request: SubjectRequest, changes: RequestRetry) -> N
     if changes.accept_inconclusive is not None:
         request.accept_inconclusive = changes.accept_inconclusive
     latest, assessor = latest_jobs(session, request), Assessor(session, request.project_id)
+    if changes.near_matches and len(found := assessor.unanswered(request)):
+        keys = assessor.near_keys(request.population)
+        near_matches.record_answer(request, found, changes.near_matches, keys)
     assessment = assessor.assess(request, latest, again=True)
     # A deletion that stayed pending would impose its old policy on the new job.
     superseded = [latest[model.id].id for model in assessment.to_run if model.id in latest]

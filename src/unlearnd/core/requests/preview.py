@@ -1,32 +1,41 @@
 """Tells whom a request would reach, and in which models and datasets."""
 
+from itertools import compress
+
 import numpy as np
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.people import ModelRows, NewRequest, PersonPreview, RequestPreview
-from unlearnd.core.identity import populations
+from unlearnd.core.identity import near_matches, populations
 from unlearnd.core.identity.digests import Digester
 from unlearnd.core.ledger.levels import Level
 from unlearnd.core.ledger.outcomes import People
 from unlearnd.core.requests.assessment import Assessor
-from unlearnd.core.requests.lifecycle import match_names
+from unlearnd.data.people import person_id
 
 
 def of(session: Session, project_id: str, asked: NewRequest) -> RequestPreview:
     """Counts each person's rows. A model's are those that it has yet to forget under the policy."""
     assessor, digester = Assessor(session, project_id), Digester.of(session, project_id)
     population = populations.choose(session, project_id, asked.population)
-    as_stored, _ = match_names(assessor, digester, population, asked.subjects)
-    first = dict(reversed(list(zip(as_stored, asked.subjects, strict=True))))
-    distinct = list(dict.fromkeys(as_stored))
-    wanted = digester.digests("subject", distinct)
-    each = [PersonPreview(subject=first[name], models=[], datasets=[]) for name in distinct]
+    first: dict[str, str] = {}
+    for name in asked.subjects:
+        first.setdefault(person_id(name), name)
+    names = list(first.values())
+    wanted = digester.digests("subject", first)
+    everyone = digester.of_names(asked.subjects)
+    each = [PersonPreview(subject=name, models=[], datasets=[]) for name in names]
 
     for dataset in assessor.datasets(population):
         rows = assessor.rows(dataset)
-        for at in np.flatnonzero(np.isin(wanted, rows.people_in(rows.positions_of(wanted)))):
-            if held := assessor.in_dataset(dataset, People(wanted[at : at + 1], are_excluded=True)):
+        known = rows.people_in(rows.positions_of(everyone))
+        for at in np.flatnonzero(digester.among(names, known)) if len(known) else ():
+            person = People(digester.of_names([names[at]]), are_excluded=True)
+            if held := assessor.in_dataset(dataset, person):
                 each[at].datasets.append(held)
+    keys = near_matches.keys_of(digester, names)
+    near = assessor.near_matches(population, everyone, keys)
+    has_near_match = np.isin(keys, assessor.near_keys(population).of(near))
     totals = []
     level = Level.of(asked.policy)
     for model in (m for m in assessor.models(population) if m.is_ready and not m.replaced_by):
@@ -41,4 +50,5 @@ def of(session: Session, project_id: str, asked: NewRequest) -> RequestPreview:
         people=[person for person in each if person.datasets or person.models],
         models=totals,
         not_found=[person.subject for person in each if not (person.datasets or person.models)],
+        near_matches=list(compress(names, has_near_match)),
     )

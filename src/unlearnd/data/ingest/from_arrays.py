@@ -55,7 +55,7 @@ def write_arrays(context: IngestContext) -> Summary:
         named = subjects if "subject_train" in arrays else ids
         subjects = subjects_within(named, pattern, lambda row: f"the row {ids[row].as_py()!r}")
     given = _given_splits(arrays, sizes, context.options.split)
-    keys = KeyColumns(ids, subjects, given, labels, labelling).with_final_splits(context.holdout)
+    keys = KeyColumns(ids, [subjects], given, labels, labelling).with_final_splits(context.holdout)
 
     by_name = {name: [arrays[f"{name}_{split}"] for split in sizes] for name in names}
     if len(names) == 1:

@@ -103,16 +103,16 @@ def _keys(columns: Columns, context: IngestContext) -> KeyColumns:
         held_out = (f"{SPLITS[s]}:{n}" for s in range(1, len(SPLITS)) for n in range(counts[s]))
         positions = pa.array(np.arange(counts[TRAIN])).cast(pa.string())
         ids = pa.concat_arrays([positions, pa.array(held_out, pa.string())])
-    subjects = columns.key("subject")
+    subjects = columns.subjects()
     if (pattern := context.options.subject_pattern) is not None:
-        if subjects is None and context.options.id is None:
+        if not subjects and context.options.id is None:
             raise InvalidInput("`subject_pattern` needs a column to search. Name it as `subject`.")
-        subjects = subjects_within(ids if subjects is None else subjects, pattern, columns.place)
-    if subjects is None:
-        subjects = pa.nulls(len(columns), pa.string())
-    elif subjects.null_count:
+        subjects = [subjects_within(texts, pattern, columns.place) for texts in subjects or [ids]]
+    if not subjects:
+        subjects = [pa.nulls(len(columns), pa.string())]
+    elif unnamed := np.all([np.asarray(each.is_null()) for each in subjects], axis=0).sum():
         columns.warnings.append(
-            f"{subjects.null_count} rows have no subject, so no `subjects` rule can select them."
+            f"{unnamed} rows have no subject, so no `subjects` rule can select them."
         )
     return KeyColumns(ids, subjects, given, labels, labelling).with_final_splits(context.holdout)
 

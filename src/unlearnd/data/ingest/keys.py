@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.arrays import Index
-from unlearnd.data.dataset import SPLITS, subject_codes
+from unlearnd.data.dataset import SPLITS, subject_codes, subject_column
 from unlearnd.data.holdout import split_rows
 from unlearnd.data.ingest.labels import Labelling
 from unlearnd.data.names import fold
@@ -31,7 +31,8 @@ class KeyColumns:
     """The id, subject, split and label of every row."""
 
     ids: pa.Array
-    subjects: pa.Array
+    subjects: list[pa.Array]
+    """One array for each subject column, and one of nulls if there is none."""
     splits: Index
     labels: pa.Array
     labelling: Labelling
@@ -46,7 +47,7 @@ class KeyColumns:
             return self
         if (self.splits != TRAIN).any():
             raise InvalidInput("The data already has held-out rows. Leave `holdout` out.")
-        splits = split_rows(self.labelling.targets, subject_codes(self.subjects))
+        splits = split_rows(self.labelling.targets, subject_codes(self.subjects[0]))
         return replace(self, splits=splits)
 
     def columns(self, rows: slice = slice(None)) -> dict[str, Any]:
@@ -57,7 +58,7 @@ class KeyColumns:
         named = {f"column:{name}": values[rows] for name, values in self.labelling.stored.items()}
         return {
             "id": self.ids[rows],
-            "subject": self.subjects[rows],
+            **{subject_column(n): values[rows] for n, values in enumerate(self.subjects)},
             "split": pa.array(SPLITS).take(self.splits[rows]),
             "label": self.labels[rows],
             "target": targets,

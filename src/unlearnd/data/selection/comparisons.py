@@ -6,7 +6,7 @@ As in pandas, a missing value is unequal to everything, and neither less nor gre
 import ast
 import operator
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from unlearnd.data.arrays import Mask
 from unlearnd.data.cells import MILLISECONDS_A_DAY
 from unlearnd.data.names import tidy
 from unlearnd.data.notations import YEAR_FIRST
+from unlearnd.data.people import person_id
 
 COMPARISONS: dict[type[ast.AST], tuple[Callable[[Any, Any], Any], str]] = {
     ast.Eq: (operator.eq, "equal"),
@@ -38,6 +39,8 @@ class Texts:
     values: pa.Array
     marks: Collection[str] = ("",)
     """The file's marks for a missing value, which a rule may use too."""
+    people: Sequence[pa.Array] = ()
+    """Set for subjects: the columns of `person_id`s, of which any may equal a listed id."""
 
 
 def kind(value: object) -> str:
@@ -72,6 +75,9 @@ def is_in(value: Any, choices: list[Any]) -> Mask:
         # A text is stored as it was written, and a category tidied.
         listed += [tidy(text) for text in listed]
         found = np.asarray(pc.is_in(value.values, pa.array(listed, value.values.type)))
+        for people in value.people:
+            wanted = pa.array(map(person_id, listed), people.type)
+            found = found | np.asarray(pc.is_in(people, wanted))
         wants_missing = None in choices or not set(listed).isdisjoint(value.marks)
     else:
         dtype = np.asarray(value).dtype

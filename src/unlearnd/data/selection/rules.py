@@ -14,6 +14,7 @@ from unlearnd.contracts.requests import ForgetRule
 from unlearnd.data.arrays import Index, Mask
 from unlearnd.data.dataset import PreparedDataset, Summary, positions_in, stored_name
 from unlearnd.data.names import Names, tidy
+from unlearnd.data.people import person_id
 from unlearnd.data.selection.comparisons import Texts
 from unlearnd.data.selection.where import DEFAULT_MAX_DEPTH, evaluate_where
 
@@ -83,7 +84,7 @@ class _WhereColumns:
         if (found := self._stored_names.find(name)) is not None:
             column = self._read(self._stored[found])
             if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-                return Texts(column, summary.missing_marks or [""])
+                return Texts(column, summary.missing_marks or [""], self._people_in(found))
             return np.asarray(column.cast(pa.float64()) if column.type == pa.bool_() else column)
         if (found := self._output_names.find(name)) is not None:
             return dataset.targets[:, self._outputs[found]]
@@ -98,6 +99,15 @@ class _WhereColumns:
             "quotes, and a name with blanks or dashes in backticks."
         )
 
+    def _people_in(self, name: str) -> list[pa.Array]:
+        """Return the subject columns that a name means. The word `subject` means them all."""
+        stored, every = self._stored[name], self._dataset.summary.subject_columns
+        if stored not in every:
+            return []
+        people = self._dataset.people
+        is_own_name = any(column.name == name for column in self._dataset.summary.columns)
+        return [people[every.index(stored)]] if is_own_name else people
+
 
 def _select_named(dataset: PreparedDataset, rule: ForgetRule, ignore_unmatched: bool) -> Selection:
     names = list(dict.fromkeys(rule.classes or rule.ids or rule.subjects or []))
@@ -105,16 +115,19 @@ def _select_named(dataset: PreparedDataset, rule: ForgetRule, ignore_unmatched: 
         raise _no_classes(dataset.summary, names[0])
     if rule.classes:
         kind, known = "classes", f" Its classes are {some(dataset.summary.classes, 20)}."
-        name_keys, row_keys = _class_positions(dataset, names), dataset.targets
+        name_keys, row_keys = _class_positions(dataset, names), dataset.targets[:, None]
+    elif rule.ids:
+        kind, known = "ids", ""
+        ids = dataset.column("id")
+        name_keys, row_keys = _keys([ids], _as_stored(ids, names))
     else:
-        kind, known = "ids" if rule.ids else "subjects", ""
-        column = dataset.column(kind.removesuffix("s"))
-        if column.null_count == len(column):
+        kind, known = "subjects", ""
+        if all(column.null_count == len(column) for column in dataset.people):
             raise InvalidInput(
                 "This dataset names no subjects. Select rows by `ids`, or add the dataset again "
                 "with `subject` (in an .npz file, subject_train)."
             )
-        name_keys, row_keys = _spellings(column, names)
+        name_keys, row_keys = _keys(dataset.people, list(map(person_id, names)))
 
     found = np.isin(name_keys, row_keys)
     unmatched = [name for name, is_found in zip(names, found, strict=True) if not is_found]
@@ -123,8 +136,8 @@ def _select_named(dataset: PreparedDataset, rule: ForgetRule, ignore_unmatched: 
             f"The dataset has no rows for the {kind} {some(unmatched)}.{known} "
             'Correct them, or send "ignore_unmatched": true.'
         )
-    held_out_only = found & ~np.isin(name_keys, row_keys[dataset.train])
-    return Selection(np.isin(row_keys, name_keys), unmatched, int(held_out_only.sum()))
+    held_out_only = np.setdiff1d(name_keys[found], row_keys[dataset.train])
+    return Selection(np.isin(row_keys, name_keys).any(axis=1), unmatched, len(held_out_only))
 
 
 def _no_classes(summary: Summary, wanted: str) -> InvalidInput:
@@ -137,16 +150,19 @@ def _no_classes(summary: Summary, wanted: str) -> InvalidInput:
     )
 
 
-def _spellings(column: pa.Array, names: list[str]) -> tuple[Index, Index]:
-    """Return a key for each name and each row, equal where they match.
+def _keys(columns: list[pa.Array], names: list[str]) -> tuple[Index, Index]:
+    """Return a key for each name, and for each row and column, equal where they match."""
+    row_keys = np.stack([positions_in(column, names) for column in columns], axis=1)
+    return positions_in(pa.array(names, pa.string()), names), row_keys
 
-    Table cells are stored tidied and array values verbatim, so a name is tried both ways.
-    """
+
+def _as_stored(ids: pa.Array, names: list[str]) -> list[str]:
+    """Spell row ids as the dataset does: table cells are stored tidied, and arrays verbatim."""
     tidied = list(map(tidy, names))
-    if tidied != names:
-        exact = np.isin(np.arange(len(names)), positions_in(column, names))
-        names = [a if found else b for a, b, found in zip(names, tidied, exact, strict=True)]
-    return positions_in(pa.array(names, pa.string()), names), positions_in(column, names)
+    if tidied == names:
+        return names
+    exact = np.isin(np.arange(len(names)), positions_in(ids, names))
+    return [a if found else b for a, b, found in zip(names, tidied, exact, strict=True)]
 
 
 def _class_positions(dataset: PreparedDataset, names: list[str]) -> Index:

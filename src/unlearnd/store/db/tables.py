@@ -291,8 +291,14 @@ class Dataset(Erasable):
     """Keyed digests of the purged ids, subjects and classes, from `purged.remember`."""
     population: Mapped[str | None]
     """Whose ids its subjects are. None for a ready dataset that names no subjects."""
+    left_population: Mapped[str | None]
+    """The population that it last left without its requests, unless it has gone back."""
+    near_digests: Mapped[bytes | None] = mapped_column(deferred=True)
+    """Pairs of keyed digests, of a person and of their `near_key`, where the two differ."""
+    purged_owners: Mapped[bytes | None] = mapped_column(deferred=True)
+    """Keyed digests of each purged row's id, content and subjects, from `owners.remember`."""
     subject_digests: Mapped[bytes | None] = mapped_column("subject_marks", deferred=True)
-    """The keyed digest of each row's subject. Empty if it names none."""
+    """The keyed digests of each row's subjects. Empty if it names none."""
     gone_train: Mapped[bytes | None] = mapped_column(deferred=True)
     """For each row that was purged or deleted, a byte that says whether it was a training row."""
     gone_subjects: Mapped[bytes | None] = mapped_column(deferred=True)
@@ -486,6 +492,10 @@ class SubjectRequest(Owned):
     subject_count: Mapped[int]
     not_found_at: Mapped[list[int]] = mapped_column(JSON)
     """The places in its list of the names that matched nobody."""
+    near_digests: Mapped[bytes | None]
+    """The keyed digest of each name's `near_key`, in the order of its list."""
+    near_answers: Mapped[list[Json] | None] = mapped_column(JSON(none_as_null=True))
+    """Each `answer` to near matches, with its time (`at`) and the digests of those `people`."""
 
     status: Mapped[RequestStatus] = mapped_column(default="open")
     models: Mapped[list[Json]] = mapped_column(JSON, default=list)

@@ -33,6 +33,7 @@ function readOptions(kind, older) {
     label: column("What the model predicts."),
     more_labels: texts({ hint: `For a model with several outputs. ${LINE_EACH}`, when: (value) => ["multilabel", "regression"].includes(value("task")) }),
     subject: column("Whose row it is. Needed to forget a person."),
+    more_subjects: texts({ hint: `If a row names other people too, such as a recipient. ${LINE_EACH}` }),
     subject_pattern: text({ hint: "If the subject is part of a cell or a path: a regular expression whose group is it." }),
     id: column("Without it, rows are numbered from 0."),
     text: column("For a model that reads text.", { when: isTable }),
@@ -59,10 +60,11 @@ function readOptions(kind, older) {
   kind.addEventListener("change", options.update);
 
   function value() {
-    const { label, more_labels: labels, text: first, second_text: second, holdout, picture_size: size, ...rest } = options.value();
+    const { label, more_labels: labels, subject, more_subjects: subjects, text: first, second_text: second, holdout, picture_size: size, ...rest } = options.value();
     return {
       ...rest,
       label: labels ? [label, ...labels].filter(Boolean) : label,
+      subject: subjects ? [subject, ...subjects].filter(Boolean) : subject,
       text: second ? [first, second] : first,
       holdout: holdout && "auto",
       picture_size: size?.length === 1 ? size[0] : size,
@@ -135,7 +137,7 @@ export async function datasetForm({ signal }) {
       null,
       more(
         "How to read the file",
-        options.grid("separator", "decimal", "quotes", "encoding", "sheet", "picture_size", "channels", "subject_pattern"),
+        options.grid("separator", "decimal", "quotes", "encoding", "sheet", "picture_size", "channels", "subject_pattern", "more_subjects"),
         options.grid("classes", "label_map", "columns", "ignore", "types", "missing", "inputs"),
       ),
     ),

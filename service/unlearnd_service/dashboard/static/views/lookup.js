@@ -38,7 +38,9 @@ function person(found) {
   const vouched = found.models.some((part) => part.vouched_by) && " In part, this rests on the word of a model's owner.";
   const deletions = ownDeletions(found);
   return [
-    notice(tone, h("h2", title), h("p", meaning, vouched)),
+    notice(tone, h("h2", title), h("p", meaning, vouched), found.population && h("p", "In the population ", name(found.population), ".")),
+    ...found.other_populations.map((other) => notice("doubt", h("p", "The population ", name(other), " still holds this id. It may mean someone else there."))),
+    found.near_matches.length > 0 && card("Ids that differ only in letter case or leading zeros", table(stored, found.near_matches)),
     found.models.length > 0 && card("Models", modelOutcomes(found.models)),
     found.datasets.length > 0 && card("Stored data", table(stored, found.datasets)),
     found.requests.length > 0 && card("Requests that name this id", table(REQUESTS, found.requests, { stacks: true })),

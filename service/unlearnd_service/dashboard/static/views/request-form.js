@@ -1,11 +1,11 @@
 // A new request. Who matched, and in which models, is shown while it is filled in.
 
 import { getAll, post, session } from "../api.js";
-import { card, confirmed, firstOf, go, h, more, name, page, table } from "../dom.js";
+import { card, confirmed, firstOf, go, h, more, name, notice, page, table } from "../dom.js";
 import { count, number } from "../format.js";
 import { checkbox, choice, field, form, input, option } from "../forms.js";
 import { warnings } from "../messages.js";
-import { listFields, populationField, unmatchedNotice } from "../people.js";
+import { listFields, nameList, populationField, unmatchedNotice } from "../people.js";
 import { livePreview } from "../preview.js";
 import { termFor } from "../terms.js";
 import { POLICIES } from "./outcomes.js";
@@ -41,7 +41,7 @@ function whereIs({ models, datasets }) {
   return datasets.some((held) => held.training_rows + held.held_out_rows > 0) ? "In the data, but in no model" : "Already purged";
 }
 
-function summary({ people, models, not_found: unknown }) {
+function summary({ people, models, not_found: unknown, near_matches: near }) {
   const missed = new Set(unknown);
   const matched = people.filter((person) => !missed.has(person.subject));
   const byModel = [["Model", (model) => name(model.name)], ["Rows to remove", (model) => number(model.rows), ".number"]];
@@ -49,6 +49,7 @@ function summary({ people, models, not_found: unknown }) {
   return [
     h("p", h("span.figure", number(matched.length)), ` of ${count(matched.length + missed.size, "person", "people")} matched`),
     unmatchedNotice(missed.size, unknown, "Check them for typing errors. As they stand, they are only kept out of later training."),
+    near.length > 0 && notice("doubt", h("b", "Another id differs from these only in letter case or leading zeros"), nameList("Names with a near match", near, "near-matches")),
     models.length > 0 && table(byModel, models),
     matched.length > 0 && firstOf(matched, 8, (some) => table(byPerson, some)),
   ];

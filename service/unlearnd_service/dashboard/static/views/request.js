@@ -25,6 +25,12 @@ const WEAKER = [
   "The result is then checked against someone who holds the model's file. That is evidence, and not proof.",
   "Do without",
 ];
+const SAME_PEOPLE = [
+  "Are they the same people?",
+  "The rows of the other spellings are then removed too, and destroyed if the request purges. This answer is final.",
+  "Include them",
+];
+const STRANGERS = ["Are they other people?", "The rows of the other spellings then stay in the data and in the models. This answer is final.", "Leave them"];
 const WITHDRAWAL = [
   "Withdraw this request?",
   "Models that still hold these people keep them, and later training may use them again. What was removed stays removed.",
@@ -45,6 +51,7 @@ function remedies(request, { code, model }, feedback) {
   const replace = buttonLink(`models/${model}/replace`, "Replace the model");
   const byCode = {
     nobody_matched: [buttonLink("requests/new", "New request")],
+    near_match: [retry("Same people", { near_matches: "include" }, SAME_PEOPLE), retry("Other people", { near_matches: "ignore" }, STRANGERS)],
     inconclusive: [retrain, retry("Accept the result", { accept_inconclusive: true }, ACCEPTANCE), replace],
     verdict_failed: [retrain, again, replace],
     no_recipe: [buttonLink(`models/${model}/settings`, "Add its recipe"), again, retry("Do without retraining", { policy: "weights" }, WEAKER), replace],
@@ -91,6 +98,8 @@ function details(request) {
     facts([
       ["People", number(request.subject_count)],
       ["Population", request.population && name(request.population)],
+      ["Near matches included", request.near_matches.include && number(request.near_matches.include)],
+      ["Near matches ignored", request.near_matches.ignore && number(request.near_matches.ignore)],
       ["Received", day(request.received_at)],
       ["Due", deadline(request)],
       ["Closed", moment(request.finished_at)],

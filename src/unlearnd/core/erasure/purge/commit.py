@@ -54,6 +54,7 @@ class Rewritten:
     folds: dict[str, StoredArtifact]
     """Each pool fold's rewritten scores, by baseline id."""
     purged_digests: bytes
+    purged_owners: bytes
     words: set[str]
 
 
@@ -173,6 +174,7 @@ def _switch(session: Session, plan: PurgePlan, cut: DroppedRows, new: Rewritten)
     dataset.row_digests = dataset.row_digests and RowDigests(dataset.row_digests).without(cut.drop)
     dataset.purged_rows += int(cut.trained_on.sum())
     dataset.purged_digests = (dataset.purged_digests or b"") + new.purged_digests
+    dataset.purged_owners = (dataset.purged_owners or b"") + new.purged_owners
     erasing.withhold_texts(dataset.job)
     for model, fold in plan.pools:
         if model.dataset is dataset:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from unlearnd.core.identity.digests import values_of, whole_subjects
+from unlearnd.core.identity.digests import distinct_in, only_in
 from unlearnd.data.arrays import Mask
 from unlearnd.data.dataset import PreparedDataset
 
@@ -13,9 +13,16 @@ _SHORTEST_WORD, _SHORTEST_NUMBER = 3, 5  # shorter ones occur by chance: "v2", "
 def words_in(dataset: PreparedDataset, drop: Mask) -> set[str]:
     """Returns the ids, subjects and class names that disappear with the dropped rows."""
     emptied = dataset.emptied_classes(drop)
+    subjects = zip(
+        dataset.summary.subject_columns, dataset.people, only_in(dataset, drop), strict=True
+    )
     words = [
-        *values_of(dataset, "id", drop),
-        *values_of(dataset, "subject", whole_subjects(dataset, drop)),
+        *distinct_in([dataset.column("id")], drop),
+        *(
+            name
+            for stored, people, is_gone in subjects
+            for name in distinct_in([dataset.column(stored), people], is_gone)
+        ),
         *(names[t] for names in (dataset.summary.classes, dataset.summary.labels) for t in emptied),
     ]
     return distinctive(words)

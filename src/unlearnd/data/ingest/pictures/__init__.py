@@ -93,9 +93,11 @@ def _keys(
         )
     ids = metadata.keys.get("id", pa.array([picture.id for picture in pictures]))
     check_ids(ids, given, place)
-    subjects = metadata.keys.get("subject", pa.nulls(len(pictures), pa.string()))
-    subjects = written["label"] if classes_are_people else subjects
+    subjects = [written["label"]] if classes_are_people else metadata.subjects
     if (pattern := context.options.subject_pattern) is not None:
-        named = subjects if classes_are_people or "subject" in metadata.keys else ids
-        subjects = subjects_within(named, pattern, lambda row: f"the picture {pictures[row].id!r}")
+        subjects = [
+            subjects_within(texts, pattern, lambda row: f"the picture {pictures[row].id!r}")
+            for texts in subjects or [ids]
+        ]
+    subjects = subjects or [pa.nulls(len(pictures), pa.string())]
     return KeyColumns(ids, subjects, given, labels, labelling).with_final_splits(context.holdout)

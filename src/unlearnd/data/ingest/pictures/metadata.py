@@ -33,6 +33,7 @@ class Metadata:
 
     splits: Index
     keys: dict[Role, pa.Array] = field(default_factory=dict)
+    subjects: list[pa.Array] = field(default_factory=list)
     labels: dict[str, pa.Array] = field(default_factory=dict)
     stored: dict[str, pa.Array] = field(default_factory=dict)
     columns: list[ColumnInfo] = field(default_factory=list)
@@ -88,8 +89,9 @@ def _read(
     keys: dict[Role, pa.Array] = {
         role: texts.take(rows)
         for role in KEY_ROLES
-        if role != "label" and (texts := columns.key(role)) is not None
+        if role in ("id", "split") and (texts := columns.key(role)) is not None
     }
+    subjects = [texts.take(rows) for texts in columns.subjects()]
     labels = {name: values.take(rows) for name, values in columns.labels().items()}
     if options.id is not None and names.find(options.id) == path_column:
         del keys["id"]  # use the pictures' own paths, which are normalised
@@ -98,7 +100,8 @@ def _read(
     listed_in = [None if row is None else table_of_row[row] for row in rows.to_pylist()]
     splits = _splits(pictures, listed_in, tables, options)
     warnings = notes + warnings + columns.warnings
-    return Metadata(splits, keys, labels, stored, columns.infos, columns.marks.anywhere, warnings)
+    marks = columns.marks.anywhere
+    return Metadata(splits, keys, subjects, labels, stored, columns.infos, marks, warnings)
 
 
 def _labelled(

@@ -19,6 +19,7 @@ from unlearnd.data.names import Names, capital, fold
 from unlearnd.data.notations import Notation
 
 KEY_ROLES: tuple[Role, ...] = ("label", "id", "subject", "split")
+_ROUNDED = r"^\d[.,]\d+[eE]\+\d+$"
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Columns:
             name: self._typed(name, role, parts[name], forced.get(name))
             for name, role in roles.items()
         }
+        for position, name in enumerate(self._named.get("subject", [])):
+            self._columns[name].info.subject_position = position
         if options.missing is None:
             parsed = {name: parts[name] for name, c in self._columns.items() if c.notations}
             self.warnings += marks_warning(parsed)
@@ -111,18 +114,28 @@ class Columns:
         return spool.at(spool.lines[row])
 
     def key(self, role: Role) -> pa.Array | None:
-        """Return the id, subject or split column as text, or None if none was named."""
+        """Return the id or split column as text, or None if none was named."""
         if role not in self._named:
             return None
         texts = self.texts(self._named[role][0], [""] if role == "id" else self.marks.anywhere)
-        mangled = pc.match_substring_regex(texts, r"^\d+[.,]0$|^\d[.,]\d+[eE]\+\d+$")
-        if role in ("id", "subject") and (row := first_true(mangled)) >= 0:
+        if role == "id":
+            self._warn_of_rewritten(role, texts, rf"^\d+[.,]0$|{_ROUNDED}")
+        return texts
+
+    def subjects(self) -> list[pa.Array]:
+        """Return each subject column as text."""
+        columns = [self.texts(name, self.marks.anywhere) for name in self._named.get("subject", [])]
+        for texts in columns:
+            self._warn_of_rewritten("subject", texts, _ROUNDED)
+        return columns
+
+    def _warn_of_rewritten(self, role: Role, texts: pa.Array, pattern: str) -> None:
+        if (row := first_true(pc.match_substring_regex(texts, pattern))) >= 0:
             self.warnings.append(
                 f"The {role} {texts[row].as_py()!r} in {self.place(row)} looks like one that a "
                 "program rewrote as a decimal number. It is kept as it is, so a rule must spell "
                 "it that way. If digits were lost, export the column as text."
             )
-        return texts
 
     def texts(self, name: str, marks: list[str]) -> pa.Array:
         """Return a whole column as text, with null for each of the missing-value `marks`."""
