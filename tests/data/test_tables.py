@@ -210,9 +210,9 @@ def test_nested_values_are_flattened(read):
 
 
 def test_what_could_select_the_wrong_people_is_pointed_out(read):
-    rows = [[n, f"{n}.0" if n else "", f"u{n}@example.org", n % 2] for n in range(60)]
+    rows = [[n, f"1.{n}E+15" if n else "", f"u{n}@example.org", n % 2] for n in range(60)]
     warnings = said(read(delimited([["id", "who", "mail", "y"], *rows]), label="y", subject="who"))
     assert "'id' is not the dataset's `id`" in warnings
-    assert "The subject '1.0' in line 3" in warnings
+    assert "The subject '1.1E+15' in line 3" in warnings
     assert "1 rows have no subject" in warnings
     assert "'id', 'mail' have another value in nearly every row" in warnings

@@ -3,6 +3,7 @@
 import gzip
 import json
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,6 +12,7 @@ from tests.support import people, samples
 from tests.support.files import workbook
 from tests.support.launcher import unlearnd
 from unlearnd.client import UnlearndError
+from unlearnd.data.filtering import open_table
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +46,25 @@ def test_only_the_rows_of_excluded_people_go(client, tmp_path, lines, dropped, e
     written = gzip.decompress(table.read_bytes()) if zipped else table.read_bytes()
     assert written == "".join(t for n, t in enumerate(lines) if n not in dropped).encode(encoding)
     assert left_out.rows == len(dropped)
+
+
+@pytest.mark.parametrize("save", ["to_csv", "to_parquet", "to_json"])
+def test_a_row_goes_if_any_of_its_subject_columns_names_someone_excluded(client, tmp_path, save):
+    rows = pd.DataFrame({"from": ["7.0", "8", "8", "7"], "to": ["8", "Zoë", "9", "Zoë"]})
+    options = {"orient": "records", "lines": True} if save == "to_json" else {"index": False}
+    getattr(rows, save)(tmp_path / "in", **options)
+
+    left_out = client.filter_table(tmp_path / "in", tmp_path / "out", subject=["from", "to"])
+
+    assert (left_out.people, left_out.rows) == (2, 3)
+    assert list(open_table(tmp_path / "out", ["to", "from"]).subjects()) == [("9", "8")]
+
+
+def test_a_data_frame_takes_a_list_of_subject_columns(client):
+    rows = pd.DataFrame({"x": range(8), "y": [0, 1] * 4, "a": [*"abcdefgh"], "b": [*"bcdefgha"]})
+    dataset = client.add_dataset(rows, label="y", subject=["b", "a"])
+    subjects = {c.name: c.subject_position for c in dataset.columns if c.role == "subject"}
+    assert (dataset.population, subjects) == ("b", {"b": 0, "a": 1})
 
 
 @pytest.mark.smoke

@@ -94,7 +94,7 @@ def test_every_spelling_of_a_person_goes(office):
     )
     for _, other in SAME:
         for rule in ({"subjects": [other]}, {"where": f"subject == {other!r}"}):
-            assert office.post("/unlearn/preview", model=model, forget=rule)["training_rows"] == 4
+            assert office.post("/unlearn/preview", model=model, forget=rule)["rows"] == 4
 
     done = office.ask(*(other for _, other in SAME), purge=True)
 
@@ -145,7 +145,7 @@ def test_an_attestation_does_not_cover_a_near_match_that_was_included_later(offi
     retry(office, asked, near_matches="include")
     _, unrelated = office.trained(people.blobs(first=100, seed=1), population="other")
 
-    own = office.upload_copy(unrelated, dataset, replaces=model, attest={"as_of": as_of})
+    own = office.upload_copy(unrelated, dataset, replaces=model, attest=as_of)
 
     assert office.get(f"/models/{own['id']}")["pending_rows"] == 4
 
@@ -160,8 +160,7 @@ def test_a_shared_row_belongs_to_each_party_and_excludes_only_the_one_who_asked(
     model = office.add_model(dataset["id"], people.RECIPE)
     for where, count in (("subject == 'p9'", 8), ("who == 'p9'", 4), ("to == 'p9'", 4)):
         assert (
-            office.post("/unlearn/preview", model=model, forget={"where": where})["training_rows"]
-            == count
+            office.post("/unlearn/preview", model=model, forget={"where": where})["rows"] == count
         )
 
     office.run("/unlearn", model=model, forget={"where": "subject == 'p1'"}, policy="exact")
@@ -201,7 +200,7 @@ def test_a_follower_without_subjects_is_reached_by_its_rows(office, kind):
     rule = {"where": f"{'id' if kind == 'ids' else 'row'} in {sorted(left)}"}
     assert training_rows(office, follower["id"]) == 156
     refused = office.http.post("/unlearn/preview", json={"model": model, "forget": rule})
-    assert "no training row" in refused.text.lower(), "the rows that are left are the others'"
+    assert "selects every training row" in refused.text, "the rows that are left are the others'"
 
 
 def test_population_names_match_as_column_names_do(office):
