@@ -265,9 +265,10 @@ def upgrade(office):
         yield run
 
 
-def test_an_upgrade_reopens_a_request_that_missed_a_spelling(office, upgrade):
+@pytest.mark.parametrize("asked", ["ann@x.org", "Ann@X.org"])
+def test_an_upgrade_reopens_a_request_that_missed_a_spelling(office, upgrade, asked):
     dataset, _ = office.trained(arrays(p1=["ann@x.org", "Ann@X.org"], p2=["Bob@X.org"], p3=["5.0"]))
-    missed = office.ask("ann@x.org", purge=True)
+    missed = office.ask(asked, purge=True)
     whole = office.ask("Bob@X.org", "5.0", purge=True)
     assert (missed["status"], removed(missed)) == ("done", [2])
 

@@ -13,7 +13,9 @@ _FEWEST_SHARED = 3
 def other_parties_warning(dataset: PreparedDataset) -> list[str]:
     """Name the columns, such as a message's recipient, in which a request would miss a person."""
     others = [c for c in dataset.summary.columns if c.role in ("feature", "other")]
-    known = pa.concat_arrays(dataset.people).drop_null().unique() if others else []
+    if not others:
+        return []
+    known = pa.concat_arrays(dataset.people).drop_null().unique()
     if len(known) < _FEWEST_SHARED:
         return []
     numbers = known.filter(pc.match_substring_regex(known, r"^[1-9]\d{0,14}$")).cast(pa.int64())

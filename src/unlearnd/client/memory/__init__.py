@@ -68,7 +68,7 @@ def _keys_of(split: str, data: Any, options: Mapping[str, Any]) -> dict[str, Any
     """Returns the ids and subjects that were passed as values for this split's rows."""
     keys = {}
     for role in _KEYS:
-        given = options.get(role)
+        given: Any = options.get(role)
         if is_in_memory(given) and not (may_name_columns(given) and tables.has_any(data, given)):
             by_split = given if isinstance(given, Mapping) else {"train": given}
             if split not in by_split:

@@ -1,19 +1,21 @@
 """Indexes the people of datasets from before schema 0009, and reopens what was closed too soon."""
 
 import logging
-from itertools import groupby
+from itertools import groupby, product
 
 import numpy as np
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from unlearnd.core.identity import populations
-from unlearnd.core.identity.digests import load
+from unlearnd.core.identity import populations, respelling
+from unlearnd.core.identity.digests import Digester, Digests, distinct_in, load
 from unlearnd.core.identity.linked_datasets import DatasetRows
 from unlearnd.core.ledger import exclusions
 from unlearnd.core.ledger.changes import reopen_for_rows
 from unlearnd.core.models.datasets import PeopleIndex
+from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.names import fold
+from unlearnd.data.people import person_id
 from unlearnd.store import Store, catalog
 from unlearnd.store.artifacts.errors import Damaged
 from unlearnd.store.db.tables import Dataset, Project, SubjectRequest
@@ -70,7 +72,29 @@ def _index(store: Store, session: Session, dataset: Dataset) -> bool:
         rows = DatasetRows(dataset)
         dataset.gone_subjects = bytes(len(index.subjects) // rows.count * (rows.total - rows.count))
         dataset.population = index.linked_population
-    return index.store_in(session, dataset) or index.subjects != before
+    has_changed = index.store_in(session, dataset) or index.subjects != before
+    guessed = _guessed_spellings(Digester.of(session, dataset.project_id), table)
+    return respelling.respell(session, dataset.project_id, guessed) or has_changed
+
+
+def _guessed_spellings(digester: Digester, table: PreparedDataset) -> Digests:
+    """Works like `respelling.pairs_of`, with usual ways to write each id that the dataset has.
+
+    They find a request that purged one spelling, so that no dataset shows it, and left another.
+    """
+    cases = (str.lower, str.capitalize, str.title, str.upper)
+    people = distinct_in(table.people)
+    guesses = {padded: person for person in people for padded in (f" {person}", f"{person} ")}
+    for person in (each for each in people if "@" in each):
+        name, _, domain = person.partition("@")
+        for first, second in product(cases, cases):
+            if (
+                person != (guess := f"{first(name)}@{second(domain)}")
+                and person_id(guess) == person
+            ):
+                guesses[guess] = person
+    columns = [digester.digests("subject", guesses), digester.digests("subject", guesses.values())]
+    return np.stack(columns, axis=1)
 
 
 def _owners_of_purged_ids(session: Session, dataset: Dataset) -> bytes:

@@ -116,7 +116,7 @@ class PeopleIndex:
         named = subjects.any(axis=1)
         warning = (
             "It names no subjects, so each row belongs to whom it does in a linked dataset. "
-            f"{(~named).sum()} of its {len(named)} rows belong to nobody there, and no person's "
+            f"{(~named).sum()} of its {len(table)} rows belong to nobody there, and no person's "
             "request reaches them."
         )
         return replace(

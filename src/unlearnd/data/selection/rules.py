@@ -137,7 +137,8 @@ def _select_named(dataset: PreparedDataset, rule: ForgetRule, ignore_unmatched: 
             'Correct them, or send "ignore_unmatched": true.'
         )
     held_out_only = np.setdiff1d(name_keys[found], row_keys[dataset.train])
-    return Selection(np.isin(row_keys, name_keys).any(axis=1), unmatched, len(held_out_only))
+    rows = np.asarray(np.isin(row_keys, name_keys).any(axis=1))
+    return Selection(rows, unmatched, len(held_out_only))
 
 
 def _no_classes(summary: Summary, wanted: str) -> InvalidInput:
