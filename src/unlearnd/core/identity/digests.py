@@ -208,6 +208,8 @@ class DigestIndex:
         order, digests = self._sorted
         end = np.searchsorted(digests, wanted, "right")
         sizes = end - np.searchsorted(digests, wanted)
+        if not sizes.any():
+            return order[:0]
         places = np.repeat(end - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
         return np.unique(order[places] % self._rows)
 

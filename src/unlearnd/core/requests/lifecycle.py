@@ -93,6 +93,8 @@ def create(transaction: Transaction, asked: NewRequest) -> SubjectRequest:
 
 def start(assessor: Assessor, request: SubjectRequest, models: Sequence[Model]) -> None:
     """Queues a request's deletion on each of these models."""
+    if not models:
+        return
     digester = Digester.of(assessor.session, request.project_id)
     for model in models:
         payload = UnlearnPayload(model=model.id, policy=request.policy)
