@@ -101,3 +101,16 @@ def test_a_removal_keeps_its_first_date_and_version(owner, came_by):
     for subject, purge in (("ben", False), ("ada", False), ("ada", True), ("cyd", True)):
         assert owner.ask(subject, purge=purge)["status"] == "done"
         assert removal(owner, model, "ada") == first
+
+
+def test_the_same_id_in_another_population_is_another_person(owner):
+    theirs = owner.model(owner.dataset(population="staff"))
+    owner.ask("ben", population="staff")
+    ours = owner.model(owner.dataset(seed=1), init=owner.head(theirs))
+
+    request = owner.ask("ada", population="people", purge=True)
+
+    assert (request["status"], [each["model"] for each in request["models"]]) == ("done", [ours])
+    versions = owner.get(f"/models/{theirs}/versions")["items"]
+    assert [version["purged"] for version in versions] == [False, False]
+    assert shown(owner.head(theirs)) == {"ada", "cyd"}

@@ -6,7 +6,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from unlearnd.contracts.base import Policy
-from unlearnd.core.identity.digests import Digests, load
+from unlearnd.core.identity.digests import load
+from unlearnd.core.identity.people import People
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.lineage import Lineage, lineage_of, reopened
 from unlearnd.data.arrays import Mask, union
@@ -88,11 +89,12 @@ class JobScope:
         return self.partition.excluded & self.dataset.train
 
     @cached_property
-    def people(self) -> Digests:
-        """The digests of everyone whom the run's deletions and their requests name."""
+    def people(self) -> People:
+        """Everyone whom the run's deletions and their requests name."""
         ids = [job.id for job in self.members if job.deletion]
         named = select(Deletion.digests).where(Deletion.job_id.in_(ids))
         asked = select(SubjectRequest.digests).where(
             SubjectRequest.id.in_({job.request_id for job in self.members})
         )
-        return load(b"".join(filter(None, self.session.scalars(named.union_all(asked)))))
+        stored = b"".join(filter(None, self.session.scalars(named.union_all(asked))))
+        return People(load(stored), [self.model.dataset.population])

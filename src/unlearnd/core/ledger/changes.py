@@ -38,14 +38,13 @@ def reopen(session: Session, project_id: str, models: Sequence[Model]) -> None:
     ledger = Ledger(session)
     for model in (m for m in models if requests and m.is_ready and not m.replaced_by):
         head = ledger.head(model)
-        populations = {each.model.dataset.population for each in (head, *ledger.ancestors(head))}
         short = {
-            level: DigestIndex(ledger.people_below(head, level))
-            for level in set(map(least_level, requests))
+            asked: DigestIndex(ledger.people_below(head, *asked))
+            for asked in {(least_level(request), request.population) for request in requests}
         }
         for request in requests:
-            concerns = request.status == "done" and request.population in populations
-            if concerns and len(short[least_level(request)].find(load(request.digests))):
+            holds = short[least_level(request), request.population]
+            if request.status == "done" and len(holds.find(load(request.digests))):
                 open_again(session, request, model=model.id)
 
 

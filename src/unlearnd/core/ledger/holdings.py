@@ -13,8 +13,9 @@ import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from unlearnd.core.identity.digests import Digests
+from unlearnd.core.identity.digests import Digests, load
 from unlearnd.core.identity.linked_datasets import DatasetRows
+from unlearnd.core.identity.people import People
 from unlearnd.core.ledger.levels import Level, Levels, all_held, decode
 from unlearnd.data.arrays import Index, Mask
 from unlearnd.store.db.tables import Exposure, File, Model
@@ -67,7 +68,7 @@ class Ledger:
         rows = self.rows(model.dataset)
         return np.asarray((self.levels(self.head(model))[: rows.count] < level) & rows.train)
 
-    def holding(self, weights: Exposure, people: Digests) -> Holding:
+    def holding(self, weights: Exposure, people: People) -> Holding:
         """Tells what the weights hold of these people, from their own data and by inheritance."""
         parts = {
             each: self._levels_of(each, people) for each in (weights, *self.ancestors(weights))
@@ -94,20 +95,21 @@ class Ledger:
             if (rows.all_train & (self.levels(each) < demand(rows))).any():
                 yield each
 
-    def people_below(self, weights: Exposure, level: Level) -> Digests:
-        """Returns everyone who has a row below `level` in the weights or in an ancestor."""
-        found = []
+    def people_below(self, weights: Exposure, level: Level, population: str | None) -> Digests:
+        """Returns those of a population who have a row below `level` here or in an ancestor."""
+        found = [load(None)]
         for each in (weights, *self.ancestors(weights)):
             rows = self.rows(each.model.dataset)
-            found.append(rows.people_in(rows.all_train & (self.levels(each) < level)))
+            if rows.dataset.population == population:
+                found.append(rows.people_in(rows.all_train & (self.levels(each) < level)))
         return np.unique(np.concatenate(found))
 
-    def rows_below(self, weights: Exposure, people: Digests, level: Level) -> int:
+    def rows_below(self, weights: Exposure, people: People, level: Level) -> int:
         """Counts the people's rows below `level`, as `Holding.held` counts those that are held."""
         every = (weights, *self.ancestors(weights))
         return max(int((self._levels_of(each, people) < level).sum()) for each in every)
 
-    def holds_purged(self, weights: Exposure, people: Digests, level: Level) -> bool:
+    def holds_purged(self, weights: Exposure, people: People, level: Level) -> bool:
         """Tells whether a purged row of the people, in the weights' own data, is below `level`."""
         own = self._training_rows(weights, people)
         purged = own[own >= self.rows(weights.model.dataset).count]
@@ -146,12 +148,12 @@ class Ledger:
             levels[rows] = new
         return levels, removed_in
 
-    def _training_rows(self, weights: Exposure, people: Digests) -> Index:
+    def _training_rows(self, weights: Exposure, people: People) -> Index:
         rows = self.rows(weights.model.dataset)
-        own = rows.positions_of(people)
+        own = people.rows_in(rows)
         return own[rows.all_train[own]]
 
-    def _levels_of(self, weights: Exposure, people: Digests) -> Levels:
+    def _levels_of(self, weights: Exposure, people: People) -> Levels:
         own = self._training_rows(weights, people)
         return self.levels(weights)[own] if len(own) else all_held(0)
 
@@ -161,7 +163,7 @@ class Ledger:
         pairs = pairwise(history)
         return [a for a, b in pairs if (a.init, a.ancestors) != (b.init, b.ancestors)][::-1]
 
-    def _left_behind(self, weights: Exposure, people: Digests) -> Holding:
+    def _left_behind(self, weights: Exposure, people: People) -> Holding:
         """Describes people who are only in ancestors that the model no longer has."""
         for earlier in self.ancestries(weights) if weights.version else ():
             inherited = (self._levels_of(each, people) for each in self.ancestors(earlier))
@@ -172,7 +174,7 @@ class Ledger:
                 return Holding(rows=rows, level=level, removed_in=first, attested_in=attested_in)
         return Holding()
 
-    def _removed_in(self, weights: Exposure, people: Digests) -> Exposure | None:
+    def _removed_in(self, weights: Exposure, people: People) -> Exposure | None:
         if weights.version is None:
             return None
         levels, removed_in = self._state(weights)
@@ -187,12 +189,12 @@ class Ledger:
         return self.versions(weights.model_id)[first - 1]
 
 
-def demand_for(people: Digests, level: Level) -> Demand:
+def demand_for(people: People, level: Level) -> Demand:
     """Returns the demand that all rows of these people have at least this level."""
 
     def demand(rows: DatasetRows) -> Levels:
         wanted = all_held(rows.total)
-        wanted[rows.positions_of(people)] = level
+        wanted[people.rows_in(rows)] = level
         return wanted
 
     return demand

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.proof import FoundRequest, Removal
 from unlearnd.core.identity import linked_datasets
+from unlearnd.core.identity.people import People
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.levels import Level
 from unlearnd.data.arrays import unpack
@@ -80,7 +81,8 @@ def policy_met(ledger: Ledger, model: Model, selection: bytes | None) -> Policy 
     levels = ledger.levels(head)[own]
     if not len(levels) or (levels == Level.ATTESTED).any():
         return None
-    return min(Level(levels.min()), ledger.holding(head, rows.people_in(own)).inherited).policy
+    people = People(rows.people_in(own), [model.dataset.population])
+    return min(Level(levels.min()), ledger.holding(head, people).inherited).policy
 
 
 def _removal(by: Job | None) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Words what the ledger holds of some people as their outcome in each model and dataset."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -11,26 +10,13 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.people import Attestation, HeldRows, ModelOutcome
 from unlearnd.core.identity import digests, populations
 from unlearnd.core.identity.near_matches import NearKeys
+from unlearnd.core.identity.people import People
 from unlearnd.core.ledger import exclusions
 from unlearnd.core.ledger.holdings import Holding, Ledger
 from unlearnd.core.ledger.levels import Level
 from unlearnd.core.ledger.lineage import lineage_of
 from unlearnd.data.arrays import Mask
-from unlearnd.store.db.tables import OPEN, ApiKey, Dataset, Exposure, Job, Model, SubjectRequest
-
-
-@dataclass(frozen=True)
-class People:
-    """One person or several."""
-
-    digests: digests.Digests
-    are_excluded: bool
-    """Whether all their rows are to go. If not, a deletion may still ask for some."""
-
-    @classmethod
-    def of(cls, request: SubjectRequest) -> "People":
-        """Returns the people of a request."""
-        return cls(digests.load(request.digests), request.status != "withdrawn")
+from unlearnd.store.db.tables import OPEN, ApiKey, Dataset, Exposure, Job, Model
 
 
 class Outcomes(Ledger):
@@ -48,7 +34,7 @@ class Outcomes(Ledger):
 
     def is_known(self, datasets: Sequence[Dataset], people: People) -> bool:
         """Tells whether one of the datasets has or had a row of the people."""
-        return any(len(self.rows(dataset).positions_of(people.digests)) for dataset in datasets)
+        return any(len(people.rows_in(self.rows(dataset))) for dataset in datasets)
 
     def still_held(self, population: str | None, people: digests.Digests) -> digests.Digests:
         """Returns those of the people whom a dataset of the population or a model in use holds."""
@@ -62,7 +48,8 @@ class Outcomes(Ledger):
         def is_in_weights(person: int) -> bool:
             in_use = (m for m in self.models(population) if m.is_ready and not m.replaced_by)
             heads = (head for model in in_use for head in self.versions(model.id)[-1:])
-            return any(self.holding(head, np.array([person], people.dtype)).held for head in heads)
+            one = People(np.array([person], people.dtype), [population])
+            return any(self.holding(head, one).held for head in heads)
 
         found = (each for each in people.tolist() if each in known)
         return np.array(
@@ -78,7 +65,7 @@ class Outcomes(Ledger):
     def in_dataset(self, dataset: Dataset, people: People) -> HeldRows | None:
         """Counts the people's rows in a stored dataset. Returns None if it never had any."""
         rows = self.rows(dataset)
-        if not dataset.is_ready or not len(own := rows.positions_of(people.digests)):
+        if not dataset.is_ready or not len(own := people.rows_in(rows)):
             return None
         left = rows.train[own[own < rows.count]]
         return HeldRows(
@@ -102,7 +89,7 @@ class Outcomes(Ledger):
         if not (history := self.versions(model.id)):  # its data was damaged before it had a ledger
             return None
         head = history[-1]
-        holding = self.holding(head, people.digests)
+        holding = self.holding(head, people)
         found = blank(model, holding.rows)
         if holding.rows:
             self._describe(model, people, holding, found)
@@ -133,7 +120,7 @@ class Outcomes(Ledger):
             if holding.attested_in:
                 found.vouched_by = self._attestation(holding.attested_in)
             elif first.version == 1 and holding.level == Level.EXACT:
-                was_exact = self.holding(first, people.digests).level == Level.EXACT
+                was_exact = self.holding(first, people).level == Level.EXACT
                 found.outcome = "not_trained_on" if was_exact else "removed"
         if holding.held:
             found.outcome = "partly_removed" if found.removed_rows else "not_requested"
@@ -149,7 +136,7 @@ class Outcomes(Ledger):
     def _being_prepared(self, model: Model, people: People) -> ModelOutcome | None:
         """Anyone whom a new model's data or `init` may have is pending, if they are requested."""
         rows = self.rows(model.dataset)
-        count = int(rows.all_train[rows.positions_of(people.digests)].sum())
+        count = int(rows.all_train[people.rows_in(rows)].sum())
         if not count:
             return None
         found = blank(model, count)

@@ -13,8 +13,9 @@ from unlearnd.contracts.proof import FoundRequest, PersonOutcome
 from unlearnd.core.identity import digests, near_matches
 from unlearnd.core.identity.digests import Digester, Digests
 from unlearnd.core.identity.linked_datasets import DatasetRows
+from unlearnd.core.identity.people import People
 from unlearnd.core.ledger import exclusions, lookup
-from unlearnd.core.ledger.outcomes import Outcomes, People, blank
+from unlearnd.core.ledger.outcomes import Outcomes, blank
 from unlearnd.store.db.tables import Dataset, Deletion, Job, Model, SubjectRequest
 
 _NOT_REMOVED = dict.fromkeys(("removed_by", "removed_at", "removal_verdict", "version"))
@@ -58,7 +59,7 @@ def look_up(session: Session, project_id: str, subject: str, population: str | N
     in_force = [job for job in deletions if job.deletion and job.deletion.state != "withdrawn"]
     was_asked = bool(in_force) or any(request.status != "withdrawn" for request in requests)
     excluded = exclusions.excluded(session, project_id, population)
-    people = People(own, bool(digester.among(names, excluded).any()))
+    people = People(own, within, bool(digester.among(names, excluded).any()))
     held = list(filter(None, (outcomes.in_dataset(dataset, people) for dataset in datasets)))
     models: dict[str, ModelOutcome] = {}
     for model in sorted({m for name in within for m in outcomes.models(name)}, key=lambda m: m.seq):
@@ -98,7 +99,7 @@ def look_up(session: Session, project_id: str, subject: str, population: str | N
 
 
 def _near_rows(outcomes: Outcomes, population: str, own: Digests, keys: Digests) -> list[HeldRows]:
-    near = People(outcomes.near_matches(population, own, keys), are_excluded=False)
+    near = People(outcomes.near_matches(population, own, keys), [population], are_excluded=False)
     return list(filter(None, (outcomes.in_dataset(d, near) for d in outcomes.datasets(population))))
 
 

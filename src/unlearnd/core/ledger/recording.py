@@ -6,8 +6,8 @@ from datetime import datetime
 import numpy as np
 
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.core.identity.digests import Digests
 from unlearnd.core.identity.linked_datasets import DatasetRows
+from unlearnd.core.identity.people import People
 from unlearnd.core.ledger import exclusions
 from unlearnd.core.ledger.holdings import Ledger, demand_for
 from unlearnd.core.ledger.levels import Level, Levels, all_held, difference
@@ -132,7 +132,7 @@ def _from_outside(
                 "excluded by the time in `attest`. Train without them, from weights that never "
                 "held them, or leave `attest` out."
             )
-        levels[rows.positions_of(people)] = Level.ATTESTED
+        levels[people.rows_in(rows)] = Level.ATTESTED
         exposure.attest = attest.as_of
         exposure.attested_by = attest.key_id
     if found.is_copy and binding:
@@ -148,8 +148,11 @@ def _from_outside(
     return exposure, levels
 
 
-def _attested(ledger: Ledger, model: Model, as_of: datetime) -> Digests:
-    return exclusions.excluded(ledger.session, model.project_id, model.dataset.population, as_of)
+def _attested(ledger: Ledger, model: Model, as_of: datetime) -> People:
+    population = model.dataset.population
+    return People(
+        exclusions.excluded(ledger.session, model.project_id, population, as_of), [population]
+    )
 
 
 def binding_parents(

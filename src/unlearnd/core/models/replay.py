@@ -19,6 +19,7 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.core.identity import populations
 from unlearnd.core.identity.digests import Digests, load
 from unlearnd.core.identity.linked_datasets import DatasetRows
+from unlearnd.core.identity.people import People
 from unlearnd.core.ledger import exclusions, lineage
 from unlearnd.core.ledger.changes import least_level
 from unlearnd.core.ledger.holdings import Demand, Ledger
@@ -54,9 +55,9 @@ class Excluded:
 
     def __init__(self) -> None:
         self._known: dict[tuple[str, str | None], Levels] = {}
-        self._stricter: list[tuple[Digests, Level]] = []
+        self._stricter: list[tuple[People, Level]] = []
 
-    def raise_for(self, people: Digests, level: Level) -> None:
+    def raise_for(self, people: People, level: Level) -> None:
         """Also demands this level for the rows of these people."""
         self._stricter.append((people, level))
 
@@ -78,8 +79,8 @@ class Excluded:
                 for people, level in _asked_for(ledger.session, dataset):
                     wanted[rows.positions_of(people)] = level
             wanted = self._known[key].copy()
-            for people, level in self._stricter:
-                own = rows.positions_of(people)
+            for asked, level in self._stricter:
+                own = asked.rows_in(rows)
                 wanted[own] = np.maximum(wanted[own], level)
             return wanted
 

@@ -11,10 +11,11 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.people import AttentionCode, Guarantee, ModelOutcome, RequestModel
 from unlearnd.core.identity.digests import Digests, load
 from unlearnd.core.identity.near_matches import answered
+from unlearnd.core.identity.people import People
 from unlearnd.core.ledger.changes import least_level
 from unlearnd.core.ledger.holdings import demand_for
 from unlearnd.core.ledger.levels import Level
-from unlearnd.core.ledger.outcomes import Outcomes, People, blank
+from unlearnd.core.ledger.outcomes import Outcomes, blank
 from unlearnd.core.models import replay
 from unlearnd.store.db.tables import OPEN, Dataset, Job, Json, Model, SubjectRequest
 from unlearnd.store.queue.job_kinds import JobKind
@@ -121,7 +122,7 @@ class Assessor(Outcomes):
         if not model.is_ready:
             assessment.waits = True
             return
-        people = People.of(request).digests
+        people = People.of(request)
         head = self.head(model)
         level = least_level(request)
         ancestor = next(self.falling_short(self.ancestors(head), demand_for(people, level)), None)

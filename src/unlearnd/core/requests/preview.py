@@ -8,8 +8,8 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.people import ModelRows, NewRequest, PersonPreview, RequestPreview
 from unlearnd.core.identity import near_matches, populations
 from unlearnd.core.identity.digests import Digester
+from unlearnd.core.identity.people import People
 from unlearnd.core.ledger.levels import Level
-from unlearnd.core.ledger.outcomes import People
 from unlearnd.core.requests.assessment import Assessor
 from unlearnd.data.people import person_id
 
@@ -30,7 +30,7 @@ def of(session: Session, project_id: str, asked: NewRequest) -> RequestPreview:
         rows = assessor.rows(dataset)
         known = rows.people_in(rows.positions_of(everyone))
         for at in np.flatnonzero(digester.among(names, known)) if len(known) else ():
-            person = People(digester.of_names([names[at]]), are_excluded=True)
+            person = People(digester.of_names([names[at]]), [population])
             if held := assessor.in_dataset(dataset, person):
                 each[at].datasets.append(held)
     keys = near_matches.keys_of(digester, names)
@@ -40,10 +40,10 @@ def of(session: Session, project_id: str, asked: NewRequest) -> RequestPreview:
     level = Level.of(asked.policy)
     for model in (m for m in assessor.models(population) if m.is_ready and not m.replaced_by):
         head = assessor.head(model)
-        for at in np.flatnonzero(np.isin(wanted, assessor.people_below(head, level))):
-            count = assessor.rows_below(head, wanted[at : at + 1], level)
+        for at in np.flatnonzero(np.isin(wanted, assessor.people_below(head, level, population))):
+            count = assessor.rows_below(head, People(wanted[at : at + 1], [population]), level)
             each[at].models.append(ModelRows(model=model.id, name=model.name, rows=count))
-        if total := assessor.rows_below(head, wanted, level):
+        if total := assessor.rows_below(head, People(wanted, [population]), level):
             totals.append(ModelRows(model=model.id, name=model.name, rows=total))
     return RequestPreview(
         population=population,

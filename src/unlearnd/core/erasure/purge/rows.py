@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.purge import Reason
 from unlearnd.core.identity import digests, linked_datasets, populations
+from unlearnd.core.identity.people import People
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.levels import Level, Levels, all_held
 from unlearnd.core.ledger.lineage import lineage_of
@@ -51,7 +52,7 @@ class Choice:
     requests: list[str] = field(default_factory=list)
     skipped: list[Reason] = field(default_factory=list)
     cuts: list[DroppedRows] = field(default_factory=list)
-    people: digests.Digests = field(default_factory=lambda: digests.load(None))
+    people: People = field(default_factory=lambda: People(digests.load(None), []))
     """The people whom the requests name. Weights may hold rows of theirs that are gone already."""
     concerned: digests.Digests | None = None
     """Everyone who loses a row or is named. None unless every such row is known by its subject."""
@@ -68,7 +69,7 @@ class Choice:
     def demand(self, rows: linked_datasets.DatasetRows) -> Levels:
         """Demands that weights lack the purged rows."""
         wanted = all_held(rows.total)
-        wanted[rows.positions_of(self.people)] = Level.UNVERIFIED
+        wanted[self.people.rows_in(rows)] = Level.UNVERIFIED
         for cut in (cut for cut in self.cuts if cut.dataset is rows.dataset):
             wanted[np.flatnonzero(cut.drop)] = Level.UNVERIFIED
         return wanted
@@ -93,7 +94,8 @@ def choose_people(
     people = digests.load(b"".join(request.digests for request in requests))
     ready = [linked_datasets.DatasetRows(dataset) for dataset in datasets if dataset.is_ready]
     cuts = _cuts(ready, [rows.of_people(people) for rows in ready], targets_of)
-    return Choice([request.id for request in requests], [], cuts, people, concerned=people)
+    named = People(people, {request.population for request in requests})
+    return Choice([request.id for request in requests], [], cuts, named, concerned=people)
 
 
 def choose(
