@@ -107,3 +107,8 @@ class RowTable(PreparedDataset):
         """Fetches the inputs file, and returns its array."""
         self._artifacts.file(self._key, INPUTS_FILE)
         return super().inputs
+
+
+def lock_requests(session: Session, project_id: str) -> None:
+    """Keeps others from changing the state of the project's requests until the commit."""
+    lock(session, f"requests {project_id}")

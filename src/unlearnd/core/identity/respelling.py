@@ -11,8 +11,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from unlearnd.core.identity.digests import Digester, DigestIndex, Digests, Kind, load
-from unlearnd.core.ledger.changes import lock_requests
 from unlearnd.data.people import person_id, spellings
+from unlearnd.store.catalog import lock_requests
 from unlearnd.store.db.tables import Dataset, Deletion, Job, SubjectRequest
 
 

@@ -12,8 +12,8 @@ from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.levels import Level
 from unlearnd.core.ledger.recognition import KnownWeights
 from unlearnd.core.ledger.recording import pass_on
+from unlearnd.store.catalog import lock_requests
 from unlearnd.store.db import audit_log
-from unlearnd.store.db.database import lock
 from unlearnd.store.db.tables import Dataset, Exposure, Model, SubjectRequest
 
 
@@ -81,11 +81,6 @@ def least_level(request: SubjectRequest) -> Level:
     """
     accepts = request.accept_inconclusive and request.policy != "exact"
     return Level.UNVERIFIED if accepts else Level.of(request.policy)
-
-
-def lock_requests(session: Session, project_id: str) -> None:
-    """Keeps others from changing the state of the project's requests until the commit."""
-    lock(session, f"requests {project_id}")
 
 
 def note_new_weights(session: Session, model: Model) -> None:

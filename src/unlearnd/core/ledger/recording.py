@@ -166,7 +166,8 @@ def binding_parents(
     if as_of is None:
         return parents
     rows = ledger.rows(model.dataset)
-    covered = np.concatenate([rows.people_in(rows.all_train), _attested(ledger, model, as_of)])
+    attested = _attested(ledger, model, as_of).digests
+    covered = np.concatenate([rows.people_in(rows.all_train), attested])
 
     def only_lacked(earlier: Exposure) -> bool:
         theirs = ledger.rows(earlier.model.dataset)

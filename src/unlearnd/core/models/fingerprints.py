@@ -50,7 +50,7 @@ def store(session: Session, model: Model, found: dict[str | int, bytes]) -> None
 
 def link(session: Session, model: Model) -> None:
     """Gives every `init` and every old upload the ancestors that can now be recognised in it."""
-    changes.lock_requests(session, model.project_id)
+    catalog.lock_requests(session, model.project_id)
     known = KnownWeights(session, model.project_id)
     known.update_inits()
     ledger = Ledger(session)

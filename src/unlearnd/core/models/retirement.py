@@ -4,7 +4,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Conflict
-from unlearnd.core.ledger.changes import lock_requests
+from unlearnd.store.catalog import lock_requests
 from unlearnd.store.db import audit_log
 from unlearnd.store.db.tables import Model
 

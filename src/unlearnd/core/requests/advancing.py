@@ -16,12 +16,12 @@ from sqlalchemy.orm import Session
 from unlearnd.core.deletions import cancelling
 from unlearnd.core.erasure.purge.plan import is_blocked, plan_for_requests
 from unlearnd.core.erasure.purge.rows import stored_targets
-from unlearnd.core.ledger.changes import lock_requests
 from unlearnd.core.requests import lifecycle
 from unlearnd.core.requests.assessment import Assessment, Assessor, latest_jobs
 from unlearnd.core.requests.certificates import Certifier
 from unlearnd.store import Store, catalog
 from unlearnd.store.artifacts.errors import Damaged, StoreRefused
+from unlearnd.store.catalog import lock_requests
 from unlearnd.store.db import audit_log
 from unlearnd.store.db.tables import (
     OPEN,

@@ -18,9 +18,9 @@ from unlearnd.core.deletions.payloads import UnlearnPayload
 from unlearnd.core.identity import near_matches, populations
 from unlearnd.core.identity.digests import Digester
 from unlearnd.core.identity.people import People
-from unlearnd.core.ledger.changes import lock_requests
 from unlearnd.core.requests.assessment import Assessment, Assessor, can_run, latest_jobs
 from unlearnd.data.people import person_id
+from unlearnd.store.catalog import lock_requests
 from unlearnd.store.db import audit_log, webhooks
 from unlearnd.store.db.tables import (
     OPEN,
