@@ -17,9 +17,10 @@ from unlearnd.core.erasure import inventory, strays
 from unlearnd.core.erasure.purge import lifecycle, remains
 from unlearnd.core.erasure.purge.categories import CleanedInput, cleaned_inputs
 from unlearnd.core.erasure.purge.commit import Rewritten, StoredArtifact
+from unlearnd.core.erasure.purge.contents import Contents
 from unlearnd.core.erasure.purge.names import words_in
 from unlearnd.core.erasure.purge.plan import PurgePlan, make_plan
-from unlearnd.core.erasure.purge.rows import DroppedRows, TargetsOf, stored_targets
+from unlearnd.core.erasure.purge.rows import DroppedRows
 from unlearnd.core.identity import owners, purged
 from unlearnd.core.identity.digests import Digester, Digests
 from unlearnd.core.ledger import lineage
@@ -44,10 +45,10 @@ _NOT_VACUUMED = Reason(
 
 def run(attempt: Attempt) -> Publish:
     """Plans and executes a purge, or only reports the plan for a dry run."""
-    targets_of = stored_targets(attempt.store.artifacts)
+    contents = Contents(attempt.store.artifacts)
     attempt.begin("planning")
     with attempt.reading() as (session, job):
-        plan = make_plan(session, job, targets_of) if job.artifact is None else None
+        plan = make_plan(session, job, contents) if job.artifact is None else None
         is_dry_run = PurgeRequest.model_validate(job.request).dry_run
         if plan and not is_dry_run:
             lifecycle.refuse_unless_allowed(session, job, plan, [])
@@ -69,7 +70,7 @@ def run(attempt: Attempt) -> Publish:
         attempt.store_output()
         _require_intact(attempt, [inventory.Item("output", job.id, attempt.claim.artifact)])
         found = _strays(attempt, plan)
-        while newer := _commit(attempt, targets_of, plan.basis, rewritten, inputs, found, staying):
+        while newer := _commit(attempt, contents, plan.basis, rewritten, inputs, found, staying):
             _require_intact(attempt, newer)
             staying += newer
     try:
@@ -138,7 +139,7 @@ def _rewrite(
 
 def _commit(
     attempt: Attempt,
-    targets_of: TargetsOf,
+    contents: Contents,
     basis: object,
     rewritten: dict[str, Rewritten],
     inputs: dict[str, CleanedInput],
@@ -149,7 +150,7 @@ def _commit(
     claim, lease = attempt.claim, attempt.settings.lease_seconds
     with attempt.store.database.write() as session:
         job = jobs.of(session, claim)
-        plan = lifecycle.locked_plan(session, job, targets_of, found)
+        plan = lifecycle.locked_plan(session, job, contents, found)
         if plan.basis != basis:  # another job finished meanwhile
             raise Interrupted
         if newer := [item for item in remains.items_of(session, job, plan) if item not in checked]:

@@ -14,8 +14,8 @@ from sqlalchemy import exists, func, select, update
 from sqlalchemy.orm import Session
 
 from unlearnd.core.deletions import cancelling
+from unlearnd.core.erasure.purge.contents import Contents
 from unlearnd.core.erasure.purge.plan import is_blocked, plan_for_requests
-from unlearnd.core.erasure.purge.rows import stored_targets
 from unlearnd.core.requests import lifecycle
 from unlearnd.core.requests.assessment import Assessment, Assessor, latest_jobs
 from unlearnd.core.requests.certificates import Certifier
@@ -189,7 +189,7 @@ def _purge(
     # A job meets damage again, and fails with its message.
     with store.database.read() as session, suppress(Damaged, StoreRefused):
         if session.scalar(others) is None and (requests := _still_idle(session, numbers)):
-            plan = plan_for_requests(session, project_id, requests, stored_targets(store.artifacts))
+            plan = plan_for_requests(session, project_id, requests, Contents(store.artifacts))
     blockers = plan.blockers if plan and not plan.must_wait else []
     for some in _portions(numbers if blockers or group.was_blocked else []):
         with _locked(store, project_id) as session:

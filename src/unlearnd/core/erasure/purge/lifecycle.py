@@ -12,8 +12,8 @@ from unlearnd.core.erasure import strays
 from unlearnd.core.erasure.purge import confirmation
 from unlearnd.core.erasure.purge.categories import CleanedInput
 from unlearnd.core.erasure.purge.commit import Rewritten, commit
+from unlearnd.core.erasure.purge.contents import Contents
 from unlearnd.core.erasure.purge.plan import BLOCKED, PurgePlan, make_plan
-from unlearnd.core.erasure.purge.rows import TargetsOf
 from unlearnd.core.identity import populations
 from unlearnd.proof import canonical
 from unlearnd.proof.statement import Statement
@@ -65,14 +65,14 @@ def refuse_unless_allowed(
 
 
 def locked_plan(
-    session: Session, job: Job, targets_of: TargetsOf, found: list[strays.Stray]
+    session: Session, job: Job, contents: Contents, found: list[strays.Stray]
 ) -> PurgePlan:
     """Plans a purge under the locks that keep the plan true until the transaction ends."""
     catalog.hold(session, job.project_id, alone=True)
-    plan = make_plan(session, job, targets_of)
+    plan = make_plan(session, job, contents)
     jobs.lock_open(session, [*populations.models_on(session, plan.datasets), *plan.encoders])
     session.expire_all()
-    plan = make_plan(session, job, targets_of)
+    plan = make_plan(session, job, contents)
     refuse_unless_allowed(session, job, plan, found)
     return plan
 

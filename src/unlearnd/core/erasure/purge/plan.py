@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -16,15 +17,16 @@ from unlearnd.contracts.purge import (
 )
 from unlearnd.core.erasure import erasing
 from unlearnd.core.erasure.purge import uploads
+from unlearnd.core.erasure.purge.contents import Contents
 from unlearnd.core.erasure.purge.rows import (
     Choice,
     DroppedRows,
-    TargetsOf,
     choose,
     choose_people,
     held_and_doubtful,
 )
 from unlearnd.core.identity import linked_datasets, populations
+from unlearnd.core.identity.digests import Digester
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.recording import name_of
 from unlearnd.core.models import baselines, replay, states
@@ -125,16 +127,16 @@ def is_blocked(purge: Job) -> bool:
     return (purge.error or "").startswith(BLOCKED)
 
 
-def make_plan(session: Session, purge: Job, targets_of: TargetsOf) -> PurgePlan:
+def make_plan(session: Session, purge: Job, contents: Contents) -> PurgePlan:
     """Plans a purge: of the rows that its model has forgotten, or else of its requests' people."""
     if purge.model_id is None:
         own = select(SubjectRequest).filter_by(project_id=purge.project_id, purge_job=purge.id)
         in_force = own.where(SubjectRequest.status != "withdrawn").order_by(SubjectRequest.seq)
         requests = session.scalars(in_force).all()
-        return plan_for_requests(session, purge.project_id, requests, targets_of)
+        return plan_for_requests(session, purge.project_id, requests, contents)
     model = catalog.get(session, Model, purge.project_id, purge.model_id)
     accept = PurgeRequest.model_validate(purge.request).accept_inconclusive
-    choice = choose(session, model, purge, accept, targets_of)
+    choice = choose(session, model, purge, accept, contents)
     datasets = linked_datasets.datasets_of(session, model.dataset)
     datasets += [
         other
@@ -143,11 +145,13 @@ def make_plan(session: Session, purge: Job, targets_of: TargetsOf) -> PurgePlan:
         and other not in datasets
         and len(linked_datasets.DatasetRows(other).positions_of(choice.named))
     ]
-    return _plan(session, purge.project_id, choice, datasets, retired_by(session, model), accept)
+    return _plan(
+        session, purge.project_id, choice, datasets, retired_by(session, model), accept, contents
+    )
 
 
 def plan_for_requests(
-    session: Session, project_id: str, requests: Sequence[SubjectRequest], targets_of: TargetsOf
+    session: Session, project_id: str, requests: Sequence[SubjectRequest], contents: Contents
 ) -> PurgePlan:
     """Plans the purge of the people of some requests, which have the same population."""
     population = requests[0].population if requests else None
@@ -164,8 +168,8 @@ def plan_for_requests(
     ]
     retired = [model for model in populations.models_on(session, own) if model.replaced_by]
     accept = all(request.accept_inconclusive for request in requests)
-    choice = choose_people(own, requests, targets_of)
-    return _plan(session, project_id, choice, datasets, retired, accept)
+    choice = choose_people(own, requests, contents)
+    return _plan(session, project_id, choice, datasets, retired, accept, contents)
 
 
 def _plan(
@@ -175,6 +179,7 @@ def _plan(
     datasets: list[Dataset],
     retired: list[Model],
     accept: bool,
+    contents: Contents,
 ) -> PurgePlan:
     deleted = [d for d in datasets if d.erased and d.job.status == "succeeded"]
     touched = [*(cut.dataset for cut in choice.cuts), *filter(choice.may_have_been_in, deleted)]
@@ -220,6 +225,12 @@ def _plan(
     outputs = [job for job in ended if job.erased is None or job.id in former_heads]
     sources = set[str]().union(*map(erasing.files_of, touched), *map(erasing.files_of, models))
     sources |= {job.request["checkpoint"] for job in ended if job.request.get("checkpoint")}
+    people = choice.named if choice.concerned is None else choice.concerned
+
+    def names_them(file: File) -> bool:
+        names = contents.names_in(file, Digester.of(session, project_id))
+        return bool(choice.requests and np.isin(people, names).any())
+
     found = uploads.find(
         session,
         project_id,
@@ -227,6 +238,7 @@ def _plan(
         datasets,
         models,
         held_in,
+        names_them,
         cleared=set[str]().union(*(erasing.files_of(d) for d in deleted if d not in touched)),
     )
 

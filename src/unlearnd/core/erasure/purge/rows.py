@@ -1,24 +1,20 @@
 """Chooses the requests that a purge covers, and the rows that go with them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 
 import numpy as np
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.purge import Reason
+from unlearnd.core.erasure.purge.contents import Contents
 from unlearnd.core.identity import digests, linked_datasets, populations
 from unlearnd.core.identity.people import People
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.levels import Level, Levels, all_held
 from unlearnd.core.ledger.lineage import lineage_of
 from unlearnd.data.arrays import Index, Mask, union
-from unlearnd.store import catalog
-from unlearnd.store.artifacts.base import Artifacts
 from unlearnd.store.db.tables import Dataset, Job, Model, SubjectRequest
-
-TargetsOf = Callable[[Dataset], Index]
 
 _NOT_REMOVED = "This model has not removed its rows. Send the request again."
 _INCONCLUSIVE = (
@@ -75,31 +71,19 @@ class Choice:
         return wanted
 
 
-def stored_targets(artifacts: Artifacts) -> TargetsOf:
-    """Returns a function that reads each row's class. Without classes, all rows are alike."""
-
-    @cache
-    def read(key: str) -> Index:
-        rows = catalog.RowTable(artifacts, key)
-        has_classes = rows.summary.task == "classification"
-        return rows.targets if has_classes else np.zeros(len(rows), dtype=np.int64)
-
-    return lambda dataset: read(str(dataset.job.artifact))
-
-
 def choose_people(
-    datasets: Sequence[Dataset], requests: Sequence[SubjectRequest], targets_of: TargetsOf
+    datasets: Sequence[Dataset], requests: Sequence[SubjectRequest], contents: Contents
 ) -> Choice:
     """Chooses all rows of these requests' people."""
     people = digests.load(b"".join(request.digests for request in requests))
     ready = [linked_datasets.DatasetRows(dataset) for dataset in datasets if dataset.is_ready]
-    cuts = _cuts(ready, [rows.of_people(people) for rows in ready], targets_of)
+    cuts = _cuts(ready, [rows.of_people(people) for rows in ready], contents)
     named = People(people, {request.population for request in requests})
     return Choice([request.id for request in requests], [], cuts, named, concerned=people)
 
 
 def choose(
-    session: Session, model: Model, purge: Job, accept_inconclusive: bool, targets_of: TargetsOf
+    session: Session, model: Model, purge: Job, accept_inconclusive: bool, contents: Contents
 ) -> Choice:
     """Chooses the earlier requests that the model has applied, and their rows in each dataset.
 
@@ -154,7 +138,7 @@ def choose(
             selected = own.of_people(people)
             if selected.any() and is_removed(asked.id, selected & own.train):
                 take(asked.id, [rows.of_people(people) for rows in datasets], asked.digests)
-    choice.cuts = _cuts(datasets, drops, targets_of)
+    choice.cuts = _cuts(datasets, drops, contents)
     choice.named = digests.load(b"".join(named))
     have_subjects = (c.rows.subjects[: c.rows.count][c.drop].any(axis=1).all() for c in choice.cuts)
     if not names_absent_rows and choice.cuts and all(have_subjects):
@@ -178,10 +162,10 @@ def held_and_doubtful(ledger: Ledger, model: Model) -> tuple[Mask, Mask]:
 
 
 def _cuts(
-    datasets: Sequence[linked_datasets.DatasetRows], drops: Sequence[Mask], targets_of: TargetsOf
+    datasets: Sequence[linked_datasets.DatasetRows], drops: Sequence[Mask], contents: Contents
 ) -> list[DroppedRows]:
     return [
-        DroppedRows(rows, _with_emptied_classes(rows, drop, targets_of(rows.dataset)))
+        DroppedRows(rows, _with_emptied_classes(rows, drop, contents.targets_of(rows.dataset)))
         for rows, drop in zip(datasets, drops, strict=True)
         if drop.any()
     ]

@@ -1,6 +1,6 @@
 """Finds the uploaded files that hold purged rows, and what else depends on them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from sqlalchemy import select
@@ -42,13 +42,14 @@ def find(
     datasets: Sequence[Dataset],
     models: Sequence[Model],
     inits: set[str],
+    names_them: Callable[[File], bool],
     cleared: set[str],
 ) -> Uploads:
     """Sorts the project's uploads into those to destroy and those to keep.
 
     `sources` are the ids of the files that hold the rows. `datasets` and `models` are those that
     the purge covers. `inits` are the pretrained weights that hold the rows. `cleared` are
-    the files of deleted datasets that never held them.
+    the files of deleted datasets that never held them. A refused upload goes if it `names_them`.
     """
     project = {"project_id": project_id, "erased": None}
     stored = session.scalars(select(File).filter_by(**project).order_by(File.seq)).all()
@@ -85,6 +86,8 @@ def find(
     for dataset in session.scalars(rejected):
         if dataset.erased:
             continue
+        unused = files_of(dataset) - used - copies
+        copies |= {file.id for file in stored if file.id in unused and names_them(file)}
         if files_of(dataset) & copies:
             found.rejected.append(dataset)
         refused |= dict.fromkeys(files_of(dataset), _REFUSED.format(dataset.id))
