@@ -3,6 +3,8 @@
 The owner is honest, except about weights that the service has seen before. Nothing here reads the
 ledger: the truth comes from the weights, and the excuses for an unfinished request from what the
 owner did.
+
+In a third of the histories one witness is of a second population, and has another witness's id.
 """
 
 import hashlib
@@ -94,6 +96,10 @@ class History:
         self.random = random.Random(seed)
         self.log = []
         self.counts = Counter()
+        self.population = dict.fromkeys(WITNESSES, "people")  # of each witness and each dataset
+        self.ids = dict(zip(WITNESSES, WITNESSES, strict=True))
+        if seed % 3 == 2:
+            self.population["cyd"], self.ids["cyd"] = "staff", "ada"
         self.datasets = {}  # the witnesses of each, with those who were purged since
         self.deleted_datasets = set()
         self.models = []
@@ -105,6 +111,7 @@ class History:
         self.last_seen = {}
         self.certified = Counter()
         self.approximated = set()  # people of whom `removed` may rest on a measurement
+        self.named = set()  # people whom a request, a deletion or an audit has named
 
     def run(self, steps, kinds=tuple(_ODDS)):
         """Takes this many steps of these kinds, and returns counts of what happened."""
@@ -128,25 +135,31 @@ class History:
     # What the owner does
 
     def add_dataset(self):
-        people = {name for name in WITNESSES if self._chance(0.6 if self.datasets else 0.9)}
-        id = self.service.dataset(people, seed=len(self.datasets))
+        population = self.population[self._pick(WITNESSES)]
+        odds = 0.6 if self.datasets else 0.9
+        people = {name for name in self._witnesses(population) if self._chance(odds)}
+        id = self.service.dataset(people, len(self.datasets), population, self.ids)
         self.datasets[id] = people
-        self._note(id, sorted(people))
+        self.population[id] = population
+        self._note(id, population, sorted(people))
 
     def train(self):
-        self._add_model(self._dataset())
+        model = self._add_model(self._dataset())
+        if model and (lost := self.datasets[model.dataset] - self.named - model.shows):
+            raise Untrue(f"{model.id} was trained without {lost}, whom nobody has named")
 
     def upload_new(self):
         dataset = self._dataset()
-        without, attest = self._exclusion_check()
+        without, attest = self._exclusion_check(dataset)
         weights = self._train(self.datasets[dataset] - without)
         lacks = set(WITNESSES) - (self.datasets[dataset] - without)
         self._add_model(dataset, weights, attest=attest, lacks=lacks)
 
     def upload_copy(self):
         copied = self._known()
-        attest = self._exclusion_check(start=copied.weights)[1]
-        self._add_model(self._dataset(), copied.weights, attest=attest, original=copied.model)
+        dataset = self._dataset()
+        attest = self._exclusion_check(dataset, start=copied.weights)[1]
+        self._add_model(dataset, copied.weights, attest=attest, original=copied.model)
 
     def warm_start(self):
         self._add_model(self._dataset(), start=self._known())
@@ -154,7 +167,7 @@ class History:
     def warm_start_outside(self):
         dataset = self._dataset()
         start = self._known()
-        without, attest = self._exclusion_check(start=start.weights)
+        without, attest = self._exclusion_check(dataset, start=start.weights)
         weights = self._train(self.datasets[dataset] - without, start.weights)
         self._add_model(dataset, weights, start, attest)
 
@@ -173,13 +186,13 @@ class History:
     def promote_audit(self):
         model = self._model("in use")
         subject = self._pick(sorted(self.datasets[model.dataset]))
-        without, attest = self._exclusion_check()
+        without, attest = self._exclusion_check(model.dataset)
         head = model.head
         source = self._pick(["retrained", "retrained", "fine-tuned", "known"])
         known = self._known()
         if source == "known":
             weights = known.weights
-            attest = self._exclusion_check(start=weights)[1]
+            attest = self._exclusion_check(model.dataset, start=weights)[1]
         else:
             start = head if source == "fine-tuned" else None
             if start and shown(start) & (without | {subject}):
@@ -189,7 +202,7 @@ class History:
         audited = {subject, *self._pending_in(model)}
         self.approximated |= shown(weights) & audited
         file = self.service.upload(weights)
-        body = {"model": model.id, "forget": {"subjects": [subject]}, "checkpoint": file}
+        body = {"model": model.id, "forget": self._naming(subject), "checkpoint": file}
         job = self._send("/audits", **body, promote=True, attest=attest, policy="outputs")
         if job and job["version"]:
             self.uploads[file] = shown(weights)
@@ -199,10 +212,10 @@ class History:
             self._remember(model, versions, known.model if source == "known" else None)
 
     def request(self):
-        subject = self._pick(WITNESSES)
+        subject = self._pick([name for name in WITNESSES if self._is_known(name)])
         purge = self._chance(0.4)
-        body = {"subjects": [subject], "population": "people", "policy": "exact", "purge": purge}
-        request = self.service.post("/requests", **body)
+        body = {"population": self.population[subject], "policy": "exact", "purge": purge}
+        request = self.service.post("/requests", **self._naming(subject), **body)
         self.requests[request["id"]] = subject
         self._note(request["id"], subject, purge=purge)
         if self._chance(0.1):
@@ -219,7 +232,7 @@ class History:
         self._note(model.id, subject, exact=is_exact)
         if not is_exact:
             self.approximated |= {subject, *self._pending_in(model)}
-        job = self._send("/unlearn", model=model.id, forget={"subjects": [subject]}, **options)
+        job = self._send("/unlearn", model=model.id, forget=self._naming(subject), **options)
         if is_exact and job and job["status"] == "succeeded":
             signed = statement_of(self.service.get(f"/jobs/{job['id']}/certificate"))
             if subject in shown(self.checkpoints[signed.checkpoints["model.safetensors"]]):
@@ -279,10 +292,11 @@ class History:
     def _check_lookup(self, subject, holders):
         if not holders:
             return
-        found = self.service.person(subject)
+        found = self._look_up(subject)
         entries = {entry["model"]: entry for entry in found["models"]}
         is_measured = subject in self.approximated
-        allowed = {"pending", "partly_removed", "not_requested"}
+        allowed = {"not_requested", "partly_removed"}
+        allowed |= {"pending"} if subject in self.named else set()
         allowed |= {"removed", "unverified"} if is_measured else set()
         for model in holders:
             entry = entries.get(model.id, {"outcome": "nothing"})
@@ -375,7 +389,8 @@ class History:
         files = {use: self.service.upload(each, format) for use, each in sent.items() if each}
         has_recipe = not weights or bool(start) or self._chance(0.75)
         recipe = RECIPE | {"init": files.get("init", "default")} if has_recipe else None
-        in_use = [model for model in self.models if model.state == "in use"]
+        alike = (m for m in self.models if self.population[m.dataset] == self.population[dataset])
+        in_use = [model for model in alike if model.state == "in use"]
         old = self._pick(in_use) if in_use and self._chance(0.4 * len(in_use)) else None
         self._note(
             dataset,
@@ -407,21 +422,41 @@ class History:
         model.head = self.checkpoints[digest]
         self.known.setdefault(digest, Known(model.head, original or model))
 
-    def _exclusion_check(self, start=None):
+    def _exclusion_check(self, dataset, start=None):
         """Returns whom the owner leaves out and the time that they attest, or nobody and None.
 
         They attest in error only if the service has no measurement that says otherwise.
         """
-        found = self.service.post("/exclusions/check", subjects=WITNESSES)
-        excluded = set(found["excluded"])
+        population = self.population[dataset]
+        own = {self.ids[name]: name for name in self._witnesses(population)}
+        found = self.service.post("/exclusions/check", subjects=list(own), population=population)
+        excluded = {own[id] for id in found["excluded"]}
+        if excluded - self.named:
+            raise Untrue(f"{excluded} are excluded, and only {self.named} were named")
         if self._chance(0.5) or (start and shown(start) & excluded & self.approximated):
             return set(), None
         return excluded, found["as_of"]
 
     def _pending_in(self, model):
         """Returns those whose rows the model's next deletion carries."""
-        found = {name: self.service.outcome_in(model.id, name) for name in WITNESSES}
-        return {name for name, entry in found.items() if entry and entry["outcome"] == "pending"}
+        entries = (
+            (name, entry) for name in sorted(self.named) for entry in self._look_up(name)["models"]
+        )
+        return {name for name, e in entries if (e["model"], e["outcome"]) == (model.id, "pending")}
+
+    def _look_up(self, subject):
+        return self.service.person(self.ids[subject], population=self.population[subject])
+
+    def _naming(self, subject):
+        self.named.add(subject)
+        return {"subjects": [self.ids[subject]]}
+
+    def _witnesses(self, population):
+        return [name for name in WITNESSES if self.population[name] == population]
+
+    def _is_known(self, subject):
+        """Tells whether the witness's population has had a dataset, so that it can be named."""
+        return self.population[subject] in map(self.population.get, self.datasets)
 
     def _requests(self):
         return self.service.get("/requests")["items"] if self.requests else []

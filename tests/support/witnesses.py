@@ -115,8 +115,11 @@ class Owner(Office):
         for folder in self.settings.data_dir.glob("store/*/*"):
             shutil.rmtree(folder)
 
-    def dataset(self, witnesses=WITNESSES, seed=0, population="people"):
-        return self.add_dataset(arrays(witnesses, seed), population=population)
+    def dataset(self, witnesses=WITNESSES, seed=0, population="people", ids=None):
+        """Adds a dataset. `ids` gives some witnesses another id than their name."""
+        rows = arrays(witnesses, seed)
+        rows["subject_train"] = np.array([(ids or {}).get(n, n) for n in rows["subject_train"]])
+        return self.add_dataset(rows, population=population)
 
     def upload(self, weights, format="pt"):
         return self.http.post("/files", content=FORMATS[format](weights)).json()["id"]
