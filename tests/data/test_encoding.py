@@ -66,7 +66,6 @@ def test_a_model_sees_its_own_encoding(dataset, items, inputs):
     [
         ("y", "the dataset's label, and so never a feature"),
         ("key", "the dataset's id"),
-        ("who", "the dataset's subject"),
         ("note", "is ignored"),
         ("agee", "Did you mean 'age'"),
         ("city", "holds categories"),

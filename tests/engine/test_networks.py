@@ -91,7 +91,7 @@ def test_only_listed_layers_and_arguments_are_accepted(layer):
         (sequential(linear(5, 3)), r"cannot take this dataset's rows, of shape \(4,\)"),
         (sequential(linear(4, 2)), "labels beyond the model's outputs: 3 classes, but 2"),
         (sequential({"type": "Linear"}, {"type": "Dropout", "p": 7}), "layer 0 .* layer 1"),
-        (sequential({"type": "ReLU"}), "no Linear or convolution"),
+        (sequential({"type": "ReLU"}), "no layer with weights"),
         (sequential(linear(4, 3), mean=[0, 1]), "`input.mean` has 2 values"),
         (sequential(linear(4, 3), resize=8), "for pictures"),
         (ModelFactory(specs.AllCnn(), Preprocessing(), (4,), 3), "all_cnn takes pictures"),

@@ -9,6 +9,7 @@ from unlearnd.client.local import LocalService
 from unlearnd.client.models import ModelCalls, StaleModelWarning, load_ensemble
 from unlearnd.client.people import PeopleCalls
 from unlearnd.client.preprocessors import input_from_sklearn
+from unlearnd.client.preprocessors.ids import input_from_ids
 from unlearnd.client.proof import ProofCalls
 from unlearnd.client.recipes import recipe_from_optimizer, recipe_from_training_arguments
 from unlearnd.client.transport import ApiError, Unreachable
@@ -21,6 +22,7 @@ __all__ = [
     "StaleModelWarning",
     "UnlearndError",
     "Unreachable",
+    "input_from_ids",
     "input_from_sklearn",
     "load_ensemble",
     "recipe_from_optimizer",

@@ -232,12 +232,14 @@ class ModelCalls(DatasetCalls):
                 "A module needs a ready dataset of arrays, pictures or a table. For texts, upload "
                 "your token ids as an .npz file, or use a Hugging Face folder."
             )
-        if inputs and data.kind == "table" and not (input or {}).get("columns"):
-            input = {**(input or {}), "columns": upload.default_columns(data, inputs)}
         try:
             steps = Preprocessing.model_validate_json(as_json(input or {}))
         except ValidationError as error:
             raise InvalidInput(f"Correct `input`: {error}") from error
+        inputs = inputs or upload.default_inputs(module, data, steps)
+        if inputs and data.kind == "table" and not steps.columns:
+            input = {**(input or {}), "columns": upload.default_columns(data, inputs)}
+            steps = Preprocessing.model_validate_json(as_json(input))
         return upload.architecture_of(module, data, steps, inputs), input
 
     def _uploaded_weights(self, source: Any) -> File:

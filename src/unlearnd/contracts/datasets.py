@@ -143,7 +143,8 @@ class ColumnInfo(Reply):
 
     name: str
     role: Role
-    """Only `feature` and `text` reach a model. Rules can use every column."""
+    """Only `feature` and `text` reach a model, and a `subject` that its `input.columns` names.
+    Rules can use every column."""
     type: Literal[ColumnType, "text"]
     """The first of these that all its values fit.
 

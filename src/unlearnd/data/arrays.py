@@ -11,6 +11,7 @@ Index = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Hashes = NDArray[np.uint64]
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+EXACT_IN_FLOAT32 = 2**24
 
 
 def pack(mask: Mask) -> bytes:

@@ -11,9 +11,10 @@ import pyarrow.parquet as pq
 from unlearnd.contracts.columns import CategoryColumn
 from unlearnd.contracts.datasets import ColumnInfo
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.data.arrays import Hashes, Mask
+from unlearnd.data.arrays import Floats, Hashes, Mask
 from unlearnd.data.dataset import ROWS_FILE, TEXTS_FILE, PreparedDataset
 from unlearnd.data.features.encoder import category_cells, slices
+from unlearnd.data.features.sources import subject_cells, subjects_among
 from unlearnd.data.names import Names
 from unlearnd.data.writing import append_texts, finish, inputs_file, write_rows
 
@@ -93,22 +94,31 @@ def categories_in(
     """
     features = dataset.summary.features if dataset.summary.kind == "table" else []
     names = Names(feature.name for feature in features)
+    found: dict[Key, set[str]] = {key: set() for key in columns}
+    subjects = subjects_among(dataset.summary, columns.values())
     searches = []
     for key, column in columns.items():
+        if subject := subjects.get(column.name):
+            people = subject_cells(dataset, subject, column)[slice(None) if rows is None else rows]
+            found[key] = _held(people, *_cells_by_value(dataset, subject, column))
+            continue
         name = names.find(column.name)
         at = [
             n for n, f in enumerate(features) if (f.name == name if name else f.type == "category")
         ]
         if at:
             searches.append((key, at, _cells_by_value(dataset, features[at[0]], column)))
-    found: dict[Key, set[str]] = {key: set() for key in columns}
     for part in slices(dataset) if searches else ():
-        cells = np.asarray(dataset.inputs[part]).view(np.uint64)
+        cells = np.asarray(dataset.inputs[part])
         cells = cells if rows is None else cells[rows[part]]
         for key, at, (values, bits) in searches:
-            is_held = np.isin(bits, cells[:, at]) & ~np.isnan(bits.view(np.float64))
-            found[key].update(compress(values, is_held))
+            found[key] |= _held(cells[:, at], values, bits)
     return found
+
+
+def _held(cells: Floats, values: list[str], bits: Hashes) -> set[str]:
+    is_held = np.isin(bits, cells.view(np.uint64)) & ~np.isnan(bits.view(np.float64))
+    return set(compress(values, is_held))
 
 
 def _cells_by_value(

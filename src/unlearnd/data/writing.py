@@ -108,7 +108,10 @@ def _leaks(dataset: PreparedDataset) -> list[str]:
         ]
     warnings = []
     fingerprints = np.asarray(dataset.column("fingerprint"))
-    if copies := int(_found_in(fingerprints[~train], np.sort(fingerprints[train])).sum()):
+    trained = np.sort(fingerprints[train])
+    # Where most rows have a copy anyway, as ratings of the same film do, a copy shows no leak.
+    are_distinct = 2 * np.count_nonzero(trained[1:] == trained[:-1]) < len(trained)
+    if are_distinct and (copies := int(_found_in(fingerprints[~train], trained).sum())):
         warnings.append(f"{copies} held-out rows are exact copies of training rows.")
     if shared := _shared_ids(dataset):
         warnings.append(f"{shared} ids stand in more than one split; a rule selects them in each.")

@@ -66,7 +66,7 @@ def run(attempt: Attempt) -> Publish:
             for cut in plan.choice.cuts
         }
         words = {word for one in rewritten.values() for word in one.words}
-        inputs = cleaned_inputs(attempt.store.artifacts, plan, words)
+        inputs = cleaned_inputs(attempt.store.artifacts, plan, words, digester)
         attempt.store_output()
         _require_intact(attempt, [inventory.Item("output", job.id, attempt.claim.artifact)])
         found = _strays(attempt, plan)

@@ -25,6 +25,7 @@ from unlearnd.core.ledger.lineage import head_of, lineage_of, most_requested, re
 from unlearnd.core.models import strategies
 from unlearnd.core.models.recipes import require_recipe
 from unlearnd.core.models.retirement import refuse_if_retired
+from unlearnd.core.models.vocabularies import columns_of
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.data.selection.rules import Selection, select, twins
@@ -57,12 +58,13 @@ class Admitted:
         dataset, selected, partition = self.dataset, self.selection.rows, self.partition()
         own = partition.forget[selected[partition.forget]]
         by_class = zip(dataset.summary.classes, dataset.class_counts(own).tolist(), strict=True)
+        copies = twins(dataset, selected, columns_of(self.model))
         return Preview(
             rows=len(own),
             already_forgotten=int(selected[partition.earlier].sum()) + self.purged_rows,
             unmatched=self.selection.unmatched,
             by_class={name: rows for name, rows in by_class if rows},
-            retained_twins=int((twins(dataset, selected) & ~partition.excluded).sum()),
+            retained_twins=int((copies & ~partition.excluded).sum()),
             held_out_rows=int((selected & ~dataset.train).sum()),
             carried_rows=len(partition.forget) - len(own),
         )
@@ -89,6 +91,7 @@ def admit_rule(access: ProjectAccess, request: DeletionRequest | BaselinesReques
         request.forget,
         ignore_unmatched=True,
         include_twins=request.include_twins,
+        columns=columns_of(model) if request.include_twins else None,
         max_depth=settings.max_rule_depth,
     )
     selection = replace(selection, unmatched=[n for n in selection.unmatched if n not in gone])

@@ -10,6 +10,7 @@ from unlearnd.contracts.requests import ModelRequest, ModelUpdate
 from unlearnd.core.access import Transaction
 from unlearnd.core.ledger.changes import reconsider, reopen
 from unlearnd.core.ledger.holdings import Ledger
+from unlearnd.core.models import vocabularies
 from unlearnd.core.models.anatomy import record_size
 from unlearnd.core.models.recipes import checked_metric, checked_threshold, fitted_to
 from unlearnd.core.models.retirement import refuse_if_retired
@@ -32,6 +33,9 @@ def add(transaction: Transaction, request: ModelRequest) -> Model:
     _check_replacement(transaction, request, dataset)
     attests = request.attest is not None and request.checkpoint is not None
     body = request.model_dump(mode="json")
+    if columns := request.input.columns:
+        columns = vocabularies.without_excluded(transaction.session, dataset, columns)
+        body["input"] = vocabularies.with_columns(body["input"], columns)
     model_id = new_id("model")
     model = Model(
         id=model_id,

@@ -14,7 +14,8 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.arrays import Hashes, Index
 from unlearnd.data.cells import MILLISECONDS_A_DAY, cells_of, hashes
 from unlearnd.data.dataset import PreparedDataset
-from unlearnd.data.names import Names, tidy
+from unlearnd.data.features.sources import SourceCells
+from unlearnd.data.names import tidy
 from unlearnd.data.notations import MISSING_AMONG_NUMBERS, POINT, TRUTH, YEAR_FIRST
 
 _BYTES_A_SLICE = 2**24
@@ -23,40 +24,8 @@ _BYTES_A_SLICE = 2**24
 def slices(dataset: PreparedDataset) -> Iterator[slice]:
     """Cut the dataset into slices of rows whose inputs take about 16 MiB."""
     row_bytes = math.prod(dataset.inputs.shape[1:]) * dataset.inputs.dtype.itemsize
-    step = max(1, _BYTES_A_SLICE // row_bytes)
+    step = max(1, _BYTES_A_SLICE // max(1, row_bytes))
     return (slice(start, start + step) for start in range(0, len(dataset), step))
-
-
-def feature_positions(dataset: PreparedDataset, columns: list[Column]) -> list[int]:
-    """Return the position of each of a model's columns among a row's cells.
-
-    Raises `InvalidInput` for a column that is not a feature of the dataset, or has the wrong type.
-    """
-    summary = dataset.summary
-    if summary.kind != "table":
-        raise InvalidInput("`input.columns` is for tables without `text`. Leave it out.")
-    known = {column.name: column for column in summary.columns}
-    features = {column.name: position for position, column in enumerate(summary.features)}
-    names, positions = Names(known), []
-    for column in columns:
-        if (name := names.find(column.name)) is None:
-            raise InvalidInput(
-                f"`input.columns` names {column.name!r}, which the dataset lacks. "
-                f"{Names(features).hint(column.name)}"
-            )
-        if name not in features:
-            role = known[name].role
-            what = "is ignored" if role == "other" else f"is the dataset's {role}"
-            raise InvalidInput(
-                f"`input.columns` names {name!r}, which {what}, and so never a feature. Remove it."
-            )
-        if isinstance(column, NumberColumn) and known[name].type == "category":
-            raise InvalidInput(
-                f"`input.columns` takes {name!r} as a number, but it holds categories. Give its "
-                '`categories`, or add the dataset again with "number" for it in `types`.'
-            )
-        positions.append(features[name])
-    return positions
 
 
 def category_cells(
@@ -65,10 +34,11 @@ def category_cells(
     """Return the cell bits and the position of each value in `column.positions()`."""
     listed = column.positions()
     marks = dataset.summary.missing_marks
-    if feature.type != "category":
+    is_parsed = feature.type not in ("category", "text")
+    if is_parsed:
         marks = marks + MISSING_AMONG_NUMBERS
     texts = pa.array([None if text in marks else text for text in map(tidy, listed)], pa.string())
-    if feature.type != "category":
+    if is_parsed:
         numbers = POINT.read(texts) if feature.type != "date" else YEAR_FIRST.read(texts)
         numbers = np.where(np.isnan(numbers), TRUTH.read(texts), numbers)
         if (odd := np.isnan(numbers) & np.asarray(texts.is_valid())).any():
@@ -89,9 +59,9 @@ class EncodedInputs:
     ndim = 2
 
     def __init__(self, dataset: PreparedDataset, columns: list[Column]) -> None:
-        sources = np.array(feature_positions(dataset, columns))
+        self._cells = SourceCells(dataset, columns)
+        sources = self._cells.positions
         starts = np.cumsum([0, *(column.width for column in columns)])
-        self._cells = np.asarray(dataset.inputs)
         self.shape = (len(dataset), int(starts[-1]))
 
         numbers = {n: c for n, c in enumerate(columns) if isinstance(c, NumberColumn)}
@@ -101,9 +71,8 @@ class EncodedInputs:
         self._fill = np.array([c.mean if c.fill is None else c.fill for c in numbers.values()])
 
         listed = {n: c for n, c in enumerate(columns) if isinstance(c, CategoryColumn)}
-        features = dataset.summary.features
         self._listed_from = sources[[*listed]]
-        cells = [category_cells(dataset, features[sources[n]], c) for n, c in listed.items()]
+        cells = [category_cells(dataset, self._cells.sources[n], c) for n, c in listed.items()]
         self._lookup = _Lookup([*listed.values()], starts[[*listed]].tolist(), cells)
 
     def __len__(self) -> int:

@@ -15,7 +15,8 @@ from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.arrays import Floats, Index, Mask
 from unlearnd.data.cells import cells_of
 from unlearnd.data.dataset import PreparedDataset, stored_name
-from unlearnd.data.features.encoder import EncodedInputs, category_cells, feature_positions, slices
+from unlearnd.data.features.encoder import EncodedInputs, category_cells, slices
+from unlearnd.data.features.sources import SourceCells
 
 FEWEST_SUBJECTS = 5
 """A category or a mean needs this many subjects. With fewer, it could identify them."""
@@ -92,7 +93,8 @@ def _common_categories(values: pa.Array, subjects: Index) -> list[str]:
 
 def plain_columns(dataset: PreparedDataset) -> list[Column]:
     """Return unscaled columns in the file's order, for an upload without `input.columns`."""
-    features = dataset.summary.features
+    if not (features := dataset.summary.features):
+        raise InvalidInput("The table has subjects and no feature. Name them in `input.columns`.")
     if others := [feature.name for feature in features if feature.type in ("category", "date")]:
         raise InvalidInput(
             f"The columns {some(others)} are not numbers, and only you know how the model was fed "
@@ -115,8 +117,8 @@ def encoding_warnings(dataset: PreparedDataset, columns: list[Column]) -> list[s
 
     Raises `InvalidInput` for values that have no encoding.
     """
-    positions = feature_positions(dataset, columns)
-    features = [dataset.summary.features[position] for position in positions]
+    stored = SourceCells(dataset, columns)
+    features = stored.sources
     listed = {
         number: category_cells(dataset, features[number], column)
         for number, column in enumerate(columns)
@@ -124,8 +126,8 @@ def encoding_warnings(dataset: PreparedDataset, columns: list[Column]) -> list[s
     }
     odd = np.zeros(len(columns), dtype=np.int64)
     for rows in slices(dataset):
-        cells = np.asarray(dataset.inputs[rows])
-        for number, position in enumerate(positions):
+        cells = stored[rows]
+        for number, position in enumerate(stored.positions):
             column = cells[:, position]
             if number in listed:
                 odd[number] += (~np.isin(column.view(np.uint64), listed[number][0])).sum()

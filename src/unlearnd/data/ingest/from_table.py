@@ -13,7 +13,7 @@ import pyarrow as pa
 from unlearnd.contracts.datasets import ColumnInfo, Kind, ReadOptions
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.arrays import Hashes
-from unlearnd.data.cells import cells_of
+from unlearnd.data.cells import cells_of, hashes
 from unlearnd.data.dataset import SPLITS, TEXTS_FILE, Summary, stored_name
 from unlearnd.data.features.encoding import identifies_rows
 from unlearnd.data.ingest.context import IngestContext
@@ -58,7 +58,7 @@ def write_table(context: IngestContext) -> Summary:
     refused = {"inputs"} if as_pictures else {"inputs", "picture_size", "channels"}
     context.allow_only(ReadOptions.model_fields.keys() - refused, "a table")
     columns = Columns(spools, options, "other" if options.text or has_pictures else "feature")
-    if not (options.text or has_pictures or columns.features):
+    if not (options.text or has_pictures or columns.features or len(options.named("subject")) > 1):
         raise InvalidInput("No column is left for a model to see. Add one, or `ignore` fewer.")
     keys = _keys(columns, context)
     context.warnings.extend(columns.warnings + keys.labelling.warnings)
@@ -132,6 +132,10 @@ def _cells(columns: Columns, context: IngestContext, stack: ExitStack) -> _Input
     shape = (len(columns), len(features))
     context.disk.check(math.prod(shape) * 8, "the table")
     file = stack.enter_context(inputs_file(context.folder, np.float64, shape))
+
+    if not features:  # a table of who knows whom: its people are all that tells two rows apart
+        people = np.stack([cells_of(subjects) for subjects in columns.subjects()], axis=1)
+        return _Inputs("table", [0], lambda rows, _: hashes(row.data for row in people[rows]))
 
     def write(_: slice, batch: _Batch) -> Hashes:
         cells = np.stack([cells_of(batch[stored_name(feature)]) for feature in features], axis=1)

@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 
 from unlearnd.contracts.datasets import InputArray
 from unlearnd.contracts.errors import InvalidInput, some
-from unlearnd.data.arrays import Hashes
+from unlearnd.data.arrays import EXACT_IN_FLOAT32, Hashes
 from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.npz import StoredArray
 from unlearnd.data.writing import append_inputs, inputs_file
 
 _MOST_CHANNELS = 4
-_EXACT_IN_FLOAT32 = 2**24
 
 
 @dataclass(frozen=True)
@@ -142,7 +141,7 @@ def _check_storable(chunk: NDArray[Any], name: str, first_row: int, dtype: np.dt
     if chunk.dtype.kind == "f":
         _check_finite(chunk, name, first_row)
         return
-    largest = _EXACT_IN_FLOAT32 if dtype.kind == "f" else np.iinfo(np.int64).max
+    largest = EXACT_IN_FLOAT32 if dtype.kind == "f" else np.iinfo(np.int64).max
     if max(int(chunk.max()), -int(chunk.min())) > largest:
         raise InvalidInput(
             f"{name} holds integers beyond {largest}, which would lose digits beside the other "

@@ -1,7 +1,7 @@
 """Finds the rows that a forget rule selects."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,10 +9,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from unlearnd.contracts.columns import Column
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.requests import ForgetRule
 from unlearnd.data.arrays import Index, Mask
+from unlearnd.data.cells import cells_of
 from unlearnd.data.dataset import PreparedDataset, Summary, positions_in, stored_name
+from unlearnd.data.features.sources import subjects_among
 from unlearnd.data.names import Names, tidy
 from unlearnd.data.people import person_id
 from unlearnd.data.selection.comparisons import Texts
@@ -36,25 +39,32 @@ def select(
     *,
     ignore_unmatched: bool = False,
     include_twins: bool = False,
+    columns: Iterable[Column] | None = None,
     max_depth: int = DEFAULT_MAX_DEPTH,
 ) -> Selection:
     """Find the rows that a forget rule selects, in every split.
 
     Raises `InvalidInput` if a `where` rule matches no row, or if a name matches none and
-    `ignore_unmatched` is false. `include_twins` adds exact copies among the training rows.
+    `ignore_unmatched` is false. `include_twins` adds the `twins` for a model with these `columns`.
     """
     if rule.where is not None:
         selection = _select_where(dataset, rule.where, max_depth)
     else:
         selection = _select_named(dataset, rule, ignore_unmatched)
     if include_twins:
-        return replace(selection, rows=selection.rows | twins(dataset, selection.rows))
+        return replace(selection, rows=selection.rows | twins(dataset, selection.rows, columns))
     return selection
 
 
-def twins(dataset: PreparedDataset, rows: Mask) -> Mask:
-    """Return the training rows outside `rows` whose input is an exact copy of one inside."""
+def twins(dataset: PreparedDataset, rows: Mask, columns: Iterable[Column] | None = None) -> Mask:
+    """Return the training rows outside `rows` whose input is an exact copy of one inside.
+
+    The input includes the subjects that a model's `columns` name.
+    """
     fingerprints = np.asarray(dataset.column("fingerprint"))
+    for subject in subjects_among(dataset.summary, columns).values():
+        people = cells_of(dataset.people[subject.subject_position]).view(np.uint64)
+        fingerprints = fingerprints * np.uint64(3) + people
     return np.isin(fingerprints, fingerprints[rows]) & dataset.train & ~rows
 
 

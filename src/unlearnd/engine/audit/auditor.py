@@ -25,6 +25,7 @@ from unlearnd.engine.audit.checks.utility import check_utility
 from unlearnd.engine.audit.comparison import strata_of
 from unlearnd.engine.audit.context import AuditContext, UtilityReference, measured_retain
 from unlearnd.engine.audit.predictions import Predictions
+from unlearnd.engine.audit.strangers import strangers_in
 from unlearnd.engine.audit.suite import CheckSuite
 from unlearnd.engine.audit.verdict import by_policy, decide
 from unlearnd.engine.methods import apply_method
@@ -69,6 +70,9 @@ class Auditor:
         if partition.removed_classes:
             removed = np.isin(dataset.targets, partition.removed_classes)
             strata[removed] = dataset.targets[removed]
+        strangers = None
+        if self.inputs.reads_subjects:
+            strangers, strata = strangers_in(dataset, partition.retain, strata)
         predictions = [self.predictions_of(baseline) for baseline in baselines]
 
         @cache
@@ -89,6 +93,7 @@ class Auditor:
             dataset.test,
             short_retraining,
             unused=unused_keys(original, self.inputs),
+            strangers=strangers,
         )
 
     def predictions_of(self, model: Classifier) -> Predictions:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from torch import Tensor
 
 from unlearnd.data.arrays import Floats, Index, Mask
 from unlearnd.data.dataset import PreparedDataset
@@ -12,6 +13,7 @@ from unlearnd.data.selection.partition import Partition
 from unlearnd.engine.audit.comparison import MemberComparison
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.tasks import Scores, Task
+from unlearnd.engine.training.exclusive import exclusive_weights
 
 MOST_RETAINED_ROWS = 10_000
 
@@ -80,11 +82,31 @@ class AuditContext:
     """The keys of the weights that the model never reads."""
     allowed_loss: float = 0.0
     """The loss of utility that the owner accepts in order to adopt a strategy."""
+    strangers: Mask | None = None
+    """For a model that reads subjects: the rows of the people whom it should not know."""
 
     @property
     def task(self) -> Task:
         """What the model predicts."""
         return self.original.model.task
+
+    @cached_property
+    def draws(self) -> Index:
+        """Numbers the groups of rows that vary together: each subject's.
+
+        A stranger's rows are compared only with each other, so each of them is a draw of its own.
+        """
+        subjects = self.dataset.subject_codes
+        if self.strangers is None:
+            return subjects
+        return np.where(self.strangers, subjects.max() + 1 + np.arange(len(subjects)), subjects)
+
+    def exclusive_weights(self, model: Predictions) -> dict[str, Tensor]:
+        """Marks the weights that only the forget rows use, if whole people leave a recommender."""
+        forget, retain = self.partition.forget, self.partition.retain
+        if self.strangers is None or not self.strangers[forget].any():
+            return {}
+        return exclusive_weights(model.model, model.rows.at(forget), model.rows.at(retain))
 
     @cached_property
     def _least_confidence(self) -> float | None:
@@ -103,9 +125,7 @@ class AuditContext:
         """Pairs `members` with the held-out non-members, both restricted to `among`."""
         usable = np.ones(len(self.dataset), dtype=bool) if among is None else among
         non_members = np.flatnonzero(self.held_out & usable)
-        return MemberComparison(
-            members[usable[members]], non_members, self.strata, self.dataset.subject_codes
-        )
+        return MemberComparison(members[usable[members]], non_members, self.strata, self.draws)
 
     @cached_property
     def retained_held_out(self) -> Index:

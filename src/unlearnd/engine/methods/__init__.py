@@ -22,6 +22,7 @@ from unlearnd.engine.methods.restart_top import cut_at
 from unlearnd.engine.methods.scope import scoped
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.device_cache import wait_for
+from unlearnd.engine.training.exclusive import reset_exclusive
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, no_progress, seeded
 
@@ -62,11 +63,15 @@ def apply_in_place(
 ) -> ConcreteMethod:
     """Runs a method on `model` itself, and gives the resolved parameters.
 
-    It serves callers that measure the model during the run.
+    It serves callers that measure the model during the run. In a recommender, whatever the method
+    leaves of the weights that only the forget rows use is reset.
     """
     check_task(params, model.task.name)
     with scoped(model, inputs, params), seeded(seed):
         resolved = METHODS[params.name](model, inputs, params, on_step)
+    if inputs.reads_subjects and not starts_from_scratch(model, inputs, resolved):
+        with seeded(seed):
+            reset_exclusive(model, inputs)
     model.eval().zero_grad()
     wait_for(inputs.factory.device)  # callers time the method
     return resolved

@@ -45,7 +45,9 @@ class Classifier(nn.Module):
         self.register_buffer("mean", torch.tensor(preprocessing.mean or [0.0]), persistent=False)
         self.register_buffer("std", torch.tensor(preprocessing.std or [1.0]), persistent=False)
         self.output_path = next(reversed(self.weighted_layers()), "")
-        self._has_plain_head = True
+        self.has_output_layer = bool(self.weighted_layers())
+        """False for a network without Linear or convolution layers, as of embeddings alone."""
+        self._has_plain_head = self.has_output_layer
         self.mixed_precision = False
         """Whether training steps compute in bfloat16. Weights and evaluation stay in float32."""
         self.initial_weights: Callable[[], Mapping[str, Tensor]] = dict
@@ -132,6 +134,7 @@ class Classifier(nn.Module):
             for path, layer in self.weighted_layers().items():
                 hooks.enter_context(layer.register_forward_hook(lambda *_, p=path: ran.append(p)))
             outputs = self.eval()(sample).shape[-1]
+        self.has_output_layer = self._has_plain_head = bool(ran)
         if ran:
             self.output_path = ran[-1]
             self._has_plain_head = len(self.output_layer.get_parameter("weight")) in (1, outputs)
@@ -207,7 +210,13 @@ class Classifier(nn.Module):
         return self.task.loss(self(x), targets)
 
     def logits_and_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Gives a batch's logits and its last hidden layer, which the output layer reads."""
+        """Gives a batch's logits and its last hidden layer, which the output layer reads.
+
+        Without an output layer, the logits are all the features that there are.
+        """
+        if not self.has_output_layer:
+            logits = self(x)
+            return logits, logits.clone()
         seen: list[Tensor] = []
 
         def keep(_: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:

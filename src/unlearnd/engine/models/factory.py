@@ -123,8 +123,8 @@ class ModelFactory:
         self._check_pictures_only()
         self._check_preprocessing()
         model = self._unfilled().eval()
-        if not model.weighted_layers():
-            raise InvalidInput("The architecture has no Linear or convolution layer. Add one.")
+        if next(model.parameters(), None) is None:
+            raise InvalidInput("The architecture has no layer with weights. Add one.")
         model.parameters_under(self.recipe.frozen if self.recipe else [])
         with self._explaining_mismatch(), torch.no_grad():
             logits = model(sample)

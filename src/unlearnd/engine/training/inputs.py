@@ -10,6 +10,7 @@ from unlearnd.data.arrays import Mask
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition
 from unlearnd.engine.models.factory import ModelFactory
+from unlearnd.engine.models.people import reads_subjects
 from unlearnd.engine.training.record import TrainingRecord
 from unlearnd.engine.training.rows import Rows
 
@@ -28,13 +29,18 @@ class UnlearningInputs:
     removed_classes: tuple[int, ...] = ()
     record: TrainingRecord | None = None
     """The record of the model's training. It may name rows that earlier jobs removed."""
+    reads_subjects: bool = False
+    """Whether the model's input says whose row it is, so that people have weights of their own."""
 
     @classmethod
     def of(cls, factory: ModelFactory, dataset: PreparedDataset, partition: Partition) -> Self:
         """Builds the inputs from a dataset's partition."""
         retain = Rows.of(dataset, partition.retain, factory.device)
         forget, validation = retain.at(partition.forget), retain.at(partition.retain_val)
-        return cls(factory, forget, retain, validation, partition.removed_classes)
+        personal = reads_subjects(factory, dataset)
+        return cls(
+            factory, forget, retain, validation, partition.removed_classes, reads_subjects=personal
+        )
 
     def required_record(self, method: str) -> TrainingRecord:
         """Gives the record. Raises `InvalidInput` if there is none."""

@@ -61,12 +61,14 @@ def examples_for(
     packings: list[Packing] = ["dict", "tuple"] if are_packed(model, names) else ["keywords"]
     for integers, packing in product(islice(typings, _MOST_TYPINGS), packings):
         feed = Feed(arguments, integers, packing)
-        # Floats may serve as indices too, and an embedding may have just two entries.
-        for floats_as_indices, most in ((False, 4), (False, 1), (True, 4), (True, 1)):
+        # Floats may serve as indices too, an embedding may have just two entries, and ids may
+        # begin at 1.
+        for least, floats_as_indices, most in product((0, 1), (False, True), (4, 1)):
             batches = [
                 _batch(feed, (rows, *row_shape), padding, min(most, largest), floats_as_indices)
                 for rows, padding, largest in _BATCHES
             ]
+            batches = [batch.masked_fill(batch == 0, least) for batch in batches]
             try:
                 with torch.no_grad():
                     for batch in batches[:2]:

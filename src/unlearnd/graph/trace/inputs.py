@@ -5,6 +5,7 @@ A row is one tensor on the service. For several arguments, a graph's first steps
 
 import inspect
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -61,12 +62,43 @@ def are_packed(module: nn.Module, names: Collection[str]) -> bool:
     return bool(names) and own.isdisjoint(names) and len(required_arguments(module)) == 1
 
 
+def default_inputs(module: nn.Module, data: Dataset, steps: Preprocessing) -> Inputs:
+    """Gives each of several arguments of `forward` one column of a table, if it is clear which.
+
+    Names decide, as `user_ids` means `userId`. The other arguments take the other columns, if
+    just one is left, or in their order if they are equally many and all are encoded as an index.
+    """
+    is_for_a_table = data.kind == "table" and isinstance(module, nn.Module)
+    required = required_arguments(module) if is_for_a_table else []
+    if len(required) < 2:
+        return {}
+    free = [column.name for column in steps.columns or []] or list(_usable_columns(data))
+    pairs = {}
+    for argument in required:
+        if len(alike := [name for name in free if _stem(name) == _stem(argument)]) == 1:
+            pairs[argument] = free.pop(free.index(alike[0]))
+    others = [argument for argument in required if argument not in pairs]
+    indices = {c.name for c in steps.columns or [] if _column(c).integers[0]}
+    if len(others) == len(free) and (len(free) == 1 or indices >= set(free)):
+        return pairs | dict(zip(others, free, strict=True))
+    return {} if others else pairs
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"(?<=.)(ids?|idx|idxs|index|indices|s)$", "", re.sub(r"[\W_]", "", name.lower()))
+
+
+def _usable_columns(data: Dataset) -> dict[str, str]:
+    """Gives the type of each column that a model may take."""
+    return {c.name: c.type for c in data.columns if c.role in ("feature", "subject")}
+
+
 def default_columns(data: Dataset, inputs: Inputs) -> list[str]:
     """Gives `input.columns` for a table whose columns are numbers that the model takes unscaled."""
     names = list(dict.fromkeys(name for listed in inputs.values() for name in _names(listed)))
-    types = {column.name: column.type for column in data.columns if column.role == "feature"}
+    types = _usable_columns(data)
     if unknown := [name for name in names if name not in types]:
-        raise InvalidInput(f"`inputs` names {some(unknown)}, but the features are {some(types)}.")
+        raise InvalidInput(f"`inputs` names {some(unknown)}, but the columns are {some(types)}.")
     if others := [name for name in names if types[name] in ("category", "date")]:
         raise InvalidInput(
             f"The columns {some(others)} are not numbers, and only you know how the model was fed "

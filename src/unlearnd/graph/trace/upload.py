@@ -12,6 +12,7 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.graph.trace.describe import describe
 from unlearnd.graph.trace.inputs import Inputs, arguments_for
 from unlearnd.graph.trace.inputs import default_columns as default_columns
+from unlearnd.graph.trace.inputs import default_inputs as default_inputs
 
 
 def architecture_of(

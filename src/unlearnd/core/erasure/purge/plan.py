@@ -263,7 +263,7 @@ def _plan(
         datasets=datasets,
         models=models,
         encoders=sorted(
-            (model for model in keys if choice.cuts and model.input.get("columns")),
+            (model for model in keys if choice.requests and model.input.get("columns")),
             key=lambda model: model.seq,
         ),
         jobs=their_jobs,

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unlearnd.data.arrays import Index
+from unlearnd.engine.audit.attacks.fold_in import folded_in
 from unlearnd.engine.audit.attacks.rows import AttackRows
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.tasks import Scores
@@ -22,11 +23,20 @@ _HEAD_RATE, _BODY_RATE = 0.1, 0.01
 
 
 def finetune(model: Predictions, rows: AttackRows, classes: list[int]) -> Scores:
-    """Trains on the retained rows and the other fold. Removed `classes` get new output weights."""
+    """Trains on the retained rows and the other fold. Removed `classes` get new output weights.
+
+    In a recommender it trains the leaving people's own weights, on the other fold alone.
+    """
+    exclusive = rows.exclusive_weights(model)
     scores = np.zeros((len(Scores._fields), len(rows.tested)))
     for fold in rows.folds():
-        known = np.concatenate([rows.tested[fold.known], rows.retained])
-        scores[:, fold.scored] = _trained(model, known, classes).scores(rows.tested[fold.scored])
+        known = rows.tested[fold.known]
+        student = (
+            folded_in(model, exclusive, known)
+            if exclusive
+            else _trained(model, np.concatenate([known, rows.retained]), classes)
+        )
+        scores[:, fold.scored] = student.scores(rows.tested[fold.scored])
     return Scores(*scores)
 
 

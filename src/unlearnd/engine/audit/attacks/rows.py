@@ -26,11 +26,12 @@ class AttackRows:
     """Splits the tested rows in two folds, each scored by an attacker who holds only the other.
 
     The attacker holds forget rows and held-out rows alike, and is not told which is which. A
-    subject's rows are all in one fold.
+    subject's rows are all in one fold, unless the model reads subjects.
     """
 
     def __init__(self, context: AuditContext) -> None:
-        strata, self._subjects = context.strata, context.dataset.subject_codes
+        strata, self._subjects = context.strata, context.draws
+        self.exclusive_weights = context.exclusive_weights
         members = sample(context.partition.forget, _MOST_MEMBERS)
         alike = np.flatnonzero(context.held_out & np.isin(strata, strata[members]))
         rows = np.concatenate([members, sample(alike, _MOST_NON_MEMBERS)])

@@ -23,6 +23,8 @@ def check_region(context: AuditContext, model: Predictions) -> list[Check]:
     """
     rows = np.flatnonzero(context.held_out & context.partition.requested)
     rows = rows[~context.in_removed_class(rows)]
+    if context.strangers is not None:  # a recommender must get worse for those who leave
+        rows = rows[~context.strangers[rows]]
     if context.baselines or len(rows) < 2:
         return []
     correct, before = (context.correct(m.scores(rows)) for m in (model, context.original))
