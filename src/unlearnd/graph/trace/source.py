@@ -13,17 +13,28 @@ from unlearnd.graph.run.values import tensors_in
 from unlearnd.graph.trace.refusals import Unsupported
 
 _NORMS = (parametrizations._WeightNorm, parametrizations._SpectralNorm)
+_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
+_SHARDING = {"FullyShardedDataParallel", "FSDPModule", "DeepSpeedEngine"}
 
 
 def inside_wrappers(module: nn.Module) -> nn.Module:
-    """Gives the module inside DataParallel and torch.compile.
+    """Gives the module inside DataParallel, torch.compile and activation checkpointing.
 
     The service recognises the prefixes that they leave in a checkpoint's keys.
     """
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return inside_wrappers(module.module)
-    compiled = module._modules.get("_orig_mod") if "_orig_mod" in module._modules else None
-    return module if compiled is None else inside_wrappers(compiled)
+    inner = next((module._modules[name] for name in _WRAPPED if name in module._modules), None)
+    return module if inner is None else inside_wrappers(inner)
+
+
+def cpu_copy(module: nn.Module) -> nn.Module:
+    """Copies a module to the CPU, and takes off its wrappers."""
+    for path, part in module.named_modules():
+        _refuse_without_plain_weights(part, f"its part {path}" if path else "it")
+    held = tensors_in([vars(part) for part in module.modules()])
+    moved = {id(tensor): _on_the_cpu(tensor) for tensor in held if tensor.device.type != "cpu"}
+    return _unwrapped(_copied(module, moved))
 
 
 def plain_copy(module: nn.Module) -> nn.Module:
@@ -32,11 +43,7 @@ def plain_copy(module: nn.Module) -> nn.Module:
     Pruning, weight norm and spectral norm are folded into plain weights, as the service folds them
     when it reads the checkpoint.
     """
-    for path, part in module.named_modules():
-        _refuse_without_plain_weights(part, f"its part {path}" if path else "it")
-    held = tensors_in([vars(part) for part in module.modules()])
-    moved = {id(tensor): _on_the_cpu(tensor) for tensor in held if tensor.device.type != "cpu"}
-    plain = _unwrapped(_copied(module, moved))
+    plain = cpu_copy(module)
     plain.eval()
     for part in list(plain.modules()):
         _fold(part)
@@ -77,6 +84,11 @@ def _refuse_without_plain_weights(module: nn.Module, what: str) -> None:
     tensors: list[Tensor] = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
     if isinstance(module, torch.jit.ScriptModule):
         raise Unsupported(f"{what} is TorchScript; pass the module that it was made from")
+    if _SHARDING & {kind.__name__ for kind in type(module).__mro__}:
+        raise Unsupported(
+            f"{what} is sharded by FSDP or DeepSpeed; pass the saved weights as the checkpoint, "
+            "and a plain copy of the module as `architecture`"
+        )
     if type(module).get_extra_state is not nn.Module.get_extra_state:
         raise Unsupported(
             f"{what} saves extra state, which a download cannot hold; keep it in a buffer"
@@ -91,6 +103,8 @@ def _refuse_without_plain_weights(module: nn.Module, what: str) -> None:
 
 def _unwrapped(module: nn.Module) -> nn.Module:
     module = inside_wrappers(module)
+    if "_original_forward" in vars(module):  # Accelerate has put `forward` under autocast
+        module.forward = vars(module).pop("_original_forward")
     for name, child in module._modules.items():
         module._modules[name] = child if child is None else _unwrapped(child)
     return module

@@ -9,7 +9,7 @@ from unlearnd.contracts.errors import InvalidInput, some
 Weights = dict[str, Tensor]
 
 HOW_TO_SAVE = "Save it with torch.save(model.state_dict(), file) or as safetensors."
-_WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "net", "weights")
+_WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "net", "weights", "module")
 _DEEPEST_WRAPPING = 5
 
 
@@ -60,6 +60,8 @@ def _usual(saved: object) -> tuple[Weights, str]:
         inner = inner or [key for key, value in saved.items() if _is_weights(value)]
         if not inner and (beside := _beside_bookkeeping(saved)):
             return beside, "/".join(names)
+        if not inner and len(saved) == 1:  # such as the `app` of torch's distributed recipes
+            inner = [key for key, value in saved.items() if isinstance(value, Mapping)]
         if len(inner) != 1:
             sets = dict(sets_in(saved, names))
             raise InvalidInput(

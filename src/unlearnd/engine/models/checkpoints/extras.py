@@ -30,16 +30,20 @@ class _Inert(OrderedDict[Any, Any]):
         return OrderedDict()  # torch fills in no other kind of mapping
 
 
-def foreign_names(file: IO[bytes]) -> list[str]:
-    """Lists what a torch file names from other libraries and users' code, such as a config's class.
-
-    It only parses the file. Names of Python, torch and numpy are left out, so that a file that
-    asks for one of their functions, or holds a whole module, is still refused.
-    """
+def unsafe_names(file: IO[bytes]) -> list[str]:
+    """Lists what a torch file names that torch does not load by itself. It only parses the file."""
     if not zipfile.is_zipfile(file):
         return []
     file.seek(0)
-    named = torch.serialization.get_unsafe_globals_in_checkpoint(file)
+    return torch.serialization.get_unsafe_globals_in_checkpoint(file)
+
+
+def foreign_among(named: Sequence[str]) -> list[str]:
+    """Lists the names from other libraries and users' code, such as a config's class.
+
+    Names of Python, torch and numpy are left out, so that a file that asks for one of their
+    functions, or holds a whole module, is still refused.
+    """
     own = {*sys.stdlib_module_names, "torch", "numpy"}
     return sorted(name for name in named if name.partition(".")[0] not in own)
 

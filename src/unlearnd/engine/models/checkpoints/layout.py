@@ -12,6 +12,7 @@ from torch import nn
 from unlearnd.contracts.errors import Diverged, InvalidInput, some
 from unlearnd.contracts.strategies import IS_AN_ENSEMBLE
 from unlearnd.engine.models.checkpoints.derived import Derived, warnings_about, with_plain_weights
+from unlearnd.engine.models.checkpoints.distributed import refuse_flattened
 from unlearnd.engine.models.checkpoints.matching import match_keys, tied_keys
 from unlearnd.engine.models.checkpoints.reading import Weights, is_finite
 from unlearnd.engine.models.classifier import Classifier
@@ -117,6 +118,7 @@ def load_weights(model: Classifier, weights: Weights) -> CheckpointLayout:
     weights, derived = with_plain_weights(weights, state)
     matches = _matches(model, weights)
     given = {ours: weights[theirs] for ours, theirs in matches.items()}
+    refuse_flattened(given, state)
     groups = tied_keys(model.network)
     ties = [[key for key in group if key in given] for group in groups]
     # safetensors holds a tied tensor once.

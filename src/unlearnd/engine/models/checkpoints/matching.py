@@ -8,8 +8,15 @@ from torch import Tensor, nn
 from unlearnd.engine.models.checkpoints.derived import with_plain_weights
 from unlearnd.engine.models.checkpoints.reading import Weights
 
-# DataParallel, torch.compile and Lightning each put a name of their own into the keys.
-_WRAPPER_NAMES = {"module", "_orig_mod", "model"}
+# Each of these wrappers puts a name of its own into the keys.
+_WRAPPER_NAMES = {
+    "module",  # DataParallel, and so Accelerate and DeepSpeed
+    "_orig_mod",  # torch.compile
+    "_checkpoint_wrapped_module",  # activation checkpointing
+    *("_fsdp_wrapped_module", "_fpw_module"),  # FSDP
+    *("model", "_forward_module", "_original_module"),  # Lightning
+    "_module",  # Opacus
+}
 _LONGEST_PREFIX, _MOST_PREFIXES = 2, 200
 
 

@@ -1,5 +1,6 @@
 """Reads a checkpoint, detecting its format from its content. No code in it runs."""
 
+import importlib
 import io
 import pickletools
 import re
@@ -14,9 +15,10 @@ import torch
 from torch import Tensor
 
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.engine.models.checkpoints import distributed
 from unlearnd.engine.models.checkpoints.entries import HOW_TO_SAVE, sets_in, take
 from unlearnd.engine.models.checkpoints.entries import Weights as Weights
-from unlearnd.engine.models.checkpoints.extras import foreign_names, harmless_extras
+from unlearnd.engine.models.checkpoints.extras import foreign_among, harmless_extras, unsafe_names
 from unlearnd.engine.models.checkpoints.folder import is_saved_folder, read_files
 
 _OR_A_MODULE = "For a class of your own, pass the module to the Python client's add_model."
@@ -24,7 +26,7 @@ _IN_A_FOLDER = (r"model(-\d+-of-\d+)?\.safetensors", r"pytorch_model(-\d+-of-\d+
 
 
 def read_checkpoint(path: Path, weights_key: str | None = None) -> Weights:
-    """Reads the tensors of a safetensors file, a torch file or a `save_pretrained` archive.
+    """Reads the tensors of a safetensors file, a torch file or an archive of a saved folder.
 
     `weights_key` chooses among several sets of weights. Raises `InvalidInput` if the file is
     damaged, could run code, or holds tensors that cannot be used.
@@ -32,8 +34,8 @@ def read_checkpoint(path: Path, weights_key: str | None = None) -> Weights:
     if is_saved_folder(path):
         weights = take(_read_folder(path), weights_key)[0]
     else:
-        with path.open("rb") as file:
-            weights = _read(file, weights_key)
+        weights = take(_saved_in(path), weights_key)[0]
+    weights = distributed.whole_tensors(weights)
     _check_tensors(weights)
     return weights
 
@@ -43,9 +45,16 @@ def sets_of_weights(path: Path) -> tuple[str | None, list[str]]:
     with path.open("rb") as file:
         if file.read(9)[8:] == b"{":
             return None, []
-        saved = _read_torch(file)
+    saved = _saved_in(path)
     taken = take(saved, None)[1]
     return taken, [name for name, _ in sets_in(saved) if name != taken]
+
+
+def _saved_in(path: Path) -> object:
+    if distributed.is_zipped_folder(path):
+        return distributed.read_zipped_folder(path, _load)
+    with path.open("rb") as file:
+        return _load(file)
 
 
 def _read_folder(path: Path) -> Weights:
@@ -59,13 +68,17 @@ def _read_folder(path: Path) -> Weights:
     )
 
 
-def _read(file: IO[bytes], weights_key: str | None = None) -> Weights:
+def _read(file: IO[bytes]) -> Weights:
+    return take(_load(file), None)[0]
+
+
+def _load(file: IO[bytes]) -> object:
     start = file.read(9)
     file.seek(0)
     if start[8:] == b"{":
-        return take(_read_safetensors(file), weights_key)[0]
+        return _read_safetensors(file)
     if start.startswith((b"PK", b"\x80")):
-        return take(_read_torch(file), weights_key)[0]
+        return _read_torch(file)
     raise InvalidInput(
         "The checkpoint is neither safetensors nor a torch file. (ONNX cannot be used: its export "
         f"folds BatchNorm away.) {HOW_TO_SAVE} {_OR_A_MODULE}"
@@ -102,7 +115,12 @@ def _read_torch(file: IO[bytes]) -> object:
     foreign: list[str] = []
     try:
         _check_archive(file)
-        foreign = foreign_names(file)
+        named = unsafe_names(file)
+        if any(name.endswith(".ShardedTensor") for name in named):
+            raise InvalidInput(distributed.ONE_SHARD)
+        if any(name.endswith(".DTensor") for name in named):
+            importlib.import_module("torch.distributed.tensor")  # it declares its classes safe
+        foreign = foreign_among(named)
         file.seek(0)
         with (
             torch.serialization.safe_globals(harmless_extras(foreign)),
