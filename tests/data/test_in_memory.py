@@ -97,7 +97,8 @@ def test_pictures_of_a_torchvision_dataset(add):
 )
 def test_tables_in_every_form(add, read, data, options):
     file = FRAME.assign(y=Y, who=WHO).to_csv(index=False)
-    assert add(data, **options).sha256() == read(file, label="y", subject="who").sha256()
+    dataset = add(data, id=np.arange(4), **options)
+    assert dataset.sha256() == read(file, label="y", subject="who").sha256()
 
 
 def test_a_frame_of_odd_columns(add, monkeypatch):

@@ -1,4 +1,4 @@
-"""What Accelerate, FSDP, DeepSpeed and activation checkpointing save loads, or is refused by cause."""
+"""What Accelerate, FSDP, DeepSpeed and activation checkpointing save loads, or is refused."""
 
 import pickle
 import shutil
@@ -55,7 +55,14 @@ def assert_loads(upload, net):
 
 @pytest.mark.slow
 def test_the_folders_of_fsdp_and_accelerate_load_and_a_single_shard_is_refused(saves, net):
-    folders = ["torch", "fsdp", "state-safetensors", "state-bin", "shards-safetensors", "shards-bin"]
+    folders = [
+        "torch",
+        "fsdp",
+        "state-safetensors",
+        "state-bin",
+        "shards-safetensors",
+        "shards-bin",
+    ]
     for name in folders:
         assert_loads(zipped(saves / name), net)
     assert_loads(saves / "copy0.pt", net)

@@ -19,6 +19,9 @@ _KeyMap = Annotated[dict[Key, Key], Field(fail_fast=True)]
 MOST_PARTIES = 8
 """The most columns that `subject` may list."""
 
+INDEX_COLUMN = "__index__"
+"""The column in which the client sends a DataFrame's index."""
+
 
 class ReadOptions(Contract):
     """How to read a file: the roles of its columns, and settings that override detection."""
@@ -32,9 +35,10 @@ class ReadOptions(Contract):
     column of tags: lists, or words between `|`, `;`, `,` or blanks. In an `.npz` file the labels of
     these tasks have the shape (rows,) or (rows, outputs)."""
     id: Name | None = None
-    """The column that names each row, once within a split. Without it, a row's id is its position
-    in the file, from 0. Rows of a separate held-out file or array are then `val:0`, `test:0` and so
-    on."""
+    """The column that names each row, once within a split. Without it, a row's id is its index in
+    a pandas DataFrame or its Parquet file, or else its position in the file, from 0. Rows of a
+    separate held-out file or array are then `val:0`, `test:0` and so on, unless their index shares
+    no value with the other rows'."""
     subject: Name | Annotated[_Names, Field(min_length=1, max_length=MOST_PARTIES)] | None = None
     """The column that says whose row it is. It may also be the `id` or the `label`. For pictures,
     `label` means that each class is a person. With a list of columns, such as sender and recipient,
@@ -199,6 +203,8 @@ class Dataset(Reply):
     columns: list[ColumnInfo] = []
     input_shape: list[int] | None = None
     """The shape of one row; for a table, before its columns are encoded."""
+    stored_shape: list[int] | None = None
+    """Set if some pictures have an EXIF rotation tag: a row's shape where the tags are ignored."""
     input_arrays: list[InputArray] = []
     """For a file with several input arrays: those that make up a row, in their order."""
     warnings: list[str] = []

@@ -22,6 +22,7 @@ from unlearnd.data.people import MAY_CHANGE, person_id
 SPLITS = ("train", "val", "test")
 ROWS_FILE, INPUTS_FILE, SUMMARY_FILE = "rows.parquet", "inputs.npy", "summary.json"
 TEXTS_FILE = "texts.bin"
+TAGGED_FILE, AS_STORED_FILE = "tagged.npy", "as_stored.bin"  # see `rotation`
 ROWS_A_BATCH = 2**15
 
 
@@ -43,6 +44,10 @@ class Summary(BaseModel):
     missing_marks: list[str] = []
     """The texts that were read as a missing category."""
     input_shape: list[int]
+    stored_shape: list[int] | None = None
+    """Set if some pictures have a rotation tag: a row's shape where the tags are ignored."""
+    ids_from_index: bool = False
+    """Whether the ids are a DataFrame's index, which may be only an earlier file's positions."""
     input_arrays: list[InputArray] = []
     """The arrays that each row holds flattened and side by side, if there are several."""
     pictures: bool
@@ -233,6 +238,9 @@ class PreparedDataset:
             digest = hashlib.file_digest(inputs, "sha256")
         if self.summary.kind == "text":
             digest.update(self.inputs.data)
+        for name in (TAGGED_FILE, AS_STORED_FILE) if self.summary.stored_shape else ():
+            with (self.folder / name).open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
         task = self.summary.task
         keys = ["id", *self.summary.subject_columns, "split"]
         for name in (*keys, *(["target"] if task == "classification" else [])):

@@ -16,6 +16,7 @@ from unlearnd.data.dataset import ROWS_FILE, TEXTS_FILE, PreparedDataset
 from unlearnd.data.features.encoder import category_cells, slices
 from unlearnd.data.features.sources import subject_cells, subjects_among
 from unlearnd.data.names import Names
+from unlearnd.data.rotation import copy_as_stored
 from unlearnd.data.writing import append_texts, finish, inputs_file, write_rows
 
 Key = TypeVar("Key")
@@ -33,6 +34,7 @@ def write_without(dataset: PreparedDataset, drop: Mask, folder: Path) -> Prepare
         raise InvalidInput("No row would be left. Delete the dataset instead.")
     folder.mkdir(parents=True, exist_ok=True)
     write_rows(folder, _kept_rows(dataset, keep))
+    copy_as_stored(dataset, keep, folder)
     shape = (int(keep.sum()), *dataset.inputs.shape[1:])
     with inputs_file(folder, dataset.inputs.dtype, shape) as inputs:
         if dataset.summary.kind == "text":

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from unlearnd.client.memory.tables import row_names
 from unlearnd.contracts.errors import InvalidInput, some
 
 _WHAT_WORKS = (
@@ -69,8 +70,22 @@ def arrays_of_split(
     else:
         columns = _read_rows(data, folder)
     named = _name_by_role(columns, options) | dict(keys)
+    named = _index_as_ids(columns.values()) | named if options.get("id") is None else named
     arrays = {f"{name}_{split}": values for name, values in named.items()}
     return arrays | ({"classes": classes} if classes else {})
+
+
+def _index_as_ids(arrays: Iterable[Any]) -> dict[str, Any]:
+    """Gives the index of a pandas frame among the arrays as `id`, unless it only counts rows."""
+    frame = next((each for each in arrays if hasattr(each, "iloc") and each.ndim == 2), None)
+    if frame is None or list(frame.index) == list(range(len(frame))):
+        return {}
+    if not frame.index.is_unique:
+        raise InvalidInput(
+            "A DataFrame's index names its rows, and this one repeats a value. Call "
+            "reset_index(drop=True), or give `id`."
+        )
+    return {"id": list(row_names(frame))}
 
 
 def _is_arrays(items: list[Any]) -> bool:

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from unlearnd.contracts.datasets import INDEX_COLUMN
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.names import Names
 
@@ -63,9 +64,19 @@ def save(
         if len(values) != len(table):
             raise InvalidInput(f"The table has {len(table)} rows, and {name!r} {len(values)}.")
     if _library(table) == "pandas":
+        if options.get("id") is None:
+            added[INDEX_COLUMN] = row_names(table)
         path, index = _save_frame(table, added, stem)
         return path, implied | {"ignore": [*(options.get("ignore") or []), *index] or None}
     return _save_arrow(table, added, stem.with_suffix(".parquet")), implied
+
+
+def row_names(frame: Any) -> Any:
+    """Returns a pandas frame's index, with a `/` between several levels."""
+    index = frame.index
+    if index.nlevels > 1:
+        return ["/".join(map(str, levels)) for levels in index]
+    return index if index.dtype.kind in "iuf" else index.astype(str)
 
 
 def _label_columns(labels: Any) -> dict[str, Any]:

@@ -130,7 +130,7 @@ def ids_are_positions(dataset: PreparedDataset) -> bool:
     """Tells whether the ids are only row positions. Valid only until a purge leaves gaps."""
     if any(column.role == "id" for column in dataset.summary.columns):
         return False
-    return dataset.training_ids_are_positions()
+    return dataset.summary.ids_from_index or dataset.training_ids_are_positions()
 
 
 def distinct_in(columns: Iterable[pa.Array], rows: Mask | None = None) -> list[str]:

@@ -37,6 +37,11 @@ def write_arrays(context: IngestContext) -> Summary:
         "an .npz file, which says the same with arrays such as y_train and subject_train",
     )
     arrays = _collect(context)
+    if context.options.split is None and "split" in arrays and arrays["split"].dtype.kind in "US":
+        raise InvalidInput(
+            "The file has an array 'split'. If it says which rows the model was trained on, name "
+            "it as `split`. If not, remove it."
+        )
     names = _input_names(arrays, context.options.inputs)
     used = {f"{part}_{split}" for part in (*names, *_KEY_PARTS) for split in SPLITS}
     if unused := sorted(arrays.keys() - used - {"classes", (context.options.split or "").lower()}):

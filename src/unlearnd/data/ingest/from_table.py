@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -27,6 +27,8 @@ from unlearnd.data.ingest.table_pictures import (
 )
 from unlearnd.data.ingest.tables.columns import Columns
 from unlearnd.data.ingest.tables.folder import read_tables
+from unlearnd.data.ingest.tables.row_names import default_ids
+from unlearnd.data.ingest.tables.split_column import with_split_column
 from unlearnd.data.ingest.targets import read_targets, with_label_types
 from unlearnd.data.writing import UNCOUNTED, append_inputs, append_texts, inputs_file, write_rows
 
@@ -53,6 +55,7 @@ def write_table(context: IngestContext) -> Summary:
             f"which needs `label`: the name of the column to predict. {WHAT_WORKS}"
         )
     spools = read_tables(context)
+    context = replace(context, options=(options := with_split_column(spools, options, context)))
     has_pictures = spools[0].raw.pictures is not None
     as_pictures = has_pictures or (options.picture_size and not options.text)
     refused = {"inputs"} if as_pictures else {"inputs", "picture_size", "channels"}
@@ -64,8 +67,8 @@ def write_table(context: IngestContext) -> Summary:
     context.warnings.extend(columns.warnings + keys.labelling.warnings)
     with ExitStack() as stack:
         if has_pictures:
-            shape, hashes = write_stored_pictures(spools, context)
-            inputs = _Inputs("pictures", shape, lambda rows, _: hashes[rows])
+            pixels = write_stored_pictures(spools, context)
+            inputs = _Inputs("pictures", pixels.shape, lambda rows, _: pixels.fingerprints[rows])
         else:
             make_inputs = _pixels if as_pictures else _texts if options.text else _cells
             inputs = make_inputs(columns, context, stack)
@@ -84,6 +87,8 @@ def write_table(context: IngestContext) -> Summary:
         columns=with_label_types(kept, keys.labelling),
         missing_marks=columns.marks.anywhere,
         input_shape=inputs.shape,
+        stored_shape=pixels.stored_shape if has_pictures else None,
+        ids_from_index=options.id is None and any(spool.has_index for spool in spools),
         pictures=inputs.kind == "pictures",
         warnings=context.warnings,
     )
@@ -100,9 +105,7 @@ def _keys(columns: Columns, context: IngestContext) -> KeyColumns:
     if (ids := columns.key("id")) is not None:
         check_ids(ids, given, columns.place)
     else:
-        held_out = (f"{SPLITS[s]}:{n}" for s in range(1, len(SPLITS)) for n in range(counts[s]))
-        positions = pa.array(np.arange(counts[TRAIN])).cast(pa.string())
-        ids = pa.concat_arrays([positions, pa.array(held_out, pa.string())])
+        ids = default_ids(columns.spools, columns.warnings)
     subjects = columns.subjects()
     if (pattern := context.options.subject_pattern) is not None:
         if not subjects and context.options.id is None:

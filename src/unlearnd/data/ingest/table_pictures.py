@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 
 from unlearnd.contracts.datasets import ColumnInfo, ReadOptions
 from unlearnd.contracts.errors import InvalidInput, some
-from unlearnd.data.arrays import Floats, Hashes
+from unlearnd.data.arrays import Floats
 from unlearnd.data.cells import cells_of
 from unlearnd.data.dataset import stored_name
 from unlearnd.data.ingest.archives import Member
 from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.keys import Place
-from unlearnd.data.ingest.pictures.decoding import Shape, read_header, write_pixels
+from unlearnd.data.ingest.pictures.decoding import Pixels, Shape, read_header, write_pixels
 from unlearnd.data.ingest.tables.parquet import stored_pictures
 from unlearnd.data.ingest.tables.spool import Spool
 from unlearnd.data.names import fold
@@ -30,8 +30,8 @@ _PIXEL_NAME = re.compile(r"(?i)(pixel|pix|px)[ _.]?\d+(_\d+)?|\d+x\d+")
 _FEWEST_PIXELS = 16
 
 
-def write_stored_pictures(spools: list[Spool], context: IngestContext) -> tuple[list[int], Hashes]:
-    """Decode the tables' column of picture files into the inputs; return their shape and hashes."""
+def write_stored_pictures(spools: list[Spool], context: IngestContext) -> Pixels:
+    """Decode the tables' column of picture files into the inputs."""
     headers = [read_header(member, context.disk, required=True) for member in _members(spools)]
     return write_pixels(_members(spools), list(filter(None, headers)), context)
 

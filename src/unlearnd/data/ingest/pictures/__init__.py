@@ -40,8 +40,8 @@ def write_pictures(context: IngestContext) -> Summary:
             pictures, metadata = labelled, read_metadata(tables, labelled, context)
         keys = _keys(pictures, metadata, classes_are_people, context)
         members = (picture.member for picture in pictures)
-        shape, fingerprints = write_pixels(members, [p.header for p in pictures], context)
-    rows = keys.columns() | {"fingerprint": fingerprints} | metadata.stored
+        pixels = write_pixels(members, [p.header for p in pictures], context)
+    rows = keys.columns() | {"fingerprint": pixels.fingerprints} | metadata.stored
     write_rows(context.folder, iter([rows]))
     return Summary(
         kind="pictures",
@@ -52,7 +52,8 @@ def write_pictures(context: IngestContext) -> Summary:
         labels=keys.labelling.labels,
         columns=with_label_types(metadata.columns, keys.labelling),
         missing_marks=metadata.marks,
-        input_shape=shape,
+        input_shape=pixels.shape,
+        stored_shape=pixels.stored_shape,
         pictures=True,
         warnings=context.warnings + metadata.warnings + keys.labelling.warnings,
     )

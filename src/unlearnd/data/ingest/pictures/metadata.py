@@ -18,6 +18,7 @@ from unlearnd.data.ingest.keys import TEST, TRAIN
 from unlearnd.data.ingest.pictures.layout import Picture, is_metadata
 from unlearnd.data.ingest.tables.columns import KEY_ROLES, Columns
 from unlearnd.data.ingest.tables.folder import spool_labelled, unpacked_table
+from unlearnd.data.ingest.tables.split_column import UnnamedSplit, with_split_column
 from unlearnd.data.ingest.tables.spool import Spool, spool_table
 from unlearnd.data.names import Names, tidy
 
@@ -62,7 +63,7 @@ def read_metadata(
     try:
         return _read(tables, pictures, [*PATH_COLUMNS, "subject", *named], context)
     except InvalidInput as error:
-        if named or any(map(is_metadata, tables)):
+        if named or any(map(is_metadata, tables)) or isinstance(error, UnnamedSplit):
             raise
         paths = [str(table.path) for table in tables]
         return Metadata(by_folder, warnings=[f"{some(paths)} could not serve as metadata. {error}"])
@@ -82,6 +83,8 @@ def _read(
     names = Names(spools[0].profiles)
     if options.subject is None and names.find("subject"):
         options = options.model_copy(update={"subject": "subject"})
+    if not any([*(p.split for p in pictures), *(split_in(t.path.name) for t in tables)]):
+        options = with_split_column(spools, options, context)
     columns = Columns(spools, options, "other")
     table_of_row = [table for table, spool in spooled for _ in range(len(spool))]
     path_column, found = _path_column(columns, table_of_row, pictures)

@@ -15,7 +15,7 @@ from unlearnd.data.dataset import stored_name
 from unlearnd.data.ingest.keys import first_true
 from unlearnd.data.ingest.tables.spool import UNNAMED, MissingMarks, Spool
 from unlearnd.data.ingest.tables.types import ColumnPart, choose_notation, infer_type, marks_warning
-from unlearnd.data.names import Names, capital, fold
+from unlearnd.data.names import Names, capital, fold, tidy
 from unlearnd.data.notations import Notation
 
 KEY_ROLES: tuple[Role, ...] = ("label", "id", "subject", "split")
@@ -53,6 +53,8 @@ class Columns:
         }
         for position, name in enumerate(self._named.get("subject", [])):
             self._columns[name].info.subject_position = position
+        for name in self._named.get("text", []):
+            _refuse_empty_text(name, parts[name])
         if options.missing is None:
             parsed = {name: parts[name] for name, c in self._columns.items() if c.notations}
             self.warnings += marks_warning(parsed)
@@ -171,6 +173,7 @@ class Columns:
     def _roles(self, default: Role) -> dict[str, Role]:
         names = self.spools[0].profiles
         roles: dict[str, Role] = {n: "other" if UNNAMED.fullmatch(n) else default for n in names}
+        roles |= {name: "other" for name in self.spools[0].raw.index_levels if name in roles}
         pictures = Names(self.spools[0].raw.set_apart)
         ignored = (name for name in self._options.ignore or [] if pictures.find(name) is None)
         roles |= {self._find(name, "ignore"): "other" for name in ignored}
@@ -191,9 +194,16 @@ class Columns:
                     f"The column {name!r} is not the dataset's `{fold(name)}`, since that option "
                     "does not name it. Only in a `where` rule does the word mean this column."
                 )
-            elif name not in taken and UNNAMED.fullmatch(name) and default == "feature":
-                self.warnings.append(f"The column {name!r} has no name, so no model sees it.")
+            elif name not in taken and UNNAMED.fullmatch(name):
+                self._warn_of_unnamed(name, default)
         return roles
+
+    def _warn_of_unnamed(self, name: str, default: Role) -> None:
+        if default == "feature" and name not in self.spools[0].raw.index_levels:
+            self.warnings.append(
+                f"The column {name!r} has no name, so no model sees it. If it is an index by which "
+                "you name the rows, send it as `id`."
+            )
 
     def _match_files(self, roles: dict[str, Role]) -> dict[str, list[ColumnPart]]:
         parts = {name: [ColumnPart(self.spools[0], name)] for name in roles}
@@ -248,6 +258,17 @@ class Columns:
         if type == "date":
             numbers = np.round(np.nan_to_num(numbers) * MILLISECONDS_A_DAY).astype(np.int64)
         return pa.array(numbers, mask=missing).cast(_STORED[type]).take(cells.indices)
+
+
+def _refuse_empty_text(name: str, parts: list[ColumnPart]) -> None:
+    """Refuse a text column that is blank or missing in all rows of a split's files."""
+    for split in {part.spool.source.split for part in parts}:
+        own = [part for part in parts if part.spool.source.split == split]
+        if all(p.profile.words is not None and not any(map(tidy, p.profile.words)) for p in own):
+            raise InvalidInput(
+                f"The text column {name!r} is empty in every row of {own[0].spool.title}, so a "
+                "model would see nothing. Name the column that holds the texts as `text`."
+            )
 
 
 _STORED = {

@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from unlearnd.contracts.datasets import ReadOptions
+from unlearnd.contracts.datasets import INDEX_COLUMN, ReadOptions
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.ingest.archives import DiskBudget
 from unlearnd.data.ingest.formats import Source
@@ -41,6 +42,7 @@ def read_parquet(source: Source, options: ReadOptions, disk: DiskBudget) -> RawT
         metadata, pictures = file.metadata, huggingface.picture_columns(file)
         schema = _flat(file.schema_arrow.empty_table()).schema
         class_names = huggingface.class_names(file.schema_arrow)
+        levels = _pandas_index(file)
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     unpacked = sum(group.total_byte_size for group in groups)
     disk.check(max(unpacked, metadata.num_rows * len(schema)), source.title)
@@ -55,6 +57,17 @@ def read_parquet(source: Source, options: ReadOptions, disk: DiskBudget) -> RawT
     names = [name for name in schema.names if name not in skipped]
     numbered = [n for n, name in enumerate(names) if name in labels and name in class_names]
     warnings = [f"The columns {some(lists)} hold lists, and were left out."] if lists else []
+    stored = [level for level in levels if level in names]
+    is_indexed = bool(levels) and all(isinstance(n, range) or n in names for n in levels)
+
+    def index_of(columns: list[pa.Array], start: int) -> pa.Array:
+        parts = (
+            pa.array(level[start : start + len(columns[0])], pa.int64()).cast(pa.string())
+            if isinstance(level, range)
+            else columns[names.index(level)].fill_null("")
+            for level in levels
+        )
+        return pc.binary_join_element_wise(*parts, "/")
 
     def batches() -> Iterator[RawBatch]:
         done, unlabelled = 0, 0
@@ -65,6 +78,7 @@ def read_parquet(source: Source, options: ReadOptions, disk: DiskBudget) -> RawT
                 table = _flat(pa.table(batch))
                 kept = (n for n, name in enumerate(table.column_names) if name not in skipped)
                 columns = [_column(table, n, source) for n in kept]
+                columns += [index_of(columns, done)] if is_indexed else []
                 rows = np.ones(len(table), dtype=bool)
                 for n in numbered:  # Hugging Face's mark for a row without a label
                     rows &= np.asarray(pc.not_equal(columns[n], "-1").fill_null(True))
@@ -74,8 +88,36 @@ def read_parquet(source: Source, options: ReadOptions, disk: DiskBudget) -> RawT
             warnings.append(f"{unlabelled} rows of {source.title} were left out: -1 is no label.")
 
     seen = _pictures_seen(pictures, options, source)
-    read_as = {"format": "parquet"}
-    return RawTable(names, batches(), read_as, "row", warnings, class_names, seen, list(pictures))
+    return RawTable(
+        [*names, INDEX_COLUMN] if is_indexed else names,
+        batches(),
+        {"format": "parquet"},
+        "row",
+        warnings,
+        class_names,
+        seen,
+        list(pictures),
+        stored,
+    )
+
+
+def _pandas_index(file: pq.ParquetFile) -> list[Any]:
+    """Return the index that pandas reads from the file, as columns' names or as a range.
+
+    A range from 0 is left out, since each shard of a table has one.
+    """
+    schema = file.schema_arrow
+    try:
+        levels = (schema.pandas_metadata or {}).get("index_columns", [])
+        levels = [
+            n if isinstance(n, str) else range(n["start"], n["stop"], n["step"]) for n in levels
+        ]
+        counted = [n for n in levels if isinstance(n, range)]
+        is_stale = any(len(level) != file.metadata.num_rows for level in counted)
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
+        return []
+    is_plain = levels == [range(file.metadata.num_rows)]
+    return [] if is_stale or is_plain or b"huggingface" in (schema.metadata or {}) else levels
 
 
 def _pictures_seen(pictures: dict[str, str], options: ReadOptions, source: Source) -> str | None:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from unlearnd.data.arrays import Index, Mask
 from unlearnd.data.notations import COMMA, NOTATIONS, POINT, Notation
 
+_FEW_WORDS = 12
 _SIGNS = {
     "code": r"^(0\d+|\d{16,})$",  # as a number it would lose a zero, or its last digits
     "point": r"\.",
@@ -40,6 +41,8 @@ class Profile:
     """How many values look like numbers, and like dates, in any notation."""
     marks: set[str] = field(default_factory=set)
     """The missing-value marks that were seen."""
+    words: set[str] | None = field(default_factory=set)
+    """The different values, or None once they are more than a few."""
 
     def add(self, column: pa.DictionaryArray, lines: Index, marks: pa.Array) -> None:
         """Add a batch of the column's cells, testing each distinct text once."""
@@ -49,6 +52,9 @@ class Profile:
         real = ~np.asarray(marked)
         counts = np.bincount(codes, minlength=len(texts)) * real
         self.values += int(counts.sum())
+        if self.words is not None:
+            self.words.update(texts.filter(counts > 0)[: _FEW_WORDS + 1].to_pylist())
+            self.words = self.words if len(self.words) <= _FEW_WORDS else None
         if not real.any():
             return
 

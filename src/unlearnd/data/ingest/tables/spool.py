@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unlearnd.contracts.datasets import ReadOptions
+from unlearnd.contracts.datasets import INDEX_COLUMN, ReadOptions
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.arrays import Index
 from unlearnd.data.charset import guess_encoding
@@ -31,7 +31,8 @@ from unlearnd.data.names import BLANKS, Names, capital, fold, tidy
 from unlearnd.data.notations import MISSING, MISSING_AMONG_NUMBERS, POINT
 
 _TOTALS = {"total", "totals", "grandtotal", "sum", "summe", "gesamt"}
-UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
+# What pandas, pyarrow and R's readr call a column without a name.
+UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)*|__index_level_\d+__|\.\.\.\d+")
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ class Spool:
         """The file's name in messages."""
         return self.source.title
 
+    @property
+    def has_index(self) -> bool:
+        """Whether its batches have a DataFrame's index, in a column that has no profile."""
+        return INDEX_COLUMN in self.raw.names
+
     def __len__(self) -> int:
         return len(self.lines)
 
@@ -89,13 +95,11 @@ def spool_table(
     options = context.options
     expected = Expected(header_names or options.named("label"), options.columns)
     raw = _with_constants(_open(source, expected, options, context.disk), source.constants)
-    names = [tidy(name) or f"Unnamed: {position}" for position, name in enumerate(raw.names)]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InvalidInput(f"{capital(source.title)} has two columns {some(repeated)}. Rename.")
+    names = _column_names(raw, source)
     profiles = {name: Profile() for name in names}
     marks = pa.array(MissingMarks.of(options.missing).among_numbers)
     texts = set(map(Names(names).find, options.named("text")))
-    tidied = (_tidied(batch, [name in texts for name in names]) for batch in raw.batches)
+    tidied = (_tidied(batch, names, texts) for batch in raw.batches)
     batches = (batch for batch in tidied if len(batch.lines))
     first = last = next(batches, None)
     if first is None:
@@ -112,12 +116,29 @@ def spool_table(
             lines.append(last.lines)
             context.disk.check(file.tell(), source.title)
     kept = {name: p for name, p in profiles.items() if p.values or not UNNAMED.fullmatch(name)}
+    kept.pop(INDEX_COLUMN, None)
     spool = Spool(source, raw, kept, np.hstack(lines), path)
     if "separator" in raw.read_as or "sheet" in raw.read_as:
         assert last is not None
         _check_first_row(spool, first, list(profiles.values()))
         _check_last_row(spool, last)
     return spool
+
+
+def _column_names(raw: RawTable, source: Source) -> list[str]:
+    """Tidy the names, and give a column without one the name that pandas would."""
+    written = list(map(tidy, raw.names))
+    counts = Counter(name for name in written if name and not UNNAMED.fullmatch(name))
+    if repeated := [name for name, times in counts.items() if times > 1]:
+        raise InvalidInput(f"{capital(source.title)} has two columns {some(repeated)}. Rename.")
+    names: dict[str, None] = {}
+    for position, name in enumerate(written):
+        if not name or name in names:
+            stem, taken = f"Unnamed: {position}", {*written, *names}
+            choices = chain([stem], (f"{stem}.{n}" for n in count(1)))
+            name = next(choice for choice in choices if choice not in taken)
+        names[name] = None
+    return list(names)
 
 
 def _open(source: Source, expected: Expected, options: ReadOptions, disk: DiskBudget) -> RawTable:
@@ -159,16 +180,17 @@ def _with_constants(raw: RawTable, constants: dict[str, str]) -> RawTable:
     return replace(raw, names=[*raw.names, *added], batches=batches)
 
 
-def _tidied(batch: RawBatch, verbatim: list[bool]) -> RawBatch:
+def _tidied(batch: RawBatch, names: list[str], verbatim: set[str | None]) -> RawBatch:
     """Drop empty rows and `tidy` the cells. `verbatim` columns stay as they are written."""
     columns, filled = [], np.zeros(len(batch.lines), dtype=bool)
-    for column, as_written in zip(batch.columns, verbatim, strict=True):
+    for column, name in zip(batch.columns, names, strict=True):
         encoded = column.fill_null("").dictionary_encode()
         texts = pc.utf8_trim(encoded.dictionary, BLANKS)
         if not pc.all(pc.string_is_ascii(texts)).as_py():
             texts = pa.array(map(tidy, texts.to_pylist()), pa.string())
-        filled |= np.asarray(pc.not_equal(texts, ""))[np.asarray(encoded.indices)]
-        texts = encoded.dictionary if as_written else texts
+        if name != INDEX_COLUMN:
+            filled |= np.asarray(pc.not_equal(texts, ""))[np.asarray(encoded.indices)]
+        texts = encoded.dictionary if name in verbatim else texts
         columns.append(pa.DictionaryArray.from_arrays(encoded.indices, texts))
     if filled.all():
         return RawBatch(batch.lines, columns)

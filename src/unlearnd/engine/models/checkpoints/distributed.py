@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-import torch
 from torch import Tensor
 
 from unlearnd.contracts.errors import InvalidInput, some
@@ -128,7 +127,9 @@ def _assembled(read: Callable[[str], bytes], load: Load) -> dict[str, Any]:
     chunks: dict[str, dict[tuple[int, ...], Tensor]] = {
         key: {} for key, path in paths.items() if not any("optim" in name for name in path[:-1])
     }
-    stored = [(index, place) for index, place in metadata.storage_data.items() if index.fqn in chunks]
+    stored = [
+        (index, place) for index, place in metadata.storage_data.items() if index.fqn in chunks
+    ]
     for file in {place.relative_path for _, place in stored}:
         content = read(file)
         for index, place in (each for each in stored if each[1].relative_path == file):
