@@ -37,6 +37,16 @@ def _digests(stored: bytes | None, precision: int = 0) -> set[int]:
     return set(_tensors(stored)["digests"][:, precision].tolist())
 
 
+def originals_of(session: Session, weights: Exposure) -> list[Exposure]:
+    """Returns the earlier versions of which an upload is a copy, in any precision."""
+    numbers = weights.parents if weights.origin == "uploaded" and weights.tensors else []
+    return [
+        parent
+        for parent in (session.get_one(Exposure, number) for number in numbers)
+        if any(_digests(parent.tensors, at) == _digests(weights.tensors, at) for at in range(3))
+    ]
+
+
 def _without_corrected(copies: list[Exposure]) -> list[Exposure]:
     """Leaves out the uploads that were sent again, with the attestation that they lacked."""
     return [

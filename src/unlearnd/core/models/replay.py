@@ -24,6 +24,7 @@ from unlearnd.core.ledger import exclusions, lineage
 from unlearnd.core.ledger.changes import least_level
 from unlearnd.core.ledger.holdings import Demand, Ledger
 from unlearnd.core.ledger.levels import Level, Levels, all_held
+from unlearnd.core.ledger.recognition import originals_of
 from unlearnd.core.ledger.recording import Start, name_of
 from unlearnd.core.models.strategies import recipe_of
 from unlearnd.data.arrays import Mask
@@ -135,14 +136,30 @@ def start_of(
             holder, f"The `init` of {model.id} {why}, and is no version that can be replayed."
         )
     original = ledger.session.get_one(Exposure, file.copy_of)
+    return _in_place_of(ledger, original, demand, (model, *descendants))
+
+
+def _in_place_of(
+    ledger: Ledger, weights: Exposure, demand: Demand, descendants: tuple[Model, ...]
+) -> Start | Replay | Blocked:
+    """Finds what can stand in for a version, or else for an earlier one that it is a copy of."""
+    own = _by_its_model(ledger, weights, demand, descendants)
+    originals = originals_of(ledger.session, weights) if isinstance(own, Blocked) else []
+    others = (_in_place_of(ledger, each, demand, descendants) for each in originals)
+    return next((other for other in others if not isinstance(other, Blocked)), own)
+
+
+def _by_its_model(
+    ledger: Ledger, original: Exposure, demand: Demand, descendants: tuple[Model, ...]
+) -> Start | Replay | Blocked:
     for substitute in _substitutes(ledger, original):
         if _holder(ledger, [substitute], demand) is None:
             return Start(substitute=substitute)
     ancestor = original.model
-    if ancestor.erased or ancestor.training is None or ancestor in (model, *descendants):
+    if ancestor.erased or ancestor.training is None or ancestor in descendants:
         why = "is deleted" if ancestor.erased else "has no recipe that leads to it"
         return Blocked(original, f"It began from {name_of(original)}, and that model {why}.")
-    earlier = start_of(ledger, ancestor, demand, (model, *descendants))
+    earlier = start_of(ledger, ancestor, demand, descendants)
     return Replay(original) if isinstance(earlier, Start) else earlier
 
 
