@@ -164,3 +164,26 @@ def test_a_replay_that_cannot_be_exact_ends(owner, monkeypatch, trainings):
 
     assert (request["status"], len(trainings)) == ("needs_attention", 2)
     assert owner.outcome_in(head, "ada")["policy_met"] == "weights"
+
+
+def test_a_rounded_copy_without_a_recipe_is_replayed_by_its_original(owner):
+    dataset = owner.dataset()
+    weights = owner.head(owner.model(dataset))
+    copy = owner.model(dataset, weights, format="float16", training=None)
+    child = owner.model(dataset, init=weights, format="float16", replaces=copy)
+
+    request = owner.ask("ada")
+
+    assert (request["status"], request["guarantee"]) == ("done", "exact")
+    assert shown(owner.head(child)) == {"ben", "cyd"}
+
+
+def test_a_request_needs_no_population_once_the_only_dataset_is_deleted(owner):
+    model = owner.model(dataset := owner.dataset())
+    for url in (f"/models/{model}", f"/datasets/{dataset}"):
+        owner.http.delete(url).raise_for_status()
+
+    request = owner.ask("ada")
+
+    assert (request["status"], request["population"]) == ("done", "people")
+    assert [(each["model"], each["outcome"]) for each in request["models"]] == [(model, "deleted")]

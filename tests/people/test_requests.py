@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from sqlalchemy import select
 
 from tests.support import people, samples
 from unlearnd.contracts.proof import Certificate
@@ -13,6 +14,7 @@ from unlearnd.core.requests import lifecycle as requests
 from unlearnd.core.requests.certificates import Certifier
 from unlearnd.proof import envelope
 from unlearnd.proof.statement import Statement
+from unlearnd.store.db.tables import Job
 
 
 def certified(office, request):
@@ -68,17 +70,25 @@ def test_one_request_reaches_three_models_and_purges_every_dataset(office):
     assert office.ask("zebulon", purge=True)["status"] == "done", "asking again is routine"
 
 
-def test_a_burst_shares_one_run_and_one_purge(office):
-    _, model = office.trained()
-    sent = [
-        office.post("/requests", subjects=[f"p{n}"], policy="exact", purge=True) for n in range(5)
-    ]
+def test_a_burst_shares_one_run_on_each_model_and_one_purge(office):
+    models = [office.trained(people.blobs(first=first))[1] for first in (0, 200)]
+    names = [f"p{first + n}" for n in range(3) for first in (0, 200)]
+    sent = [office.post("/requests", subjects=[n], policy="exact", purge=True) for n in names]
 
     done = [office.again(request) for request in sent]
 
     assert {request["status"] for request in done} == {"done"}
     assert len({request["purged_by"] for request in done}) == 1
-    assert office.get(f"/models/{model}")["head"] == 2
+    assert [office.get(f"/models/{model}")["head"] for model in models] == [2, 2]
+    jobs = [request["jobs"][0] for request in done]
+    with office.store.database.read() as session:
+        assert set(session.scalars(select(Job.erased).where(Job.id.in_(jobs)))) == {"purged"}
+    purge = office.get(f"/jobs/{done[0]['purged_by']}/report")
+    assert [id for id in purge["destroyed"]["job_outputs"] if id in jobs] == jobs
+    for name, job in zip(names, jobs, strict=True):
+        (found,) = office.person(name)["items"]
+        assert (found["job"], found["policy_met"]) == (job, "exact")
+        assert (found["purged_by"], found["held_in"]) == (purge["job"], [])
 
 
 def test_a_request_binds_later_datasets_without_follows(office):

@@ -250,7 +250,9 @@ EVERY = ALWAYS | NEVER | POLLING | DELETING | OTHERS
         pytest.param(rows(5_000_001), OTHERS | DELETING | POLLING, id="very many rows"),
         pytest.param(log_entries(2000), set(), id="a short log"),
         pytest.param(log_entries(2001), OTHERS, id="a long log"),
-        pytest.param(large_value(Job.report, kind="experiment"), OTHERS, id="a large experiment"),
+        pytest.param(
+            large_value(Job.stored_report, kind="experiment"), OTHERS, id="a large experiment"
+        ),
         *(
             pytest.param(large_value(column), OTHERS | DELETING | POLLING, id=column.key)
             for column in (Model.architecture, Model.input, Model.training, Dataset.summary)

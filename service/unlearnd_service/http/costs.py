@@ -89,7 +89,8 @@ _SUMMARIES = (
 )
 _SUMMARIES_IF_SHORT_HISTORY = _SUMMARIES.where(
     Project.log_length <= MOST_LOG_ENTRIES,
-    _bytes(Job.report).where(Job.kind == JobKind.EXPERIMENT).scalar_subquery() <= MOST_JSON_BYTES,
+    _bytes(Job.stored_report).where(Job.kind == JobKind.EXPERIMENT).scalar_subquery()
+    <= MOST_JSON_BYTES,
 )
 
 

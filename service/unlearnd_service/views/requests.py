@@ -68,10 +68,7 @@ def request(session: Session, row: tables.SubjectRequest) -> people.SubjectReque
     """Returns a request's reply. An open one is assessed anew."""
     if row.status == "open":
         latest = latest_jobs(session, row)
-        assessors = session.info.setdefault("assessors", {})  # one for all the requests of a list
-        assessor = assessors.get(row.project_id) or Assessor(session, row.project_id)
-        assessors[row.project_id] = assessor
-        models = assessor.assess(row, latest).models
+        models = Assessor.of(session, row.project_id).assess(row, latest).models
     else:
         names = names_of(session, row.project_id, [model["model"] for model in row.models])
         models = [RequestModel(**model, name=names.get(model["model"])) for model in row.models]

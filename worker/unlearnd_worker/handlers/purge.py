@@ -20,6 +20,7 @@ from unlearnd.core.erasure.purge.commit import Rewritten, StoredArtifact
 from unlearnd.core.erasure.purge.contents import Contents
 from unlearnd.core.erasure.purge.names import words_in
 from unlearnd.core.erasure.purge.plan import PurgePlan, make_plan
+from unlearnd.core.erasure.purge.renumbering import Renumbering
 from unlearnd.core.erasure.purge.rows import DroppedRows
 from unlearnd.core.identity import owners, purged
 from unlearnd.core.identity.digests import Digester, Digests
@@ -124,6 +125,9 @@ def _rewrite(
         },
     )
     new = attempt.compute(payload, DatasetRewritten)
+    renumbering = Renumbering(cut)
+    with attempt.store.database.read() as session:
+        renumbering.prepare(session, plan.models_on(cut))
     return Rewritten(
         dataset=StoredArtifact(f"{attempt.claim.artifact}/{name}", new.sha256),
         summary=new.summary.model_dump(),
@@ -134,6 +138,7 @@ def _rewrite(
         purged_digests=purged.remember(digester, old, cut.drop),
         purged_owners=owners.remember(digester, old, subjects, cut.drop),
         words=words_in(old, cut.drop),
+        renumbering=renumbering,
     )
 
 

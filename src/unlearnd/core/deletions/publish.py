@@ -17,10 +17,33 @@ from unlearnd.core.ledger.levels import Level, Levels
 from unlearnd.core.ledger.recording import Start
 from unlearnd.core.models import states, strategies, versions
 from unlearnd.engine.results import Unlearned
+from unlearnd.proof import canonical
 from unlearnd.proof.statement import Statement
 from unlearnd.store import Store
 from unlearnd.store.artifacts.base import checkpoints_in
-from unlearnd.store.db.tables import Exposure, Job, Json, Model
+from unlearnd.store.db.tables import DIFFERS_FROM, Exposure, Job, Json, Model
+
+
+@dataclass(frozen=True)
+class _JobReport:
+    """One job's report, with what is stored of it and the digest that is signed."""
+
+    whole: Report
+    stored: Json
+    sha256: str
+
+
+def _to_store(reports: dict[str, Report], maker: str) -> dict[str, _JobReport]:
+    """Shortens the reports behind the maker's to their differences from it, which are few."""
+    found: dict[str, _JobReport] = {}
+    for id, report in reports.items():
+        stored = report.model_dump(mode="json")
+        sha256 = canonical.digest(stored)
+        if maker in found and (base := found[maker].stored).keys() == stored.keys():
+            stored = {name: value for name, value in stored.items() if value != base[name]}
+            stored[DIFFERS_FROM] = maker
+        found[id] = _JobReport(report, stored, sha256)
+    return found
 
 
 @dataclass(frozen=True)
@@ -30,8 +53,8 @@ class Publication:
     plan: RunPlan
     result: Unlearned
     change: states.StateChange | None
-    reports: dict[str, tuple[Report, Json]]
-    """Each job's report and its JSON, by the job's id."""
+    reports: dict[str, _JobReport]
+    """Each job's report, by the job's id."""
     new_checkpoints: dict[str, str]
     """The SHA-256 of each of the run's checkpoint files."""
     head_checkpoints: dict[str, str]
@@ -57,7 +80,7 @@ class Publication:
             plan,
             result,
             change,
-            {id: (own, own.model_dump(mode="json")) for id, own in reports.items()},
+            _to_store(reports, plan.shares.maker.job_id),
             checkpoints_in(output),
             store.artifacts.intact_checkpoints(plan.head.artifact) if head_stays else {},
         )
@@ -71,7 +94,9 @@ def publish(session: Session, job: Job, publication: Publication) -> Statement:
     """
     plan = publication.plan
     result = publication.result
-    report, job.report = publication.reports[job.id]
+    own = publication.reports[job.id]
+    report = own.whole
+    job.stored_report = own.stored
     makes_the_version = job.id == plan.shares.maker.job_id
     is_idle = report.verdict == "nothing_to_forget"
     failed = result.outcome.verdict == "failed"
@@ -87,6 +112,7 @@ def publish(session: Session, job: Job, publication: Publication) -> Statement:
             shared = [share.job_id for share in others if not share.is_idle]
             _advance_head(session, job, publication, shared)
     predicate = _predicate(job, report, plan)
+    predicate["report"] = {"sha256": own.sha256}
     predicate["carried_requests"] = [r.job_id for r in plan.pending] if makes_the_version else []
     files = publication.new_checkpoints if has_new_weights else publication.head_checkpoints
     return Statement("deletion", files, predicate)

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.orm import Session, undefer
+from sqlalchemy.orm.interfaces import ORMOption
 
 from unlearnd.contracts.errors import Conflict, some
 from unlearnd.contracts.recipe import NAMED_STARTS
@@ -22,6 +23,13 @@ from unlearnd.store.queue import jobs
 from unlearnd.store.queue.job_kinds import JobKind
 
 ERASED_ERROR = "The job failed. Its message was erased, since it may have quoted the data."
+
+# A job with an earlier attempt may have led that one, and left files.
+_FOLLOWED = (
+    (func.coalesce(Job.batch_id, Job.id) != Job.id)
+    & (Job.status == "succeeded")
+    & (Job.attempts == 1)
+)
 
 
 def _delete_file(session: Session, file: File) -> None:
@@ -105,6 +113,7 @@ def _delete_model(session: Session, model: Model) -> None:
             tombstones.add(session, jobs.unpublished_attempts(job))
         elif job.id not in spared:
             erase_output(session, job, "deleted")
+    erase_followers(session, [model], "deleted")
     for version in model.versions:
         version.erased = "deleted"
     states.discard(session, states.of(session, model.id))
@@ -143,6 +152,13 @@ def erase_output(session: Session, job: Job, how: Erasure) -> None:
     job.erased = how
 
 
+def erase_followers(session: Session, models: Sequence[Model], how: Erasure) -> None:
+    """Marks the jobs as erased whose output was that of their batch's leader."""
+    is_new = func.coalesce(Job.erased, "").not_in((how, "deleted"))
+    marked = update(Job).where(followers_in(models), is_new).values(erased=how)
+    session.execute(marked, execution_options={"synchronize_session": False})
+
+
 def erase_baseline(session: Session, baseline: Baseline) -> None:
     """Deletes a baseline's row, and tombstones its artifact."""
     tombstones.add(session, [baseline.artifact])
@@ -164,15 +180,24 @@ def withhold_texts(job: Job) -> None:
         job.error = ERASED_ERROR
 
 
+def followers_in(models: Sequence[Model]) -> ColumnElement[bool]:
+    """Returns the condition for these models' jobs that only followed a batch to its success.
+
+    They can be very many, and have no files or texts of their own.
+    """
+    return _FOLLOWED & Job.model_id.in_([model.id for model in models])
+
+
 def jobs_of(session: Session, models: Sequence[Model]) -> list[Job]:
-    """Returns the jobs of these models, oldest first."""
-    query = select(Job).where(Job.model_id.in_([model.id for model in models]))
+    """Returns the jobs of these models, oldest first, apart from those that only followed."""
+    query = select(Job).where(Job.model_id.in_([model.id for model in models]), ~_FOLLOWED)
     return list(session.scalars(query.options(undefer(Job.request)).order_by(Job.seq)))
 
 
-def models_in(session: Session, project_id: str) -> Sequence[Model]:
+def models_in(session: Session, project_id: str, *options: ORMOption) -> Sequence[Model]:
     """Returns a project's models that are not erased."""
-    return session.scalars(select(Model).filter_by(project_id=project_id, erased=None)).all()
+    query = select(Model).filter_by(project_id=project_id, erased=None)
+    return session.scalars(query.options(*options)).all()
 
 
 def baselines_in(session: Session, project_id: str) -> Sequence[Baseline]:

@@ -66,6 +66,13 @@ def verify_log(session: Session, project_id: str, also: Sequence[LogHead] = ()) 
     return found
 
 
+def _report_digest(job: Job, statement: Statement | None) -> str | None:
+    """A batch's statements bring their digests along, which keeps the transaction short."""
+    if statement and "report" in statement.predicate:
+        return str(statement.predicate["report"]["sha256"])
+    return canonical.digest(job.report) if job.report else None
+
+
 def certify(
     session: Session,
     succeeded: list[Job],
@@ -73,7 +80,7 @@ def certify(
     key: Ed25519PrivateKey | None,
 ) -> None:
     """Logs each job's result, and signs its statement with that entry."""
-    digests = [canonical.digest(job.report) if job.report else None for job in succeeded]
+    digests = [_report_digest(job, statements[job.id]) for job in succeeded]
     entries = [
         (
             job,

@@ -4,7 +4,7 @@ A set of digests is a sorted array of 64-bit numbers, stored as its bytes.
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self
@@ -38,6 +38,14 @@ _NOBODY = bytes(_TYPE.itemsize)
 def load(stored: bytes | None) -> Digests:
     """Reads stored bytes as an array of digests."""
     return np.frombuffer(stored or b"", _TYPE)
+
+
+def sharing(stored: Sequence[bytes | None], wanted: Digests) -> list[int]:
+    """Returns the positions of those stored sets that have one of the wanted digests."""
+    sizes = np.fromiter((len(each or b"") // _TYPE.itemsize for each in stored), np.int64)
+    is_wanted = np.isin(load(b"".join(filter(None, stored))), wanted)
+    positions: list[int] = np.unique(np.repeat(np.arange(len(stored)), sizes)[is_wanted]).tolist()
+    return positions
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Select, select, update
 from sqlalchemy.orm import Session
+from sqlalchemy.orm.interfaces import ORMOption
 
 from unlearnd.contracts.errors import Conflict, InvalidInput, some
 from unlearnd.data.dataset import PreparedDataset
@@ -63,9 +64,12 @@ def resolve(session: Session, project_id: str, named: str | None) -> str | None:
 
 
 def choose(session: Session, project_id: str, named: str | None) -> str | None:
-    """Returns a request's population: the one named, or else the project's only one, if any."""
+    """Returns a request's population: the one named, or else the project's only one, if any.
+
+    Where no dataset is left, those of the deleted ones count, since weights may hold their people.
+    """
     named = resolve(session, project_id, named)
-    known = [named] if named else of_project(session, project_id)
+    known = [named] if named else of_project(session, project_id) or ever_used(session, project_id)
     if len(known) > 1:
         raise InvalidInput(
             f"The project has the populations {some(known)}, and an id may mean another person in "
@@ -138,9 +142,12 @@ def left_behind(session: Session, dataset: Dataset) -> list[str]:
     ]
 
 
-def datasets_in(session: Session, project_id: str, population: str | None) -> Sequence[Dataset]:
+def datasets_in(
+    session: Session, project_id: str, population: str | None, *options: ORMOption
+) -> Sequence[Dataset]:
     """Returns a population's datasets, including deleted and rejected ones."""
     query = select(Dataset).filter_by(project_id=project_id, population=population)
+    query = query.options(*options)
     return session.scalars(query.order_by(Dataset.seq)).all() if population else []
 
 

@@ -1,11 +1,12 @@
 """Reopens people's requests after a change, so that a status is never out of date."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from sqlalchemy import exists, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, defer
 
-from unlearnd.core.identity.digests import DigestIndex, load
+from unlearnd.core.identity.digests import sharing
 from unlearnd.core.identity.linked_datasets import DatasetRows
 from unlearnd.core.identity.populations import requests_binding
 from unlearnd.core.ledger.holdings import Ledger
@@ -34,18 +35,17 @@ def reopen(session: Session, project_id: str, models: Sequence[Model]) -> None:
     lock_requests(session, project_id)
     reconsider(session, project_id)
     done = select(SubjectRequest).filter_by(project_id=project_id, status="done")
-    requests = session.scalars(done.order_by(SubjectRequest.seq)).all()
+    done = done.options(defer(SubjectRequest.models)).order_by(SubjectRequest.seq)
+    by_demand = defaultdict(list)
+    for request in session.scalars(done):
+        by_demand[least_level(request), request.population].append(request)
     ledger = Ledger(session)
-    for model in (m for m in models if requests and m.is_ready and not m.replaced_by):
-        head = ledger.head(model)
-        short = {
-            asked: DigestIndex(ledger.people_below(head, *asked))
-            for asked in {(least_level(request), request.population) for request in requests}
-        }
-        for request in requests:
-            holds = short[least_level(request), request.population]
-            if request.status == "done" and len(holds.find(load(request.digests))):
-                open_again(session, request, model=model.id)
+    for model in (m for m in models if m.is_ready and not m.replaced_by):
+        for demand, requests in by_demand.items():
+            held = ledger.people_below(ledger.head(model), *demand)
+            for at in sharing([request.digests for request in requests], held):
+                if requests[at].status == "done":
+                    open_again(session, requests[at], model=model.id)
 
 
 def reopen_for_rows(session: Session, project_id: str, datasets: Sequence[Dataset]) -> None:
@@ -59,9 +59,9 @@ def reopen_for_rows(session: Session, project_id: str, datasets: Sequence[Datase
     for dataset in datasets:
         rows = DatasetRows(dataset)
         purged = requests_binding(dataset).filter_by(status="done", purge=True)
-        for request in session.scalars(purged).all():
-            if (rows.positions_of(load(request.digests)) < rows.count).any():
-                open_again(session, request, dataset=dataset.id)
+        requests = session.scalars(purged).all()
+        for at in sharing([request.digests for request in requests], rows.subjects[: rows.count]):
+            open_again(session, requests[at], dataset=dataset.id)
 
 
 def open_again(session: Session, request: SubjectRequest, **cause: str) -> None:

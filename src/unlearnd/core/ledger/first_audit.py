@@ -24,11 +24,11 @@ def only_hid_classes(report: Json) -> bool:
 
 def warnings_for(session: Session, model: Model) -> list[str]:
     """Returns a warning for each such removal that no later job has repeated."""
-    reports = (
-        select(Job.id, Job.report).filter_by(model_id=model.id).where(Job.verdict.is_not(None))
-    )
+    # Audit version 1 is older than batches.
+    reports = select(Job.id, Job.stored_report).filter_by(model_id=model.id, batch_id=None)
+    reports = reports.where(Job.verdict.is_not(None))
     first = session.execute(reports.order_by(Job.seq).limit(1)).first()
-    if not model.is_ready or first is None or "audit_version" in first.report:
+    if not model.is_ready or first is None or "audit_version" in first.stored_report:
         return []
     hiding = [id for id, report in session.execute(reports) if report and only_hid_classes(report)]
     own = select(Deletion.job_id).where(Deletion.applied_by.in_(hiding))

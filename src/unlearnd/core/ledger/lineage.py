@@ -134,11 +134,12 @@ def _to_inherit(session: Session, dataset: Dataset, model_id: str) -> Iterator[O
     """
     met = select(Inheritance.request_id).filter_by(model_id=model_id)
     rows = linked_datasets.DatasetRows(dataset)
-    linked = {each.id for each in linked_datasets.datasets_of(session, dataset)}
-    others = linked_datasets.requests_of(dataset, or_population=True).where(
+    unmet = linked_datasets.requests_of(dataset, or_population=True).where(
         Job.model_id != model_id, Job.request_id.is_(None), Job.id.not_in(met)
     )
-    for deletion, made_on in session.execute(others).all():
+    others = session.execute(unmet).all()
+    linked = {each.id for each in linked_datasets.datasets_of(session, dataset)} if others else ()
+    for deletion, made_on in others:
         if made_on in linked:
             bound = rows.inherited_from(deletion, made_on)
         else:
@@ -151,9 +152,11 @@ def _to_inherit(session: Session, dataset: Dataset, model_id: str) -> Iterator[O
         SubjectRequest.id.not_in(met), SubjectRequest.id.not_in(served)
     )
     columns = SubjectRequest.id, SubjectRequest.policy, SubjectRequest.digests
-    for id, policy, people in session.execute(unserved.with_only_columns(*columns)).all():
-        if (rows.positions_of(digests.load(people)) < rows.count).any():
-            yield Obligation(id, policy, pack(rows.of_people(digests.load(people))), True)
+    asked = session.execute(unserved.with_only_columns(*columns)).all()
+    named = [people for _, _, people in asked]
+    for at in digests.sharing(named, rows.subjects[: rows.count]) if asked else ():
+        id, policy, people = asked[at]
+        yield Obligation(id, policy, pack(rows.of_people(digests.load(people))), True)
 
 
 def binding_every_model(session: Session, dataset: Dataset) -> Mask:
@@ -268,7 +271,7 @@ def removed_up_to(session: Session, version: Version) -> list[bytes]:
 
 def settings_that_passed(session: Session, model_id: str) -> list[Json]:
     """Returns the settings of the latest passed versions, newest first. Trials do not count."""
-    makers = select(Job.report).join(Version, Version.job_id == Job.id)
+    makers = select(Job.stored_report).join(Version, Version.job_id == Job.id)
     makers = makers.where(Version.model_id == model_id, Job.verdict == "passed")
     makers = makers.order_by(Version.number.desc()).limit(20)
     return [report["algorithm"] for report in session.scalars(makers) if report]

@@ -1,11 +1,11 @@
 """Words what the ledger holds of some people as their outcome in each model and dataset."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy import Text, bindparam, cast, select
+from sqlalchemy.orm import Session, undefer
 
 from unlearnd.contracts.people import Attestation, HeldRows, ModelOutcome
 from unlearnd.core.identity import digests, populations
@@ -18,6 +18,20 @@ from unlearnd.core.ledger.lineage import lineage_of
 from unlearnd.data.arrays import Mask
 from unlearnd.store.db.tables import OPEN, ApiKey, Dataset, Exposure, Job, Model
 
+_WITH_PEOPLE = [
+    undefer(Dataset.train),
+    undefer(Dataset.subject_digests),
+    undefer(Dataset.gone_train),
+    undefer(Dataset.gone_subjects),
+    undefer(Dataset.near_digests),
+]
+_DESCENDANTS = (
+    select(Exposure.model_id)
+    .join(Exposure.model)
+    .where(Model.project_id == bindparam("project"))
+    .where(Exposure.init.is_not(None) | (cast(Exposure.ancestors, Text) != "[]"))
+)
+
 
 class Outcomes(Ledger):
     """Answers for any people of one project, at one moment."""
@@ -25,7 +39,9 @@ class Outcomes(Ledger):
     def __init__(self, session: Session, project_id: str) -> None:
         super().__init__(session)
         self.project_id = project_id
-        self.datasets = cache(lambda name: populations.datasets_in(session, project_id, name))
+        self.datasets = cache(
+            lambda name: populations.datasets_in(session, project_id, name, *_WITH_PEOPLE)
+        )
         self.near_keys = cache(lambda name: NearKeys(self.datasets(name)))
         self.models = cache(self._models_of)
         self.job = cache(lambda id: session.scalars(select(Job).filter_by(id=id)).one())
@@ -84,6 +100,9 @@ class Outcomes(Ledger):
 
         `older` may hold the outcome in the model that it replaces.
         """
+        has_a_past = model.replaces or model.id in self._descendants
+        if not (has_a_past or len(people.rows_in(self.rows(model.dataset)))):
+            return None
         if model.job.status != "succeeded":
             return self._being_prepared(model, people) if model.job.status in OPEN else None
         if not (history := self.versions(model.id)):  # its data was damaged before it had a ledger
@@ -148,14 +167,17 @@ class Outcomes(Ledger):
         """Returns the models on a population's datasets, and those that descend from them."""
         own = set(self.datasets(population))
         every = select(Model).filter_by(project_id=self.project_id).order_by(Model.seq)
-        return [
-            model
-            for model in self.session.scalars(every)
-            if model.dataset in own
-            or any(
-                a.model.dataset in own for v in self.versions(model.id) for a in self.ancestors(v)
-            )
-        ]
+
+        def descends(model: Model) -> bool:
+            versions = self.versions(model.id) if model.id in self._descendants else ()
+            return any(a.model.dataset in own for each in versions for a in self.ancestors(each))
+
+        return [m for m in self.session.scalars(every) if m.dataset in own or descends(m)]
+
+    @cached_property
+    def _descendants(self) -> set[str]:
+        """The ids of the models that have, or once had, an `init` or an ancestor."""
+        return set(self.session.scalars(_DESCENDANTS, {"project": self.project_id}))
 
     def _is_requested(self, model: Model, people: People) -> bool:
         rows = self.rows(model.dataset)

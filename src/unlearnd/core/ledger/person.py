@@ -108,13 +108,10 @@ def _concerning(
 ) -> tuple[list[SubjectRequest], list[Job]]:
     """Returns the requests and the deletions that concern a person, newest first."""
 
-    def concerns(stored: bytes | None) -> bool:
-        return bool(np.isin(own, digests.load(stored)).any())
-
     def matching(table: type[Job | SubjectRequest], query: Select[int, Any]) -> list[int]:
-        own = query.where(table.project_id == project_id).order_by(table.seq.desc())
-        rows = session.execute(own.execution_options(yield_per=100))
-        return [seq for seq, stored in rows if concerns(stored)]
+        query = query.where(table.project_id == project_id).order_by(table.seq.desc())
+        parts = session.execute(query.execution_options(yield_per=100)).partitions()
+        return [part[at][0] for part in parts for at in digests.sharing([r[1] for r in part], own)]
 
     requests = matching(SubjectRequest, select(SubjectRequest.seq, SubjectRequest.digests))
     deletions = matching(Job, select(Job.seq, Deletion.digests).join(Job.deletion))

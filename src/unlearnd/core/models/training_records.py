@@ -32,7 +32,7 @@ def states_for(session: Session, model: Model, start: Version, method: str) -> l
         raise _refusal(method, f"only that of version {recorded.number} is kept. Start from it.")
     if not (found := [state for state in states.of(session, model.id) if state.chain]):
         raise _refusal(method, f"a purge or a change of strategy destroyed it. {RECORD_ANEW}")
-    since = select(Version.number, Job.report).join(Job, Version.job_id == Job.id)
+    since = select(Version.number, Job.stored_report).join(Job, Version.job_id == Job.id)
     since = since.where(Version.model_id == model.id)
     for number, report in session.execute(
         since.where(Version.number > recorded.number, Version.number <= start.number)

@@ -17,7 +17,7 @@ from unlearnd.core.deletions import cancelling
 from unlearnd.core.erasure.purge.contents import Contents
 from unlearnd.core.erasure.purge.plan import is_blocked, plan_for_requests
 from unlearnd.core.requests import lifecycle
-from unlearnd.core.requests.assessment import Assessment, Assessor, latest_jobs
+from unlearnd.core.requests.assessment import Assessment, Assessor, latest_jobs_of
 from unlearnd.core.requests.certificates import Certifier
 from unlearnd.store import Store, catalog
 from unlearnd.store.artifacts.errors import Damaged, StoreRefused
@@ -28,6 +28,7 @@ from unlearnd.store.db.tables import (
     UNFINISHED,
     AuditEntry,
     Job,
+    Json,
     Lane,
     Model,
     Project,
@@ -67,7 +68,7 @@ _IDLE = (
 )
 _PORTION = 50
 _PAUSE_SECONDS = 0.11  # a writer that waits for SQLite asks again every tenth of a second
-_MOST_IN_A_PURGE = 20_000  # a statement takes some 32,000 parameters
+_MOST_AT_ONCE = 20_000  # a statement takes some 32,000 parameters
 
 
 class _Group(NamedTuple):
@@ -81,6 +82,17 @@ class _Group(NamedTuple):
     def of(cls, request: SubjectRequest) -> Self:
         was_blocked = any(each["code"] == "purge_blocked" for each in request.attention)
         return cls(request.population, request.accept_inconclusive, was_blocked)
+
+    @property
+    def options(self) -> Json:
+        return {"accept_inconclusive": self.accept_inconclusive}
+
+    def may_join(self, session: Session, purge: Job) -> bool:
+        """Tells whether a purge is for requests like these, and has yet to start."""
+        strangers = select(SubjectRequest.seq).filter_by(purge_job=purge.id)
+        strangers = strangers.where(SubjectRequest.population.is_distinct_from(self.population))
+        is_alike = purge.request == self.options and session.scalar(strangers.limit(1)) is None
+        return is_alike and not purge.attempts and not self.was_blocked
 
 
 def projects_due(session: Session) -> Sequence[str]:
@@ -100,11 +112,12 @@ def advance(store: Store, project_id: str, key: Ed25519PrivateKey) -> list[Lane]
             select(SubjectRequest.seq).filter_by(project_id=project_id).where(_IDLE)
         ).all()
     to_purge: dict[_Group, dict[int, Assessment]] = defaultdict(dict)
+    certified_jobs: dict[str, Json] = {}
     for numbers in _portions(sorted(idle)):
         with _locked(store, project_id) as session:
-            _advance_some(
-                Assessor(session, project_id), _still_idle(session, numbers), key, to_purge
-            )
+            assessor = Assessor(session, project_id)
+            certifier = Certifier(assessor, key, certified_jobs)
+            _advance_some(assessor, certifier, _still_idle(session, numbers), to_purge)
     for group, assessments in to_purge.items():
         _purge(store, project_id, group, assessments)
     with store.database.write() as session:
@@ -145,16 +158,16 @@ def _cancel_on_retired_models(session: Session, project_id: str) -> None:
 
 def _advance_some(
     assessor: Assessor,
+    certifier: Certifier,
     requests: Sequence[SubjectRequest],
-    key: Ed25519PrivateKey,
     to_purge: dict[_Group, dict[int, Assessment]],
 ) -> None:
     """Takes each request a step further, or adds it to those that are ready for a purge."""
     session = assessor.session
-    latest = {request: latest_jobs(session, request) for request in requests}
-    certifier = Certifier(session, key)
+    latest = latest_jobs_of(session, requests)
+    finished = {}
     for request in requests:
-        assessment = assessor.assess(request, latest[request])
+        assessment = assessor.assess(request, latest[request.id])
         lifecycle.start(assessor, request, assessment.to_run)
         if _needs_purge(assessor, request, assessment):
             group = _Group.of(request)
@@ -163,14 +176,16 @@ def _advance_some(
                 continue
         lifecycle.note(session, request, assessment)
         if assessment.is_complete:
-            certifier.close(request, assessment.models)
+            finished[request] = assessment.models
+    if finished:
+        certifier.close(finished)
 
 
 def _needs_purge(assessor: Assessor, request: SubjectRequest, assessment: Assessment) -> bool:
     """Tells whether a request lacks only a new purge, and notes if its last one failed."""
     if not (request.purge and assessment.is_complete):
         return False
-    purge = lifecycle.purge_of(assessor.session, request)
+    purge = assessor.job(request.purge_job) if request.purge_job else None
     if purge and purge.status != "succeeded" and not is_blocked(purge):
         assessment.ask("purge_failed", job=purge.id)
         return False
@@ -181,14 +196,19 @@ def _needs_purge(assessor: Assessor, request: SubjectRequest, assessment: Assess
 def _purge(
     store: Store, project_id: str, group: _Group, assessments: dict[int, Assessment]
 ) -> None:
-    """Queues one purge for a group of requests, or notes on each what blocks it."""
-    numbers = list(assessments)[:_MOST_IN_A_PURGE]
-    others = select(Job.seq).filter_by(project_id=project_id, kind=JobKind.PURGE, model_id=None)
+    """Gives a group of requests one purge, or notes on each what blocks it.
+
+    A project has one such purge at a time. Requests join it until it starts.
+    """
+    numbers = list(assessments)[:_MOST_AT_ONCE]
+    others = select(Job).filter_by(project_id=project_id, kind=JobKind.PURGE, model_id=None)
     others = others.where(Job.status.in_(OPEN))
     plan = None
     # A job meets damage again, and fails with its message.
     with store.database.read() as session, suppress(Damaged, StoreRefused):
-        if session.scalar(others) is None and (requests := _still_idle(session, numbers)):
+        other = session.scalar(others)
+        has_room = other is None or group.may_join(session, other)
+        if has_room and (requests := _still_idle(session, numbers)):
             plan = plan_for_requests(session, project_id, requests, Contents(store.artifacts))
     blockers = plan.blockers if plan and not plan.must_wait else []
     for some in _portions(numbers if blockers or group.was_blocked else []):
@@ -204,9 +224,9 @@ def _purge(
         ready = session.scalars(
             select(SubjectRequest.seq).where(SubjectRequest.seq.in_(numbers), _IDLE)
         ).all()
-        if ready and session.scalar(others) is None:
-            options = {"accept_inconclusive": group.accept_inconclusive}
-            job = jobs.enqueue(session, project_id, JobKind.PURGE, request=options)
+        job = session.scalar(others.with_for_update(key_share=True, of=Job))
+        if ready and (job is None or (plan and group.may_join(session, job))):
+            job = job or jobs.enqueue(session, project_id, JobKind.PURGE, request=group.options)
             session.execute(
                 update(SubjectRequest).where(SubjectRequest.seq.in_(ready)).values(purge_job=job.id)
             )

@@ -1,8 +1,10 @@
 """Compares a request with the present state of its population's models. Nothing here writes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from sqlalchemy import func, select
@@ -47,6 +49,14 @@ class Assessment:
 
 class Assessor(Outcomes):
     """Assesses any number of one project's requests at one moment."""
+
+    @classmethod
+    def of(cls, session: Session, project_id: str) -> Self:
+        """Returns the session's assessor. It serves while no weights or rows change."""
+        if (key := ("assessor", project_id)) not in session.info:
+            session.info[key] = cls(session, project_id)
+        assessor: Self = session.info[key]
+        return assessor
 
     def storing(self, request: SubjectRequest) -> list[Dataset]:
         """Returns the datasets that still store rows of a request's people."""
@@ -171,8 +181,17 @@ def can_run(request: SubjectRequest, model: Model) -> bool:
 
 def latest_jobs(session: Session, request: SubjectRequest) -> dict[str, Job]:
     """Returns a request's latest job on each model, by the model's id."""
-    own = select(Job).filter_by(request_id=request.id).order_by(Job.seq)
-    return {str(job.model_id): job for job in session.scalars(own)}
+    return latest_jobs_of(session, [request])[request.id]
+
+
+def latest_jobs_of(
+    session: Session, requests: Sequence[SubjectRequest]
+) -> dict[str, dict[str, Job]]:
+    """Returns the `latest_jobs` of each request, by its id."""
+    latest: dict[str, dict[str, Job]] = {request.id: {} for request in requests}
+    for job in session.scalars(select(Job).where(Job.request_id.in_(latest)).order_by(Job.seq)):
+        latest[str(job.request_id)][str(job.model_id)] = job
+    return latest
 
 
 def _is_met(request: SubjectRequest, found: ModelOutcome) -> bool:

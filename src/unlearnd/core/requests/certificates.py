@@ -5,10 +5,9 @@ from functools import cache
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import select
-from sqlalchemy.orm import Session
 
 from unlearnd.contracts.people import RequestModel
-from unlearnd.contracts.proof import Certificate
+from unlearnd.contracts.proof import Certificate, LogHead
 from unlearnd.contracts.strategies import PRETRAINED_SCOPE
 from unlearnd.core.identity import near_matches
 from unlearnd.core.ledger import lineage
@@ -24,21 +23,31 @@ from unlearnd.store.db.tables import File, Job, Json, Model, SubjectRequest, utc
 class Certifier:
     """Signs the certificates of any number of requests at one moment."""
 
-    def __init__(self, session: Session, key: Ed25519PrivateKey) -> None:
-        self._session, self._key = session, key
-        self._head, self._job = cache(self._read_head), cache(self._read_job)
-        self._ledger = Ledger(session)
+    def __init__(self, ledger: Ledger, key: Ed25519PrivateKey, jobs: dict[str, Json]) -> None:
+        """`jobs` keeps what is signed of each job. That never changes, so it may be passed on."""
+        self._ledger = ledger
+        self._session = ledger.session
+        self._key = key
+        self._jobs = jobs
+        self._head = cache(self._read_head)
         self._is_pretrained = cache(self._read_pretrained)
 
-    def close(self, request: SubjectRequest, models: list[RequestModel]) -> None:
-        """Marks a request as done, logs and announces that, and stores its certificate."""
-        request.status, request.finished_at = "done", utc_now()
-        guarantee, people = weakest(models), hashlib.sha256(request.digests).hexdigest()
-        heads = {m.model: self._head(m.model) for m in models if m.name and not m.replaced_by}
-        lifecycle.announce(self._session, request, "request.done", guarantee=guarantee)
-        entry = audit_log.record(
-            self._session, audit_log.SERVICE, "request.done", request, guarantee=guarantee
+    def close(self, finished: dict[SubjectRequest, list[RequestModel]]) -> None:
+        """Marks requests as done, logs and announces that, and stores their certificates."""
+        details = {request: {"guarantee": weakest(models)} for request, models in finished.items()}
+        for request in finished:
+            request.status = "done"
+            request.finished_at = utc_now()
+        lifecycle.announce(self._session, "request.done", details)
+        entries = audit_log.record_all(
+            self._session, audit_log.SERVICE, "request.done", list(details.items())
         )
+        for (request, models), entry in zip(finished.items(), entries, strict=True):
+            self._sign(request, models, entry)
+
+    def _sign(self, request: SubjectRequest, models: list[RequestModel], entry: LogHead) -> None:
+        people = hashlib.sha256(request.digests).hexdigest()
+        heads = {m.model: self._head(m.model) for m in models if m.name and not m.replaced_by}
         times = ("received_at", "due_at", "finished_at")
         predicate = {
             "request": request.id,
@@ -52,7 +61,7 @@ class Certifier:
             "subject_count": request.subject_count,
             "not_found_count": len(request.not_found_at),
             "near_matches": near_matches.counts(request),
-            "guarantee": guarantee,
+            "guarantee": weakest(models),
             "scope": PRETRAINED_SCOPE if any(map(self._is_pretrained, heads)) else None,
             "models": [
                 model.model_dump(mode="json", exclude={"name"})
@@ -87,10 +96,14 @@ class Certifier:
             formats["upload"] = own
         return head.number, formats
 
-    def _read_job(self, job_id: str | None) -> Json | None:
-        report = self._session.scalar(select(Job.report).filter_by(id=job_id)) if job_id else None
-        if report is None:
-            return None
+    def _job(self, job_id: str | None) -> Json | None:
+        if job_id and job_id not in self._jobs:
+            job = self._session.scalars(select(Job).filter_by(id=job_id)).one()
+            self._jobs[job_id] = self._facts_of(job_id, job.report) if job.report else {}
+        return self._jobs.get(job_id or "") or None
+
+    @staticmethod
+    def _facts_of(job_id: str, report: Json) -> Json:
         facts = {"job": job_id, "report": {"sha256": canonical.digest(report)}}
         if "verdict" in report:
             batch, method = report.get("batch"), report["algorithm"]["name"]

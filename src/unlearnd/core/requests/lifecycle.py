@@ -1,6 +1,6 @@
 """Opens, retries, withdraws and reopens people's requests."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 import numpy as np
@@ -41,11 +41,13 @@ def create(transaction: Transaction, asked: NewRequest) -> SubjectRequest:
     """Stores a request, and queues a job on each model that was trained on its people."""
     session = transaction.session
     project_id = transaction.caller.project_id
-    assessor, digester = Assessor(session, project_id), Digester.of(session, project_id)
+    assessor = Assessor.of(session, project_id)
+    digester = Digester.of(session, project_id)
     population = populations.choose(session, project_id, asked.population)
     people = np.unique(digester.of_names(asked.subjects))
     datasets = map(assessor.rows, assessor.datasets(population))
-    known = [rows.people_in(rows.positions_of(people)) for rows in datasets]
+    held = {rows: own for rows in datasets if len(own := rows.positions_of(people))}
+    known = [rows.people_in(own) for rows, own in held.items()]
     found = digester.among(asked.subjects, np.concatenate([people[:0], *known]))
     first: dict[str, int] = {}
     for at, name in enumerate(asked.subjects):
@@ -66,14 +68,10 @@ def create(transaction: Transaction, asked: NewRequest) -> SubjectRequest:
     session.add(request)
     session.flush()
     # A job finds out for itself what is removed already, so a burst reads no model's history.
-    holders = []
-    for model in populations.models_on(session, assessor.datasets(population)):
-        rows = assessor.rows(model.dataset)
-        is_trained_on = (rows.of_people(People.of(request).digests) & rows.train).any()
-        if model.is_ready and not model.replaced_by and is_trained_on:
-            holders.append(model)
-    start(assessor, request, [model for model in holders if can_run(request, model)])
-    started = [job.id for job in latest_jobs(session, request).values()]
+    trained_on = [rows.dataset for rows in held if (rows.of_people(people) & rows.train).any()]
+    in_use = (m for m in assessor.models(population) if m.is_ready and not m.replaced_by)
+    holders = [model for model in in_use if model.dataset in trained_on]
+    started = start(assessor, request, [model for model in holders if can_run(request, model)])
     if started:
         transaction.note_queued("compute")
     else:
@@ -91,18 +89,20 @@ def create(transaction: Transaction, asked: NewRequest) -> SubjectRequest:
     return request
 
 
-def start(assessor: Assessor, request: SubjectRequest, models: Sequence[Model]) -> None:
-    """Queues a request's deletion on each of these models."""
+def start(assessor: Assessor, request: SubjectRequest, models: Sequence[Model]) -> list[str]:
+    """Queues a request's deletion on each of these models, and returns the jobs' ids."""
     if not models:
-        return
+        return []
     digester = Digester.of(assessor.session, request.project_id)
+    started = []
     for model in models:
         payload = UnlearnPayload(model=model.id, policy=request.policy)
         intake = Intake.of_people(
             digester, assessor.rows(model.dataset), People.of(request).digests
         )
         new = NewDeletion(payload, intake, request.reference, payload.batch_key())
-        enqueue(assessor.session, request.project_id, new, request.id)
+        started.append(enqueue(assessor.session, request.project_id, new, request.id).id)
+    return started
 
 
 def note(session: Session, request: SubjectRequest, assessment: Assessment) -> None:
@@ -127,14 +127,17 @@ def _without_names(assessment: Assessment) -> list[Json]:
 def announce_attention(session: Session, request: SubjectRequest) -> None:
     """Logs and announces that a request needs attention."""
     codes = sorted({each["code"] for each in request.attention})
-    announce(session, request, "request.needs_attention", codes=codes)
+    announce(session, "request.needs_attention", {request: {"codes": codes}})
     audit_log.record(session, audit_log.SERVICE, "request.needs_attention", request, codes=codes)
 
 
-def announce(session: Session, request: SubjectRequest, event: Event, **more: object) -> None:
-    """Queues a request's event for the project's webhooks."""
-    data = {"id": request.id, "status": request.status, "due_at": request.due_at.isoformat()}
-    webhooks.emit(session, request.project_id, event, [data | more])
+def announce(session: Session, event: Event, details: Mapping[SubjectRequest, Json]) -> None:
+    """Queues an event of some of one project's requests for its webhooks."""
+    each = [
+        {"id": request.id, "status": request.status, "due_at": request.due_at.isoformat(), **more}
+        for request, more in details.items()
+    ]
+    webhooks.emit(session, next(iter(details)).project_id, event, each)
 
 
 def announce_due(session: Session, within_seconds: float) -> None:
@@ -144,7 +147,7 @@ def announce_due(session: Session, within_seconds: float) -> None:
     unfinished = due.where(SubjectRequest.status.in_(UNFINISHED))
     for request in session.scalars(unfinished.with_for_update(skip_locked=True)).all():
         request.due_announced = True
-        announce(session, request, "request.due")
+        announce(session, "request.due", {request: {}})
 
 
 def retry(session: Session, request: SubjectRequest, changes: RequestRetry) -> None:

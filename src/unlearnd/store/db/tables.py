@@ -19,9 +19,10 @@ from sqlalchemy import (
     TypeDecorator,
     UniqueConstraint,
     func,
+    select,
 )
 from sqlalchemy.ext.hybrid import hybrid_property
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, object_session, relationship
 
 from unlearnd.contracts.base import Metric, Policy
 from unlearnd.contracts.keys import Role
@@ -40,6 +41,8 @@ Origin = Literal["trained", "uploaded", "unlearned"]
 """Whether the service trained weights from their start, was given them, or changed earlier ones."""
 
 UPLOAD_NAME = "content"
+DIFFERS_FROM = "differs_from"
+"""In a stored report: the job whose report supplies the fields that this one lacks."""
 OPEN = ("queued", "running")
 """The statuses of a job that has not ended."""
 UNFINISHED = ("open", "needs_attention")
@@ -216,7 +219,8 @@ class Job(Owned):
     error: Mapped[str | None]
     verdict: Mapped[Verdict | None]
     version: Mapped[int | None]
-    report: Mapped[Json | None] = mapped_column(deferred=True)
+    stored_report: Mapped[Json | None] = mapped_column("report", deferred=True)
+    """Whole, except behind the job that makes a batch's version. Read and write `report`."""
     certificate: Mapped[Json | None] = mapped_column(deferred=True)
     artifact: Mapped[str | None]
     """What the published attempt wrote. A batch has one, in the folder of its leader."""
@@ -226,6 +230,20 @@ class Job(Owned):
     """Set once its output was destroyed. Only the weights of a model's head are ever spared."""
 
     deletion: Mapped["Deletion | None"] = relationship(back_populates="job", lazy="joined")
+
+    @property
+    def report(self) -> Json | None:
+        """The report. It may be stored as its differences from another job's."""
+        if (own := self.stored_report) is None or DIFFERS_FROM not in own:
+            return own
+        session = object_session(self)
+        assert session is not None
+        base = session.scalars(select(Job.stored_report).filter_by(id=own[DIFFERS_FROM])).one()
+        return {name: value for name, value in ((base or {}) | own).items() if name != DIFFERS_FROM}
+
+    @report.setter
+    def report(self, report: Json | None) -> None:
+        self.stored_report = report
 
 
 class Deletion(Base):

@@ -6,28 +6,25 @@ them destroyed even after a crash.
 
 from dataclasses import dataclass
 
-import numpy as np
 from sqlalchemy import select
-from sqlalchemy.orm import Session, undefer
+from sqlalchemy.orm import Session
 
 from unlearnd.core.erasure import erasing
 from unlearnd.core.erasure.purge.categories import CleanedInput
 from unlearnd.core.erasure.purge.names import redacted
 from unlearnd.core.erasure.purge.plan import PurgePlan
+from unlearnd.core.erasure.purge.renumbering import Renumbering
 from unlearnd.core.erasure.purge.rows import DroppedRows
 from unlearnd.core.identity.digests import RowDigests
-from unlearnd.core.ledger import exclusions, levels
+from unlearnd.core.ledger import exclusions
 from unlearnd.core.models import baselines, replay, states
-from unlearnd.data.arrays import pack, unpack
 from unlearnd.store import tombstones
 from unlearnd.store.artifacts.base import CHECKPOINT_PREFIX, Artifacts
 from unlearnd.store.db.tables import (
     OPEN,
     Baseline,
     Dataset,
-    Exposure,
     File,
-    Inheritance,
     Job,
     Json,
     Model,
@@ -56,6 +53,7 @@ class Rewritten:
     purged_digests: bytes
     purged_owners: bytes
     words: set[str]
+    renumbering: Renumbering
 
 
 def commit(
@@ -69,8 +67,10 @@ def commit(
     _destroy(session, artifacts, plan)
     for model in (model for model in plan.encoders if model.id in inputs):
         _clean_input(session, plan, model, inputs[model.id])
+    with session.no_autoflush:  # no query here depends on these changes, and one flush is quicker
+        for cut in plan.choice.cuts:
+            rewritten[cut.dataset.id].renumbering.apply(session, plan.models_on(cut))
     for cut in plan.choice.cuts:
-        _renumber(session, plan, cut)
         _switch(session, plan, cut, rewritten[cut.dataset.id])
     for dataset in (cut.dataset for cut in plan.choice.cuts if cut.dataset.warnings):
         dataset.warnings = exclusions.dataset_warnings(session, dataset)
@@ -104,6 +104,7 @@ def _destroy(session: Session, artifacts: Artifacts, plan: PurgePlan) -> None:
         tombstones.add(session, [f"{job.artifact}/{name}" for name in extras])
         tombstones.add(session, jobs.unpublished_attempts(job))
         job.erased = "purged"
+    erasing.erase_followers(session, plan.models, "purged")
     for job in plan.jobs:
         if job.kind == JobKind.PURGE and job.status not in OPEN:
             tombstones.add(session, jobs.unpublished_attempts(job))
@@ -128,41 +129,6 @@ def _clean_input(session: Session, plan: PurgePlan, model: Model, cleaned: Clean
             erasing.erase_baseline(session, baseline)
         else:
             baseline.model_key = key
-
-
-def _renumber(session: Session, plan: PurgePlan, cut: DroppedRows) -> None:
-    """Rewrites every stored set of rows, since the rows after a purged one change position."""
-
-    order = cut.rows.order_after(cut.drop)
-    new_position = np.argsort(order)
-
-    def remaining(packed: bytes) -> bytes:
-        return pack(cut.rows.unpack(packed)[~cut.drop])
-
-    def reordered(packed: bytes) -> bytes:
-        """Keeps the purged rows, behind the others, for the ledger."""
-        return pack(unpack(packed, len(order))[order])
-
-    models = plan.models_on(cut)
-    ids = [model.id for model in models]
-    selecting = select(Job).where(Job.model_id.in_(ids), Job.selection.is_not(None))
-    for job in session.scalars(selecting.options(undefer(Job.selection))).all():
-        assert job.selection is not None
-        if job.status in OPEN and job.matches:
-            taken = int((cut.rows.unpack(job.selection) & cut.trained_on).sum())
-            job.matches = job.matches | {"purged_rows": job.matches["purged_rows"] + taken}
-        job.selection = reordered(job.selection)
-        if job.deletion and job.deletion.people:
-            job.deletion.people = remaining(job.deletion.people)
-    for inheritance in session.scalars(select(Inheritance).where(Inheritance.model_id.in_(ids))):
-        inheritance.selection = reordered(inheritance.selection)
-    for exposure in session.scalars(select(Exposure).where(Exposure.model_id.in_(ids))):
-        rows, changed = levels.decode(exposure.changes)
-        exposure.changes = levels.encode(new_position[rows], changed)
-    for version in (version for model in models for version in model.versions):
-        version.hits = version.hits and remaining(version.hits)
-    for state in (state for model in models for state in states.of(session, model.id)):
-        state.rows = remaining(state.rows)
 
 
 def _switch(session: Session, plan: PurgePlan, cut: DroppedRows, new: Rewritten) -> None:

@@ -25,7 +25,7 @@ def check(session: Session, purge: Job, planned: PurgeReport) -> None:
     """
     if not (confirmed := purge.request.get("confirm")):
         return
-    shown = session.scalars(select(Job.report).filter_by(id=confirmed)).one()
+    shown = session.scalars(select(Job.stored_report).filter_by(id=confirmed)).one()
     if _everything(planned) - _everything(PurgeReport.model_validate(shown)):
         raise Conflict(
             "The purge would now destroy more than its dry run showed, so it has destroyed "

@@ -8,13 +8,12 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.errors import Conflict
 from unlearnd.contracts.purge import PurgeReport, PurgeRequest, Reason
 from unlearnd.core.access import Transaction
-from unlearnd.core.erasure import strays
+from unlearnd.core.erasure import erasing, strays
 from unlearnd.core.erasure.purge import confirmation
 from unlearnd.core.erasure.purge.categories import CleanedInput
 from unlearnd.core.erasure.purge.commit import Rewritten, commit
 from unlearnd.core.erasure.purge.contents import Contents
 from unlearnd.core.erasure.purge.plan import BLOCKED, PurgePlan, make_plan
-from unlearnd.core.identity import populations
 from unlearnd.proof import canonical
 from unlearnd.proof.statement import Statement
 from unlearnd.store import catalog, tombstones
@@ -24,6 +23,7 @@ from unlearnd.store.db.tables import Deletion, Job, Json, Model, SubjectRequest
 from unlearnd.store.queue import jobs
 from unlearnd.store.queue.job_kinds import JobKind
 
+_AT_ONCE = 10_000  # a statement takes some 32,000 parameters
 _UNKNOWN = (
     "It holds something that the database does not know ({count}, which `unlearnd check-store` "
     "lists). {why}"
@@ -69,8 +69,7 @@ def locked_plan(
 ) -> PurgePlan:
     """Plans a purge under the locks that keep the plan true until the transaction ends."""
     catalog.hold(session, job.project_id, alone=True)
-    plan = make_plan(session, job, contents)
-    jobs.lock_open(session, [*populations.models_on(session, plan.datasets), *plan.encoders])
+    jobs.lock_open(session, erasing.models_in(session, job.project_id))
     session.expire_all()
     plan = make_plan(session, job, contents)
     refuse_unless_allowed(session, job, plan, found)
@@ -118,7 +117,11 @@ def publish(
     report.kept += kept
     job.report = report.model_dump(mode="json")
     predicate = {
-        "requests": [_mark_purged(session, request, job) for request in report.requests],
+        "requests": [
+            each
+            for at in range(0, len(report.requests), _AT_ONCE)
+            for each in _mark_purged(session, report.requests[at : at + _AT_ONCE], job)
+        ],
         "skipped_requests": [skipped.id for skipped in report.skipped],
         "accept_inconclusive": job.request["accept_inconclusive"],
         "destroyed": report.destroyed.model_dump(),
@@ -128,19 +131,25 @@ def publish(
     return Statement("purge", checkpoints or {"report": canonical.digest(job.report)}, predicate)
 
 
-def _mark_purged(session: Session, request_id: str, purge: Job) -> dict[str, object]:
-    if asked := session.scalar(select(SubjectRequest).filter_by(id=request_id)):
-        if purge.model_id is None:
-            asked.purged_by = purge.id
-            own = Deletion.job.has(request_id=asked.id) & Deletion.purged_by.is_(None)
-            session.execute(update(Deletion).where(own).values(purged_by=purge.id))
-        return {"job": asked.id, "reference": asked.reference, "forget_digest": None}
-    request = session.scalars(select(Job).filter_by(id=request_id)).one()
-    assert request.deletion is not None
-    assert request.matches is not None
-    request.deletion.purged_by = request.deletion.purged_by or purge.id
-    return {
-        "job": request.id,
-        "reference": request.reference,
-        "forget_digest": request.matches["digest"],
+def _mark_purged(session: Session, ids: list[str], purge: Job) -> list[Json]:
+    """Marks people's requests and deletions as purged, and returns what is signed of each."""
+    asked = SubjectRequest.id.in_(ids)
+    signed = {
+        id: {"job": id, "reference": reference, "forget_digest": None}
+        for id, reference in session.execute(
+            select(SubjectRequest.id, SubjectRequest.reference).where(asked)
+        )
     }
+    sent = select(Job.id, Job.reference, Job.matches).where(Job.id.in_(set(ids) - signed.keys()))
+    for id, reference, matches in session.execute(sent):
+        assert matches is not None
+        signed[id] = {"job": id, "reference": reference, "forget_digest": matches["digest"]}
+    as_is = {"synchronize_session": False}
+    if purge.model_id is None:
+        marked = update(SubjectRequest).where(asked).values(purged_by=purge.id)
+        session.execute(marked, execution_options=as_is)
+    own = Job.id.in_(ids) if purge.model_id else Job.request_id.in_(ids)
+    unmarked = Deletion.job_id.in_(select(Job.id).where(own)) & Deletion.purged_by.is_(None)
+    marked = update(Deletion).where(unmarked).values(purged_by=purge.id)
+    session.execute(marked, execution_options=as_is)
+    return [signed[id] for id in ids]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, load_only, selectinload, undefer
 
 from unlearnd.contracts.purge import (
     Destroyed,
@@ -66,6 +66,8 @@ class PurgePlan:
     """The jobs of those models, and the purges that belong to no model."""
     versions: list[Version]
     outputs: list[Job]
+    followers: list[tuple[int, str]]
+    """The `seq` and id of each job whose output is that of its batch's leader."""
     baselines: list[Baseline]
     states: list[SavedState]
     stages: list[Exposure]
@@ -101,6 +103,7 @@ class PurgePlan:
             )
             for cut in self.choice.cuts
         ]
+        outputs = [(output.seq, output.id) for output in self.outputs if output.artifact]
         return PurgeReport(
             job=job.id,
             model=job.model_id or "",
@@ -113,7 +116,7 @@ class PurgePlan:
                 files=[file.id for file in self.uploads.files],
                 inits=[file.id for file in self.uploads.inits],
                 versions=[PurgedVersion(model=v.model_id, version=v.number) for v in self.versions],
-                job_outputs=[output.id for output in self.outputs if output.artifact],
+                job_outputs=[id for _, id in sorted([*outputs, *self.followers])],
                 baselines=[baseline.id for baseline in self.baselines],
                 states=[f"{state.model_id}/{state.slot}" for state in self.states],
                 stages=[str(stage.artifact) for stage in self.stages],
@@ -132,7 +135,13 @@ def make_plan(session: Session, purge: Job, contents: Contents) -> PurgePlan:
     if purge.model_id is None:
         own = select(SubjectRequest).filter_by(project_id=purge.project_id, purge_job=purge.id)
         in_force = own.where(SubjectRequest.status != "withdrawn").order_by(SubjectRequest.seq)
-        requests = session.scalars(in_force).all()
+        needed = load_only(
+            SubjectRequest.id,
+            SubjectRequest.population,
+            SubjectRequest.digests,
+            SubjectRequest.accept_inconclusive,
+        )
+        requests = session.scalars(in_force.options(needed)).all()
         return plan_for_requests(session, purge.project_id, requests, contents)
     model = catalog.get(session, Model, purge.project_id, purge.model_id)
     accept = PurgeRequest.model_validate(purge.request).accept_inconclusive
@@ -155,7 +164,7 @@ def plan_for_requests(
 ) -> PurgePlan:
     """Plans the purge of the people of some requests, which have the same population."""
     population = requests[0].population if requests else None
-    own = populations.datasets_in(session, project_id, population)
+    own = populations.datasets_in(session, project_id, population, undefer("*"))
     roots = {dataset.link_root for dataset in own}
     unknown = select(Dataset).filter_by(project_id=project_id, population=None)
     datasets = [
@@ -189,10 +198,11 @@ def _plan(
     def hold_the_rows(weights: list[Exposure]) -> bool:
         return any(ledger.falling_short(weights, choice.demand))
 
+    in_project = erasing.models_in(session, project_id, selectinload(Model.versions))
     # Weights may hold the rows by inheritance, or from before the rows were purged.
     others = [
         model
-        for model in erasing.models_in(session, project_id)
+        for model in in_project
         if hold_the_rows(
             [
                 e
@@ -223,6 +233,7 @@ def _plan(
     former_heads = {jobs.maker_of(version.artifact) for version in versions}
     ended = [job for job in their_jobs if job.status not in OPEN and job.kind != JobKind.PURGE]
     outputs = [job for job in ended if job.erased is None or job.id in former_heads]
+    followers = select(Job.seq, Job.id).where(erasing.followers_in(models), Job.erased.is_(None))
     sources = set[str]().union(*map(erasing.files_of, touched), *map(erasing.files_of, models))
     sources |= {job.request["checkpoint"] for job in ended if job.request.get("checkpoint")}
     people = choice.named if choice.concerned is None else choice.concerned
@@ -243,7 +254,7 @@ def _plan(
     )
 
     stored = erasing.baselines_in(session, project_id)
-    keys = {m: baselines.model_key(m) for m in erasing.models_in(session, project_id)}
+    keys = {m: baselines.model_key(m) for m in in_project}
     ours = {key: m for m, key in keys.items() if m in models}
     only_ours = ours.keys() - {key for m, key in keys.items() if m not in models}
     makers = {job.id for job in outputs}
@@ -269,6 +280,7 @@ def _plan(
         jobs=their_jobs,
         versions=versions,
         outputs=outputs,
+        followers=[(seq, id) for seq, id in session.execute(followers)],
         baselines=[
             b for b in stored if b.model_key in only_ours or jobs.maker_of(b.artifact) in makers
         ],

@@ -153,11 +153,11 @@ def held_and_doubtful(ledger: Ledger, model: Model) -> tuple[Mask, Mask]:
     That is an inconclusive removal, or one that meets `outputs` where more was asked for.
     """
     held = ledger.below(model, Level.UNVERIFIED)
-    applied = lineage_of(ledger.session, model.id).applied
-    strict = union(
-        (r.selection for r in applied if r.policy != "outputs" and not r.inherited), len(held)
-    )
-    weak = ledger.below(model, Level.OUTPUTS) | (strict & ledger.below(model, Level.WEIGHTS))
+    weak = ledger.below(model, Level.OUTPUTS)
+    if (only_outputs := ledger.below(model, Level.WEIGHTS) & ~weak).any():
+        applied = lineage_of(ledger.session, model.id).applied
+        strict = (r.selection for r in applied if r.policy != "outputs" and not r.inherited)
+        weak |= only_outputs & union(strict, len(held))
     return held, weak & ~held
 
 
