@@ -1,6 +1,7 @@
 """Models that read whose row it is: what a removal resets, and what its audit compares."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -177,3 +178,41 @@ def test_no_check_takes_a_retraining_for_having_forgotten_too_hard(tmp_path, has
     if not has_held_out_rows:
         assert found.verdict == "inconclusive"
         assert "no held-out rows" in found.reason
+
+
+class Habit(nn.Module):
+    def __init__(self, score, **options):
+        super().__init__()
+        self.users, self.items = nn.Embedding(9, 4, **options), nn.Embedding(9, 4, **options)
+        self.score = score
+
+    def forward(self, user, item):
+        return self.score(self, user, item)
+
+
+def dot(net, user, item):
+    return torch.linalg.vecdot(net.users(user), net.items(item))
+
+
+@pytest.mark.parametrize(
+    "net",
+    [
+        Habit(dot, sparse=True),
+        Habit(dot, max_norm=1.0, scale_grad_by_freq=True),
+        Habit(lambda net, user, item: dot(net, user.long(), item.long())),
+    ],
+)
+def test_tables_are_traced_as_people_write_them(net):
+    arguments = [Argument(name, [n], (), (False, True)) for n, name in enumerate(("user", "item"))]
+    graph, x = describe(net, (2,), 1, arguments), torch.tensor([[8, 0], [3, 5]])
+    model = ModelFactory(graph, Preprocessing(), (2,), 1, task=task_named("regression")).blank()
+    model.network.load_state_dict(net.state_dict())
+    torch.testing.assert_close(model(x)[:, 0], net(*x.T))
+
+
+def test_a_table_that_has_grown_since_its_init_keeps_the_old_rows(factorisation, tmp_path):
+    old = {key: rows[:50].clone() for key, rows in Factorisation().state_dict().items()}
+    torch.save(old, tmp_path / "init.pt")
+    fresh = replace(factorisation.factory, pretrained=tmp_path / "init.pt").fresh()
+    assert torch.equal(fresh.network.users.weight[:50], old["users.weight"])
+    assert fresh.network.users.weight[50:].all()

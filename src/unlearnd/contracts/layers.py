@@ -24,7 +24,9 @@ LAYER_ARGUMENTS: dict[str, list[str]] = {
         "Linear": "in_features out_features bias",
         "Conv1d Conv2d Conv3d": _CONVOLUTION,
         "ConvTranspose1d ConvTranspose2d ConvTranspose3d": f"{_CONVOLUTION} output_padding",
-        "Embedding": "num_embeddings embedding_dim padding_idx",
+        "Embedding": (
+            "num_embeddings embedding_dim padding_idx max_norm norm_type scale_grad_by_freq"
+        ),
         "EmbeddingBag": "num_embeddings embedding_dim mode padding_idx",
         "BatchNorm1d BatchNorm2d BatchNorm3d SyncBatchNorm": _NORM,
         "InstanceNorm1d InstanceNorm2d InstanceNorm3d": _NORM,

@@ -59,7 +59,7 @@ _BY_NAMESPACE = {
         pairwise_distance rrelu softmin
     """,
     "fft": "fft fft2 fftshift ifft ifft2 irfft irfft2 rfft rfft2",
-    "linalg": "inv norm vector_norm",
+    "linalg": "inv norm vecdot vector_norm",
     "sequences": "pack pad values with_values",
     "math": "ceil exp floor log log2 prod sqrt",
     "operator": """

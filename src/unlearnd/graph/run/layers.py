@@ -11,6 +11,7 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.layers import LAYER_ARGUMENTS, Layer
 
 _LAYER_NAMES: dict[type, str] = {getattr(nn, name): name for name in LAYER_ARGUMENTS}
+_USUAL_FOR_A_TABLE = (("max_norm", None), ("norm_type", 2), ("scale_grad_by_freq", False))
 _ACTIVATIONS = {"relu": (F.relu, nn.ReLU), "gelu": (F.gelu, nn.GELU)}
 
 
@@ -66,6 +67,8 @@ def describe_layer(module: nn.Module) -> Layer:
         name: known[name] if name in known else getattr(module, name)
         for name in LAYER_ARGUMENTS[kind]
     }
+    if kind == "Embedding":
+        arguments = dict(item for item in arguments.items() if item not in _USUAL_FOR_A_TABLE)
     plain = {k: list(v) if isinstance(v, tuple | list) else v for k, v in arguments.items()}
     return Layer(type=kind, **plain)
 

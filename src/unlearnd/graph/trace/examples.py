@@ -73,12 +73,24 @@ def examples_for(
                 with torch.no_grad():
                     for batch in batches[:2]:
                         feed(in_mode(model, False), batch.clone())
+                    if not (floats_as_indices or feed.takes_tokens):
+                        _refuse_as_indices(model, feed, batches[0])
                 return feed, batches
             except Exception as error:
                 errors.append(error)
     # An embedding that is given floats says nothing of what else is wrong.
     telling = next((e for e in errors if "'indices'" not in str(e)), errors[0])
     raise Unsupported(_why(telling, row_shape, arguments)) from telling
+
+
+def _refuse_as_indices(model: nn.Module, feed: Feed, batch: Tensor) -> None:
+    """Raises `IndexError` if floats are looked up in a table, which a few may survive by chance."""
+    try:
+        feed(in_mode(model, False), torch.where(batch == batch.round(), batch, -2.5))
+    except IndexError:
+        raise
+    except Exception:  # tracing explains any other fault
+        return
 
 
 def _batch(

@@ -167,11 +167,17 @@ def load_weights(model: Classifier, weights: Weights) -> CheckpointLayout:
 def load_pretrained(model: Classifier, weights: Weights) -> None:
     """Loads pretrained weights, which must cover at least half of the body, without gaps.
 
-    Layers before and after them, such as a new head, keep their fresh initialisation.
+    Layers before and after them, such as a new head, keep their fresh initialisation. So do the
+    rows that an embedding table has gained at its end, for new users or items.
     """
     state = model.network.state_dict()
     weights, _ = with_plain_weights(weights, state)
     matched = {ours: weights[theirs] for ours, theirs in _matches(model, weights).items()}
+    for key, old in matched.items():
+        layer = model.network.get_submodule(key.rpartition(".")[0])
+        is_a_table = isinstance(layer, nn.Embedding | nn.EmbeddingBag) and model.saved is None
+        if is_a_table and old.shape[1:] == state[key].shape[1:]:
+            matched[key] = torch.cat([old.to(state[key]), state[key][len(old) :]])
     given = {key: tensor for key, tensor in matched.items() if tensor.shape == state[key].shape}
     body = [
         key
