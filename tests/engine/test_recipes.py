@@ -1,8 +1,7 @@
-"""Each field of a recipe does what it does in plain PyTorch, and can be read from there."""
+"""Each field of a recipe does what it does in plain PyTorch."""
 
 import copy
 
-import numpy as np
 import pytest
 import torch
 import transformers
@@ -10,61 +9,15 @@ from pydantic import ValidationError
 from torch import nn, optim
 from torch.optim import lr_scheduler
 
-from tests.support import samples
-from unlearnd.client import UnlearndError, recipe_from_optimizer, recipe_from_training_arguments
-from unlearnd.contracts.architectures import Mlp, Preprocessing
+from tests.support.loops import ROWS, assert_same, by_hand, by_the_service, inputs_for, start
 from unlearnd.contracts.methods import Finetune, Retrain
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.experiment.stacked.methods import stack_key
 from unlearnd.engine.methods import apply_method
-from unlearnd.engine.models.factory import ModelFactory
-from unlearnd.engine.training.inputs import UnlearningInputs
-from unlearnd.engine.training.loop import seeded
-from unlearnd.engine.training.recipe import train
-from unlearnd.engine.training.rows import Rows
 
-ARRAYS = samples.blobs(train=48, spread=3)
-ROWS = Rows(ARRAYS["x_train"], ARRAYS["y_train"], np.arange(48))
 WEIGHTS = [1.0, 9.0, 0.5, 2.0]
 THREE_EPOCHS = {"epochs": 3, "batch_size": 16, "lr": 0.05}  # nine steps
-
-
-def inputs_for(recipe):
-    factory = ModelFactory(Mlp(hidden=[8]), Preprocessing(), (8,), 4, recipe)
-    return UnlearningInputs(factory, ROWS.at(np.arange(2)), ROWS, ROWS.at(np.arange(0)))
-
-
-def start(recipe):
-    with seeded(0):
-        return inputs_for(recipe).factory.fresh()
-
-
-def by_the_service(recipe):
-    model = start(recipe)
-    with seeded(1):
-        train(model, ROWS, recipe)
-    return model.network
-
-
-def by_hand(network, optimizer, loss=None, each_step=None, each_epoch=None, clip=None):
-    x, y = (torch.from_numpy(ARRAYS[name]) for name in ("x_train", "y_train"))
-    with seeded(1):
-        for _ in range(3):
-            for batch in torch.randperm(48).split(16):
-                optimizer.zero_grad()
-                (loss or nn.CrossEntropyLoss())(network(x[batch]), y[batch]).backward()
-                if clip:
-                    nn.utils.clip_grad_norm_(network.parameters(), clip)
-                optimizer.step()
-                if each_step:
-                    each_step.step()
-            if each_epoch:
-                each_epoch.step()
-    return network
-
-
-def assert_same(ours, theirs):
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=2e-5, rtol=1e-4)
+FALLING = {"intervals": 3, "points": [[0, 1], [2, 0.2]]}
 
 
 def adam(weights):
@@ -133,90 +86,6 @@ def test_nine_steps_equal_plain_pytorchs(name):
     assert (without[0].weight - ours[0].weight).abs().max() > 1e-3
 
 
-def test_a_recipe_read_from_a_used_optimiser_trains_the_same_model():
-    network = start(Recipe(epochs=1)).network
-    optimizer = optim.SGD(network.parameters(), 0.05, 0.8, weight_decay=0.01, nesterov=True)
-    scheduler = lr_scheduler.StepLR(optimizer, 1, 0.5)
-    loss = nn.CrossEntropyLoss(torch.tensor(WEIGHTS), label_smoothing=0.1)
-    by_hand(network, optimizer, loss, each_epoch=scheduler)
-
-    read = recipe_from_optimizer(optimizer, epochs=3, batch_size=16, scheduler=scheduler, loss=loss)
-    assert_same(by_the_service(Recipe(**read)), network)
-
-
-@pytest.mark.parametrize(
-    "scheduler_for",
-    [
-        lambda o: transformers.get_linear_schedule_with_warmup(o, 3, 9),
-        lambda o: transformers.get_cosine_schedule_with_warmup(o, 3, 9),
-        lambda o: lr_scheduler.SequentialLR(
-            o, [lr_scheduler.LinearLR(o, 1e-12, 1, 3), lr_scheduler.CosineAnnealingLR(o, 6)], [3]
-        ),
-    ],
-)
-def test_a_warm_up_is_read_from_its_scheduler(scheduler_for):
-    network = start(Recipe(epochs=1)).network
-    scheduler = scheduler_for(optimizer := adam(network.parameters()))
-    by_hand(network, optimizer, each_step=scheduler)
-
-    read = recipe_from_optimizer(optimizer, epochs=3, batch_size=16, scheduler=scheduler)
-    assert_same(by_the_service(Recipe(**read)), network)
-
-
-@pytest.mark.parametrize(
-    ("loss", "fields"),
-    [
-        (nn.L1Loss(), {"loss": "l1"}),
-        (nn.SmoothL1Loss(), {"loss": "huber"}),
-        (nn.BCEWithLogitsLoss(pos_weight=torch.tensor([3.0])), {"class_weights": [1, 3]}),
-        (nn.BCEWithLogitsLoss(pos_weight=torch.tensor(WEIGHTS)), {"class_weights": WEIGHTS}),
-    ],
-)
-def test_the_losses_of_other_tasks_are_read(loss, fields):
-    optimizer = adam(nn.Linear(2, 2).parameters())
-    read = recipe_from_optimizer(optimizer, epochs=1, batch_size=1, loss=loss)
-    assert read.items() >= fields.items()
-
-
-def test_what_a_recipe_cannot_state_is_named():
-    first, second = nn.Linear(2, 2).parameters()
-    size = {"epochs": 1, "batch_size": 1}
-    with pytest.warns(UserWarning, match="leaves out: amsgrad"):
-        recipe_from_optimizer(optim.Adam([first], amsgrad=True), **size)
-    plain = optim.Adam([first])
-    refused = {
-        "LBFGS": (optim.LBFGS([first]), {}),
-        "one rate": (optim.Adam([{"params": [first]}, {"params": [second], "lr": 1}]), {}),
-        "ReduceLROnPlateau": (plain, {"scheduler": lr_scheduler.ReduceLROnPlateau(plain)}),
-        "HuberLoss": (plain, {"loss": nn.HuberLoss(delta=2)}),
-    }
-    for message, (optimizer, options) in refused.items():
-        with pytest.raises(UnlearndError, match=message):
-            recipe_from_optimizer(optimizer, **size, **options)
-
-
-class Arguments:
-    """`TrainingArguments` cannot be built without accelerate, so this has their real defaults."""
-
-    def __init__(self, **given):
-        fields = transformers.TrainingArguments.__dataclass_fields__
-        vars(self).update({name: field.default for name, field in fields.items()} | given)
-        self.train_batch_size = self.per_device_train_batch_size
-
-
-def test_a_recipe_read_from_training_arguments_trains_as_the_trainer_does():
-    given = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 4}
-    arguments = Arguments(**given, learning_rate=0.05, warmup_steps=2)
-    with pytest.raises(UnlearndError, match="`rows`"):
-        recipe_from_training_arguments(arguments)
-    recipe = Recipe(**recipe_from_training_arguments(arguments, rows=48))
-
-    network = start(recipe).network
-    optimizer = optim.AdamW(network.parameters(), 0.05, weight_decay=0)
-    schedule = transformers.get_linear_schedule_with_warmup(optimizer, 2, 9)
-    assert_same(by_the_service(recipe), by_hand(network, optimizer, each_step=schedule, clip=1))
-
-
 def test_methods_train_with_the_recipes_loss_and_metrics_do_without():
     recipe = Recipe(**THREE_EPOCHS, class_weights=WEIGHTS, label_smoothing=0.1)
     model, params = start(recipe), Finetune(optimizer="adam", **THREE_EPOCHS)
@@ -247,6 +116,12 @@ def test_runs_are_not_stacked_where_a_stack_would_ignore_a_field(name):
         {"warmup_epochs": 1, "schedule": "one_cycle"},
         {"class_weights": [1, 0]},
         {"label_smoothing": 1},
+        {"curve": FALLING, "schedule": "cosine"},
+        {"curve": FALLING | {"intervals": 2}},
+        {"momentum_curve": FALLING},
+        {"options": {"rho": 0.5}},
+        {"loss_delta": 2},
+        {"pos_weight": [2], "class_weights": [1, 2]},
     ],
 )
 def test_a_field_that_could_have_no_effect_is_refused(fields):

@@ -11,13 +11,21 @@ from unlearnd.client.people import PeopleCalls
 from unlearnd.client.preprocessors import input_from_sklearn
 from unlearnd.client.preprocessors.ids import input_from_ids
 from unlearnd.client.proof import ProofCalls
-from unlearnd.client.recipes import recipe_from_optimizer, recipe_from_training_arguments
+from unlearnd.client.recipes import (
+    RecipeCallback,
+    Recorder,
+    recipe_from_optimizer,
+    recipe_from_trainer,
+    recipe_from_training_arguments,
+)
 from unlearnd.client.transport import ApiError, Unreachable
 from unlearnd.contracts.errors import UnlearndError
 
 __all__ = [
     "ApiError",
     "Client",
+    "RecipeCallback",
+    "Recorder",
     "Rejected",
     "StaleModelWarning",
     "UnlearndError",
@@ -26,6 +34,7 @@ __all__ = [
     "input_from_sklearn",
     "load_ensemble",
     "recipe_from_optimizer",
+    "recipe_from_trainer",
     "recipe_from_training_arguments",
 ]
 

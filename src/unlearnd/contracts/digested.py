@@ -23,7 +23,19 @@ _IMPLICIT_IN_A_RECIPE = {
     "class_weights_fitted": False,
     "label_smoothing": 0.0,
     "strategy": {"name": "plain"},
+    "drop_last": False,
+    "curve": None,
+    "momentum_curve": None,
+    "options": {},
+    "decay_biases_and_norms": True,
+    "groups": [],
+    "gradient_scale": 1.0,
+    "loss_delta": 1.0,
+    "pos_weight": None,
+    "start": {},
+    "embedding_std": None,
 }
+_NO_PART_OF_A_TRAINING = {"seconds", "needs_init", "trained_weights"}
 
 
 def _without(values: Mapping[str, Any], implicit: Mapping[str, Any]) -> dict[str, Any]:
@@ -32,7 +44,7 @@ def _without(values: Mapping[str, Any], implicit: Mapping[str, Any]) -> dict[str
 
 def recipe_fields(recipe: Mapping[str, Any], *, with_strategy: bool) -> dict[str, Any]:
     """Returns the fields of a recipe's JSON that decide what it trains."""
-    ignored = {"seconds"} if with_strategy else {"seconds", "strategy"}
+    ignored = _NO_PART_OF_A_TRAINING if with_strategy else _NO_PART_OF_A_TRAINING | {"strategy"}
     fields = _without(recipe, _IMPLICIT_IN_A_RECIPE)
     return {name: value for name, value in fields.items() if name not in ignored}
 

@@ -128,13 +128,13 @@ class ExperimentOptions(Contract):
             return min(self.repeats, 3)
         return min(2 * self.repeats, MOST_RETRAINED)
 
-    def epochs(self, recipe_epochs: int | None) -> int | None:
+    def epochs(self, recipe_epochs: float | None) -> int | None:
         """Gives the epoch budget, or `None` if each method keeps its own."""
         if self.epoch_fraction is None or recipe_epochs is None:
             return None
         return min(max(1, round(self.epoch_fraction * recipe_epochs)), _MOST_EPOCHS)
 
-    def settings(self, recipe_epochs: int | None) -> list[Setting]:
+    def settings(self, recipe_epochs: float | None) -> list[Setting]:
         """Lists the distinct settings of all methods, in the order of the request."""
         distinct: dict[str, Setting] = {}
         for method in self.methods:

@@ -64,7 +64,7 @@ class _Experiment:
         )
 
     @property
-    def recipe_epochs(self) -> int | None:
+    def recipe_epochs(self) -> float | None:
         """The epochs of the model's recipe, if it has one."""
         return self.context.spec.recipe.epochs if self.context.spec.recipe else None
 

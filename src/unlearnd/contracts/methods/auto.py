@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from unlearnd.contracts.base import Contract, Count, Policy
 from unlearnd.contracts.methods.base import Layers, Method, Passes, Share
-from unlearnd.contracts.recipe import Optimizer, Rate, Recipe
+from unlearnd.contracts.recipe import Epochs, Optimizer, Rate, Recipe
 
 
 class Budget(Contract):
@@ -54,7 +54,7 @@ class Retrain(Method):
     name: Literal["retrain"] = "retrain"
     optimizer: Optimizer | None = None
     lr: Rate | None = None
-    epochs: Count | None = None
+    epochs: Epochs | None = None
     batch_size: Count | None = None
     fraction: Share | None = None
     """Trains for only this share of the steps: one cycle, by default at twice the recipe's rate.

@@ -4,10 +4,17 @@ import numpy as np
 
 from unlearnd.contracts.base import TASK_METRICS, Metric, TaskName
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.contracts.recipe import Recipe
+from unlearnd.contracts.recipe import Loss, Recipe
 from unlearnd.contracts.strategies import Sisa
 from unlearnd.data.dataset import Summary
 from unlearnd.store.db.tables import Dataset, Model
+
+_LOSSES: dict[TaskName, tuple[Loss, ...]] = {
+    "classification": ("cross_entropy", "binary_cross_entropy"),
+    "multilabel": ("binary_cross_entropy",),
+    "regression": ("mse", "l1", "huber", "smooth_l1"),
+}
+_OF_A_FRESH_START = {"start", "embedding_std"}
 
 
 def checked_metric(metric: Metric | None, dataset: Dataset) -> Metric:
@@ -44,7 +51,8 @@ def _check_task(recipe: Recipe, task: TaskName) -> None:
     unsuited = {
         "class_weights": is_regression and recipe.class_weights,
         "label_smoothing": is_regression and recipe.label_smoothing,
-        "loss": not is_regression and recipe.loss,
+        "pos_weight": is_regression and recipe.pos_weight,
+        "loss": recipe.loss and recipe.loss not in _LOSSES[task],
         "strategy.aggregate": task != "classification"
         and isinstance(strategy, Sisa)
         and strategy.aggregate == "vote",
@@ -55,6 +63,52 @@ def _check_task(recipe: Recipe, task: TaskName) -> None:
         )
 
 
+def _check_binary_loss(recipe: Recipe, task: TaskName, classes: int) -> None:
+    is_binary = recipe.pos_weight or recipe.loss == "binary_cross_entropy"
+    if is_binary and task == "classification" and classes != 2:
+        raise InvalidInput(
+            "`training.pos_weight` and `binary_cross_entropy` are for two classes or for several "
+            f"labels, and the dataset has {classes} classes. Use `class_weights`, or make its "
+            "`task` multilabel."
+        )
+    if recipe.pos_weight and len(recipe.pos_weight) not in (1, classes * (task == "multilabel")):
+        raise InvalidInput(
+            f"`training.pos_weight` has {len(recipe.pos_weight)} values. Give one or, for "
+            "multilabel, one for each of the dataset's `classes`."
+        )
+
+
+def with_its_start(recipe: Recipe, model: Model) -> Recipe:
+    """Completes what a new recipe says of its start, or refuses it for want of `init`.
+
+    What it leaves unsaid of a fresh start stays as in the model's earlier recipe.
+    """
+    if recipe.needs_init and "init" not in recipe.model_fields_set:
+        raise InvalidInput(
+            "The recipe does not say which weights the training began from, so a retraining would "
+            "begin from random ones. Give `training.init`: the pretrained file or folder (the "
+            'client also takes "hf:ORG/NAME"), or "default" if it did begin from random weights.',
+            code="no_init",
+            fields=["training.init"],
+        )
+    found: dict[str, object] = {"needs_init": False}
+    if recipe.model_fields_set & _OF_A_FRESH_START or recipe.init != "default":
+        return recipe.model_copy(update=found)
+    if model.training and model.training.get("init") == "default":
+        earlier = Recipe.model_validate(model.training)
+        found |= {field: getattr(earlier, field) for field in _OF_A_FRESH_START}
+    elif _has_embeddings(model):
+        found["embedding_std"] = "auto"
+    return recipe.model_copy(update=found)
+
+
+def _has_embeddings(model: Model) -> bool:
+    """Tells whether the description lists a table. Other networks bring their own start."""
+    layers = model.architecture.get("layers") or []
+    listed = layers.values() if isinstance(layers, dict) else layers
+    return any(isinstance(each, dict) and each["type"].startswith("Embedding") for each in listed)
+
+
 def fitted_to(recipe: Recipe, dataset: Dataset) -> Recipe:
     """Checks a recipe against a ready dataset, and computes `balanced` class weights.
 
@@ -63,6 +117,7 @@ def fitted_to(recipe: Recipe, dataset: Dataset) -> Recipe:
     summary, weights = _summary(dataset), recipe.class_weights
     _check_task(recipe, summary.task)
     classes = len(summary.classes)
+    _check_binary_loss(recipe, summary.task, classes)
     if isinstance(weights, list) and len(weights) < classes:
         raise InvalidInput(
             f"`training.class_weights` has {len(weights)} values, and the dataset {classes} "

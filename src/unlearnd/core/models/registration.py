@@ -12,7 +12,12 @@ from unlearnd.core.ledger.changes import reconsider, reopen
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.models import vocabularies
 from unlearnd.core.models.anatomy import record_size
-from unlearnd.core.models.recipes import checked_metric, checked_threshold, fitted_to
+from unlearnd.core.models.recipes import (
+    checked_metric,
+    checked_threshold,
+    fitted_to,
+    with_its_start,
+)
 from unlearnd.core.models.retirement import refuse_if_retired
 from unlearnd.store.db.tables import Dataset, File, Model, Version, new_id, utc_now
 from unlearnd.store.queue import jobs
@@ -108,7 +113,7 @@ def _set_recipe(
             own.update(transaction.session.scalars(upload))
         if transaction.get(File, recipe.pretrained_file).sha256 in own:
             raise InvalidInput(OWN_WEIGHTS_AS_START)
-    model.training = fitted_to(recipe, dataset).model_dump(mode="json")
+    model.training = fitted_to(with_its_start(recipe, model), dataset).model_dump(mode="json")
 
 
 def checked_attest(as_of: datetime | None) -> datetime | None:

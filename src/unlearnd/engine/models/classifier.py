@@ -85,17 +85,22 @@ class Classifier(nn.Module):
 
         Raises `InvalidInput` if a name is unknown, or if nothing would be left to train.
         """
+        found = self.parameters_named(frozen, "frozen")
+        if found and found == set(self.network.parameters()):
+            raise InvalidInput("`training.frozen` leaves nothing to train. Name fewer layers.")
+        return found
+
+    def parameters_named(self, names: Sequence[str], field: str) -> set[nn.Parameter]:
+        """Gives the parameters of the layers that a recipe's `field` names; all must exist."""
         parameters = dict(self.network.named_parameters(remove_duplicate=False))
         found: set[nn.Parameter] = set()
-        for name in frozen:
+        for name in names:
             if not (keys := [key for key in parameters if f"{key}.".startswith(f"{name}.")]):
                 raise InvalidInput(
-                    f"`training.frozen` names {name!r}, which the network lacks. It has "
+                    f"`training.{field}` names {name!r}, which the network lacks. It has "
                     f"{some(parameters)}."
                 )
             found.update(parameters[key] for key in keys)
-        if found and found == set(parameters.values()):
-            raise InvalidInput("`training.frozen` leaves nothing to train. Name fewer layers.")
         return found
 
     def anchors(self) -> dict[Tensor, Tensor]:

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from unlearnd.contracts.architectures import Architecture, Plugin, Preprocessing
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import Recipe
+from unlearnd.engine.models import start
 from unlearnd.engine.models.architectures import build_network
 from unlearnd.engine.models.checkpoints.layout import (
     CheckpointLayout,
@@ -21,9 +22,10 @@ from unlearnd.engine.models.checkpoints.layout import (
     load_weights,
 )
 from unlearnd.engine.models.checkpoints.reading import read_checkpoint
-from unlearnd.engine.models.classifier import WEIGHTED_LAYERS, Classifier
+from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.huggingface import SavedModel
 from unlearnd.engine.models.network import Network
+from unlearnd.engine.models.recipe_fit import check_recipe_fits
 from unlearnd.engine.tasks import Classification, Task
 
 _DRAWS = {"normal_", "uniform_", "kaiming_uniform_"}
@@ -93,11 +95,20 @@ class ModelFactory:
         buffers, were derived from them.
         """
         model = self.untrained()
+        if self.recipe is not None:
+            self._draw(model, self.recipe)
         if self.pretrained is not None:
             load_pretrained(model, read_checkpoint(self.pretrained))
-        elif self.recipe is not None and self.recipe.init == "orthogonal":
-            _orthogonal_init(model)
         return self._place(model)
+
+    def _draw(self, model: Classifier, recipe: Recipe) -> None:
+        if recipe.init == "orthogonal":
+            start.draw_orthogonal(model)
+        if std := recipe.embedding_std:
+            fitting = start.fitting_std(model, self.input_shape, recipe.optimizer)
+            start.scale_embeddings(model, fitting if std == "auto" else std)
+        if recipe.start:
+            start.draw_start(model, recipe.start)
 
     def load(
         self, checkpoint: Path, weights_key: str | None = None
@@ -125,7 +136,6 @@ class ModelFactory:
         model = self._unfilled().eval()
         if next(model.parameters(), None) is None:
             raise InvalidInput("The architecture has no layer with weights. Add one.")
-        model.parameters_under(self.recipe.frozen if self.recipe else [])
         with self._explaining_mismatch(), torch.no_grad():
             logits = model(sample)
         if logits.ndim != 2 or len(logits) != len(sample):
@@ -144,11 +154,8 @@ class ModelFactory:
                 f"The dataset has labels beyond the model's outputs: {self.classes} classes, but "
                 f"{logits.shape[1]} outputs. Use the dataset that the model was trained on."
             )
-        if self.recipe and (weights := len(self.recipe.class_weights or ())) > logits.shape[1]:
-            raise InvalidInput(
-                f"`training.class_weights` has {weights} values, and the model "
-                f"{logits.shape[1]} outputs. Give one for each class."
-            )
+        if self.recipe:
+            check_recipe_fits(self.recipe, model, logits)
         return model
 
     @contextmanager
@@ -206,11 +213,3 @@ class ModelFactory:
         if self.recipe and self.recipe.decay_to_init:  # a function, so that copies share them
             model.initial_weights = lambda: self._initial_weights
         return model.to(self.device).eval()
-
-
-def _orthogonal_init(model: Classifier) -> None:
-    for layer in model.modules():
-        if isinstance(layer, WEIGHTED_LAYERS):
-            nn.init.orthogonal_(layer.weight)
-            if layer.bias is not None:
-                nn.init.normal_(layer.bias)

@@ -28,8 +28,8 @@ class RecordSize:
         """Gives the record's size for a training on this many rows."""
         return cls(
             rows,
-            recipe.epochs,
-            recipe.epochs * math.ceil(rows / recipe.batch_size),
+            int(recipe.epochs),
+            int(recipe.epochs) * math.ceil(rows / recipe.batch_size),
             anatomy.count(anatomy.trained_by(recipe)),
             anatomy.is_rowwise and not recipe.beyond_plain_sgd,
         )

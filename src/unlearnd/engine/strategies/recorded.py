@@ -14,6 +14,7 @@ from unlearnd.engine.models.record_size import GRADIENTS, ORDER, WEIGHTS, Record
 from unlearnd.engine.strategies.base import Trained, Training
 from unlearnd.engine.training.augment import augment
 from unlearnd.engine.training.loop import OptimizerLoop, seeded
+from unlearnd.engine.training.optimizers import groups_of
 from unlearnd.engine.training.record import TrainingRecord, step_gradient
 from unlearnd.engine.training.rows import MiniBatch
 from unlearnd.engine.training.splitter import Splitter
@@ -39,7 +40,7 @@ def train_recorded(training: Training, settings: Recorded) -> Trained:
             for slot, form in size.arrays.items()
         }
         rows = np.sort(training.rows.index)
-        for epoch in range(training.recipe.epochs):
+        for epoch in range(size.epochs):
             arrays[ORDER][epoch] = _order(training, training.assignment.row[rows], epoch)
         record = TrainingRecord(rows, arrays[ORDER], arrays[WEIGHTS], arrays.get(GRADIENTS))
         _train(training, model, record)
@@ -59,7 +60,9 @@ def _train(training: Training, model: Classifier, record: TrainingRecord) -> Non
     recipe, frozen = training.recipe, model.parameters_under(training.recipe.frozen)
     trained = {name: w for name, w in model.network.named_parameters() if w not in frozen}
     weights, anchors, splitter = list(trained.values()), model.anchors(), Splitter()
-    loop = OptimizerLoop(weights, recipe, record.steps, anchors=anchors)
+    loop = OptimizerLoop(
+        weights, recipe, record.steps, anchors=anchors, groups=groups_of(model, recipe)
+    )
 
     def loss(batch: MiniBatch) -> Tensor:
         return model.loss(augment(batch.x, recipe.augment), batch.y)

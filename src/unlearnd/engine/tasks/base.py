@@ -116,22 +116,33 @@ class LabelTask(Task):
     one half."""
     class_weights: Sequence[float] = ()
     label_smoothing: float = 0.0
+    pos_weight: Sequence[float] = ()
 
     def __post_init__(self) -> None:
         # The weights stay on the device, because a CUDA graph cannot copy them there.
         self._placed: dict[object, Tensor] = {}
 
     def with_loss_of(self, recipe: Recipe) -> Self:
-        """Gives the task with the recipe's class weights and label smoothing."""
+        """Gives the task with the recipe's class weights, `pos_weight` and label smoothing."""
         if (weights := recipe.class_weights or ()) == "balanced":
             raise InvalidInput("Only the service computes `balanced`. Give `class_weights` a list.")
-        return replace(self, class_weights=weights, label_smoothing=recipe.label_smoothing)
+        return replace(
+            self,
+            class_weights=weights,
+            label_smoothing=recipe.label_smoothing,
+            pos_weight=recipe.pos_weight or (),
+        )
 
     def _weights_for(self, outputs: Tensor) -> Tensor | None:
         """Gives a weight for each column of `outputs`, or `None` if the recipe has none."""
-        if not self.class_weights:
+        if not (self.class_weights or self.pos_weight):
             return None
         if (kind := (outputs.device, outputs.dtype, outputs.shape[1])) not in self._placed:
-            spare = [1.0] * (outputs.shape[1] - len(self.class_weights))
-            self._placed[kind] = outputs.new_tensor([*self.class_weights, *spare])
+            self._placed[kind] = outputs.new_tensor(self._weights(outputs.shape[1]))
         return self._placed[kind]
+
+    def _weights(self, columns: int) -> Sequence[float]:
+        if self.pos_weight and not self.has_classes:
+            return self.pos_weight  # one alone is broadcast
+        given = self.class_weights or [1.0, *self.pos_weight]
+        return [*given, *[1.0] * (columns - len(given))]

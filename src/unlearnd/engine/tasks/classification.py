@@ -27,7 +27,12 @@ class Classification(LabelTask):
         return outputs
 
     def loss(self, outputs: Tensor, targets: Tensor, reduction: Reduction = "mean") -> Tensor:
-        """Computes the cross-entropy, with torch's meaning of class weights and smoothing."""
+        """Computes the cross-entropy, with torch's meaning of class weights and smoothing.
+
+        With `pos_weight` the mean is over the rows, and with class weights over their weights.
+        """
+        if self.pos_weight and reduction == "mean":
+            return self.loss(outputs, targets, "none").mean()
         weights = self._weights_for(outputs)
         return F.cross_entropy(
             outputs, targets, weights, reduction=reduction, label_smoothing=self.label_smoothing

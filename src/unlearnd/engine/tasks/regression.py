@@ -10,17 +10,19 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unlearnd.contracts.base import Metric
-from unlearnd.contracts.recipe import Recipe, RegressionLoss
+from unlearnd.contracts.recipe import Loss, Recipe
 from unlearnd.data.arrays import Floats, Index
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.engine.tasks import metrics
 from unlearnd.engine.tasks.base import Reduction, Scores, Targets, Task
 
-_LOSSES: dict[RegressionLoss, Callable[..., Tensor]] = {
+_LOSSES: dict[Loss, Callable[..., Tensor]] = {
     "mse": F.mse_loss,
     "l1": F.l1_loss,
     "huber": F.huber_loss,
+    "smooth_l1": F.smooth_l1_loss,
 }
+_NAMES_OF_DELTA = {"huber": "delta", "smooth_l1": "beta"}
 _MOST_STRATA, _HELD_OUT_ROWS_A_STRATUM = 8, 25
 
 
@@ -30,15 +32,18 @@ class Regression(Task):
 
     name = "regression"
     metric: Metric = "rmse"
-    criterion: RegressionLoss = "mse"
+    criterion: Loss = "mse"
+    delta: float = 1.0
 
     def with_loss_of(self, recipe: Recipe) -> Self:
         """Gives the task with the recipe's `loss`."""
-        return replace(self, criterion=recipe.loss or "mse")
+        return replace(self, criterion=recipe.loss or "mse", delta=recipe.loss_delta)
 
     def loss(self, outputs: Tensor, targets: Tensor, reduction: Reduction = "mean") -> Tensor:
         """Computes the loss as torch does: its mean is over rows and outputs."""
-        return _LOSSES[self.criterion](outputs, targets.to(outputs.dtype), reduction=reduction)
+        delta = {name: self.delta} if (name := _NAMES_OF_DELTA.get(self.criterion)) else {}
+        loss = _LOSSES[self.criterion]
+        return loss(outputs, targets.to(outputs.dtype), reduction=reduction, **delta)
 
     def scores(self, outputs: Tensor, targets: Targets) -> Scores:
         """Scores each row by minus its root mean squared error."""

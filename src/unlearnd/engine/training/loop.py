@@ -6,15 +6,16 @@ from contextlib import contextmanager
 from itertools import islice
 
 import torch
-from torch import Tensor, nn, optim
+from torch import Tensor, nn
 
 from unlearnd.contracts.errors import Diverged
 from unlearnd.contracts.methods import Amnesiac
 from unlearnd.contracts.methods.base import ForgetTraining, RetainTraining
 from unlearnd.contracts.recipe import Optimizer, Recipe, Schedule
+from unlearnd.contracts.recipe_parts import ParameterGroup
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.inspection import gpus_in_use
-from unlearnd.engine.training.muon import Muon
+from unlearnd.engine.training.optimizers import optimizer_for, set_momentum
 from unlearnd.engine.training.pace import Pace
 from unlearnd.engine.training.rows import MiniBatch, Rows
 from unlearnd.engine.training.schedules import recipe_rate_factor
@@ -57,26 +58,6 @@ def simple_recipe(
     )
 
 
-def _optimizer_for(parameters: Iterable[Tensor], recipe: Recipe) -> optim.Optimizer:
-    lr, decay = recipe.lr, recipe.weight_decay
-    match recipe.optimizer:
-        case "sgd":
-            momentum, nesterov = recipe.momentum, recipe.nesterov
-            return optim.SGD(
-                parameters, lr, momentum, weight_decay=decay, nesterov=nesterov, fused=True
-            )
-        case "adam":
-            return optim.Adam(parameters, lr, recipe.betas, weight_decay=decay, fused=True)
-        case "adamw":
-            return optim.AdamW(parameters, lr, recipe.betas, weight_decay=decay, fused=True)
-        case "rmsprop":
-            return optim.RMSprop(parameters, lr, weight_decay=decay)
-        case "adadelta":
-            return optim.Adadelta(parameters, lr, weight_decay=decay)
-        case "muon":
-            return Muon(parameters, lr, decay)
-
-
 class OptimizerLoop:
     """Runs an optimiser with its learning-rate schedule for a known number of steps."""
 
@@ -87,14 +68,15 @@ class OptimizerLoop:
         steps: int,
         *,
         anchors: Mapping[Tensor, Tensor] | None = None,
+        groups: Mapping[Tensor, ParameterGroup] | None = None,
         lr_factors: Mapping[Tensor, Tensor] | None = None,
         part: tuple[float, float] = (0, 1),
     ) -> None:
         """Builds the recipe's optimiser, and fits its schedule to `steps`.
 
-        `anchors` holds what the recipe's `decay_to_init` draws each parameter to. `lr_factors` maps
-        a parameter to element-wise multipliers of its learning rate. The steps cover `part` of the
-        schedule, for a training that is run in stages.
+        `anchors` holds what the recipe's `decay_to_init` draws each parameter to, and `groups`
+        comes from `groups_of`. `lr_factors` maps a parameter to element-wise multipliers of its
+        learning rate. The steps cover `part` of the schedule, for a training that is run in stages.
         """
         self.steps, self.done, self.pace = steps, 0, Pace(steps)
         self._recipe = recipe
@@ -104,7 +86,8 @@ class OptimizerLoop:
         self._lr_factors = lr_factors or {}
         self._unread_losses = torch.zeros(())
         self._splitter = Splitter()
-        self._optimizer = _optimizer_for(parameters, recipe)
+        self._optimizer, self._groups = optimizer_for(parameters, recipe, groups or {})
+        self._parameters = [w for group in self._optimizer.param_groups for w in group["params"]]
 
     def state(self) -> dict[str, Tensor]:
         """Gives the optimiser's moments and counters, by their parameter's position and name."""
@@ -113,11 +96,10 @@ class OptimizerLoop:
 
     def resume(self, saved: Mapping[str, Tensor]) -> None:
         """Continues from what `state` gave."""
-        parameters = self._optimizer.param_groups[0]["params"]
         states: dict[int, dict[str, Tensor]] = {}
         for key, value in saved.items():
             position, _, name = key.partition(".")
-            like = parameters[int(position)]
+            like = self._parameters[int(position)]
             # Fused steps pair values by their place in memory, so the strides must be equal.
             own = torch.empty_like(like).copy_(value) if value.ndim else value.clone()
             states.setdefault(int(position), {})[name] = own
@@ -125,8 +107,7 @@ class OptimizerLoop:
 
     def step_on(self, batch: MiniBatch, loss: Callable[[MiniBatch], Tensor]) -> None:
         """Takes one step on a batch's mean loss, in parts if the device's memory is too small."""
-        (group,) = self._optimizer.param_groups
-        self.watch(self._splitter.backward(batch, loss, group["params"]))
+        self.watch(self._splitter.backward(batch, loss, self._parameters))
         self.update()
 
     def watch(self, loss: Tensor) -> None:
@@ -147,14 +128,15 @@ class OptimizerLoop:
 
     def update(self) -> None:
         """Takes one optimiser step with the gradients that the parameters hold."""
-        factor = recipe_rate_factor(self._recipe, self._before + self.done, self._scheduled)
+        if (scale := self._recipe.gradient_scale) != 1:
+            for gradient in (w.grad for w in self._parameters if w.grad is not None):
+                gradient.mul_(scale)
         for weight, anchor in self._anchors.items():
             if weight.requires_grad and weight.grad is not None:
                 weight.grad.add_(weight.detach() - anchor, alpha=self._recipe.decay_to_init)
-        for group in self._optimizer.param_groups:
-            group["lr"] = self._recipe.lr * factor
-            if self._recipe.clip_grad_norm:
-                nn.utils.clip_grad_norm_(group["params"], self._recipe.clip_grad_norm)
+        self._follow_schedule()
+        if self._recipe.clip_grad_norm:
+            nn.utils.clip_grad_norm_(self._parameters, self._recipe.clip_grad_norm)
         # The step is scaled, not the gradient: Adam would undo that.
         starts = {weight: weight.detach().clone() for weight in self._lr_factors}
         self._optimizer.step()
@@ -162,6 +144,14 @@ class OptimizerLoop:
             weight.data.copy_(starts[weight].lerp_(weight.data, factors))
         self.done += 1
         self.pace.note(self.done)
+
+    def _follow_schedule(self) -> None:
+        recipe, now = self._recipe, (self._before + self.done, self._scheduled)
+        for settings, group in zip(self._optimizer.param_groups, self._groups, strict=True):
+            factor = group.curve.at(*now) if group.curve else recipe_rate_factor(recipe, *now)
+            settings["lr"] = recipe.lr * group.lr_factor * factor
+            if recipe.momentum_curve:
+                set_momentum(settings, recipe.momentum_curve.at(*now))
 
     def run(
         self, batches: Iterable[MiniBatch], loss: Callable[[MiniBatch], Tensor], on_step: OnStep

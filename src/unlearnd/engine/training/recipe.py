@@ -16,6 +16,7 @@ from unlearnd.engine.training.augment import augment
 from unlearnd.engine.training.cuda_graph import CudaGraphStep
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.loop import OnStep, OptimizerLoop, no_progress, steps_for, sure_steps
+from unlearnd.engine.training.optimizers import groups_of
 from unlearnd.engine.training.rows import MiniBatch, Rows
 
 _FEWEST_REPLAYS = 200  # fewer steps do not repay recording a CUDA graph
@@ -41,8 +42,13 @@ def train(
     frozen = [weight for weight in model.parameters_under(recipe.frozen) if weight.requires_grad]
     for parameter in frozen:
         parameter.requires_grad_(False)
-    steps = steps_for(rows, recipe.batch_size, epochs or recipe.epochs)
-    loop = OptimizerLoop(model.parameters(), recipe, steps, part=part, anchors=model.anchors())
+    spare = len(rows) % recipe.batch_size if recipe.drop_last else 0
+    an_epoch = len(rows) - spare or len(rows)
+    steps = steps_for(rows.at(rows.index[:an_epoch]), recipe.batch_size, epochs or recipe.epochs)
+    anchors, groups = model.anchors(), groups_of(model, recipe)
+    loop = OptimizerLoop(
+        model.parameters(), recipe, steps, part=part, anchors=anchors, groups=groups
+    )
     if recipe.patience and validation:
         loop.pace.sure_steps = sure_steps(steps, rows, recipe)
     if resumed:
@@ -57,10 +63,11 @@ def train(
     best_loss, best_state, epochs_without_gain = math.inf, None, 0
     while loop.done < loop.steps and epochs_without_gain < (recipe.patience or math.inf):
         model.start_training()
+        batches = rows.sample(an_epoch).shuffled(recipe.batch_size)
         if graph_step is None:
-            loop.run(rows.shuffled(recipe.batch_size), loss, on_step)
+            loop.run(batches, loss, on_step)
         else:
-            for batch in islice(rows.shuffled(recipe.batch_size), loop.steps - loop.done):
+            for batch in islice(batches, loop.steps - loop.done):
                 if graph_step.fits(batch.x):
                     loop.watch(graph_step(augment(batch.x, recipe.augment), batch.y))
                     loop.update()

@@ -27,7 +27,12 @@ def rate_factor(schedule: Schedule, done: float, steps: float, gamma: float = GA
 
 
 def recipe_rate_factor(recipe: Recipe, done: float, steps: float) -> float:
-    """Works like `rate_factor`, with a recipe's warm-up and milestones. `steps` span its epochs."""
+    """Works like `rate_factor`, with a recipe's curve, or its warm-up and milestones.
+
+    `steps` span its epochs.
+    """
+    if recipe.curve:
+        return recipe.curve.at(done, steps)
     an_epoch, schedule = steps / recipe.epochs, recipe.schedule
     drops = sum(done + _ROUNDING >= milestone * an_epoch for milestone in recipe.milestones)
     if schedule == "step" and recipe.milestones:

@@ -17,6 +17,7 @@ from unlearnd.engine.models.dataflow import LayerCut, input_of, on_input
 from unlearnd.engine.models.modes import freezing, restoring_buffers
 from unlearnd.engine.training.inference import batch_outputs
 from unlearnd.engine.training.loop import OnStep, OptimizerLoop, portion, steps_for
+from unlearnd.engine.training.optimizers import groups_of
 from unlearnd.engine.training.rows import MiniBatch, Rows
 
 _MOST_BYTES_IN_MEMORY = 2**27
@@ -58,7 +59,9 @@ def fit_top(
     frozen = {state[key] for key in cut.lower} | fixed
     if not (trained := [p for p in model.parameters() if p not in frozen and p.requires_grad]):
         return
-    loop = OptimizerLoop(trained, recipe, steps, anchors=model.anchors())
+    loop = OptimizerLoop(
+        trained, recipe, steps, anchors=model.anchors(), groups=groups_of(model, recipe)
+    )
     with freezing(frozen):
         _start_training(model, cut)
 

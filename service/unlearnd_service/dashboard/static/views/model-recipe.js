@@ -21,20 +21,20 @@ function recipeTable(dataset, earlierFile) {
   const needed = { required: "" };
   const starts = [["default", "Random"], ["orthogonal", "Random, orthogonal"], [OWN_FILE, "Pretrained, from a file"]];
   return {
-    epochs: whole({ initial: 20, attributes: needed }),
+    epochs: real({ initial: 20, attributes: needed }),
     lr: real({ initial: 0.001, attributes: needed }),
     batch_size: whole({ initial: 64, attributes: needed }),
-    optimizer: oneOf(["adam", "adamw", "sgd", "rmsprop", "adadelta", "muon"]),
+    optimizer: oneOf(["adam", "adamw", "sgd", "rmsprop", "adadelta", "muon", "adamax", "nadam", "radam", "adagrad"]),
     schedule: oneOf(["constant", "cosine", "one_cycle", "step", "linear"]),
     warmup_epochs: real(),
     milestones: numbers({ hint: "Epochs after which the rate falls, as in 30, 60." }),
     gamma: real({ attributes: { placeholder: 0.1 } }),
     momentum: real({ attributes: { placeholder: 0.9 }, when: among("optimizer", "sgd") }),
     nesterov: flag({ when: among("optimizer", "sgd") }),
-    betas: numbers({ attributes: { placeholder: "0.9, 0.999" }, when: among("optimizer", "adam", "adamw") }),
+    betas: numbers({ attributes: { placeholder: "0.9, 0.999" }, when: among("optimizer", "adam", "adamw", "adamax", "nadam", "radam") }),
     weight_decay: real(),
     clip_grad_norm: real(),
-    loss: oneOf([[undefined, "Squared error"], ["l1", "Absolute error"], ["huber", "Huber"]], { when: () => !hasLabels() }),
+    loss: oneOf([[undefined, "Squared error"], ["l1", "Absolute error"], ["huber", "Huber"], ["smooth_l1", "Smooth L1"]], { when: () => !hasLabels() }),
     class_weights: numbers({ word: "balanced", hint: "One for each class, or the word balanced.", when: hasLabels }),
     label_smoothing: real({ when: hasLabels }),
     patience: whole({ hint: "Epochs without progress before it stops.", when: among("strategy.name", "plain") }),
@@ -56,6 +56,21 @@ function recipeTable(dataset, earlierFile) {
   };
 }
 
+/** What the client recorded, and the form has no control for. It stays unless a typed value replaces it. */
+function recorded(given, typed) {
+  const kept = {
+    curve: typed.schedule === "constant" && !typed.warmup_epochs && !typed.milestones,
+    momentum_curve: typed.optimizer === given?.optimizer,
+    options: typed.optimizer === given?.optimizer,
+    loss: `${given?.loss}`.endsWith("cross_entropy"),
+    loss_delta: typed.loss === given?.loss,
+    pos_weight: !typed.class_weights,
+    trained_weights: `${typed.frozen ?? []}` === `${given?.frozen}`,
+  };
+  const always = ["drop_last", "groups", "decay_biases_and_norms", "gradient_scale", "start", "embedding_std"];
+  return Object.fromEntries(Object.entries(given ?? {}).filter(([name]) => kept[name] || always.includes(name)));
+}
+
 /** `dataset()` is the model's dataset; call `update()` when that changes. */
 export function recipeFields(dataset, uploads, given) {
   const table = recipeTable(dataset, given?.init?.startsWith("file_") && given.init);
@@ -70,7 +85,7 @@ export function recipeFields(dataset, uploads, given) {
     const typed = recipe.value();
     if (typed.init === OWN_FILE) typed.init = await uploads.idOf(pretrained, tell);
     if (given?.class_weights_fitted && `${typed.class_weights}` === `${given.class_weights}`) typed.class_weights_fitted = true;
-    return typed;
+    return { ...recorded(given, typed), ...typed };
   }
   const fields = [
     recipe.grid(...first),

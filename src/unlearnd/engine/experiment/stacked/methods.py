@@ -35,6 +35,7 @@ from unlearnd.engine.training.rows import MiniBatch
 
 _NOT_IN_A_STACK = {"augment", "frozen", "warmup_epochs", "milestones", "gamma"}
 _NOT_IN_A_STACK |= {"nesterov", "betas", "clip_grad_norm", "decay_to_init"}
+_NOT_IN_A_STACK |= {"groups", "decay_biases_and_norms", "drop_last"}
 _MAY_DIFFER = {"optimizer", "lr", "uniform_lr", "contrastive_lr", "weight_decay", "c", "keep"}
 """The parameters that may differ between the runs of one stack."""
 

@@ -27,6 +27,7 @@ _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 10
 _BATCH_SIZE, _LR, _WEIGHT_DECAY = 256, 0.005, 0.05
 _SAMPLE_ROWS = 5
 _TOKENS_A_TEXT = 6
+_OF_A_FINE_TUNING = {"options", "groups", "decay_biases_and_norms"}
 
 
 @dataclass(frozen=True)
@@ -115,10 +116,12 @@ def _lowest_cheap(
 
 def _schedule(recipe: Recipe, top: Top, cut: LayerCut) -> Recipe:
     affordable = int(_TOP_COST * recipe.epochs / max(cut.share, 1e-9))
-    most = min(_MOST_EPOCHS, recipe.epochs // 3)
+    most = min(_MOST_EPOCHS, int(recipe.epochs // 3))
     # A top may hold pretrained layers, which a high rate would undo.
     is_fine_tuned = recipe.pretrained_file is not None and cut.share > _TOP_COST
+    own = recipe.with_schedule("one_cycle").model_dump(include=_OF_A_FINE_TUNING)
     return Recipe(
+        **(own if is_fine_tuned else {}),
         optimizer=recipe.optimizer if is_fine_tuned else "adamw",
         lr=top.lr or (2 * recipe.lr if is_fine_tuned else _LR),
         epochs=top.epochs or max(_FEWEST_EPOCHS, min(affordable, most)),

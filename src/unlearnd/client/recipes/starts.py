@@ -1,0 +1,107 @@
+"""Finds, keeps or describes the weights that a training began from."""
+
+import atexit
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from unlearnd.contracts.errors import InvalidInput
+
+HUB = "hf:"
+_HUB_NAME = re.compile(r"[\w.-]+(/[\w.-]+)?")
+_BASE_IN_A_CARD = re.compile(r"^base_model: *['\"]?([^\s'\"]+)['\"]? *$", re.MULTILINE)
+_OF_A_TRAINER = ("trainer_state.json", "training_args.bin")
+_SETTINGS = ["*.json", "*.txt", "*.model", "*.codes", "*.jinja"]
+
+
+def keep(model: Any, folder: str | os.PathLike[str] | None, processor: Any = None) -> str:
+    """Saves a model's present weights in a new place within `folder`, and gives their path."""
+    if folder is not None:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    place = Path(tempfile.mkdtemp(prefix="start-", dir=folder)).resolve()
+    if folder is None:
+        atexit.register(shutil.rmtree, place, ignore_errors=True)
+    if hasattr(model, "save_pretrained"):
+        for part in (model, processor):
+            if part is not None:
+                part.save_pretrained(place)
+        return str(place)
+    from unlearnd.graph.trace import upload
+
+    upload.save_weights(model, place / "start.pt")
+    return str(place / "start.pt")
+
+
+def drawn_like(model: Any) -> dict[str, Any]:
+    """Gives the `start` that draws weights like this untrained module's; empty if none does."""
+    from unlearnd.graph.trace import draws
+
+    start, others = draws.of_module(model)
+    return {} if others else {"start": start, "init": "default"}
+
+
+def with_start_of(build: Callable[[], Any], training: dict[str, Any]) -> dict[str, Any]:
+    """Adds to a recipe how the function `build` starts its module.
+
+    If it sets values that no simple draw gives, such as pretrained ones, they become the `init`.
+    """
+    from unlearnd.graph.trace import draws
+
+    start, others = draws.of_function(build)
+    if others and training.get("init", "default") == "default":
+        return training | {"init": keep(draws.built(build, 0), None)}
+    return training | {"start": start}
+
+
+def is_a_trainers_output(name: str) -> bool:
+    """Tells whether a local folder holds an earlier fine-tuning, perhaps on the same people."""
+    return bool(name) and any(Path(name, file).exists() for file in _OF_A_TRAINER)
+
+
+def base_named(name: str, revision: str | None = None) -> str | None:
+    """Gives the `init` for the name that `from_pretrained` was called with, unless in doubt."""
+    if name and Path(name).is_dir():
+        return None if is_a_trainers_output(name) else str(Path(name).resolve())
+    if not _HUB_NAME.fullmatch(name) or name.startswith("."):
+        return None
+    return f"{HUB}{name}@{revision}" if revision else f"{HUB}{name}"
+
+
+def base_of_folder(folder: Path) -> Path | None:
+    """Fetches the pretrained model that a fine-tuned folder's model card or settings name."""
+    names = []
+    with suppress(OSError, ValueError):
+        names += _BASE_IN_A_CARD.findall((folder / "README.md").read_text("utf-8"))
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        names.append(str(json.loads((folder / "config.json").read_bytes())["_name_or_path"]))
+    if not (names and (base := base_named(names[0]))):
+        return None
+    with suppress(InvalidInput):  # the service then asks for it
+        found = fetched(base) if base.startswith(HUB) else Path(base)
+        return None if found.samefile(folder) else found
+    return None
+
+
+def fetched(source: str) -> Path:
+    """Downloads `hf:ORG/NAME@REVISION` into Hugging Face's cache, and gives its folder."""
+    name, _, revision = source.removeprefix(HUB).partition("@")
+    try:
+        from huggingface_hub import snapshot_download
+
+        for weights in ("model*.safetensors", "pytorch_model*.bin"):
+            files = [weights, *_SETTINGS]
+            folder = Path(snapshot_download(name, revision=revision or None, allow_patterns=files))
+            if any(folder.glob(weights)):
+                return folder
+    except Exception as error:  # a missing library, or any fault of the hub or the network
+        raise InvalidInput(
+            f"{source} cannot be fetched ({type(error).__name__}: {str(error)[:200]}). Check the "
+            "name and that huggingface_hub is installed, or give a local folder."
+        ) from error
+    raise InvalidInput(f"{source} holds no weights for PyTorch. Name another model.")
