@@ -17,13 +17,13 @@ from pydantic import ValidationError
 from unlearnd.client.base import CHUNK_BYTES, FileSource, id_of, named, written_whole
 from unlearnd.client.datasets import DatasetCalls
 from unlearnd.client.preprocessors import input_from_sklearn
+from unlearnd.client.recipes import starts
 from unlearnd.client.transport import JsonObject, as_json, check_digest
 from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.base import Metric
 from unlearnd.contracts.datasets import Dataset
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.purge import PurgeReport
-from unlearnd.contracts.recipe import NAMED_STARTS
 from unlearnd.contracts.resources import File, Job, Model, Version
 
 _FORMATS = {".zip": "zip", ".safetensors": "safetensors"} | dict.fromkeys(
@@ -74,12 +74,14 @@ class ModelCalls(DatasetCalls):
         weights_key: str | None = None,
         replaces: Model | str | None = None,
         attest: datetime | str | None = None,
+        build: Callable[[], Any] | None = None,
     ) -> Model:
         """Adds a model and waits until it is ready. Raises `Rejected` if it cannot be used.
 
         Without a checkpoint, the service trains it. A live `nn.Module` or a Hugging Face folder
         needs no `architecture`. A module as `architecture` describes the weights in a file, or a
-        network for the service to train. `training["init"]` may also be a path or a `File`.
+        network for the service to train. `training["init"]` may also be a path, a `File` or
+        `"hf:ORG/NAME"`. `build` makes your module untrained, and a retraining starts as that does.
         Verdicts protect `metric`, which for two classes is measured at `threshold`.
 
         `input` may be a fitted scikit-learn preprocessor. `inputs` gives each argument of a
@@ -87,6 +89,7 @@ class ModelCalls(DatasetCalls):
         weights. The model that this one `replaces` is retired; `attest` states that this one was
         trained without everyone who was excluded by that time.
         """
+        training = starts.completed(training, checkpoint, build)
         if isinstance(input, Preprocessor):
             input = input_from_sklearn(input, _feature_names(self.dataset(dataset)))
         if architecture is None and isinstance(checkpoint, Module):
@@ -124,8 +127,13 @@ class ModelCalls(DatasetCalls):
         training: JsonObject | None = None,
         metric: Metric | None = None,
         threshold: float | None = None,
+        build: Callable[[], Any] | None = None,
     ) -> Model:
-        """Renames a model, or sets its training recipe, its metric or its decision threshold."""
+        """Renames a model, or sets its training recipe, its metric or its decision threshold.
+
+        `build` goes with `training`, as in `add_model`.
+        """
+        training = starts.completed(training, None, build)
         body = {
             "name": name,
             "training": self._recipe(training),
@@ -257,8 +265,7 @@ class ModelCalls(DatasetCalls):
 
     def _recipe(self, training: JsonObject | None) -> JsonObject | None:
         start = (training or {}).get("init")
-        is_id = isinstance(start, str) and (start in NAMED_STARTS or not Path(start).exists())
-        if training is None or start is None or is_id:
+        if training is None or start is None or starts.is_id(start):
             return training
         return {**training, "init": self._uploaded_weights(start).id}
 

@@ -6,14 +6,16 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.recipe import NAMED_STARTS
 
 HUB = "hf:"
+_ID = re.compile(r"[A-Za-z0-9_-]+")
 _HUB_NAME = re.compile(r"[\w.-]+(/[\w.-]+)?")
 _BASE_IN_A_CARD = re.compile(r"^base_model: *['\"]?([^\s'\"]+)['\"]? *$", re.MULTILINE)
 _OF_A_TRAINER = ("trainer_state.json", "training_args.bin")
@@ -44,6 +46,39 @@ def drawn_like(model: Any) -> dict[str, Any]:
 
     start, others = draws.of_module(model)
     return {} if others else {"start": start, "init": "default"}
+
+
+def completed(
+    training: Mapping[str, Any] | None, checkpoint: object, build: Callable[[], Any] | None
+) -> Mapping[str, Any] | None:
+    """Gives a recipe the start that `build` or the checkpoint's folder shows.
+
+    A model on the hub is fetched, so that `init` is a name, an id, a `File` or a path.
+    """
+    if training is None or "trainer" in training:
+        if build is not None:
+            raise InvalidInput("`build` describes how a recipe starts. Give one as `training`.")
+        return training
+    recipe = dict(training) if build is None else with_start_of(build, dict(training))
+    is_folder = isinstance(checkpoint, str | os.PathLike) and Path(checkpoint).is_dir()
+    if "init" not in recipe and is_folder and (base := base_of_folder(Path(str(checkpoint)))):
+        recipe["init"] = base
+    init = recipe.get("init")
+    if isinstance(init, str) and init.startswith(HUB):
+        recipe["init"] = fetched(init)
+    elif isinstance(init, str) and not (is_id(init) or Path(init).exists()):
+        raise InvalidInput(
+            f"`training.init` names {init}, which does not exist. For a model on the hub, write "
+            '"hf:ORG/NAME". Recorded weights outlast their program only with `keep_in`.'
+        )
+    return recipe
+
+
+def is_id(init: object) -> bool:
+    """Tells whether an `init` is a named start or a file's id, and not something to upload."""
+    if not isinstance(init, str):
+        return False
+    return init in NAMED_STARTS or bool(_ID.fullmatch(init) and not Path(init).exists())
 
 
 def with_start_of(build: Callable[[], Any], training: dict[str, Any]) -> dict[str, Any]:

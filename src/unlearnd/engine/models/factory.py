@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from unlearnd.contracts.architectures import Architecture, Plugin, Preprocessing
+from unlearnd.contracts.architectures import Architecture, Plugin, Preprocessing, Sequential
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.graph import Graph
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.models import start
 from unlearnd.engine.models.architectures import build_network
@@ -97,6 +98,8 @@ class ModelFactory:
         model = self.untrained()
         if self.recipe is not None:
             self._draw(model, self.recipe)
+        elif isinstance(self.architecture, Graph | Sequential):  # others bring their own start
+            start.scale_embeddings(model, start.fitting_std(model, self.input_shape, "sgd"))
         if self.pretrained is not None:
             load_pretrained(model, read_checkpoint(self.pretrained))
         return self._place(model)

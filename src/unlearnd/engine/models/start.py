@@ -15,8 +15,7 @@ _MOST_IDS_A_ROW = 4
 _SHARE_FOR_A_BIAS = 0.01  # not 0, at which a product of two such tables has no gradient
 
 
-def embeddings(model: Classifier) -> list[nn.Embedding | nn.EmbeddingBag]:
-    """Lists a model's embedding tables."""
+def _embeddings(model: Classifier) -> list[nn.Embedding | nn.EmbeddingBag]:
     return [m for m in model.network.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag)]
 
 
@@ -35,9 +34,10 @@ def fitting_std(model: Classifier, row_shape: tuple[int, ...], optimizer: Optimi
 @torch.no_grad()
 def scale_embeddings(model: Classifier, std: float) -> None:
     """Turns torch's N(0, 1) into N(0, std²). A table of one column is a bias, and starts near 0."""
-    for table in dict.fromkeys(layer.weight for layer in embeddings(model)):
-        is_bias = table.shape[1] == 1 and std < 1
-        table.normal_(0, std * _SHARE_FOR_A_BIAS if is_bias else std)
+    if std == 1:
+        return
+    for table in dict.fromkeys(layer.weight for layer in _embeddings(model)):
+        table.normal_(0, std * _SHARE_FOR_A_BIAS if table.shape[1] == 1 else std)
     _clear_padding(model)
 
 
@@ -74,6 +74,6 @@ def _standard(like: Tensor, distribution: str) -> Tensor:
 
 
 def _clear_padding(model: Classifier) -> None:
-    for layer in embeddings(model):
+    for layer in _embeddings(model):
         if layer.padding_idx is not None:
             layer.weight[layer.padding_idx] = 0
