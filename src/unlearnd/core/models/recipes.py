@@ -6,6 +6,7 @@ from unlearnd.contracts.base import TASK_METRICS, Metric, TaskName
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import Loss, Recipe
 from unlearnd.contracts.strategies import Sisa
+from unlearnd.core.models.strategies import recipe_of
 from unlearnd.data.dataset import Summary
 from unlearnd.store.db.tables import Dataset, Model
 
@@ -94,8 +95,7 @@ def with_its_start(recipe: Recipe, model: Model) -> Recipe:
     found: dict[str, object] = {"needs_init": False}
     if recipe.model_fields_set & _OF_A_FRESH_START or recipe.init != "default":
         return recipe.model_copy(update=found)
-    if model.training and model.training.get("init") == "default":
-        earlier = Recipe.model_validate(model.training)
+    if (earlier := recipe_of(model)) and earlier.init == "default":
         found |= {field: getattr(earlier, field) for field in _OF_A_FRESH_START}
     elif _has_embeddings(model):
         found["embedding_std"] = "auto"
