@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -22,6 +23,7 @@ from unlearnd.data.selection.rules import select
 from unlearnd.engine.audit import Auditor
 from unlearnd.engine.methods import apply_method
 from unlearnd.engine.models.factory import ModelFactory
+from unlearnd.engine.models.offsets import with_offsets
 from unlearnd.engine.run import UnlearningRun
 from unlearnd.engine.tasks import task_named
 from unlearnd.engine.training.exclusive import exclusive_weights
@@ -211,8 +213,35 @@ def test_tables_are_traced_as_people_write_them(net):
 
 
 def test_a_table_that_has_grown_since_its_init_keeps_the_old_rows(factorisation, tmp_path):
-    old = {key: rows[:50].clone() for key, rows in Factorisation().state_dict().items()}
+    old = {key: rows.data[:50].clone() for key, rows in Factorisation().named_parameters()}
     torch.save(old, tmp_path / "init.pt")
     fresh = replace(factorisation.factory, pretrained=tmp_path / "init.pt").fresh()
     assert torch.equal(fresh.network.users.weight[:50], old["users.weight"])
     assert fresh.network.users.weight[50:].all()
+
+
+class Offsets(nn.Module):
+    def __init__(self, mean):
+        super().__init__()
+        self.mu = nn.Parameter(torch.tensor(mean - 0.1))
+        self.b_u, self.gain = nn.Parameter(torch.rand(USERS)), nn.Parameter(torch.rand(FILMS))
+        self.register_buffer("average", torch.tensor([mean]))
+        self.register_buffer("lowest", torch.tensor(0.5))
+
+    def forward(self, user, item):
+        return (self.mu + self.b_u[user]) * self.gain[item] + self.average + self.lowest
+
+
+def test_a_fresh_start_has_the_mean_of_the_rows_that_stay(tmp_path):
+    train = RATINGS[RATINGS["part"] == "train"]
+    net = Offsets(float(train["rating"].mean()))
+    upload = Upload(tmp_path, net)
+    trained_on = np.flatnonzero(upload.data.train)
+    graph = with_offsets(upload.factory.architecture, upload.data, trained_on, net.state_dict)
+    upload.factory = replace(upload.factory, architecture=graph)
+
+    fresh = upload.auditor(3).inputs.factory.fresh().network
+    mean = pytest.approx(train[train["user"] != 3]["rating"].mean(), abs=1e-6)
+    assert (fresh.mu.item(), fresh.average.item()) == (mean, mean)
+    assert (fresh.b_u.unique().tolist(), fresh.gain.unique().tolist()) == ([0], [1])
+    assert graph.kept_buffers == ["lowest"]

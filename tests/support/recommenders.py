@@ -40,12 +40,12 @@ def vocabularies(table):
 
 
 class Factorisation(nn.Module):
-    def __init__(self, width=8, sparse=False):
+    def __init__(self, width=8, mean=3.5):
         super().__init__()
-        self.users = nn.Embedding(USERS, width, sparse=sparse)
-        self.items = nn.Embedding(FILMS, width, sparse=sparse)
+        self.users = nn.Embedding(USERS, width)
+        self.items = nn.Embedding(FILMS, width)
         self.user_bias, self.item_bias = nn.Embedding(USERS, 1), nn.Embedding(FILMS, 1)
-        self.mean = 3.5
+        self.register_buffer("mean", torch.tensor(mean))
         for table in self.children():
             nn.init.normal_(table.weight, std=0.05)
 

@@ -100,12 +100,19 @@ class LooseTensor(Contract):
     dtype: str = Field(default="float32", json_schema_extra={"enum": list(DTYPES)})
     data: str | None = None
     """Little-endian bytes in Base64. A parameter has none, so retraining cannot inherit it."""
+    start: Literal["zero", "label_mean"] | None = Field(
+        default=None, exclude_if=lambda value: value is None
+    )
+    """What a fresh start sets it to, if it is only added to other values. The service fills this
+    in. The mean is that of the rows that stay, and a buffer that holds it has no `data`."""
 
     @model_validator(mode="after")
     def _values_unless_learnt(self) -> Self:
         if self.dtype not in (("float32",) if self.kind == "parameter" else DTYPES):
             raise ValueError(f"dtype must be float32 for a parameter, else one of {DTYPES}")
-        if (self.kind == "parameter") != (self.data is None):
+        if self.start and (self.kind == "constant" or self.dtype != "float32"):
+            raise ValueError("`start` is for a parameter, or for a buffer of floats")
+        if (self.kind == "parameter" or self.start is not None) != (self.data is None):
             raise ValueError("give `data` for a buffer or a constant, and none for a parameter")
         return self
 
@@ -142,5 +149,5 @@ class Graph(Contract):
         return [
             path
             for path, tensor in self.tensors.items()
-            if tensor.kind == "buffer" and tensor.dtype == "float32"
+            if tensor.kind == "buffer" and tensor.dtype == "float32" and not tensor.start
         ]

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from unlearnd.engine.models.defaults import with_input_defaults, with_ties
 from unlearnd.engine.models.ensembles import first_member
 from unlearnd.engine.models.inspection import anatomy_of
 from unlearnd.engine.models.loading import check_sizes, refuse_as_pretrained
+from unlearnd.engine.models.offsets import with_offsets
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.engine.results import ModelPrepared
 from unlearnd.engine.strategies.dispatch import check_strategy, train_by_strategy
@@ -65,7 +67,11 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
     data, factory = open_on_device(spec, workspace.device)
     if upload is not None:
         spec = with_ties(spec, factory, upload, key)
-        factory = replace(factory, architecture=spec.architecture)
+    state = cache(lambda: factory.load(upload, key)[0].network.state_dict() if upload else {})
+    spec = replace(
+        spec, architecture=with_offsets(spec.architecture, data, partition.retain, state)
+    )
+    factory = replace(factory, architecture=spec.architecture)
     fitted = upload is None and payload.model.preprocessing.columns is None
     warnings = _about_the_description(spec, stored, fitted)
     is_huggingface = factory.saved is not None

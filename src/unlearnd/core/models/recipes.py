@@ -93,9 +93,9 @@ def with_its_start(recipe: Recipe, model: Model) -> Recipe:
             fields=["training.init"],
         )
     found: dict[str, object] = {"needs_init": False}
-    if recipe.model_fields_set & _OF_A_FRESH_START or recipe.init != "default":
+    if recipe.model_fields_set & _OF_A_FRESH_START or recipe.init == "orthogonal":
         return recipe.model_copy(update=found)
-    if (earlier := recipe_of(model)) and earlier.init == "default":
+    if (earlier := recipe_of(model)) and earlier.init == recipe.init:
         found |= {field: getattr(earlier, field) for field in _OF_A_FRESH_START}
     elif _has_embeddings(model):
         found["embedding_std"] = "auto"

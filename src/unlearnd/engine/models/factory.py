@@ -26,6 +26,7 @@ from unlearnd.engine.models.checkpoints.reading import read_checkpoint
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.huggingface import SavedModel
 from unlearnd.engine.models.network import Network
+from unlearnd.engine.models.offsets import starting_at
 from unlearnd.engine.models.recipe_fit import check_recipe_fits
 from unlearnd.engine.tasks import Classification, Task
 
@@ -67,6 +68,8 @@ class ModelFactory:
     """The folder that describes a `huggingface` model."""
     mixed_precision: bool = False
     task: Task = field(default_factory=Classification)
+    label_mean: float | None = None
+    """The mean label of the rows that stay, for a graph that adds it to its output."""
 
     def untrained(self) -> Classifier:
         """Builds the model on the CPU, with torch's default initialisation."""
@@ -96,12 +99,13 @@ class ModelFactory:
         buffers, were derived from them.
         """
         model = self.untrained()
-        if self.recipe is not None:
-            self._draw(model, self.recipe)
-        elif isinstance(self.architecture, Graph | Sequential):  # others bring their own start
-            start.scale_embeddings(model, start.fitting_std(model, self.input_shape, "sgd"))
-        if self.pretrained is not None:
-            load_pretrained(model, read_checkpoint(self.pretrained))
+        with starting_at(self.label_mean, model.network, self.architecture):
+            if self.recipe is not None:
+                self._draw(model, self.recipe)
+            elif isinstance(self.architecture, Graph | Sequential):  # others bring their own start
+                start.scale_embeddings(model, start.fitting_std(model, self.input_shape, "sgd"))
+            if self.pretrained is not None:
+                load_pretrained(model, read_checkpoint(self.pretrained))
         return self._place(model)
 
     def _draw(self, model: Classifier, recipe: Recipe) -> None:

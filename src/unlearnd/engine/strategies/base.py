@@ -57,6 +57,8 @@ class Training:
     def key(self, rows: Index, *settings: object) -> str:
         """Gives the key of a state that the recipe and these settings make from these rows."""
         named = self.assignment.row[rows].tobytes()
+        if (mean := self.inputs.factory.label_mean) is not None:  # all rows shape every start
+            settings = (*settings, mean)
         return key_of(recipe_text(self.recipe), repr((self.seed, settings)), named)
 
     def seed_for(self, *part: object) -> int:

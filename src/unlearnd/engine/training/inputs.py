@@ -1,6 +1,6 @@
 """The inputs of an unlearning method."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from unlearnd.data.arrays import Mask
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition
 from unlearnd.engine.models.factory import ModelFactory
+from unlearnd.engine.models.offsets import label_mean
 from unlearnd.engine.models.people import reads_subjects
 from unlearnd.engine.training.record import TrainingRecord
 from unlearnd.engine.training.rows import Rows
@@ -37,6 +38,8 @@ class UnlearningInputs:
         """Builds the inputs from a dataset's partition."""
         retain = Rows.of(dataset, partition.retain, factory.device)
         forget, validation = retain.at(partition.forget), retain.at(partition.retain_val)
+        if (mean := label_mean(factory.architecture, dataset, partition.retain)) is not None:
+            factory = replace(factory, label_mean=mean)
         personal = reads_subjects(factory, dataset)
         return cls(
             factory, forget, retain, validation, partition.removed_classes, reads_subjects=personal

@@ -47,9 +47,11 @@ def _place(root: nn.Module, path: str, part: nn.Module | LooseTensor) -> None:
     if isinstance(part, nn.Module):
         root.add_module(name, part)
     elif part.kind == "parameter":
-        root.register_parameter(name, nn.Parameter(_initial_values(name, part.shape)))
+        values = torch.zeros(part.shape) if part.start else _initial_values(name, part.shape)
+        root.register_parameter(name, nn.Parameter(values))
     else:
-        root.register_buffer(name, stored_values(part), persistent=part.kind == "buffer")
+        values = torch.zeros(part.shape) if part.start else stored_values(part)
+        root.register_buffer(name, values, persistent=part.kind == "buffer")
 
 
 def _initial_values(name: str, shape: list[int]) -> Tensor:
