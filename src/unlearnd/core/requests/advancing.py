@@ -14,6 +14,7 @@ from sqlalchemy import exists, func, select, update
 from sqlalchemy.orm import Session
 
 from unlearnd.core.deletions import cancelling
+from unlearnd.core.erasure.purge import rows
 from unlearnd.core.erasure.purge.contents import Contents
 from unlearnd.core.erasure.purge.plan import is_blocked, plan_for_requests
 from unlearnd.core.requests import lifecycle
@@ -203,12 +204,13 @@ def _purge(
     numbers = list(assessments)[:_MOST_AT_ONCE]
     others = select(Job).filter_by(project_id=project_id, kind=JobKind.PURGE, model_id=None)
     others = others.where(Job.status.in_(OPEN))
+    still_idle = SubjectRequest.seq.in_(numbers) & _IDLE
     plan = None
     # A job meets damage again, and fails with its message.
     with store.database.read() as session, suppress(Damaged, StoreRefused):
         other = session.scalar(others)
         has_room = other is None or group.may_join(session, other)
-        if has_room and (requests := _still_idle(session, numbers)):
+        if has_room and (requests := rows.to_purge(session, still_idle)):
             plan = plan_for_requests(session, project_id, requests, Contents(store.artifacts))
     blockers = plan.blockers if plan and not plan.must_wait else []
     for some in _portions(numbers if blockers or group.was_blocked else []):
@@ -221,9 +223,7 @@ def _purge(
     if plan and plan.blockers:
         return
     with _locked(store, project_id) as session:
-        ready = session.scalars(
-            select(SubjectRequest.seq).where(SubjectRequest.seq.in_(numbers), _IDLE)
-        ).all()
+        ready = session.scalars(select(SubjectRequest.seq).where(still_idle)).all()
         job = session.scalar(others.with_for_update(key_share=True, of=Job))
         if ready and (job is None or (plan and group.may_join(session, job))):
             job = job or jobs.enqueue(session, project_id, JobKind.PURGE, request=group.options)

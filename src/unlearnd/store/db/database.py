@@ -40,6 +40,7 @@ _SQLITE_PRAGMAS = (
     "synchronous=FULL",
     "foreign_keys=ON",
     "secure_delete=ON",
+    "cache_spill=16384",  # in pages; a large transaction would write some of them many times
 )
 # A connection whose other end vanished must fail, not hang.
 _POSTGRESQL_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 30, "tcp_user_timeout": 30_000}

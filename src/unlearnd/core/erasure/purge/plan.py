@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from sqlalchemy import select
-from sqlalchemy.orm import Session, load_only, selectinload, undefer
+from sqlalchemy.orm import Session, selectinload, undefer
 
 from unlearnd.contracts.purge import (
     Destroyed,
@@ -21,9 +22,11 @@ from unlearnd.core.erasure.purge.contents import Contents
 from unlearnd.core.erasure.purge.rows import (
     Choice,
     DroppedRows,
+    ToPurge,
     choose,
     choose_people,
     held_and_doubtful,
+    to_purge,
 )
 from unlearnd.core.identity import linked_datasets, populations
 from unlearnd.core.identity.digests import Digester
@@ -133,15 +136,8 @@ def is_blocked(purge: Job) -> bool:
 def make_plan(session: Session, purge: Job, contents: Contents) -> PurgePlan:
     """Plans a purge: of the rows that its model has forgotten, or else of its requests' people."""
     if purge.model_id is None:
-        own = select(SubjectRequest).filter_by(project_id=purge.project_id, purge_job=purge.id)
-        in_force = own.where(SubjectRequest.status != "withdrawn").order_by(SubjectRequest.seq)
-        needed = load_only(
-            SubjectRequest.id,
-            SubjectRequest.population,
-            SubjectRequest.digests,
-            SubjectRequest.accept_inconclusive,
-        )
-        requests = session.scalars(in_force.options(needed)).all()
+        in_force = (SubjectRequest.purge_job == purge.id) & (SubjectRequest.status != "withdrawn")
+        requests = to_purge(session, in_force)
         return plan_for_requests(session, purge.project_id, requests, contents)
     model = catalog.get(session, Model, purge.project_id, purge.model_id)
     accept = PurgeRequest.model_validate(purge.request).accept_inconclusive
@@ -160,7 +156,7 @@ def make_plan(session: Session, purge: Job, contents: Contents) -> PurgePlan:
 
 
 def plan_for_requests(
-    session: Session, project_id: str, requests: Sequence[SubjectRequest], contents: Contents
+    session: Session, project_id: str, requests: Sequence[ToPurge], contents: Contents
 ) -> PurgePlan:
     """Plans the purge of the people of some requests, which have the same population."""
     population = requests[0].population if requests else None
@@ -195,8 +191,10 @@ def _plan(
     with_weights = [model for model in retired if model.kept_versions]
     ledger = Ledger(session)
 
+    demand = cache(choice.demand)
+
     def hold_the_rows(weights: list[Exposure]) -> bool:
-        return any(ledger.falling_short(weights, choice.demand))
+        return any(ledger.falling_short(weights, demand))
 
     in_project = erasing.models_in(session, project_id, selectinload(Model.versions))
     # Weights may hold the rows by inheritance, or from before the rows were purged.

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.purge import Reason
@@ -71,8 +73,23 @@ class Choice:
         return wanted
 
 
+class ToPurge(NamedTuple):
+    """What a purge reads of a people's request. It may serve very many."""
+
+    id: str
+    population: str | None
+    digests: bytes
+    accept_inconclusive: bool
+
+
+def to_purge(session: Session, which: ColumnElement[bool]) -> list[ToPurge]:
+    """Reads the requests that meet a condition, oldest first."""
+    query = select(*(getattr(SubjectRequest, name) for name in ToPurge._fields)).where(which)
+    return list(map(ToPurge._make, session.execute(query.order_by(SubjectRequest.seq))))
+
+
 def choose_people(
-    datasets: Sequence[Dataset], requests: Sequence[SubjectRequest], contents: Contents
+    datasets: Sequence[Dataset], requests: Sequence[ToPurge], contents: Contents
 ) -> Choice:
     """Chooses all rows of these requests' people."""
     people = digests.load(b"".join(request.digests for request in requests))
