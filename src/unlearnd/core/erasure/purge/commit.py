@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from unlearnd.core.erasure import erasing
 from unlearnd.core.erasure.purge.categories import CleanedInput
-from unlearnd.core.erasure.purge.names import redacted
+from unlearnd.core.erasure.purge.names import occurring, redacted
 from unlearnd.core.erasure.purge.plan import PurgePlan
 from unlearnd.core.erasure.purge.renumbering import Renumbering
 from unlearnd.core.erasure.purge.rows import DroppedRows
@@ -178,13 +178,15 @@ def _withhold(session: Session, plan: PurgePlan, words: set[str]) -> None:
     )
     for job in (*plan.jobs, *(dataset.job for dataset in (*rejected, *plan.uploads.rejected))):
         erasing.withhold_texts(job)
-    for dataset in (*plan.datasets, *plan.uploads.rejected):
-        dataset.name = redacted(dataset.name, words)
+    files = session.scalars(select(File).filter_by(project_id=plan.project_id, erased=None))
+    named: list[Dataset | Model | File] = [*plan.datasets, *plan.uploads.rejected, *plan.models]
+    named += files
+    warnings = [warning for model in plan.models for warning in model.warnings]
+    found = occurring(words, [*(thing.name for thing in named), *warnings])
+    for thing in named:
+        thing.name = redacted(thing.name, found)
     for model in plan.models:
-        model.name = redacted(model.name, words)
-        model.warnings = [redacted(warning, words) for warning in model.warnings]
-    for file in session.scalars(select(File).filter_by(project_id=plan.project_id, erased=None)):
-        file.name = redacted(file.name, words)
+        model.warnings = [redacted(warning, found) for warning in model.warnings]
     # Some other file that could not be read may have named the same people.
     failed = select(Dataset).filter_by(project_id=plan.project_id).join(Dataset.job)
     for dataset in session.scalars(failed.where(Job.error.is_not(None))):

@@ -33,10 +33,15 @@ def distinctive(words: Iterable[str]) -> set[str]:
     return {w for w in words if len(w) >= (_SHORTEST_NUMBER if w.isdigit() else _SHORTEST_WORD)}
 
 
+def occurring(words: Iterable[str], texts: Iterable[str]) -> list[str]:
+    """Returns the words that are part of some of the texts, in any case."""
+    lower = "\n".join(texts).lower()
+    return [word for word in words if word.lower() in lower]
+
+
 def redacted(text: str, words: Iterable[str]) -> str:
     """Replaces each of the words with `[purged]`, as a whole word and in any case."""
-    lower = text.lower()
-    for word in sorted((w for w in words if w.lower() in lower), key=len, reverse=True):
+    for word in sorted(occurring(words, [text]), key=len, reverse=True):
         alone = rf"(?<![^\W_]){re.escape(word)}(?![^\W_])"
         text = re.sub(alone, "[purged]", text, flags=re.IGNORECASE)
     return text
