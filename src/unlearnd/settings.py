@@ -1,6 +1,7 @@
 """Settings of the API and the workers, from `UNLEARND_*` variables."""
 
 import re
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.selection.where import DEFAULT_MAX_DEPTH
+from unlearnd.trainer_file import TrainerEntry, read_trainers
 
 MIB, GIB = 2**20, 2**30
 MOST_RULE_DEPTH = 250
@@ -26,6 +28,7 @@ class Settings(BaseSettings):
     store_url: str | None = None
     api_key: SecretStr | None = None
     signing_key_file: Path | None = None
+    trainers: Path | None = None
     lease_seconds: float = Field(default=30, gt=0)
     poll_seconds: float = Field(default=5, gt=0)
     idempotency_seconds: float = Field(default=7 * 24 * 3600, gt=0, le=1e9)
@@ -59,6 +62,15 @@ class Settings(BaseSettings):
             raise ValueError("must be a folder's path or s3://bucket/prefix")
         return url
 
+    @cached_property
+    def trainer_entries(self) -> dict[str, TrainerEntry]:
+        """The trainers in the file that `trainers` names, as it was when first read."""
+        return read_trainers(self.trainers) if self.trainers else {}
+
+    def trainers_of(self, project: str) -> dict[str, TrainerEntry]:
+        """Returns the trainers that the project of this name may use."""
+        return {name: e for name, e in self.trainer_entries.items() if project in e.projects}
+
     @property
     def first_key(self) -> str | None:
         """The admin key that UNLEARND_API_KEY sets for the first project, if it is set."""
@@ -68,7 +80,9 @@ class Settings(BaseSettings):
 def load_settings(**flags: Any) -> Settings:
     """Reads the settings from the environment. Flags that are not None override it."""
     try:
-        return Settings(**{name: value for name, value in flags.items() if value is not None})
+        settings = Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         faults = (f"UNLEARND_{str(f['loc'][0]).upper()}: {f['msg']}" for f in error.errors())
         raise InvalidInput(f"Correct these settings. {'; '.join(faults)}.") from None
+    _ = settings.trainer_entries  # a faulty file stops the start
+    return settings

@@ -35,8 +35,8 @@ from torch import nn
 
 from tests.docs.manual import ROOT
 from tests.docs.reader import serving
-from tests.support import plain_resnet, samples, saved_models
-from tests.support.server import API_KEY, until
+from tests.support import plain_resnet, samples, saved_models, trainers
+from tests.support.server import API_KEY, Server, until
 from unlearnd.client import Client, load_ensemble
 from unlearnd.contracts import methods
 
@@ -480,3 +480,19 @@ def webhooks(reader):
     reader.before["standardwebhooks"] = cause_an_event
     yield
     assert reader.names["event"]["type"] == "model.updated"
+
+
+def your_own_training(reader):
+    Path("messages.jsonl").write_text("\n".join(map(json.dumps, trainers.sentences())))
+    file = trainers.write_trainers(reader.folder / "trainers.toml", tagger=trainers.TAGGER)
+    with Server(reader.folder / "service", trainers=file) as server:
+        reader.client = reader.names["client"] = server.client
+        reader.connect_to(server.url)
+        os.environ["UNLEARND_API_KEY"] = API_KEY
+        yield
+    assert reader.names["request"].status == "done"
+    vocabulary = json.loads(Path("tagger/tagger.json").read_text())["vocabulary"]
+    assert ("Name7" in vocabulary, "Name8" in vocabulary) == (False, True)
+    assert "workers: 1" in reader.printed
+    assert "token_accuracy 1.0000" in reader.printed
+    assert "Trainer: tagger" in reader.printed

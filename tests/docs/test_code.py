@@ -28,6 +28,7 @@ CONTRACTS = {
     "own-models": Plugin,
     "requests": NewRequest,
     "strategies": Recipe,
+    "trainers": ModelRequest,
 }
 PARSERS = {"toml": tomllib.loads, "yaml": yaml.safe_load}
 

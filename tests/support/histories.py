@@ -5,6 +5,7 @@ ledger: the truth comes from the weights, and the excuses for an unfinished requ
 owner did.
 
 In a third of the histories one witness is of a second population, and has another witness's id.
+In a quarter, most models have a trainer in place of a recipe.
 """
 
 import hashlib
@@ -18,6 +19,7 @@ from tests.support.witnesses import (
     FORMATS,
     NETWORK,
     RECIPE,
+    TRAINER,
     WITNESSES,
     read,
     shown,
@@ -250,7 +252,9 @@ class History:
     def add_recipe(self):
         model = self._pick([m for m in self.models if m.state != "deleted" and not m.has_recipe])
         self._note(model.id)
-        self.service.http.patch(f"/models/{model.id}", json={"training": RECIPE}).raise_for_status()
+        self.service.http.patch(
+            f"/models/{model.id}", json={"training": self._training()}
+        ).raise_for_status()
         model.has_recipe = True
 
     def delete_model(self):
@@ -388,7 +392,7 @@ class History:
         sent = {"checkpoint": weights, "init": start and start.weights}
         files = {use: self.service.upload(each, format) for use, each in sent.items() if each}
         has_recipe = not weights or bool(start) or self._chance(0.75)
-        recipe = RECIPE | {"init": files.get("init", "default")} if has_recipe else None
+        recipe = self._training() | {"init": files.get("init", "default")} if has_recipe else None
         alike = (m for m in self.models if self.population[m.dataset] == self.population[dataset])
         in_use = [model for model in alike if model.state == "in use"]
         old = self._pick(in_use) if in_use and self._chance(0.4 * len(in_use)) else None
@@ -397,7 +401,7 @@ class History:
             format,
             **{use: sorted(shown(each)) for use, each in sent.items() if each},
             source=(source := original or (start and start.model)) and source.id,
-            recipe=has_recipe,
+            recipe=recipe and recipe.get("trainer", True),
             attest=bool(attest),
             replaces=old and old.id,
         )
@@ -463,6 +467,11 @@ class History:
 
     def _train(self, witnesses, start=None):
         return train(witnesses, start, seed=self.random.getrandbits(32))
+
+    def _training(self):
+        by_trainer = self.seed % 4 == 1 and self._chance(0.7)
+        self.counts["trainer models"] += by_trainer
+        return TRAINER if by_trainer else RECIPE
 
     def _dataset(self):
         return self._pick([id for id in self.datasets if id not in self.deleted_datasets])

@@ -9,7 +9,17 @@ import pytest
 
 # Fixtures, and values of parameters, that stand for a server, the browser or the wheel.
 _OUTSIDE = {"skip_if_missing", "postgresql", "s3", "minio", "installed"}
-_SLOW_FOLDERS = {"benchmarks", "browser", "cli", "gpu", "ledger", "people", "production", "service"}
+_SLOW_FOLDERS = {
+    "benchmarks",
+    "browser",
+    "cli",
+    "gpu",
+    "ledger",
+    "people",
+    "production",
+    "service",
+    "trainers",
+}
 
 
 def pytest_addoption(parser):

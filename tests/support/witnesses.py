@@ -13,6 +13,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from tests.support import trainers
 from tests.support.people import Office
 from tests.support.samples import QUICK
 from unlearnd.contracts.proof import Certificate
@@ -25,6 +26,7 @@ NETWORK = {
     "layers": [{"type": "Linear", "in_features": _INPUTS, "out_features": 2}],
 }
 RECIPE = {"optimizer": "adam", "lr": 0.4, "epochs": 4, "batch_size": 64}
+TRAINER = {"trainer": "linear", "arguments": {"signs": True}}
 _UNTRAINED = 2 / _INPUTS**0.5  # the widest gap between two weights of a fresh layer
 
 
@@ -104,7 +106,8 @@ class Owner(Office):
     """An in-process service, with the calls that the owner of such models makes."""
 
     def __init__(self, folder, monkeypatch, portal):
-        super().__init__(folder, monkeypatch)
+        file = trainers.write_trainers(folder / "trainers.toml", linear=trainers.LINEAR)
+        super().__init__(folder, monkeypatch, trainers=file)
         self.http.portal = portal  # or the client would start an event loop for each call
         self.get("/models")  # the first call stores the API key
         _copy_database(self.settings.data_dir / "unlearnd.sqlite3", folder / "empty.sqlite3")

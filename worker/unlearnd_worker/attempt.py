@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,6 +21,7 @@ from unlearnd.store.db.tables import Job
 from unlearnd.store.queue import jobs
 from unlearnd_worker import machine
 from unlearnd_worker.child import Child, Died, Done, Refused
+from unlearnd_worker.trainers.command import Command
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ Publish = Callable[[Session, Job], Statement | None]
 signed. For a batch it is called with each job, oldest first."""
 
 _WATCH_SECONDS = 0.1
+_LOG_SECONDS = 1.0
 _LONGEST_HEARTBEAT_SECONDS = 0.5  # a heartbeat also reports progress and detects cancellation
 
 
@@ -113,6 +115,32 @@ class Attempt:
         finally:
             child.stop()
 
+    def follow(self, command: Command) -> int:
+        """Waits for a trainer's command within the job's limits, and returns its exit code."""
+        logged = None
+        due = 0.0
+        try:
+            while (code := command.wait(_WATCH_SECONDS)) is None:
+                self._progress = command.progress()
+                if time.monotonic() > due and command.log != logged:
+                    self._store_log(logged := command.log)
+                    due = time.monotonic() + _LOG_SECONDS
+                self._stop_if_due()
+                if command.uses_more_than(self._most_memory):
+                    raise UnlearndError(
+                        f"The trainer went past the job's limit of {self._most_memory} bytes of "
+                        "memory. Have it use less, or raise UNLEARND_MAX_JOB_MEMORY_BYTES."
+                    )
+        finally:
+            command.stop()
+            self._store_log(command.log)
+        self._stop_if_due()  # a signal to stop the worker may have reached the command first
+        return code
+
+    def _store_log(self, text: str) -> None:
+        with suppress(Unavailable, SQLAlchemyError), self.store.database.write() as session:
+            jobs.note(session, self.claim, log=text)
+
     def store_output(self) -> None:
         """Stores the output folder as the attempt's artifact, unless that is done already."""
         if not self._output_is_stored:
@@ -140,10 +168,13 @@ class Attempt:
                 "Ask for less work, or raise UNLEARND_MAX_JOB_SECONDS."
             )
 
+    @property
+    def _most_memory(self) -> int:
+        return self.settings.max_job_memory_bytes or machine.default_job_memory()
+
     def _enforce_limits(self, child: Child) -> None:
         self._stop_if_due()
-        most = self.settings.max_job_memory_bytes or machine.default_job_memory()
-        if child.private_memory() > most:
+        if child.private_memory() > (most := self._most_memory):
             raise UnlearndError(
                 f"The job went past its limit of {most} bytes of memory, in the stage "
                 f"`{self._progress.stage}`. {machine.WHAT_TAKES_MEMORY}, or raise "

@@ -6,14 +6,18 @@ A thread looks for a job when notified, and also at intervals, since a notificat
 import logging
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+from sqlalchemy.exc import SQLAlchemyError
 
 from unlearnd import logs
 from unlearnd.contracts.errors import Unavailable
 from unlearnd.settings import Settings
 from unlearnd.store import Store
 from unlearnd.store.db.tables import LANES, Lane
+from unlearnd.store.queue import offers
 from unlearnd.store.queue.jobs import Notify
+from unlearnd.trainer_file import TrainerEntry
 from unlearnd_worker import child
 from unlearnd_worker.supervisor import Supervisor
 
@@ -36,7 +40,9 @@ class Poller:
         lanes: Sequence[Lane] = LANES,
         notify_all: Notify | None = None,
     ) -> None:
+        self._store = store
         self._settings = settings
+        self._name = name
         self._supervisor = Supervisor(store, settings, name, notify_all or self.notify)
         self._notices = {lane: threading.Event() for lane in lanes}
 
@@ -50,15 +56,30 @@ class Poller:
         """Runs the lanes' threads during the block. At its end, running jobs are requeued."""
         child.warm_up(self._settings.device)
         threads = [threading.Thread(target=self._poll, args=(lane,)) for lane in self._notices]
+        if self._settings.trainer_entries and "compute" in self._notices:
+            self._offer(self._settings.trainer_entries)
+            threads.append(threading.Thread(target=self._keep_offering))
         for thread in threads:
             thread.start()
         try:
             yield
         finally:
             self._supervisor.stopping.set()
-            for lane, thread in zip(self._notices, threads, strict=True):
+            for lane in self._notices:
                 self.notify(lane)
+            for thread in threads:
                 thread.join()
+
+    def _keep_offering(self) -> None:
+        while not self._supervisor.stopping.wait(self._settings.lease_seconds / 4):
+            self._offer(self._settings.trainer_entries)
+        self._offer({})
+
+    def _offer(self, trainers: dict[str, TrainerEntry]) -> None:
+        """Tells the API which trainers this worker has. The lanes report an outage."""
+        database = self._store.database
+        with suppress(Unavailable, SQLAlchemyError, OSError), database.write() as session:
+            offers.replace(session, self._name, trainers, self._settings.lease_seconds)
 
     def _poll(self, lane: Lane) -> None:
         stopping, notice = self._supervisor.stopping, self._notices[lane]

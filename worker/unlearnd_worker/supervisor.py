@@ -49,7 +49,13 @@ class Supervisor:
             self._store_in_doubt = False
         self._advance_requests()
         with self._store.database.write() as session:
-            claim = jobs.claim_next(session, lane, self._name, self._settings.lease_seconds)
+            claim = jobs.claim_next(
+                session,
+                lane,
+                self._name,
+                self._settings.lease_seconds,
+                self._settings.trainer_entries,
+            )
         if claim is None:
             return False
         log.info("job %s: attempt %d starts", claim.job_id, claim.attempt, extra=_fields(claim))

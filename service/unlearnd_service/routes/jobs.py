@@ -45,7 +45,7 @@ def list_jobs(
 @router.get("/jobs/{id}")
 async def get_job(access: Access, id: Id, wait: Wait = 0) -> resources.Job:
     """Returns a job. With `wait`, it first waits for the job to end."""
-    return await access.after_waiting(Job, id, wait, views.job)
+    return await access.after_waiting(Job, id, wait, views.job_with_log)
 
 
 @router.post("/jobs/{id}/cancel")
@@ -92,7 +92,7 @@ def get_certificate(access: Access, id: Id) -> Certificate:
 
 @router.get("/jobs/{id}/checkpoint", response_class=Response, responses=downloads.DOCUMENTED)
 def download_checkpoint(
-    access: Access, id: Id, format: resources.CheckpointFormat = "safetensors", force: bool = False
+    access: Access, id: Id, format: resources.CheckpointFormat | None = None, force: bool = False
 ) -> Response:
     """Downloads the job's checkpoint. A deletion whose verdict is `failed` needs `force`."""
     download = versions.download_result(access, id, format, force=force)

@@ -21,7 +21,7 @@ def add_model(access: Access, request: ModelRequest) -> resources.Model:
     """Adds a model, and queues the job that loads its checkpoint or trains it by its recipe."""
     refuse_blank(name=request.name)
     with access.write() as transaction:
-        model = registration.add(transaction, request)
+        model = registration.add(transaction, request, access.settings)
         return views.model(transaction.session, model)
 
 
@@ -51,16 +51,17 @@ def update_model(access: Access, id: Id, request: ModelUpdate) -> resources.Mode
     """Changes a model's name, training recipe, metric or threshold."""
     refuse_blank(name=request.name)
     with access.write() as transaction:
-        model = registration.update(transaction, id, request, access.settings.max_record_bytes)
+        model = registration.update(transaction, id, request, access.settings)
         return views.model(transaction.session, model)
 
 
 @router.get("/models/{id}/checkpoint", response_class=Response, responses=downloads.DOCUMENTED)
 def download_head(
-    access: Access, id: Id, format: resources.CheckpointFormat = "safetensors", force: bool = False
+    access: Access, id: Id, format: resources.CheckpointFormat | None = None, force: bool = False
 ) -> Response:
     """Downloads the checkpoint of the model's latest version.
 
     It takes the options of a job's download. No head has failed its checks, so none needs `force`.
+    The default `format` is `safetensors`, or `zip` for an `opaque` model.
     """
     return downloads.checkpoint(access.store.artifacts, versions.download_head(access, id, format))

@@ -13,7 +13,7 @@ from unlearnd.core.erasure import erasing
 from unlearnd.core.erasure.purge.plan import is_blocked
 from unlearnd.core.ledger import first_audit, lineage, staleness
 from unlearnd.core.ledger.holdings import Ledger
-from unlearnd.core.models import figures, strategies
+from unlearnd.core.models import figures, strategies, trainers
 from unlearnd.core.models.anatomy import record_size
 from unlearnd.core.models.baselines import is_pool_model
 from unlearnd.store.db import tables
@@ -68,6 +68,7 @@ def version(session: Session, row: tables.Version) -> resources.Version:
         row,
         version=row.number,
         **figures.in_reply(row.accuracy),
+        metrics=figures.metrics(row.accuracy),
         purged=row.erased is not None,
         parents=_parents(session, row),
     )
@@ -107,8 +108,22 @@ def model(session: Session, row: tables.Model) -> resources.Model:
         pending_rows=lineage.pending_rows(session, row),
         estimate=strategies.usual_estimate(session, row),
         record_bytes=size.bytes if (size := record_size(session, row)) else None,
-        warnings=[*row.warnings, *first_audit.warnings_for(session, row)],
+        warnings=[
+            *row.warnings,
+            *first_audit.warnings_for(session, row),
+            *_untaken(session, row.job),
+        ],
     )
+
+
+def _untaken(session: Session, row: tables.Job) -> list[str]:
+    """Returns a warning if no worker can take a queued job."""
+    if row.status != "queued" or (trainer := trainers.awaited_by(session, row)) is None:
+        return []
+    return [
+        f"No worker can take this job, since none that is running has the trainer {trainer!r} for "
+        "this project. It waits until one starts with that trainer in UNLEARND_TRAINERS."
+    ]
 
 
 def _progress(row: tables.Job) -> Progress:
@@ -135,6 +150,8 @@ def _state_of(session: Session, row: tables.Job) -> tuple[JobStatus, Progress, d
             status, started_at = "running", min(starts)
             stage = "comparing" if row.kind == JobKind.EXPERIMENT else "training"
             progress = Progress(stage=stage, fraction=done / len(parts))
+    if _untaken(session, row):
+        progress = Progress(stage="waiting for a worker with its trainer", fraction=0)
     return status, progress, started_at
 
 
@@ -154,9 +171,19 @@ def job(session: Session, row: tables.Job) -> resources.Job:
         dry_run=is_purge and row.request.get("dry_run", False),
         blocked=is_purge and (is_blocked(row) or bool((row.report or {}).get("blockers"))),
         superseded_by=superseded_by,
-        warnings=warnings,
+        warnings=warnings + _untaken(session, row),
+        log=None,
         started_at=started_at,
     )
+
+
+def job_with_log(session: Session, row: tables.Job) -> resources.Job:
+    """Returns a job's reply with the log of its run, or of a part: a failed one, or the last."""
+    table = tables.Job
+    own = (table.id == (row.batch_id or row.id)) | (table.part_of == row.id)
+    logs = select(table.log).where(own, table.log.is_not(None))
+    first = logs.order_by(table.status != "failed", table.seq.desc()).limit(1)
+    return job(session, row).model_copy(update={"log": session.scalar(first)})
 
 
 def baseline(_: Session, row: tables.Baseline) -> resources.Baseline:

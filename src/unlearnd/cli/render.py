@@ -7,7 +7,7 @@ from pydantic import ByteSize
 from rich import box
 from rich.table import Table
 
-from unlearnd.cli.terminal import line, out, print_json, warn
+from unlearnd.cli.terminal import line, out, print_json, tell, warn
 from unlearnd.contracts.datasets import Dataset
 from unlearnd.contracts.report import Report
 from unlearnd.contracts.resources import Job, Model, Preview
@@ -29,12 +29,13 @@ def _figure(value: float | None) -> str:
 def dataset(shown: Dataset) -> None:
     """Prints a dataset on one line, then its warnings."""
     facts = shown.error or ""
-    if shown.rows and shown.classes:
+    if shown.rows:
         rows = ", ".join(f"{count} {split}" for split, count in shown.rows if count)
         outputs = {"regression": "to predict", "multilabel": "labels"}.get(
             shown.task or "", "classes"
         )
-        facts = f"{rows} rows; {len(shown.classes)} {outputs}"
+        labels = f"{len(shown.classes)} {outputs}" if shown.classes else "no labels"
+        facts = f"{rows} rows; {labels}"
     line(f"{shown.id}  {shown.name}  {shown.status}  {facts}")
     warn(*shown.warnings)
 
@@ -45,7 +46,9 @@ def model(shown: Model) -> None:
     if shown.accuracy:
         name, measured = ("RMSE", shown.rmse) if shown.rmse else ("accuracy", shown.accuracy)
         figures = ", ".join(f"{k} {_figure(v)}" for k, v in measured if v is not None)
-        facts = f"version {shown.head}; {name}: {figures}"
+        facts = f"version {shown.head}" + (f"; {name}: {figures}" if figures else "")
+        if reported := shown.versions[-1].metrics:
+            facts += f"; {', '.join(f'{k} {_figure(v)}' for k, v in reported.items())}"
     if shown.record_bytes and not shown.error:
         facts += f"; its record takes {ByteSize(shown.record_bytes).human_readable(separator=' ')}"
     if shown.replaced_by:
@@ -71,6 +74,8 @@ def job(shown: Job) -> None:
         facts.append("withdrawn")
     line("  ".join([*facts, shown.error or ""]).strip())
     warn(*shown.warnings)
+    if shown.log and shown.status in ("running", "failed"):
+        tell(f"The trainer printed:\n{shown.log.rstrip()}")
 
 
 def preview(shown: Preview) -> None:
@@ -117,6 +122,8 @@ def report(shown: Report) -> None:
 
     if shown.search and shown.search.retrained_because:
         out.print(f"Retrained because {shown.search.retrained_because}.")
+    if shown.trainer:
+        line(f"Trainer: {shown.trainer.name}, command {shown.trainer.command_sha256[:12]}")
     if shown.strategy:
         warn(*shown.strategy.warnings)
 
@@ -125,7 +132,8 @@ def report(shown: Report) -> None:
     accuracy = Table(name, "before", "after", "retrained", box=box.SIMPLE_HEAD)
     for field, title in _ROW_SETS.items():
         accuracy.add_row(title, *(_figure(getattr(side, field, None)) for side in sides))
-    out.print(accuracy)
+    if shown.task != "none":
+        out.print(accuracy)
     if sample := shown.figures.retain_sample:
         line(
             f"retain (training) is of {sample.rows} sampled rows; its standard error is at most "

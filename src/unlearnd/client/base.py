@@ -104,6 +104,8 @@ class BaseClient:
                 return None
             if seen.error:  # a committed purge that is held up
                 warnings.warn(seen.error, stacklevel=4)
+            for text in seen.warnings:  # no worker has its trainer
+                warnings.warn(text, stacklevel=4)
             return seen.progress.stage, seen.progress.fraction
 
         return self._poll(Job, "job", id_of(job), progress_of, timeout)
@@ -162,7 +164,8 @@ class BaseClient:
     def _await_preparation(self, thing: Dataset | Model) -> None:
         job = self.wait(thing.job)
         if job.status != "succeeded":
-            raise Rejected(job.error or "Its job was cancelled.")
+            log = f"\nThe trainer printed:\n{job.log}" if job.log else ""
+            raise Rejected(f"{job.error or 'Its job was cancelled.'}{log}")
 
 
 def id_of(thing: _Resource | str) -> str:

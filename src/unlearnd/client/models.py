@@ -25,6 +25,7 @@ from unlearnd.contracts.datasets import Dataset
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.purge import PurgeReport
 from unlearnd.contracts.resources import File, Job, Model, Version
+from unlearnd.contracts.trainers import Trainer
 
 _FORMATS = {".zip": "zip", ".safetensors": "safetensors"} | dict.fromkeys(
     (".pt", ".pth", ".th", ".ckpt", ".bin"), "pt"
@@ -32,6 +33,7 @@ _FORMATS = {".zip": "zip", ".safetensors": "safetensors"} | dict.fromkeys(
 # Files in a Hugging Face folder that are not uploaded: a Trainer's state and other formats of the
 # weights. They are often larger than the model.
 _UNNEEDED_SUFFIXES = (".pt", ".pth", ".h5", ".msgpack", ".onnx", ".ot")
+_AS_FOLDERS = ("huggingface", "opaque")
 _WARNING = re.compile(r'299 unlearnd "([^"]*)"')
 
 
@@ -68,7 +70,7 @@ class ModelCalls(DatasetCalls):
         input: JsonObject | Preprocessor | None = None,
         training: JsonObject | None = None,
         seed: int | None = None,
-        metric: Metric | None = None,
+        metric: Metric | str | None = None,
         threshold: float | None = None,
         inputs: Mapping[str, str | Sequence[str]] | None = None,
         weights_key: str | None = None,
@@ -82,6 +84,7 @@ class ModelCalls(DatasetCalls):
         needs no `architecture`. A module as `architecture` describes the weights in a file, or a
         network for the service to train. `training["init"]` may also be a path, a `File` or
         `"hf:ORG/NAME"`. `build` makes your module untrained, and a retraining starts as that does.
+        `training` is a recipe, or names one of the operator's `trainers` as `trainer`.
         Verdicts protect `metric`, which for two classes is measured at `threshold`.
 
         `input` may be a fitted scikit-learn preprocessor. `inputs` gives each argument of a
@@ -100,7 +103,8 @@ class ModelCalls(DatasetCalls):
             raise InvalidInput("`inputs` is for a live module. Pass yours as `architecture`.")
         if architecture is None:
             architecture = _architecture_of_folder(checkpoint or (training or {}).get("init"))
-        uploaded = None if checkpoint is None else self._uploaded_weights(checkpoint)
+        is_opaque = (named(architecture) or {}).get("name") == "opaque"
+        uploaded = None if checkpoint is None else self._uploaded_weights(checkpoint, is_opaque)
         body = {
             "name": name or (uploaded.name if uploaded else "model"),
             "dataset": id_of(dataset),
@@ -125,7 +129,7 @@ class ModelCalls(DatasetCalls):
         *,
         name: str | None = None,
         training: JsonObject | None = None,
-        metric: Metric | None = None,
+        metric: Metric | str | None = None,
         threshold: float | None = None,
         build: Callable[[], Any] | None = None,
     ) -> Model:
@@ -142,6 +146,10 @@ class ModelCalls(DatasetCalls):
         }
         return self._http.send(Model, "PATCH", f"/models/{id_of(model)}", body)
 
+    def trainers(self) -> Iterator[Trainer]:
+        """Lists the trainers that the project's models may name in place of a recipe."""
+        return self._http.pages(Trainer, "/trainers")
+
     def check_recipe(self, model: Model | str) -> Job:
         """Starts a trial retraining. Its verdict is `failed` if the recipe gives a worse model."""
         return self._http.send(Job, "POST", f"/models/{id_of(model)}/check-recipe", {})
@@ -152,13 +160,14 @@ class ModelCalls(DatasetCalls):
         """Saves a job's result or a model's head to `path`, whose suffix sets the format.
 
         torch's suffixes, such as `.pt`, give a state dict, and others give safetensors. A Hugging
-        Face model also comes as a `.zip` or, under a name without a known suffix, as a folder. The
-        result appears intact or not at all. `force` also saves one whose verdict is `failed`.
+        Face model also comes as a `.zip` or, under a name without a known suffix, as a folder, and
+        an `opaque` one only so. The result appears intact or not at all. `force` also saves one
+        whose verdict is `failed`.
         """
         path = Path(path)
         format = _FORMATS.get(path.suffix.lower())
         model = self.model(source.model or "") if isinstance(source, Job) and not format else source
-        if format or not (isinstance(model, Model) and model.architecture["name"] == "huggingface"):
+        if format or not (isinstance(model, Model) and model.architecture["name"] in _AS_FOLDERS):
             return self._download(source, path, format or "safetensors", force)
         if path.exists() and not (path.is_dir() and not any(path.iterdir())):
             raise InvalidInput(f"{path} exists. Name a new or empty folder.")
@@ -250,7 +259,7 @@ class ModelCalls(DatasetCalls):
             steps = Preprocessing.model_validate_json(as_json(input))
         return upload.architecture_of(module, data, steps, inputs), input
 
-    def _uploaded_weights(self, source: Any) -> File:
+    def _uploaded_weights(self, source: Any, whole: bool = False) -> File:
         if isinstance(source, Module):
             from unlearnd.graph.trace import upload
 
@@ -261,13 +270,13 @@ class ModelCalls(DatasetCalls):
         if isinstance(source, File) or not Path(source).is_dir():
             return self._uploaded(source)
         with tempfile.TemporaryDirectory() as scratch:
-            return self.upload(_zipped(Path(source).resolve(), Path(scratch)))
+            return self.upload(_zipped(Path(source).resolve(), Path(scratch), whole))
 
     def _recipe(self, training: JsonObject | None) -> JsonObject | None:
         start = (training or {}).get("init")
         if training is None or start is None or starts.is_id(start):
             return training
-        return {**training, "init": self._uploaded_weights(start).id}
+        return {**training, "init": self._uploaded_weights(start, "trainer" in training).id}
 
 
 def load_ensemble(path: str | os.PathLike[str], build: Callable[[], Any]) -> Any:
@@ -294,14 +303,17 @@ def _architecture_of_folder(source: object) -> str:
     )
 
 
-def _zipped(folder: Path, scratch: Path) -> Path:
+def _zipped(folder: Path, scratch: Path, whole: bool) -> Path:
+    """Packs a Hugging Face folder's model or, for a trainer, the `whole` of any folder."""
     files = [
         p for p in sorted(folder.iterdir()) if p.is_file() and p.suffix not in _UNNEEDED_SUFFIXES
     ]
     if any(path.suffix == ".safetensors" for path in files):
         files = [path for path in files if path.suffix != ".bin"]
+    if whole:
+        files = [path for path in sorted(folder.rglob("*")) if path.is_file()]
     packed = scratch / f"{folder.name}.zip"
     with zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:
         for path in files:
-            archive.write(path, path.name)
+            archive.write(path, path.relative_to(folder))
     return packed

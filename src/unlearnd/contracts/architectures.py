@@ -107,8 +107,23 @@ class Plugin(Contract):
     """Whether its inputs are integer token ids."""
 
 
+class Opaque(Contract):
+    """A model that the service cannot run, such as a detector. Only its trainer knows it."""
+
+    name: Literal["opaque"] = "opaque"
+
+
 Architecture = Annotated[
-    Sequential | Mlp | MnistCnn | AllCnn | CifarResnet | Resnet | Graph | HuggingFace | Plugin,
+    Sequential
+    | Mlp
+    | MnistCnn
+    | AllCnn
+    | CifarResnet
+    | Resnet
+    | Graph
+    | HuggingFace
+    | Plugin
+    | Opaque,
     Field(discriminator="name"),
 ]
 

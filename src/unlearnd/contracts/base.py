@@ -77,7 +77,8 @@ Seed = Annotated[StrictInt, Field(ge=0, lt=FIRST_RESERVED_SEED)]
 Policy = Literal["outputs", "weights", "exact"]
 POLICIES_BY_STRICTNESS: tuple[Policy, ...] = ("outputs", "weights", "exact")
 
-TaskName = Literal["classification", "multilabel", "regression"]
+TaskName = Literal["classification", "multilabel", "regression", "none"]
+"""`none` is for a dataset without labels, which only `opaque` models can use."""
 
 Metric = Literal["accuracy", "balanced_accuracy", "auc", "f1", "log_loss", "rmse", "mae"]
 METRIC_NAMES: dict[Metric, str] = {

@@ -69,6 +69,12 @@ CHECKS: dict[str, CheckSpec] = {
         open_side="below",
         limits=(0.0, math.inf),
     ),
+    "utility_reported": CheckSpec(
+        "utility",
+        "Does it still do as well by its trainer's own measure?",
+        open_side="above",
+        limits=(-math.inf, math.inf),
+    ),
     "weights_changed": CheckSpec("forgetting", "Did the weights change at all?"),
     "removed_classes": CheckSpec(
         "forgetting", "Has it stopped recognising the removed classes?", open_side="below"

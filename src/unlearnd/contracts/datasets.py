@@ -28,9 +28,11 @@ class ReadOptions(Contract):
 
     task: TaskName | None = None
     """What is predicted. The default is `classification`, which refuses labels that are lists or
-    continuous, and warns of many different whole numbers."""
+    continuous, and warns of many different whole numbers. `none` is for `opaque` models, whose
+    data needs no labels. It is the default for a table or an `.npz` file that has no label, and
+    names its `subject` or `id`."""
     label: Name | Annotated[_Names, Field(min_length=1)] | None = None
-    """The column to predict. A table needs it, in every row. For regression it may also be a list
+    """The column to predict. No row may lack it. For regression it may also be a list
     of columns, or a column of lists. For `multilabel` it is a list of columns of 0 and 1, or one
     column of tags: lists, or words between `|`, `;`, `,` or blanks. In an `.npz` file the labels of
     these tasks have the shape (rows,) or (rows, outputs)."""
@@ -89,6 +91,12 @@ class ReadOptions(Contract):
     a table, it says that the features are pixels."""
     channels: Literal[1, 3] | None = None
     """Store pictures as grey or as RGB. By default they are grey if all of them are."""
+
+    @model_validator(mode="after")
+    def _labels_need_a_task(self) -> Self:
+        if self.task == "none" and (self.label or self.label_map or getattr(self, "classes", None)):
+            raise ValueError("the task none has no labels; leave label, label_map and classes out")
+        return self
 
     def named(self, role: Role) -> list[str]:
         """Lists the columns that the option of this name, such as `label`, names."""

@@ -93,8 +93,9 @@ class Certificate(Reply):
 
     `urn:unlearnd:deletion:v1` adds `reference`, `input`, `dataset`, `forget` (counts and the keyed
     digest), `method`, `policy`, `guarantee`, `verdict`, `trial`, `carried_requests`,
-    `audit_version`, `batch` (as in the report) and `scope` (what an exact guarantee leaves out).
-    Older certificates lack the last three.
+    `audit_version`, `batch` (as in the report), `scope` (what an exact guarantee leaves out, or
+    rests on) and `trainers` (the `name` and `command_sha256` of each trainer that made the weights
+    or their start). Older certificates lack some of the last four.
 
     `urn:unlearnd:purge:v1` adds `requests` (each with `reference` and `forget_digest`),
     `skipped_requests`, `accept_inconclusive`, `destroyed` and `kept`.
@@ -102,8 +103,8 @@ class Certificate(Reply):
     `urn:unlearnd:request:v1` has `request`, `project`, `reference`, `population`, `received_at`,
     `due_at`, `finished_at`, `policy`, `accept_inconclusive`, `subject_count`, `not_found_count`,
     `near_matches`, `people` (a digest of their keyed digests), `guarantee`, `audit_log`, `purge`
-    and `models`. Each model is as in a lookup, with its `head` and the `removal` job's verdict and
-    report digest."""
+    and `models`. Each model is as in a lookup, with its `head`, its `trainers` and the `removal`
+    job's verdict and report digest."""
     signatures: list[Signature]
 
 

@@ -6,6 +6,7 @@ from unlearnd.contracts.base import Metric, Policy, Reply, TaskName
 from unlearnd.contracts.checks import CHECKS, CheckSpec
 from unlearnd.contracts.plots import Plots
 from unlearnd.contracts.strategies import StrategyUse
+from unlearnd.contracts.trainers import TrainerUsed
 
 Verdict = Literal["passed", "failed", "inconclusive", "nothing_to_forget"]
 AUDIT_VERSION = 2
@@ -163,7 +164,8 @@ class PolicyVerdicts(Reply):
 class Utility(Reply):
     """The model's `metric` on the retained test rows, before and after."""
 
-    metric: Metric
+    metric: Metric | str
+    """For an `opaque` model, an entry of its trainer's `metrics.json`."""
     original: float
     unlearned: float
     standard_error: float
@@ -247,6 +249,10 @@ class Outcome(Findings):
     unused_weights: UnusedWeights | None = None
     strategy: StrategyUse | None = None
     """Set where the model's `training.strategy` was used, or declined."""
+    trainer: TrainerUsed | None = None
+    """Set where the model's trainer made the result."""
+    metrics: dict[str, float] = {}
+    """What that trainer wrote to `metrics.json`."""
 
     @property
     def figures(self) -> AccuracyTable:

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, StrictInt, model_validator
 
-from unlearnd.contracts.architectures import Architecture, Preprocessing
+from unlearnd.contracts.architectures import Architecture, Opaque, Preprocessing
 from unlearnd.contracts.base import (
     MAX_UTILITY_LOSS,
     Contract,
@@ -18,7 +18,7 @@ from unlearnd.contracts.base import (
     Threshold,
 )
 from unlearnd.contracts.methods import Algorithm, Auto
-from unlearnd.contracts.recipe import Recipe
+from unlearnd.contracts.trainers import OwnTraining, Training
 
 
 def _in_utc(moment: datetime) -> datetime:
@@ -72,11 +72,13 @@ class ModelRequest(Contract):
     of entries such as `ema/module`, or the start of some keys, which is then taken off. Downloads
     hold that set alone."""
     input: Preprocessing = Preprocessing()
-    training: Recipe | None = None
-    metric: Metric | None = None
+    training: Training | None = None
+    """A recipe, or one of the operator's trainers."""
+    metric: Metric | Name | None = None
     """What you judge the model by. Every verdict checks it, and `auto` gives up at most
     `max_utility_loss` of it. The default is `accuracy`, or `rmse` for regression. With two classes,
-    `f1` is that of the second. With more, `auc` and `f1` are means over the classes."""
+    `f1` is that of the second. With more, `auc` and `f1` are means over the classes. For
+    an `opaque` model it names an entry of its trainer's `metrics.json`, where more is better."""
     threshold: Threshold | None = None
     """The probability from which a row is given the second of two classes, or one of its labels."""
     seed: Seed = 0
@@ -91,6 +93,13 @@ class ModelRequest(Contract):
     def _weights_come_from_somewhere(self) -> Self:
         if self.checkpoint is None and self.training is None:
             raise ValueError("give a checkpoint, or a training recipe for the service to follow")
+        if isinstance(self.architecture, Opaque) and not isinstance(self.training, OwnTraining):
+            raise ValueError(
+                "the service cannot run an `opaque` model, so it cannot follow a recipe; name a "
+                "trainer in `training`"
+            )
+        if isinstance(self.architecture, Opaque) and self.weights_key:
+            raise ValueError("an `opaque` model's files are stored whole; leave weights_key out")
         if self.weights_key and not self.checkpoint:
             raise ValueError("weights_key chooses among a checkpoint's weights; give a checkpoint")
         if self.attest and not (self.checkpoint or self.replaces):
@@ -102,8 +111,8 @@ class ModelUpdate(Contract):
     """A change to a model's name, training recipe, metric or threshold."""
 
     name: Name | None = None
-    training: Recipe | None = None
-    metric: Metric | None = None
+    training: Training | None = None
+    metric: Metric | Name | None = None
     threshold: Threshold | None = None
     """`null` goes back to the class with the highest probability."""
 

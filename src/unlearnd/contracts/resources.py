@@ -51,7 +51,8 @@ class Problem(Reply):
     422: `invalid_input`, `validation`, `unknown_parameter`, `blank_name`, `empty_upload`,
     `unmatched`, `unreadable_list`, `no_recipe`, `no_record`, `record_too_large`,
     `too_large_for_method`, `policy_needs_retraining`, `holdout_checkpoint`, `no_subjects`,
-    `population_needed`, `unknown_population`, `population_differs`, `webhook_host`.
+    `population_needed`, `unknown_population`, `population_differs`, `webhook_host`,
+    `unknown_trainer`, `opaque_model`.
 
     Others: `unauthorized`, `forbidden`, `not_found`, `method_not_allowed`, `too_large`,
     `too_costly`, `queue_full`, `busy`, `unavailable`, `disk_full`, `damaged`, `store_refused`,
@@ -121,6 +122,8 @@ class Version(Reply):
     accuracy: ModelAccuracy
     rmse: ModelAccuracy | None = None
     """For regression, whose accuracies are `null`."""
+    metrics: dict[str, float] = {}
+    """What its trainer wrote to `metrics.json`."""
     purged: bool = False
     """Whether a purge has destroyed its weights."""
     parents: list[Parent] = []
@@ -143,7 +146,8 @@ class Model(Reply):
     input: dict[str, Any]
     """The preprocessing, with every default filled in. Do the same to use a download."""
     training: dict[str, Any] | None
-    metric: Metric = "accuracy"
+    metric: Metric | str = "accuracy"
+    """For an `opaque` model, an entry of its versions' `metrics`, or `none`."""
     threshold: float | None = None
     accuracy: ModelAccuracy | None
     """The accuracy of the head."""
@@ -205,7 +209,9 @@ class Job(Reply):
     superseded_by: int | None = None
     """The model's head, if that is newer than this job's checkpoint."""
     warnings: list[str] = []
-    """Why its checkpoint should not be deployed."""
+    """Why its checkpoint should not be deployed or, while it is queued, why no worker takes it."""
+    log: str | None = None
+    """The last 16 KiB that its trainer printed, until a purge erases them. Lists leave it out."""
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None

@@ -41,6 +41,8 @@ class Summary(BaseModel):
     class_rows: dict[str, RowCounts] = {}
     columns: list[ColumnInfo] = []
     """The columns of a table, or of a picture folder's metadata."""
+    list_columns: list[str] = []
+    """Of a dataset without labels: the columns whose texts are JSON lists."""
     missing_marks: list[str] = []
     """The texts that were read as a missing category."""
     input_shape: list[int]
@@ -170,7 +172,8 @@ class PreparedDataset:
         """
         if self.summary.task == "classification":
             return self._numbers("target", np.int64)
-        width = len(self.summary.classes)
+        if not (width := len(self.summary.classes)):
+            return np.zeros((len(self), 0), np.float32)
         return self._numbers(
             "target",
             (np.float32, (width,)),
@@ -251,7 +254,7 @@ class PreparedDataset:
             digest.update(b"]")
         if task != "classification":
             digest.update(task.encode())
-            digest.update(self.targets.data)
+            digest.update(self.targets.tobytes())
         for array in self.summary.input_arrays:
             digest.update(repr((array.shape, array.integers)).encode())
         return digest.hexdigest()

@@ -1,12 +1,13 @@
 """Describes what a job has computed. It imports no torch, so a worker's supervisor can too."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from unlearnd.contracts.architectures import Architecture, Preprocessing
 from unlearnd.contracts.base import Metric
-from unlearnd.contracts.report import Accuracies, Outcome
+from unlearnd.contracts.report import Accuracies, Check, Outcome
 from unlearnd.contracts.resources import ModelAccuracy
 from unlearnd.contracts.strategies import StrategyUse
+from unlearnd.contracts.trainers import TrainerUsed
 from unlearnd.engine.models.anatomy import Anatomy
 from unlearnd.engine.strategies.manifest import State
 
@@ -23,6 +24,9 @@ class Weights:
     """What a row must reach to be `correct`, in a task without classes."""
     tensors: bytes
     """Its fingerprint."""
+    trainer: TrainerUsed | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    """What that trainer reported."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,8 @@ class ModelPrepared:
     architecture: Architecture
     preprocessing: Preprocessing
     """Like `architecture`, completed with defaults from the data and the files."""
-    anatomy: Anatomy
+    anatomy: Anatomy | None
+    """None for an `opaque` model."""
     strategy: StrategyUse | None = None
     states: list[State] | None = None
 
@@ -64,3 +69,12 @@ class Unlearned:
     versions: dict[str, str]
     states: list[State] | None = None
     """None where the model's saved states stay as they are."""
+
+
+@dataclass(frozen=True)
+class Attacked:
+    """All checks of a trainer's network, and its mean loss on the removed and the held-out rows."""
+
+    checks: list[Check]
+    loss_on_removed: float
+    loss_on_held_out: float

@@ -13,9 +13,11 @@ from sqlalchemy import delete, or_, select, update
 from sqlalchemy.orm import Session
 
 from unlearnd.store import Store
+from unlearnd.store.artifacts.base import remove
 from unlearnd.store.artifacts.errors import StoreRefused
 from unlearnd.store.db.database import clock
 from unlearnd.store.db.tables import Cache, Tombstone
+from unlearnd.store.queue import jobs
 
 log = logging.getLogger(__name__)
 
@@ -92,12 +94,17 @@ def _note(store: Store, tombstone: Tombstone, refusal: StoreRefused) -> None:
 
 
 def drop_copies(store: Store) -> None:
-    """Drops this machine's copies of tombstoned keys. Every process calls it every few seconds."""
+    """Drops this machine's copies of tombstoned keys, and the folders of attempts that have ended.
+
+    Every process calls it every few seconds.
+    """
     artifacts = store.artifacts
     if artifacts.cache_name is None:
+        _drop_job_folders(store)
         return
     with store.database.read() as session:
         began = session.scalars(select(clock(session))).one()
+    _drop_job_folders(store)
     with store.database.read() as session:
         tombstoned = [
             key
@@ -109,6 +116,15 @@ def drop_copies(store: Store) -> None:
     with store.database.write() as session:
         session.merge(Cache(name=artifacts.cache_name, checked_at=began))
         session.execute(delete(Cache).where(Cache.checked_at < began - _FORGET_CACHE_SECONDS))
+
+
+def _drop_job_folders(store: Store) -> None:
+    """Destroys the rows that a trainer was given, where a crash has left them behind."""
+    for folder, (job_id, attempt) in store.artifacts.scratch_of_attempts().items():
+        with store.database.read() as session:
+            is_running = jobs.is_held(session, jobs.Claim(job_id, attempt, ""), lock=False)
+        if not is_running:
+            remove(folder)
 
 
 def caches_behind(session: Session, moment: float, alive_seconds: float) -> bool:

@@ -17,8 +17,9 @@ from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.engine.audit.context import measured_retain
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.models.anatomy import Anatomy
+from unlearnd.engine.models.checkpoints.bundles import fingerprint_of_bundle, is_bundle
 from unlearnd.engine.models.checkpoints.fingerprints import fingerprint
-from unlearnd.engine.models.checkpoints.folder import check_tar_size
+from unlearnd.engine.models.checkpoints.folder import check_tar_size, is_saved_folder
 from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.models.checkpoints.uploads import review_upload
 from unlearnd.engine.models.defaults import with_input_defaults, with_ties
@@ -164,7 +165,10 @@ def fingerprints(payload: Fingerprint, workspace: Workspace) -> list[bytes]:
         try:
             check_unpacked_size(file, payload.max_unpacked_bytes)
             check_tar_size(file, payload.max_unpacked_bytes)
-            found.append(fingerprint(file))
+            if is_bundle(file) and (payload.for_a_trainer or not is_saved_folder(file)):
+                found.append(fingerprint_of_bundle(file, workspace.output)[0])
+            else:
+                found.append(fingerprint(file))
         except InvalidInput:
             found.append(b"")
     return found

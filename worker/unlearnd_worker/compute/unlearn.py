@@ -9,12 +9,14 @@ import torch
 import unlearnd
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.plots import ROW_PLOTS_FILE
+from unlearnd.contracts.report import Outcome
 from unlearnd.contracts.strategies import IS_AN_ENSEMBLE
 from unlearnd.data.arrays import union, unpack
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition
 from unlearnd.engine.audit import Auditor, UtilityReference
 from unlearnd.engine.audit.pool import load_pool
+from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.ensembles import EnsembleClassifier, load_version
 from unlearnd.engine.models.factory import ModelFactory
@@ -48,7 +50,7 @@ def run(payload: Unlearn, workspace: Workspace) -> Unlearned:
     dataset, factory = workspace.open(payload.model, source if isinstance(source, Path) else None)
     partition = partition_of(dataset, payload.requests)
     original, layout = load_version(factory, payload.head)
-    auditor = _auditor(payload, dataset, partition, factory, original)
+    auditor = auditor_for(payload, dataset, partition, factory, original)
     training = None
     if payload.strategy is not None:
         training = training_of(
@@ -79,14 +81,7 @@ def run(payload: Unlearn, workspace: Workspace) -> Unlearned:
     saved = None
     if result.model is not auditor.original:
         if training is None:  # a strategy is judged on utility alone, and has no plots
-            pictured = payload.requests.to_remove if payload.attention_maps else []
-            result.outcome.plots, of_rows = make_plots(
-                auditor.context,
-                result.model,
-                attention_maps=payload.attention_maps,
-                requests=[np.flatnonzero(unpack(rows, len(dataset))) for rows in pictured],
-            )
-            (workspace.output / ROW_PLOTS_FILE).write_text(of_rows.model_dump_json(), "utf-8")
+            add_plots(result.outcome, payload, auditor, result.model, workspace)
         saved = workspace.save_version(
             result.model, layout, dataset, partition, reference=result.is_reference
         )
@@ -94,7 +89,22 @@ def run(payload: Unlearn, workspace: Workspace) -> Unlearned:
     return Unlearned(saved, result.is_reference, result.outcome, workspace.device, VERSIONS, states)
 
 
-def _auditor(
+def add_plots(
+    outcome: Outcome, payload: Unlearn, auditor: Auditor, model: Predictions, workspace: Workspace
+) -> None:
+    """Gives an outcome its plots, and writes those of single rows beside the checkpoint."""
+    pictured = payload.requests.to_remove if payload.attention_maps else []
+    count = len(auditor.context.dataset)
+    outcome.plots, of_rows = make_plots(
+        auditor.context,
+        model,
+        attention_maps=payload.attention_maps,
+        requests=[np.flatnonzero(unpack(rows, count)) for rows in pictured],
+    )
+    (workspace.output / ROW_PLOTS_FILE).write_text(of_rows.model_dump_json(), "utf-8")
+
+
+def auditor_for(
     payload: Unlearn,
     dataset: PreparedDataset,
     partition: Partition,

@@ -6,9 +6,9 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.base import FIRST_POOL_SEED, FIRST_RESERVED_SEED
 from unlearnd.contracts.errors import InvalidInput, UnlearndError
 from unlearnd.core.models import baselines
-from unlearnd.engine.results import BaselineMade
 from unlearnd.store.db.tables import Job
 from unlearnd_worker.attempt import Attempt, Publish
+from unlearnd_worker.handlers import trainers
 from unlearnd_worker.handlers.context import ModelContext
 from unlearnd_worker.payloads.deletions import MakeBaseline
 
@@ -35,7 +35,7 @@ def make_one(attempt: Attempt) -> Publish:
         payload = MakeBaseline(context.spec, context.requests, source, fold)
         cumulative_rows = int(context.cumulative.sum())
         own_digests = {version.sha256 for version in model.versions}
-    made = attempt.compute(payload, BaselineMade)
+    made = trainers.make_baseline(attempt, model, payload, context.partition.excluded)
     if checkpoint and made.sha256 in own_digests:
         raise InvalidInput(
             "This checkpoint is a version of the model itself. A baseline must be trained anew, "

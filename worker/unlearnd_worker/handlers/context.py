@@ -9,10 +9,10 @@ from unlearnd.contracts.base import Policy
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.core.deletions.scope import JobScope
 from unlearnd.core.ledger.recording import Start
-from unlearnd.core.models import replay
+from unlearnd.core.models import replay, strategies
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.store import catalog
-from unlearnd.store.artifacts.base import OUTPUTS_FILE, WEIGHTS_FILE
+from unlearnd.store.artifacts.base import FOLDER_FILE, OUTPUTS_FILE, WEIGHTS_FILE
 from unlearnd.store.db.tables import File, Job
 from unlearnd_worker.attempt import Attempt
 from unlearnd_worker.handlers.model_spec import model_spec
@@ -58,6 +58,12 @@ class ModelContext(JobScope):
         """Returns the local path of one of the project's uploads."""
         file = catalog.get(self.session, File, self.job.project_id, file_id)
         return catalog.upload_path(self.artifacts, file)
+
+    def checkpoint(self, artifact: str) -> Path:
+        """Works like `weights` for one of the model's versions, whatever its architecture."""
+        if strategies.is_opaque(self.model):
+            return self.artifacts.file(artifact, FOLDER_FILE)
+        return self.weights(artifact)
 
     def weights(self, artifact: str) -> Path:
         """Returns the local path of an artifact's weights, with any cached outputs beside them."""

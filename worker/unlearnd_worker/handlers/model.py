@@ -12,10 +12,10 @@ from unlearnd.core.ledger.recording import Start
 from unlearnd.core.models import first_version, replay, retirement
 from unlearnd.data.arrays import union
 from unlearnd.engine.models.anatomy import Anatomy
-from unlearnd.engine.results import ModelPrepared
 from unlearnd.store.db.tables import Job
 from unlearnd.store.queue import jobs
 from unlearnd_worker.attempt import Attempt, Publish
+from unlearnd_worker.handlers import trainers
 from unlearnd_worker.handlers.context import ModelContext
 from unlearnd_worker.handlers.recognition import recognise
 from unlearnd_worker.handlers.shards import share_out
@@ -50,7 +50,7 @@ def prepare(attempt: Attempt) -> Publish:
             _store_anatomy_early(attempt, payload)
             share_out(attempt, payload.model, saved)
         payload = replace(payload, strategy=saved.inputs())
-    prepared = attempt.compute(payload, ModelPrepared)
+    prepared = trainers.prepare(attempt, context.model, payload)
     change = saved.store(prepared.states) if saved and prepared.states is not None else None
     if saved and prepared.training_seconds:
         prepared = replace(

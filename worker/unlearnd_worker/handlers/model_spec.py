@@ -1,10 +1,12 @@
 """Describes a stored model to the job's child process."""
 
 from pathlib import Path
+from typing import cast
 
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.architectures import HuggingFace, Preprocessing
+from unlearnd.contracts.base import Metric
 from unlearnd.core.ledger.recording import Start
 from unlearnd.core.models import replay, strategies
 from unlearnd.engine.models.spec import ModelSpec
@@ -21,21 +23,22 @@ def model_spec(session: Session, model: Model, attempt: Attempt, start: Start | 
     """
     artifacts = attempt.store.artifacts
     recipe = strategies.recipe_of(model) if start else None
+    trainer = strategies.trainer_of(model) if start else None
     architecture = strategies.architecture_of(model)
     is_folder = isinstance(architecture, HuggingFace)
     pretrained = saved_folder = None
     versions: list[Path] = []
-    if recipe and start and start.substitute:
+    if start and start.substitute:
         artifact = replay.artifact_of(start.substitute)
         has_folder = "model.zip" in artifacts.expected_names(artifact)
         pretrained = artifacts.file(artifact, "model.zip" if has_folder else WEIGHTS_FILE)
         # The keys of saved states hash `init`, so none that began from other weights is used.
-        recipe = recipe.model_copy(update={"init": f"stage_{start.substitute.seq}"})
+        recipe = recipe and recipe.model_copy(update={"init": f"stage_{start.substitute.seq}"})
     elif start and start.file:
         pretrained = catalog.upload_path(
             artifacts, catalog.get(session, File, model.project_id, start.file)
         )
-        if not strategies.adoption_of(session, model).adopted:  # else they were compared then
+        if recipe and not strategies.adoption_of(session, model).adopted:  # else compared then
             versions = [artifacts.file(v.artifact, WEIGHTS_FILE) for v in model.kept_versions]
     if is_folder and model.kept_versions:
         saved_folder = artifacts.file(model.kept_versions[-1].artifact, "model.zip")
@@ -44,12 +47,14 @@ def model_spec(session: Session, model: Model, attempt: Attempt, start: Start | 
         architecture=architecture,
         preprocessing=Preprocessing.model_validate(model.input),
         recipe=recipe,
-        pretrained=pretrained,
+        pretrained=None if trainer else pretrained,
         versions=versions,
         max_parameters=attempt.settings.max_parameters,
         max_unpacked_bytes=attempt.settings.max_unpacked_bytes,
         may_mix_precision=attempt.settings.precision == "auto",
-        metric=model.metric,
+        metric=cast(Metric, model.metric),
+        trainer=trainer,
+        trainer_start=pretrained if trainer else None,
         threshold=model.threshold,
         saved_folder=saved_folder,
         max_record_bytes=attempt.settings.max_record_bytes,

@@ -3,7 +3,7 @@
 from sqlalchemy.orm import Session
 
 from unlearnd.core.deletions.scope import model_of
-from unlearnd.core.models import fingerprints
+from unlearnd.core.models import fingerprints, trainers
 from unlearnd.store.db.tables import Job
 from unlearnd.store.queue import jobs
 from unlearnd_worker.attempt import Attempt, Interrupted, Publish
@@ -13,10 +13,13 @@ from unlearnd_worker.payloads.models import Fingerprint
 def recognise(attempt: Attempt) -> None:
     """Has the child read what is unread of the job's model, and stores that at once."""
     with attempt.reading() as (session, job):
-        unread = fingerprints.unread(session, attempt.store.artifacts, model_of(session, job))
+        model = model_of(session, job)
+        unread = fingerprints.unread(session, attempt.store.artifacts, model)
     if not unread:
         return
-    payload = Fingerprint(list(unread.values()), attempt.settings.max_unpacked_bytes)
+    payload = Fingerprint(
+        list(unread.values()), attempt.settings.max_unpacked_bytes, bool(trainers.name_in(model))
+    )
     found = dict(zip(unread, attempt.compute(payload, list), strict=True))
     with attempt.store.database.write() as session:
         if not jobs.is_held(session, attempt.claim):

@@ -8,12 +8,12 @@ from unlearnd.core.ledger import recording
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.models import replay, strategies
 from unlearnd.data.arrays import pack
-from unlearnd.engine.results import ModelPrepared
 from unlearnd.store import catalog
 from unlearnd.store.artifacts.base import CHECKPOINT_PREFIX, remove
 from unlearnd.store.db.tables import Exposure, new_id
 from unlearnd.store.queue import jobs
 from unlearnd_worker.attempt import Attempt, Interrupted
+from unlearnd_worker.handlers import trainers
 from unlearnd_worker.handlers.model_spec import model_spec
 from unlearnd_worker.payloads.models import PrepareModel
 from unlearnd_worker.payloads.strategies import StrategyInputs
@@ -44,7 +44,9 @@ def _replay_next(attempt: Attempt) -> bool:
         stage, levels = recording.trained(
             ledger.rows(model.dataset), without, strategies.level_of_training(model), start
         )
-    stage.tensors = attempt.compute(payload, ModelPrepared).weights.tensors
+    weights = trainers.prepare(attempt, model, payload).weights
+    stage.tensors = weights.tensors
+    stage.trainer = weights.trainer.model_dump() if weights.trainer else None
     stage.replays = step.original.seq
     stage.artifact = f"stages/{job.id}-{attempt.claim.attempt}/{new_id('stage')}"
     _store(attempt, stage.artifact)

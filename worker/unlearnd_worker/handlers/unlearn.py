@@ -12,6 +12,7 @@ from unlearnd.core.models import figures
 from unlearnd.core.models.states import StateChange
 from unlearnd.engine.results import Unlearned
 from unlearnd_worker.attempt import Attempt, Publish
+from unlearnd_worker.handlers import trainers
 from unlearnd_worker.handlers.context import ModelContext
 from unlearnd_worker.handlers.recognition import recognise
 from unlearnd_worker.handlers.replay import replay_stages
@@ -38,7 +39,9 @@ def run(attempt: Attempt) -> Publish:
         saved = None
         if plan.adoption:
             saved = SavedStates(context, context.partition.excluded, plan.adoption)
-    if saved is None:
+    if plan.by_trainer:
+        done, states = trainers.retrain(attempt, plan, work), None
+    elif saved is None:
         done, states = attempt.compute(work, Unlearned), None
     else:
         done, states = _by_strategy(attempt, plan, work, saved)
@@ -56,7 +59,7 @@ def _work(context: ModelContext, plan: RunPlan) -> Unlearn:
         record = record_for(context, plan.head, [payload.algorithm])
     return Unlearn(
         model=context.spec_for_any_start,
-        head=context.weights(plan.head.artifact),
+        head=context.checkpoint(plan.head.artifact),
         requests=context.requests,
         source=payload.algorithm
         if isinstance(payload, UnlearnPayload)

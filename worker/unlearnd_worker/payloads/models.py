@@ -35,3 +35,5 @@ class Fingerprint:
 
     files: list[Path]
     max_unpacked_bytes: int
+    for_a_trainer: bool = False
+    """A trainer gets all the files of a Hugging Face folder, and not just its weights."""

@@ -8,7 +8,7 @@ export const count = (value, one, many = `${one}s`) => `${number(value)} ${value
 
 export const percent = (value) => (value == null ? "–" : `${(100 * value).toFixed(1)}%`);
 
-export const TASKS = { classification: "One class for each row", multilabel: "Several labels for each row", regression: "Numbers (regression)" };
+export const TASKS = { classification: "One class for each row", multilabel: "Several labels for each row", regression: "Numbers (regression)", none: "No labels (for opaque models)" };
 
 export const METRICS = {
   accuracy: "Accuracy",

@@ -18,12 +18,12 @@ from unlearnd.contracts.requests import (
 from unlearnd.contracts.resources import Preview
 from unlearnd.contracts.strategies import IS_AN_ENSEMBLE
 from unlearnd.core.access import ProjectAccess
-from unlearnd.core.deletions.suitability import check_network_suits, check_suits
+from unlearnd.core.deletions.suitability import check_network_suits, check_suits, refuse_if_opaque
 from unlearnd.core.identity import purged
 from unlearnd.core.identity.digests import Digester
 from unlearnd.core.ledger.lineage import head_of, lineage_of, most_requested, reopened
 from unlearnd.core.models import strategies
-from unlearnd.core.models.recipes import require_recipe
+from unlearnd.core.models.recipes import require_training
 from unlearnd.core.models.retirement import refuse_if_retired
 from unlearnd.core.models.vocabularies import columns_of
 from unlearnd.data.dataset import PreparedDataset
@@ -155,7 +155,7 @@ def admit_deletion(access: ProjectAccess, request: UnlearnRequest) -> Admitted:
             fields=["algorithm", "policy"],
         )
     if request.policy == "exact":
-        require_recipe(admitted.model)
+        require_training(admitted.model)
     check_suits(algorithm, admitted.model, admitted.dataset, admitted.partition)
     _refuse_for_an_ensemble(access, admitted.model, request)
     check_network_suits(access, [algorithm], admitted.model, admitted.partition)
@@ -172,5 +172,6 @@ def admit_audit(access: ProjectAccess, request: AuditRequest) -> Admitted:
     with access.read() as transaction:
         transaction.get(File, request.checkpoint)
     admitted = admit_rule(access, request)
+    refuse_if_opaque(admitted.model, "An audit")
     _refuse_for_an_ensemble(access, admitted.model, request)
     return admitted

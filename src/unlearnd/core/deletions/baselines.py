@@ -7,7 +7,9 @@ from unlearnd.contracts.requests import BaselinesRequest
 from unlearnd.core.access import ProjectAccess, Transaction
 from unlearnd.core.deletions.admission import admit_rule
 from unlearnd.core.deletions.intake import without_rule
-from unlearnd.core.models.recipes import require_recipe
+from unlearnd.core.deletions.suitability import refuse_if_opaque
+from unlearnd.core.models import trainers
+from unlearnd.core.models.recipes import require_training
 from unlearnd.core.models.retirement import refuse_if_retired
 from unlearnd.data.arrays import Mask, pack
 from unlearnd.data.holdout import folds
@@ -22,10 +24,11 @@ def admit_baselines(access: ProjectAccess, request: BaselinesRequest) -> list[Ma
     with access.read() as transaction:
         model = transaction.get_ready(Model, request.model)
         refuse_if_retired(model)
+        refuse_if_opaque(model, "A baseline")
         if request.checkpoint:
             transaction.get(File, request.checkpoint)
         else:
-            require_recipe(model)
+            require_training(model)
     count = request.count or 1
     if request.forget is not None:
         return [admit_rule(access, request).selection.rows] * count
@@ -44,6 +47,7 @@ def submit_baselines(
     """Queues a part for each model, and the job that waits for them."""
     pool_size = request.count if request.forget is None else None
     jobs.lock_queue(transaction.session, request.model)
+    trainer = trainers.name_in(transaction.get(Model, request.model))
     job_id = new_id("job")
     for part, rows in enumerate(left_out):
         transaction.enqueue(
@@ -52,6 +56,7 @@ def submit_baselines(
             part_of=job_id,
             request={"part": part, "checkpoint": request.checkpoint, "pool_size": pool_size},
             selection=pack(rows),
+            trainer=None if request.checkpoint else trainer,
         )
     body = without_rule(request.model_dump(mode="json"))
     job = transaction.enqueue(JobKind.BASELINES, id=job_id, model_id=request.model, request=body)

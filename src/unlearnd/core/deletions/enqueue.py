@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from unlearnd.contracts.methods import asks_for_the_recipe
 from unlearnd.contracts.requests import AuditRequest, UnlearnRequest
 from unlearnd.core.access import ProjectAccess, Transaction
 from unlearnd.core.deletions.admission import admit_audit, admit_deletion
@@ -65,6 +67,12 @@ def enqueue(
         training_rows=new.intake.training_rows,
     )
     jobs.lock_queue(session, payload.model)
+    trainer = None
+    if isinstance(payload, UnlearnPayload) and asks_for_the_recipe(
+        payload.algorithm, payload.policy, adopted=False
+    ):
+        training = session.scalar(select(Model.training).filter_by(id=payload.model))
+        trainer = (training or {}).get("trainer")
     return jobs.enqueue(
         session,
         project_id,
@@ -76,6 +84,7 @@ def enqueue(
         matches=new.intake.matches,
         reference=new.reference,
         batch_key=new.batch_key,
+        trainer=trainer,
         deletion=deletion if payload.promote else None,
     )
 

@@ -15,7 +15,7 @@ from unlearnd.contracts.strategies import IS_AN_ENSEMBLE
 from unlearnd.core.access import ProjectAccess, Transaction
 from unlearnd.core.deletions.admission import admit_rule
 from unlearnd.core.deletions.intake import without_rule
-from unlearnd.core.deletions.suitability import check_network_suits, check_suits
+from unlearnd.core.deletions.suitability import check_network_suits, check_suits, refuse_if_opaque
 from unlearnd.core.ledger.lineage import lineage_of
 from unlearnd.core.models import experiments, strategies
 from unlearnd.core.models.recipes import require_recipe
@@ -39,6 +39,7 @@ def admit_experiment(access: ProjectAccess, request: ExperimentRequest) -> tuple
     rule = request.model_dump(include={"model", "forget", "ignore_unmatched", "include_twins"})
     admitted = admit_rule(access, DeletionRequest(**rule))
     model, dataset, selected = admitted.model, admitted.dataset, admitted.selection.rows
+    refuse_if_opaque(model, "An experiment")
     if (task := dataset.summary.task) != "classification":
         raise InvalidInput(
             "An experiment's scores need one class for each row, and this dataset's task is "
@@ -70,6 +71,8 @@ def admit_experiment(access: ProjectAccess, request: ExperimentRequest) -> tuple
     recipe = strategies.recipe_of(model)
     settings = request.settings(recipe.epochs if recipe else None)
     for setting in settings:
+        if "recipe" in setting.algorithm.needs:
+            require_recipe(model, "Retraining")
         check_suits(setting.algorithm, model, dataset, lambda: partition)
     algorithms = [setting.algorithm for setting in settings]
     check_network_suits(access, algorithms, model, lambda: partition, request.version)

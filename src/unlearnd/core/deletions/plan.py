@@ -9,6 +9,7 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.methods import asks_for_the_recipe, may_retrain
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.strategies import Adoption, Plain
+from unlearnd.contracts.trainers import OwnTraining
 from unlearnd.core.deletions.payloads import AuditPayload, Payload, UnlearnPayload
 from unlearnd.core.deletions.scope import JobScope
 from unlearnd.core.deletions.shares import Shares
@@ -29,7 +30,10 @@ class RunPlan:
 
     payload: Payload
     model: Model
-    recipe: Recipe | None
+    training: Recipe | OwnTraining | None
+    """None if the model has none, or no start that may be used."""
+    by_trainer: bool
+    """Whether the model's trainer is to carry the deletion out."""
     head: Version
     policy: Policy
     """The strictest policy of the job and of the pending requests whose rows it removes too."""
@@ -59,26 +63,37 @@ class RunPlan:
                 "An earlier request with the policy `exact` failed, and no audit can meet it. "
                 "Send that request again, or withdraw it."
             )
-        recipe = strategies.recipe_of(model)
+        training = strategies.training_of(model)
         retrains = isinstance(payload, UnlearnPayload) and may_retrain(payload.algorithm)
         if not isinstance(start, Start):
             if isinstance(payload, UnlearnPayload) and (
-                policy == "exact" or "recipe" in payload.algorithm.needs
+                policy == "exact"
+                or "recipe" in payload.algorithm.needs
+                or strategies.is_opaque(model)
             ):
                 raise InvalidInput(refusal(start))
-            recipe = None
+            training = None
         must_retrain = (
-            retrains and recipe is not None and _holds_more_than_rows(scope, policy, demand)
+            retrains and training is not None and _holds_more_than_rows(scope, policy, demand)
         )
-        if must_retrain:
-            adoption: Adoption | None = strategies.adoption_of(scope.session, model)
+        by_trainer = False
+        adoption = None
+        if isinstance(training, OwnTraining):
+            by_trainer = isinstance(payload, UnlearnPayload) and (
+                must_retrain or asks_for_the_recipe(payload.algorithm, policy, adopted=False)
+            )
+        elif must_retrain:
+            adoption = strategies.adoption_of(scope.session, model)
         else:
-            adoption = _adoption(scope, payload, recipe, policy, head)
+            adoption = _adoption(scope, payload, training, policy, head)
         seed = payload.seed if isinstance(payload, UnlearnPayload) else 0
+        if not seed and (must_retrain or by_trainer):
+            seed = strategies.seeds_of(scope.session, model)[0]
         return cls(
             payload=payload,
             model=model,
-            recipe=recipe,
+            training=training,
+            by_trainer=by_trainer,
             head=head,
             policy=policy,
             pending=scope.lineage.pending,
@@ -86,17 +101,22 @@ class RunPlan:
             shares=Shares.of(scope, retrains=must_retrain),
             start=start if isinstance(start, Start) else None,
             must_retrain=must_retrain,
-            seed=seed or (strategies.seeds_of(scope.session, model)[0] if must_retrain else 0),
+            seed=seed,
             adoption=adoption,
             baselines=[] if adoption else baselines_for(scope.session, model, scope.cumulative),
             pool=[] if adoption else pool_of(scope.session, model),
         )
 
     @property
+    def recipe(self) -> Recipe | None:
+        """The model's `training`, if that is a recipe."""
+        return self.training if isinstance(self.training, Recipe) else None
+
+    @property
     def retrain_seconds(self) -> float | None:
         """The time of a retraining, as the baselines measured it or else as the recipe gives it."""
         measured = [baseline.seconds for baseline in self.baselines if baseline.seconds]
-        return fmean(measured) if measured else (self.recipe.seconds if self.recipe else None)
+        return fmean(measured) if measured else (self.training.seconds if self.training else None)
 
 
 def _holds_more_than_rows(scope: JobScope, policy: Policy, demand: Demand) -> bool:

@@ -8,10 +8,10 @@ import numpy as np
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.report import Check, Outcome, Provenance, Report
-from unlearnd.contracts.strategies import PRETRAINED_SCOPE, Plain
+from unlearnd.contracts.strategies import Plain
 from unlearnd.core.deletions.payloads import AuditPayload, UnlearnPayload
 from unlearnd.core.deletions.plan import RunPlan
-from unlearnd.core.ledger import changes, lineage, recording
+from unlearnd.core.ledger import changes, lineage, recording, trainers
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.levels import Level, Levels
 from unlearnd.core.ledger.recording import Start
@@ -59,6 +59,8 @@ class Publication:
     """The SHA-256 of each of the run's checkpoint files."""
     head_checkpoints: dict[str, str]
     """The same for the head, if a job's download is the head."""
+    trainers: list[Json]
+    """The trainers that made the result, or weights that it descends from."""
 
     @classmethod
     def of(
@@ -71,6 +73,8 @@ class Publication:
     ) -> Self:
         """Writes each request's report, and hashes the files that its certificate will name."""
         report = _report(plan, result)
+        with store.database.read() as session:
+            behind = _trainers(Ledger(session), plan, result)
         if isinstance(plan.payload, AuditPayload) and plan.payload.promote and result.weights:
             with store.database.read() as session:
                 report.reason += _note_on_promotion(Ledger(session), plan, result)
@@ -83,6 +87,7 @@ class Publication:
             _to_store(reports, plan.shares.maker.job_id),
             checkpoints_in(output),
             store.artifacts.intact_checkpoints(plan.head.artifact) if head_stays else {},
+            behind,
         )
 
 
@@ -111,7 +116,7 @@ def publish(session: Session, job: Job, publication: Publication) -> Statement:
         if not failed:
             shared = [share.job_id for share in others if not share.is_idle]
             _advance_head(session, job, publication, shared)
-    predicate = _predicate(job, report, plan)
+    predicate = _predicate(job, report, plan, publication.trainers)
     predicate["report"] = {"sha256": own.sha256}
     predicate["carried_requests"] = [r.job_id for r in plan.pending] if makes_the_version else []
     files = publication.new_checkpoints if has_new_weights else publication.head_checkpoints
@@ -227,9 +232,19 @@ def _unmeasured(purged_rows: int) -> Check:
     return Check(name="earlier_purged_rows", outcome="not_measured", reason=reason)
 
 
-def _predicate(job: Job, report: Report, plan: RunPlan) -> dict[str, object]:
+def _trainers(ledger: Ledger, plan: RunPlan, result: Unlearned) -> list[Json]:
+    start = plan.start or Start()
+    sources = ledger.get(ledger.file(start.file).ancestors) if start.file else []
+    sources += ledger.get([start.substitute.seq] if start.substitute else None)
+    if not (result.weights and result.outcome.retrained):
+        sources.append(ledger.head(plan.model))
+    own = result.outcome.trainer.model_dump() if result.outcome.trainer else None
+    return trainers.distinct([own, *trainers.trainers_behind(ledger, sources)])
+
+
+def _predicate(job: Job, report: Report, plan: RunPlan, behind: list[Json]) -> dict[str, object]:
     provenance = report.provenance
-    is_pretrained = plan.recipe is not None and plan.recipe.pretrained_file is not None
+    is_pretrained = plan.training is not None and plan.training.pretrained_file is not None
     return {
         "reference": job.reference,
         "trial": job.deletion is None,
@@ -242,6 +257,7 @@ def _predicate(job: Job, report: Report, plan: RunPlan) -> dict[str, object]:
         "guarantee": report.guarantee,
         "verdict": report.verdict,
         "audit_version": report.audit_version,
-        "scope": PRETRAINED_SCOPE if is_pretrained else None,
+        "scope": trainers.scope_of(is_pretrained=is_pretrained, has_trainer=bool(behind)),
+        "trainers": behind,
         "batch": report.batch.model_dump() if report.batch else None,
     }

@@ -17,7 +17,7 @@ from unlearnd.core.ledger.lineage import Obligation
 from unlearnd.data.arrays import Mask, unpack
 from unlearnd.store.db.tables import Job
 
-_NOTHING_TO_FORGET = (
+NOTHING_TO_FORGET = (
     "The request holds no row that this version was trained on and has not yet forgotten, so it "
     "changed no weights. Its rows are kept out of all later training."
 )
@@ -166,7 +166,7 @@ def _unchanged(run: Report) -> Report:
         forget=run.forget,
         provenance=origin.model_copy(update=head | {"output_sha256": sha256}),
         verdict="nothing_to_forget",
-        reason=_NOTHING_TO_FORGET,
+        reason=NOTHING_TO_FORGET,
         evidence=run.evidence,
         task=run.task,
         accuracy=of_the_head(run.accuracy),

@@ -5,17 +5,28 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.contracts.methods import Auto, ConcreteMethod, check_task
+from unlearnd.contracts.methods import Auto, ConcreteMethod, asks_for_the_recipe, check_task
 from unlearnd.core.access import ProjectAccess
 from unlearnd.core.models import experiments, strategies, training_records
 from unlearnd.core.models.anatomy import anatomy_of
-from unlearnd.core.models.recipes import require_recipe
+from unlearnd.core.models.recipes import require_recipe, require_training
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition
 from unlearnd.engine.models.anatomy import check_recipe, is_demanding
 from unlearnd.store.db.tables import Model
 
+_NEEDS_OF_A_RECIPE = {"recipe", "record", "plain_sgd", "decay_to_init"}
 _NEEDS_OF_A_RUN = {"whole_class", "other_class", "input_gradients"}
+
+
+def refuse_if_opaque(model: Model, purpose: str) -> None:
+    """Raises `InvalidInput` if the service cannot run the model, which `purpose` needs."""
+    if strategies.is_opaque(model):
+        raise InvalidInput(
+            f"{purpose} needs to run the model, and the service cannot run an `opaque` one. Its "
+            "trainer removes rows, with `auto` or with `retrain` without parameters.",
+            code="opaque_model",
+        )
 
 
 def check_suits(
@@ -25,11 +36,16 @@ def check_suits(
     partitioned: Callable[[], Partition],
 ) -> None:
     """Raises `InvalidInput` if the model or the forget set lacks what the method needs."""
+    retrains_plainly = asks_for_the_recipe(algorithm, "weights", adopted=False)
+    if not retrains_plainly:
+        refuse_if_opaque(model, f"This form of {algorithm.name}")
     check_task(algorithm, dataset.summary.task)
     if isinstance(algorithm, Auto) and algorithm.budget and algorithm.budget.fraction:
         require_recipe(model, "A budget that is a fraction of retraining")
     if "recipe" in algorithm.needs:
-        require_recipe(model)
+        require_training(model)
+    if not (retrains_plainly or _NEEDS_OF_A_RECIPE.isdisjoint(algorithm.needs)) and model.training:
+        require_recipe(model, f"This form of {algorithm.name}")
     if _NEEDS_OF_A_RUN.isdisjoint(algorithm.needs):
         return
     partition = partitioned()

@@ -109,6 +109,7 @@ def _delete_model(session: Session, model: Model) -> None:
             erase_baseline(session, baseline)
     for job in own:
         withhold_texts(job)
+        job.log = None
         if job.kind == JobKind.PURGE:  # its published output is the rewritten dataset
             tombstones.add(session, jobs.unpublished_attempts(job))
         elif job.id not in spared:

@@ -8,9 +8,15 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from unlearnd.core.evidence.signing import PRIVATE_FILE, stored_key
-from unlearnd.core.models import baselines
+from unlearnd.core.models import baselines, strategies
 from unlearnd.data.dataset import ROWS_FILE
-from unlearnd.store.artifacts.base import CHECKPOINT_PREFIX, OUTPUTS_FILE, WEIGHTS_FILE, Artifacts
+from unlearnd.store.artifacts.base import (
+    CHECKPOINT_PREFIX,
+    FOLDER_FILE,
+    OUTPUTS_FILE,
+    WEIGHTS_FILE,
+    Artifacts,
+)
 from unlearnd.store.artifacts.errors import UNMATCHED, Damaged, StoreRefused
 from unlearnd.store.db.tables import (
     UPLOAD_NAME,
@@ -19,6 +25,7 @@ from unlearnd.store.db.tables import (
     Exposure,
     File,
     Job,
+    Model,
     SavedState,
     SigningKey,
     Version,
@@ -77,7 +84,12 @@ def of_dataset(dataset: Dataset) -> Item:
 
 def of_version(version: Version) -> Item:
     """Returns the item of a version's checkpoints, in all formats."""
-    return Item("version", version.model_id, version.artifact, WEIGHTS_FILE, CHECKPOINT_PREFIX)
+    required = _weights_file(version.model)
+    return Item("version", version.model_id, version.artifact, required, CHECKPOINT_PREFIX)
+
+
+def _weights_file(model: Model) -> str:
+    return FOLDER_FILE if strategies.is_opaque(model) else WEIGHTS_FILE
 
 
 def everything(session: Session) -> Iterator[Item]:
@@ -87,7 +99,7 @@ def everything(session: Session) -> Iterator[Item]:
     yield from (of_dataset(dataset) for dataset in datasets if dataset.is_ready)
     yield from map(of_version, session.scalars(select(Version).filter_by(erased=None)))
     for stage in session.scalars(select(Exposure).where(Exposure.artifact.is_not(None))):
-        yield Item("stage", stage.model_id, str(stage.artifact), WEIGHTS_FILE)
+        yield Item("stage", stage.model_id, str(stage.artifact), _weights_file(stage.model))
     for each in session.scalars(select(Baseline)):
         required = None if baselines.is_pool_model(each) else WEIGHTS_FILE
         yield Item("baseline", each.id, each.artifact, required)

@@ -11,6 +11,7 @@ from unlearnd.contracts.errors import Gone, InvalidInput
 from unlearnd.contracts.experiments import ExperimentOptions
 from unlearnd.core.ledger import lineage
 from unlearnd.core.models.baselines import baselines_for
+from unlearnd.core.models.strategies import recipe_of
 from unlearnd.data.arrays import Mask, union, unpack
 from unlearnd.store.db.tables import Baseline, Model, Version
 
@@ -59,16 +60,17 @@ def references_of(
     Registered models come first, then the reserved seeds in order, whether stored or not.
     """
     stored = baselines_for(session, model, cumulative_training_rows)
-    models: list[Baseline | int] = [baseline for baseline in stored if baseline.seed is None]
+    recipe = recipe_of(model)
+    models: list[Baseline | int] = [each for each in stored if each.seed is None or not recipe]
     baselines, wanted = request.baselines, request.baselines + request.retrained_count
-    if model.training is not None:
+    if recipe is not None:
         by_seed = {baseline.seed: baseline for baseline in stored}
         models += [by_seed.get(seed, seed) for seed in islice(count(FIRST_RESERVED_SEED), wanted)]
     elif not models:
         raise InvalidInput(
             "An experiment scores against retrained models, and this model has no recipe to train "
-            f"them by. Set `training` with PATCH /models/{model.id}, or register your own for this "
-            "rule with POST /baselines."
+            f"them by. Set `training` with PATCH /models/{model.id}, or first add some for this "
+            "rule with POST /baselines: your own, or those of its trainer."
         )
     else:
         baselines = max(1, min(baselines, len(models) - 1))  # keeps one to hold out

@@ -7,7 +7,9 @@ from pydantic import BaseModel
 from unlearnd.contracts.base import Metric
 from unlearnd.store.db.tables import Json
 
-_RMSE, _LEAST_CONFIDENCE = "rmse", "least_confidence"
+_RMSE = "rmse"
+_LEAST_CONFIDENCE = "least_confidence"
+_METRICS = "metrics"
 
 
 def stored(metric: Metric, figures: BaseModel, least_confidence: float | None = None) -> Json:
@@ -18,9 +20,22 @@ def stored(metric: Metric, figures: BaseModel, least_confidence: float | None = 
     return values if least_confidence is None else values | {_LEAST_CONFIDENCE: least_confidence}
 
 
+def with_metrics(values: Json, reported: dict[str, float]) -> Json:
+    """Adds what a trainer has reported."""
+    return values | {_METRICS: reported} if reported else values
+
+
+def metrics(values: Json) -> dict[str, float]:
+    """Gives what a trainer has reported."""
+    reported: dict[str, float] = values.get(_METRICS, {})
+    return reported
+
+
 def in_reply(values: Json) -> dict[str, Any]:
     """Gives a reply's fields `accuracy` and `rmse`."""
-    accuracy = {name: v for name, v in values.items() if name not in (_RMSE, _LEAST_CONFIDENCE)}
+    accuracy = {
+        name: v for name, v in values.items() if name not in (_RMSE, _LEAST_CONFIDENCE, _METRICS)
+    }
     return {"accuracy": accuracy, "rmse": values.get(_RMSE)}
 
 

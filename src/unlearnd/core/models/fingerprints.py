@@ -10,7 +10,7 @@ from unlearnd.core.ledger import changes
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.recognition import KnownWeights
 from unlearnd.core.ledger.recording import binding_parents
-from unlearnd.core.models.strategies import recipe_of
+from unlearnd.core.models.strategies import training_of
 from unlearnd.store import catalog
 from unlearnd.store.artifacts.base import WEIGHTS_FILE, Artifacts
 from unlearnd.store.artifacts.errors import Damaged
@@ -23,7 +23,7 @@ Unread = dict[str | int, Path]
 def unread(session: Session, artifacts: Artifacts, model: Model) -> Unread:
     """Fetches the model's `init` and versions that are stored and have no fingerprint."""
     found: Unread = {}
-    init = (recipe := recipe_of(model)) and recipe.pretrained_file
+    init = (training := training_of(model)) and training.pretrained_file
     if file := session.scalar(select(File).filter_by(id=init, erased=None, tensors=None)):
         found[file.id] = catalog.upload_path(artifacts, file)
     old = select(Exposure.seq, Version.artifact).where(

@@ -7,6 +7,7 @@ from unlearnd.core.ledger import exclusions, lineage, recording
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.levels import Level
 from unlearnd.core.ledger.recording import Start
+from unlearnd.core.ledger.trainers import refuse_own_weights
 from unlearnd.core.models import strategies, versions
 from unlearnd.core.models.states import StateChange
 from unlearnd.data.arrays import union
@@ -48,7 +49,7 @@ def publish(
     """
     model.architecture = made.architecture.model_dump(mode="json")
     model.input = made.preprocessing.model_dump(mode="json")
-    model.anatomy = made.anatomy.model_dump()
+    model.anatomy = made.anatomy.model_dump() if made.anatomy else None
     if model.training and made.training_seconds:
         model.training = model.training | {"seconds": made.training_seconds}
     job.checkpoint = job.artifact
@@ -56,7 +57,7 @@ def publish(
     rows = ledger.rows(model.dataset)
     recipe = strategies.recipe_of(model)
     if model.checkpoint_id:
-        init = recipe.pretrained_file if recipe else None
+        init = training.pretrained_file if (training := strategies.training_of(model)) else None
         exposure, levels = recording.uploaded(ledger, model, made.weights, init, _attest(model))
         without = recording.met_by(
             lineage.lineage_of(session, model.id, before=job).pending, rows, levels
@@ -68,6 +69,8 @@ def publish(
     lineage.mark_applied(session, job, without)
     record = strategies.record_of(recipe, made.strategy, change)
     versions.add(ledger, model, job, 1, made.weights, record, (exposure, levels), reference=True)
+    if strategies.trainer_of(model):  # for a recipe, the child has compared the files
+        refuse_own_weights(ledger, model)
     if change:
         change.apply(session, model.id)
     model.warnings = [

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unlearnd.contracts.base import TASK_METRICS, Metric, TaskName
+from unlearnd.contracts.base import TASK_METRICS, TaskName
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import Loss, Recipe
 from unlearnd.contracts.strategies import Sisa
@@ -18,9 +18,13 @@ _LOSSES: dict[TaskName, tuple[Loss, ...]] = {
 _OF_A_FRESH_START = {"start", "embedding_std"}
 
 
-def checked_metric(metric: Metric | None, dataset: Dataset) -> Metric:
+def checked_metric(metric: str | None, dataset: Dataset) -> str:
     """Checks a metric against a ready dataset's task. `None` gives the task's default."""
-    task = _summary(dataset).task
+    if (task := _summary(dataset).task) == "none":
+        raise InvalidInput(
+            "The dataset has no labels, so only an `opaque` model can use it. Add it again with "
+            "`label`."
+        )
     if metric and metric not in TASK_METRICS[task]:
         raise InvalidInput(
             f"The metric {metric} does not fit the dataset's task, which is {task}. Use one of "
@@ -138,8 +142,21 @@ def fitted_to(recipe: Recipe, dataset: Dataset) -> Recipe:
     return recipe.model_copy(update={"class_weights": balanced, "class_weights_fitted": True})
 
 
-def require_recipe(model: Model, purpose: str = "Retraining") -> None:
-    """Raises `InvalidInput` if the model has no training recipe, which `purpose` needs."""
+def require_recipe(model: Model, purpose: str) -> None:
+    """Works like `require_training`, for a purpose that no trainer can serve."""
+    require_training(model, purpose)
+    if trainer := (model.training or {}).get("trainer"):
+        raise InvalidInput(
+            f"{purpose} needs a recipe, and the model has the trainer {trainer!r} in its place. "
+            "The service can run that command, but cannot change or repeat its steps. Use `auto`, "
+            "or `retrain` without parameters.",
+            code="no_recipe",
+            fields=["training"],
+        )
+
+
+def require_training(model: Model, purpose: str = "Retraining") -> None:
+    """Raises `InvalidInput` unless the model has a recipe or a trainer, which `purpose` needs."""
     if model.training is None:
         raise InvalidInput(
             f"{purpose} needs the recipe that made the model. "

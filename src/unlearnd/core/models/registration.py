@@ -4,13 +4,14 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import select
 
-from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.recipe import OWN_WEIGHTS_AS_START, Recipe
 from unlearnd.contracts.requests import ModelRequest, ModelUpdate
+from unlearnd.contracts.trainers import NO_METRIC, OwnTraining
 from unlearnd.core.access import Transaction
 from unlearnd.core.ledger.changes import reconsider, reopen
 from unlearnd.core.ledger.holdings import Ledger
-from unlearnd.core.models import vocabularies
+from unlearnd.core.models import figures, strategies, trainers, vocabularies
 from unlearnd.core.models.anatomy import record_size
 from unlearnd.core.models.recipes import (
     checked_metric,
@@ -19,6 +20,7 @@ from unlearnd.core.models.recipes import (
     with_its_start,
 )
 from unlearnd.core.models.retirement import refuse_if_retired
+from unlearnd.settings import Settings
 from unlearnd.store.db.tables import Dataset, File, Model, Version, new_id, utc_now
 from unlearnd.store.queue import jobs
 from unlearnd.store.queue.job_kinds import JobKind
@@ -26,7 +28,7 @@ from unlearnd.store.queue.job_kinds import JobKind
 _CLOCK_SKEW = timedelta(seconds=5)
 
 
-def add(transaction: Transaction, request: ModelRequest) -> Model:
+def add(transaction: Transaction, request: ModelRequest, settings: Settings) -> Model:
     """Stores a model, and queues the job that loads its checkpoint or trains it by its recipe."""
     dataset = transaction.get_ready(Dataset, request.dataset)
     if request.checkpoint and dataset.holdout:
@@ -49,8 +51,6 @@ def add(transaction: Transaction, request: ModelRequest) -> Model:
         checkpoint_id=request.checkpoint and transaction.get(File, request.checkpoint).id,
         architecture=body["architecture"],
         input=body["input"],
-        metric=checked_metric(request.metric, dataset),
-        threshold=checked_threshold(request.threshold, dataset),
         replaces=request.replaces,
         attest=checked_attest(request.attest) if attests else None,
         attested_by=transaction.caller.key_id if attests else None,
@@ -59,27 +59,33 @@ def add(transaction: Transaction, request: ModelRequest) -> Model:
             lane="prepare" if request.checkpoint else JobKind.MODEL.lane,
             model_id=model_id,
             request=body,
+            trainer=None if request.checkpoint else (body["training"] or {}).get("trainer"),
         ),
     )
-    _set_recipe(transaction, model, request.training, dataset)
+    model.metric = _metric(model, request.metric, dataset)
+    model.threshold = _threshold(model, request.threshold, dataset)
+    _set_training(transaction, model, request.training, dataset, settings)
     transaction.add(model, "model.added")
     return model
 
 
-def update(transaction: Transaction, id: str, request: ModelUpdate, max_record_bytes: int) -> Model:
+def update(transaction: Transaction, id: str, request: ModelUpdate, settings: Settings) -> Model:
     """Changes a model's name, recipe, metric or threshold."""
     model = transaction.get_ready(Model, id) if request.training else transaction.get(Model, id)
     model.name = request.name or model.name
     if request.metric:
-        model.metric = checked_metric(request.metric, model.dataset)
+        model.metric = _metric(model, request.metric, model.dataset)
     if "threshold" in request.model_fields_set:
-        model.threshold = checked_threshold(request.threshold, model.dataset)
+        model.threshold = _threshold(model, request.threshold, model.dataset)
     earlier = (model.training or {}).get("init")
-    _set_recipe(transaction, model, request.training, model.dataset)
+    trainer = trainers.name_in(model)
+    _set_training(transaction, model, request.training, model.dataset, settings)
+    if trainers.name_in(model) != trainer:
+        trainers.forget_needs(transaction.session, model)
     if request.training and request.training.pretrained_file not in (None, earlier):
         _declare_init(transaction, model, request.training.init)
-    if request.training and (size := record_size(transaction.session, model)):
-        size.check(request.training, max_record_bytes)
+    if isinstance(request.training, Recipe) and (size := record_size(transaction.session, model)):
+        size.check(request.training, settings.max_record_bytes)
     reconsider(transaction.session, model.project_id)
     transaction.record("model.updated", model, fields=sorted(request.model_fields_set))
     transaction.wake_workers()
@@ -101,11 +107,43 @@ def _check_replacement(transaction: Transaction, request: ModelRequest, dataset:
         )
 
 
-def _set_recipe(
-    transaction: Transaction, model: Model, recipe: Recipe | None, dataset: Dataset
+def _metric(model: Model, metric: str | None, dataset: Dataset) -> str:
+    if not strategies.is_opaque(model):
+        return checked_metric(metric, dataset)
+    reported = figures.metrics(model.versions[-1].accuracy) if model.versions else {}
+    if reported and metric not in (None, NO_METRIC, *reported):
+        raise InvalidInput(
+            f"The head's metrics.json has no {metric!r}. Use one of {some(reported, 20)}.",
+            fields=["metric"],
+        )
+    return metric or NO_METRIC
+
+
+def _threshold(model: Model, threshold: float | None, dataset: Dataset) -> float | None:
+    if threshold is not None and strategies.is_opaque(model):
+        raise InvalidInput("An `opaque` model has no `threshold`. Leave it out.")
+    return checked_threshold(threshold, dataset)
+
+
+def _set_training(
+    transaction: Transaction,
+    model: Model,
+    recipe: Recipe | OwnTraining | None,
+    dataset: Dataset,
+    settings: Settings,
 ) -> None:
     if recipe is None:
         return
+    if isinstance(recipe, OwnTraining):
+        project_id = transaction.caller.project_id
+        trainers.require_known(transaction.session, settings, project_id, recipe.trainer)
+    elif strategies.is_opaque(model):
+        raise InvalidInput(
+            "The service cannot run an `opaque` model, so it cannot follow a recipe. Name a "
+            "trainer.",
+            code="opaque_model",
+            fields=["training"],
+        )
     if recipe.pretrained_file and recipe.init != (model.training or {}).get("init"):
         own = set(transaction.session.scalars(select(Version.sha256).filter_by(model_id=model.id)))
         if model.checkpoint_id:
@@ -113,7 +151,9 @@ def _set_recipe(
             own.update(transaction.session.scalars(upload))
         if transaction.get(File, recipe.pretrained_file).sha256 in own:
             raise InvalidInput(OWN_WEIGHTS_AS_START)
-    model.training = fitted_to(with_its_start(recipe, model), dataset).model_dump(mode="json")
+    if isinstance(recipe, Recipe):
+        recipe = fitted_to(with_its_start(recipe, model), dataset)
+    model.training = recipe.model_dump(mode="json")
 
 
 def checked_attest(as_of: datetime | None) -> datetime | None:

@@ -26,7 +26,7 @@ from unlearnd.core.ledger.holdings import Demand, Ledger
 from unlearnd.core.ledger.levels import Level, Levels, all_held
 from unlearnd.core.ledger.recognition import originals_of
 from unlearnd.core.ledger.recording import Start, name_of
-from unlearnd.core.models.strategies import recipe_of
+from unlearnd.core.models.strategies import training_of
 from unlearnd.data.arrays import Mask
 from unlearnd.store import tombstones
 from unlearnd.store.db.tables import Dataset, Exposure, Model, SubjectRequest, Version
@@ -123,10 +123,10 @@ def start_of(
     ledger: Ledger, model: Model, demand: Demand, descendants: tuple[Model, ...] = ()
 ) -> Start | Replay | Blocked:
     """Returns a model's start if one is ready, or else the next stage to replay."""
-    recipe = recipe_of(model)
-    if recipe is None or recipe.pretrained_file is None:
+    training = training_of(model)
+    if training is None or training.pretrained_file is None:
         return Start()
-    file = ledger.file(recipe.pretrained_file)
+    file = ledger.file(training.pretrained_file)
     holder = _holder(ledger, ledger.get(file.ancestors), demand)
     if holder is None and file.erased is None:
         return Start(file=file.id)

@@ -13,6 +13,7 @@ from unlearnd.contracts.methods import Retrain, asks_for_the_recipe
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import UnlearnRequest
 from unlearnd.contracts.strategies import Adoption, Estimate, Plain, Recorded, Sisa, StrategyUse
+from unlearnd.contracts.trainers import OwnTraining, read_training
 from unlearnd.core.identity.digests import Digester
 from unlearnd.core.ledger import lineage
 from unlearnd.core.ledger.levels import Level
@@ -25,9 +26,24 @@ _RECENT_RUNS = 3
 _ARCHITECTURE: TypeAdapter[Architecture] = TypeAdapter(Architecture)
 
 
+def training_of(model: Model) -> Recipe | OwnTraining | None:
+    """Returns how a model is trained, if that is known."""
+    return read_training(model.training) if model.training else None
+
+
 def recipe_of(model: Model) -> Recipe | None:
     """Returns a model's recipe, if it has one."""
-    return Recipe.model_validate(model.training) if model.training else None
+    return training if isinstance(training := training_of(model), Recipe) else None
+
+
+def trainer_of(model: Model) -> OwnTraining | None:
+    """Returns a model's trainer with its arguments, if it has one in place of a recipe."""
+    return training if isinstance(training := training_of(model), OwnTraining) else None
+
+
+def is_opaque(model: Model) -> bool:
+    """Tells whether the service cannot run a model."""
+    return bool(model.architecture["name"] == "opaque")
 
 
 def architecture_of(model: Model) -> Architecture:
@@ -38,11 +54,11 @@ def architecture_of(model: Model) -> Architecture:
 def level_of_training(model: Model) -> Level:
     """Returns how surely a training from the start removes the rows that it leaves out.
 
-    Every training takes a graph's kept buffers from the upload, with whatever they hold.
+    A recipe takes a graph's kept buffers from the upload, with whatever they hold.
     """
     architecture = architecture_of(model)
     keeps_buffers = isinstance(architecture, Graph) and architecture.kept_buffers
-    return Level.WEIGHTS if keeps_buffers else Level.EXACT
+    return Level.WEIGHTS if keeps_buffers and not trainer_of(model) else Level.EXACT
 
 
 def seeds_of(session: Session, model: Model) -> tuple[int, bytes]:
@@ -100,6 +116,9 @@ def estimate_for(session: Session, model: Model, request: UnlearnRequest, forget
     if not forget.any():
         return Estimate(method="none", seconds=None)
     adoption, algorithm, recipe = adoption_of(session, model), request.algorithm, recipe_of(model)
+    trainer = trainer_of(model)
+    if trainer and asks_for_the_recipe(algorithm, request.policy, adopted=False):
+        return _retraining(trainer)
     if not (recipe and asks_for_the_recipe(algorithm, request.policy, adopted=adoption.saves_work)):
         return Estimate(method=None if algorithm.name == "auto" else algorithm.name, seconds=None)
     if adoption.adopted:
@@ -115,8 +134,10 @@ def estimate_for(session: Session, model: Model, request: UnlearnRequest, forget
 
 def usual_estimate(session: Session, model: Model) -> Estimate | None:
     """Estimates the exact deletion of one person, on average over the people."""
-    if not model.is_ready or (recipe := recipe_of(model)) is None:
+    if not model.is_ready or (recipe := training_of(model)) is None:
         return None
+    if isinstance(recipe, OwnTraining):
+        return _retraining(recipe)
     adoption = adoption_of(session, model)
     if adoption.adopted:
         expected = select(func.sum(SavedState.seconds * SavedState.share))
@@ -127,7 +148,7 @@ def usual_estimate(session: Session, model: Model) -> Estimate | None:
     return Estimate(method=recipe.strategy.name, seconds=None)
 
 
-def _retraining(recipe: Recipe) -> Estimate:
+def _retraining(recipe: Recipe | OwnTraining) -> Estimate:
     return Estimate(method="retrain", seconds=recipe.seconds)
 
 

@@ -12,7 +12,7 @@ from unlearnd.core.ledger import recording, staleness
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.levels import Levels
 from unlearnd.core.ledger.lineage import head_of
-from unlearnd.core.models import figures
+from unlearnd.core.models import figures, strategies
 from unlearnd.engine.results import Weights
 from unlearnd.store.db import webhooks
 from unlearnd.store.db.tables import Exposure, Job, Json, Model, Version
@@ -33,6 +33,8 @@ def add(
     session = ledger.session
     job.version = exposure[0].version = number
     exposure[0].tensors = weights.tensors
+    exposure[0].trainer = weights.trainer.model_dump() if weights.trainer else None
+    measured = figures.stored(weights.metric, weights.by_split, weights.least_confidence)
     recording.store(ledger, model, job.id, *exposure)
     session.add(
         Version(
@@ -41,7 +43,7 @@ def add(
             job_id=job.id,
             artifact=job.artifact,
             sha256=weights.sha256,
-            accuracy=figures.stored(weights.metric, weights.by_split, weights.least_confidence),
+            accuracy=figures.with_metrics(measured, weights.metrics),
             hits=weights.correct if reference else None,
             strategy=strategy,
         )
@@ -61,11 +63,13 @@ class Download:
     warnings: list[str]
 
 
-def download_head(access: ProjectAccess, model_id: str, format: CheckpointFormat) -> Download:
+def download_head(
+    access: ProjectAccess, model_id: str, format: CheckpointFormat | None
+) -> Download:
     """Finds the checkpoint of a model's latest version, and logs its download."""
     with access.write() as transaction:
         model = transaction.get_ready(Model, model_id)
-        _check_format(model, format)
+        format = _checked_format(model, format)
         head = head_of(transaction.session, model.id)
         if head.erased:
             raise Gone(
@@ -78,7 +82,7 @@ def download_head(access: ProjectAccess, model_id: str, format: CheckpointFormat
 
 
 def download_result(
-    access: ProjectAccess, job_id: str, format: CheckpointFormat, *, force: bool
+    access: ProjectAccess, job_id: str, format: CheckpointFormat | None, *, force: bool
 ) -> Download:
     """Finds a job's checkpoint, and logs its download. A failed deletion's needs `force`."""
     with access.write() as transaction:
@@ -87,7 +91,7 @@ def download_result(
             raise NotFound(f"A job of the kind {job.kind} has no checkpoint.")
         _refuse_if_destroyed(transaction.session, job)
         model = transaction.get(Model, str(job.model_id))
-        _check_format(model, format)
+        format = _checked_format(model, format)
         if job.verdict == "failed" and job.deletion is not None and not force:
             raise Conflict(
                 "The verdict is `failed`, so this model should not be used. "
@@ -104,10 +108,15 @@ def download_result(
     return Download(job.checkpoint, format, job.id, version, warnings)
 
 
-def _check_format(model: Model, format: CheckpointFormat) -> None:
-    """Refuses the zip format for any model but a Hugging Face one."""
+def _checked_format(model: Model, format: CheckpointFormat | None) -> CheckpointFormat:
+    """Refuses a format that the model does not come in. None gives its usual one."""
+    if strategies.is_opaque(model):
+        if format not in (None, "zip"):
+            raise InvalidInput("An `opaque` model comes as all that its trainer wrote. Use zip.")
+        return "zip"
     if format == "zip" and model.architecture["name"] != "huggingface":
         raise InvalidInput("Only a Hugging Face model comes as a folder. Use safetensors or pt.")
+    return format or "safetensors"
 
 
 def _refuse_if_destroyed(session: Session, job: Job) -> None:

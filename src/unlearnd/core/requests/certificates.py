@@ -8,10 +8,11 @@ from sqlalchemy import select
 
 from unlearnd.contracts.people import RequestModel
 from unlearnd.contracts.proof import Certificate, LogHead
-from unlearnd.contracts.strategies import PRETRAINED_SCOPE
 from unlearnd.core.identity import near_matches
 from unlearnd.core.ledger import lineage
 from unlearnd.core.ledger.holdings import Ledger
+from unlearnd.core.ledger.trainers import scope_of, trainers_behind
+from unlearnd.core.models.strategies import is_opaque
 from unlearnd.core.requests import lifecycle
 from unlearnd.core.requests.assessment import weakest
 from unlearnd.proof import canonical, envelope
@@ -31,6 +32,7 @@ class Certifier:
         self._jobs = jobs
         self._head = cache(self._read_head)
         self._is_pretrained = cache(self._read_pretrained)
+        self._trainers = cache(lambda id: trainers_behind(ledger, ledger.versions(id)[-1:]))
 
     def close(self, finished: dict[SubjectRequest, list[RequestModel]]) -> None:
         """Marks requests as done, logs and announces that, and stores their certificates."""
@@ -62,10 +64,14 @@ class Certifier:
             "not_found_count": len(request.not_found_at),
             "near_matches": near_matches.counts(request),
             "guarantee": weakest(models),
-            "scope": PRETRAINED_SCOPE if any(map(self._is_pretrained, heads)) else None,
+            "scope": scope_of(
+                is_pretrained=any(map(self._is_pretrained, heads)),
+                has_trainer=any(map(self._trainers, heads)),
+            ),
             "models": [
                 model.model_dump(mode="json", exclude={"name"})
                 | {"head": heads[model.model][0] if model.model in heads else None}
+                | {"trainers": self._trainers(model.model)}
                 | {"removal": self._job(model.removed_by)}
                 for model in models
             ],
@@ -88,7 +94,8 @@ class Certifier:
     def _read_head(self, model_id: str) -> tuple[int, dict[str, str]]:
         """Returns the head's number, and the SHA-256 of each of its formats that is on record."""
         head = lineage.head_of(self._session, model_id)
-        formats = {"model.safetensors": head.sha256}
+        model = self._session.scalars(select(Model).filter_by(id=model_id)).one()
+        formats = {"model.zip" if is_opaque(model) else "model.safetensors": head.sha256}
         if signed := self._session.scalar(select(Job.certificate).filter_by(id=head.job_id)):
             formats = Statement.unverified(Certificate.model_validate(signed)).checkpoints | formats
         upload = select(File.sha256).join(Model, Model.checkpoint_id == File.id)

@@ -1,9 +1,10 @@
 """The arguments that every format's reader takes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from unlearnd.contracts.base import TaskName
 from unlearnd.contracts.datasets import ReadOptions
@@ -37,6 +38,13 @@ class IngestContext:
     def task(self) -> TaskName:
         """What the dataset's models predict."""
         return self.options.task or "classification"
+
+    def unlabelled_if(self, lacks_labels: bool) -> Self:
+        """Make the task `none` for data that lacks labels, unless an option speaks of them."""
+        options = self.options
+        if not lacks_labels or options.task or options.label_map or self.classes:
+            return self
+        return replace(self, options=options.model_copy(update={"task": "none"}))
 
     def allow_only(self, allowed: set[str], content: str) -> None:
         """Refuse the read options that do not apply to this kind of content.

@@ -18,6 +18,7 @@ from unlearnd.data.ingest.labels import (
     amounts_warning,
     assign_positions,
     class_labels,
+    no_labels,
     whole_numbers_or_text,
 )
 from unlearnd.data.ingest.npz import StoredArray, list_arrays
@@ -42,16 +43,23 @@ def write_arrays(context: IngestContext) -> Summary:
             "The file has an array 'split'. If it says which rows the model was trained on, name "
             "it as `split`. If not, remove it."
         )
+    has_keys = "subject_train" in arrays or "id_train" in arrays
+    context = context.unlabelled_if(has_keys and not any(f"y_{s}" in arrays for s in SPLITS))
     names = _input_names(arrays, context.options.inputs)
     used = {f"{part}_{split}" for part in (*names, *_KEY_PARTS) for split in SPLITS}
     if unused := sorted(arrays.keys() - used - {"classes", (context.options.split or "").lower()}):
         context.warnings.append(f"These arrays were not used: {some(unused)}.")
-    sizes = _split_sizes(arrays, names)
+    if context.task == "none" and "y_train" in arrays:
+        names.append("y")  # whatever it holds, the trainer gets it back
+    sizes = _split_sizes(arrays, names if context.task == "none" else [*names, "y"])
     if context.classes is None and "classes" in arrays:
         classes = whole_numbers_or_text(arrays["classes"].read(), "classes").astype(str).tolist()
         context = replace(context, classes=classes)
     read = _classes if context.task == "classification" else _outputs
-    labels, labelling = read([arrays[f"y_{split}"] for split in sizes], context)
+    if context.task == "none":
+        labels, labelling = no_labels(sum(sizes.values()))
+    else:
+        labels, labelling = read([arrays[f"y_{split}"] for split in sizes], context)
     ids = pa.concat_arrays([_ids(arrays, split, rows) for split, rows in sizes.items()])
     subjects = pa.concat_arrays(
         [_texts(arrays, f"subject_{split}", rows) for split, rows in sizes.items()]
@@ -139,10 +147,10 @@ def _input_names(arrays: _Arrays, given: list[str] | None) -> list[str]:
     return names
 
 
-def _split_sizes(arrays: _Arrays, inputs: list[str]) -> dict[str, int]:
+def _split_sizes(arrays: _Arrays, required: list[str]) -> dict[str, int]:
     sizes = {}
     for split in SPLITS:
-        needed = [f"{part}_{split}" for part in (*inputs, "y")]
+        needed = [f"{part}_{split}" for part in required]
         parts = [name for name in (*needed, f"id_{split}", f"subject_{split}") if name in arrays]
         if not parts and split != "train":
             continue
@@ -155,7 +163,7 @@ def _split_sizes(arrays: _Arrays, inputs: list[str]) -> dict[str, int]:
         lengths = {name: (arrays[name].shape or (0,))[0] for name in parts}
         if len(set(lengths.values())) > 1:
             raise InvalidInput(f"These arrays must have the same number of rows: {lengths}.")
-        if rows := lengths[f"y_{split}"]:
+        if rows := lengths[needed[0]]:
             sizes[split] = rows
     if "train" not in sizes:
         raise InvalidInput("x_train has no rows. Upload the rows that the model was trained on.")

@@ -19,6 +19,7 @@ from unlearnd.data.features.encoding import identifies_rows
 from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.formats import WHAT_WORKS
 from unlearnd.data.ingest.keys import TRAIN, KeyColumns, check_ids, read_splits, subjects_within
+from unlearnd.data.ingest.labels import no_labels
 from unlearnd.data.ingest.table_pictures import (
     PixelRows,
     pixel_columns,
@@ -48,11 +49,15 @@ class _Inputs:
 
 def write_table(context: IngestContext) -> Summary:
     """Write the inputs and row table of a table upload, and return a draft summary."""
+    given = context.options
+    has_keys = bool(given.subject or given.id or given.text)
+    context = context.unlabelled_if(has_keys and not given.label)
     options = context.options
-    if options.label is None:
+    if options.label is None and not (context.task == "none" and has_keys):
         raise InvalidInput(
             "The file is not an .npz archive or a picture folder, so it is read as a table, "
-            f"which needs `label`: the name of the column to predict. {WHAT_WORKS}"
+            "which needs `label`: the name of the column to predict. For an `opaque` model, "
+            f"`subject` or `id` will do. {WHAT_WORKS}"
         )
     spools = read_tables(context)
     context = replace(context, options=(options := with_split_column(spools, options, context)))
@@ -85,6 +90,7 @@ def write_table(context: IngestContext) -> Summary:
         classes=keys.labelling.classes,
         labels=keys.labelling.labels,
         columns=with_label_types(kept, keys.labelling),
+        list_columns=sorted({name for spool in spools for name in spool.raw.lists}),
         missing_marks=columns.marks.anywhere,
         input_shape=inputs.shape,
         stored_shape=pixels.stored_shape if has_pictures else None,
@@ -99,9 +105,12 @@ def _keys(columns: Columns, context: IngestContext) -> KeyColumns:
     counts = np.bincount(given, minlength=len(SPLITS)).tolist()
     if (words := columns.key("split")) is not None:
         given[: counts[TRAIN]] = read_splits(words[: counts[TRAIN]], columns.place)
-    labels, labelling = read_targets(
-        columns.labels(), given != TRAIN, context, columns.place, columns.class_names()
-    )
+    if context.task == "none":
+        labels, labelling = no_labels(len(columns))
+    else:
+        labels, labelling = read_targets(
+            columns.labels(), given != TRAIN, context, columns.place, columns.class_names()
+        )
     if (ids := columns.key("id")) is not None:
         check_ids(ids, given, columns.place)
     else:
@@ -145,7 +154,8 @@ def _cells(columns: Columns, context: IngestContext, stack: ExitStack) -> _Input
         return append_inputs(cells, file)
 
     context.warnings.extend(pixels_hint(features))
-    if own := [c.name for c in features if identifies_rows(c, first[stored_name(c)])]:
+    own = [c.name for c in features if identifies_rows(c, first[stored_name(c)])]
+    if own and context.task != "none":
         context.warnings.append(
             f"The columns {some(own)} have another value in nearly every row, so models that "
             "the service trains leave them out. Name them as `id`, `subject` or `text`, or "

@@ -29,6 +29,12 @@ class Labelling:
     """The label columns that rules can use by name, where the labels are no classes."""
 
 
+def no_labels(rows: int) -> tuple[pa.Array, Labelling]:
+    """Return the `label` column and the labelling of a dataset whose task is `none`."""
+    warning = "The dataset has no labels, so only `opaque` models can use it."
+    return pa.nulls(rows, pa.string()), Labelling(np.zeros(rows, np.int64), [], [], [warning])
+
+
 def whole_numbers_or_text(values: NDArray[Any], name: str) -> NDArray[Any]:
     """Convert an array to one integer or text a row, so that 7, 7.0 and b"7" print alike."""
     if values.ndim == 2 and values.shape[1] == 1:

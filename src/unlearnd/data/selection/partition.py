@@ -57,7 +57,7 @@ def partition_rows(
     forget = train & requested & ~forgotten
 
     def classes_of(rows: Mask) -> Mask:
-        return np.bincount(targets[rows], minlength=len(dataset.summary.classes)) > 0
+        return np.bincount(targets[rows], minlength=len(dataset.summary.classes) or 1) > 0
 
     removed = classes_of(train) & ~classes_of(retain)
     requested = requested | (~train & (removed & classes_of(forget))[targets])

@@ -152,6 +152,10 @@ def _select_named(dataset: PreparedDataset, rule: ForgetRule, ignore_unmatched: 
 
 
 def _no_classes(summary: Summary, wanted: str) -> InvalidInput:
+    if not summary.classes:
+        return InvalidInput(
+            "The dataset has no labels. Select rows by `ids`, `subjects` or `where`."
+        )
     name = Names(summary.classes).find(wanted) or summary.classes[0]
     name = name if name.isidentifier() else f"`{name}`"
     example = f"{name} == 1" if summary.task == "multilabel" else f"{name} > 100"

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
+from typing import cast
 
 import numpy as np
 import torch
 
-from unlearnd.contracts.base import LOSSES, METRIC_NAMES, decimals_for
+from unlearnd.contracts.base import LOSSES, METRIC_NAMES, Metric, decimals_for
 from unlearnd.contracts.report import Accuracies, AccuracyTable, Attack, Sample, Score, Utility
 from unlearnd.data.arrays import Floats, Index
 from unlearnd.data.selection.partition import Partition
@@ -155,4 +156,4 @@ def describe_change(measured: Utility | None) -> str:
         digits = f".{decimals_for(before, 4)}f"
         change = f"{after - before:+z{digits}}"
     values = f"from {before:{digits}} to {after:{digits}} ({change})"
-    return f"Its {METRIC_NAMES[measured.metric]} on retained test rows went {values}."
+    return f"Its {METRIC_NAMES[cast(Metric, measured.metric)]} on retained test rows went {values}."

@@ -7,6 +7,7 @@ from pathlib import Path
 from unlearnd.contracts.architectures import Architecture, Preprocessing
 from unlearnd.contracts.base import Metric
 from unlearnd.contracts.recipe import Recipe
+from unlearnd.contracts.trainers import OwnTraining
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,12 @@ class ModelSpec:
     max_unpacked_bytes: int
     may_mix_precision: bool
     metric: Metric | None = None
+    """An `opaque` model's is any name, and never reaches the engine."""
     threshold: float | None = None
     saved_folder: Path | None = None
     """For `huggingface`: the head's folder or, before there is a head, the upload."""
     max_record_bytes: float = math.inf
+    trainer: OwnTraining | None = None
+    """Set in place of `recipe`. The engine runs no command: it is given what that has written."""
+    trainer_start: Path | None = None
+    """The weights that the trainer begins from."""

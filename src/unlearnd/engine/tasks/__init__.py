@@ -13,6 +13,7 @@ def task_named(
     name: TaskName, metric: Metric | None = None, threshold: float | None = None
 ) -> Task:
     """Builds a dataset's task, judged by `metric` or else by the task's usual one."""
+    assert name != "none"  # only `opaque` models have such data
     metric = metric or TASK_METRICS[name][0]
     match name:
         case "classification":

@@ -4,6 +4,7 @@ Each file's digest is recorded as it is stored, and no file is handed out that d
 """
 
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -22,8 +23,11 @@ from unlearnd.store.artifacts.manifest import Manifest
 CHECKPOINT_PREFIX = "model."
 """Begins the name of each file that holds an artifact's weights, whatever the format."""
 WEIGHTS_FILE = "model.safetensors"
+FOLDER_FILE = "model.zip"
+"""A Hugging Face model's folder, or all the files of an `opaque` model, which has no other."""
 OUTPUTS_FILE = "outputs.npz"
 """The engine's cache of a model's outputs, beside its weights."""
+_OF_AN_ATTEMPT = re.compile(r"(job_\w+)-(\d+)-")
 
 
 class Artifacts(ABC):
@@ -153,15 +157,20 @@ class Artifacts(ABC):
         """Raises `Unavailable` if the store cannot be used now."""
 
     @contextmanager
-    def scratch(self) -> Iterator[Path]:
+    def scratch(self, prefix: str | None = None) -> Iterator[Path]:
         """Yields an empty folder, which is removed afterwards unless `put` moved it."""
-        folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        folder = Path(tempfile.mkdtemp(dir=self._scratch, prefix=prefix))
         self._open_since[folder] = time.monotonic()
         try:
             yield folder
         finally:
             del self._open_since[folder]
             shutil.rmtree(folder, ignore_errors=True)
+
+    def scratch_of_attempts(self) -> dict[Path, tuple[str, int]]:
+        """Returns the scratch folders that are named after an attempt, with its job and number."""
+        named = ((path, _OF_AN_ATTEMPT.match(path.name)) for path in self._scratch.glob("job_*"))
+        return {path: (match[1], int(match[2])) for path, match in named if match}
 
     def clear_scratch(self) -> None:
         """Removes all scratch folders. Safe only if no other process uses the store."""

@@ -24,7 +24,7 @@ from sqlalchemy import (
 from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, object_session, relationship
 
-from unlearnd.contracts.base import Metric, Policy
+from unlearnd.contracts.base import Policy
 from unlearnd.contracts.keys import Role
 from unlearnd.contracts.people import RequestStatus
 from unlearnd.contracts.report import Verdict
@@ -213,6 +213,10 @@ class Job(Owned):
     lease_until: Mapped[float | None]
     """Seconds since 1970, on the database's clock."""
     progress: Mapped[Json | None]
+    trainer: Mapped[str | None]
+    """The trainer that it needs next. Only a worker that has it claims the job."""
+    log: Mapped[str | None] = mapped_column(deferred=True)
+    """The end of what a trainer printed. Of a batch, only the leader has it."""
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
 
@@ -357,7 +361,8 @@ class Model(Erasable):
     architecture: Mapped[Json]
     input: Mapped[Json]
     training: Mapped[Json | None]
-    metric: Mapped[Metric] = mapped_column(default="accuracy", server_default="accuracy")
+    metric: Mapped[str] = mapped_column(default="accuracy", server_default="accuracy")
+    """A `Metric` or, for an `opaque` model, an entry of its trainer's `metrics.json`."""
     threshold: Mapped[float | None]
     warnings: Mapped[list[str]] = mapped_column(default=list)
     replaces: Mapped[str | None]
@@ -406,6 +411,8 @@ class Version(Record):
     """Set if its run used or declined a strategy; see `strategies.record_of`."""
     erased: Mapped[Erasure | None]
 
+    model: Mapped[Model] = relationship(viewonly=True)
+
 
 class Exposure(Record):
     """What one set of weights may have learnt from. The row outlives the weights."""
@@ -435,6 +442,8 @@ class Exposure(Record):
     """For a stage: the exposure that it stands in for."""
     artifact: Mapped[str | None]
     """For a stage: its weights, until they are destroyed."""
+    trainer: Mapped[Json | None]
+    """The `TrainerUsed` that made the weights, if one did."""
 
     model: Mapped[Model] = relationship()
     published: Mapped[Version | None] = relationship(
@@ -634,3 +643,17 @@ class Cache(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     checked_at: Mapped[float]
     """When it last checked its copies against the tombstones, on the database's clock."""
+
+
+class TrainerOffer(Base):
+    """States that a running worker has a trainer for a project."""
+
+    __tablename__ = "trainer_offers"
+
+    worker: Mapped[str] = mapped_column(primary_key=True)
+    trainer: Mapped[str] = mapped_column(primary_key=True)
+    project: Mapped[str] = mapped_column(primary_key=True)
+    """Its name, as the worker's file gives it. The project need not exist yet."""
+    command_sha256: Mapped[str]
+    valid_until: Mapped[float]
+    """On the database's clock."""

@@ -1,6 +1,6 @@
 """Moves jobs between states. Each move is one conditional UPDATE, so only one process makes it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from unlearnd.store.db.database import clock, lock
 from unlearnd.store.db.tables import LANES, OPEN, Job, Json, Lane, Model, Project, new_id, utc_now
 from unlearnd.store.queue import batches
 from unlearnd.store.queue.job_kinds import JobKind
+from unlearnd.trainer_file import TrainerEntry
 
 MOST_CRASHES = 3
 
@@ -36,6 +37,11 @@ class Claim:
     def artifact(self) -> str:
         """The attempt's own output key, so that a late attempt cannot touch a published one."""
         return f"jobs/{self.job_id}/{self.attempt}"
+
+    @property
+    def scratch_prefix(self) -> str:
+        """Begins the name of a scratch folder that any process destroys after the attempt."""
+        return f"{self.job_id}-{self.attempt}-"
 
 
 def folder_of(job: Job) -> str:
@@ -120,13 +126,26 @@ def runnable() -> ColumnElement[bool]:
     return (Job.status == "queued") & ((Job.kind == JobKind.SHARDS) | ~is_behind)
 
 
-def claim_next(session: Session, lane: Lane, worker: str, lease_seconds: float) -> Claim | None:
+def claim_next(
+    session: Session,
+    lane: Lane,
+    worker: str,
+    lease_seconds: float,
+    trainers: Mapping[str, TrainerEntry] | None = None,
+) -> Claim | None:
     """Leases a runnable job to a worker: the oldest of the project whose turn it is.
 
     The requests that may share its run start with it, and end or go back to the queue with it.
+    A job that needs a trainer is passed over unless that is among the worker's `trainers`.
     """
+    with_trainer = (
+        (Job.trainer == name)
+        & Job.project_id.in_(select(Project.id).where(Project.name.in_(entry.projects)))
+        for name, entry in (trainers or {}).items()
+    )
+    can_run = runnable() & or_(Job.trainer.is_(None), *with_trainer)
     for project_id in _projects_in_turn(session, lane):
-        own = select(Job.seq).filter_by(lane=lane, project_id=project_id).where(runnable())
+        own = select(Job.seq).filter_by(lane=lane, project_id=project_id).where(can_run)
         oldest = own.order_by(Job.seq).limit(1).with_for_update(skip_locked=True)
         job = _change(
             session,
@@ -195,6 +214,11 @@ def renew(session: Session, claim: Claim, lease_seconds: float, progress: Json) 
     """Extends the lease and stores progress. Returns False if the claim no longer holds the job."""
     lease_until = clock(session) + lease_seconds
     return _change(session, _held(claim), lease_until=lease_until, progress=progress) is not None
+
+
+def note(session: Session, claim: Claim, **values: str | None) -> bool:
+    """Stores a job's `trainer` or `log`. Returns False if the claim no longer holds the job."""
+    return _change(session, _held(claim), **values) is not None
 
 
 def succeed(session: Session, claim: Claim) -> Job | None:

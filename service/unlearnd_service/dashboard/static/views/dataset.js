@@ -20,6 +20,7 @@ const OUTPUTS = {
   classification: ["Rows per class", "Class"],
   multilabel: ["Rows that have each label", "Label"],
   regression: ["What a model predicts", "Target"],
+  none: ["No labels", "Label"],
 };
 const GOES = "Its rows are destroyed. Reports, certificates and the audit log stay.";
 

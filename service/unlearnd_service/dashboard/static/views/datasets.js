@@ -3,7 +3,7 @@ import { buttonLink, card, link, name, page } from "../dom.js";
 import { count, moment, number, sentenceCase, state } from "../format.js";
 import { list } from "../lists.js";
 
-const OUTPUTS = { classification: ["class", "classes"], multilabel: ["label"], regression: ["number"] };
+const OUTPUTS = { classification: ["class", "classes"], multilabel: ["label"], regression: ["number"], none: ["label"] };
 const COLUMNS = [
   ["Name", (dataset) => link(`datasets/${dataset.id}`, name(dataset.name))],
   ["Status", (dataset) => state(dataset.status)],

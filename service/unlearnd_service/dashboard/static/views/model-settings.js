@@ -12,18 +12,19 @@ export async function modelSettings({ id, signal }) {
   const model = await get(path`models/${id}`);
   const dataset = await get(path`datasets/${model.dataset}`);
   const [title, metric] = [nameInput({ value: model.name }), metricFields(() => dataset, model)];
-  const recipe = recipeFields(() => dataset, formUploads(signal), model.training);
+  const recipe = recipeFields(() => dataset, formUploads(signal), model.training?.trainer ? null : model.training);
   const changes = checkbox();
+  const isOpaque = model.architecture.name === "opaque";
 
   async function submit(tell) {
     const training = changes.checked ? await recipe.value(tell) : undefined;
-    await patch(path`models/${id}`, { name: title.value.trim(), threshold: null, ...metric.value(), training });
+    await patch(path`models/${id}`, { name: title.value.trim(), threshold: null, ...(isOpaque ? {} : metric.value()), training });
     go(`models/${id}`);
   }
 
   const layout = (button) => [
-    card(null, field("Name", title), metric.fields),
-    card(
+    card(null, field("Name", title), !isOpaque && metric.fields),
+    !isOpaque && card(
       "Training",
       option(changes, model.training ? "Change the recipe" : "Add a recipe", "It takes effect with the next retraining."),
       onlyIf(changes, () => changes.checked, recipe.fields),

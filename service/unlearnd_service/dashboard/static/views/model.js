@@ -74,7 +74,7 @@ function history(shown, jobs, signal) {
 
 function details(shown, dataset, baselines, signal) {
   const pool = baselines.filter((baseline) => baseline.source === "pool").length;
-  const { optimizer, epochs, lr } = shown.training ?? {};
+  const { optimizer, epochs, lr, trainer } = shown.training ?? {};
   const { architecture, input, training } = shown;
   return [
     facts([
@@ -82,11 +82,12 @@ function details(shown, dataset, baselines, signal) {
       ["Replaces", shown.replaces && mention(shown.replaces)],
       ["Attested", shown.attest && ["Its owner states that it was trained without everyone who was excluded by ", moment(shown.attest)]],
       ["Architecture", architecture.name],
-      ["Recipe", training ? `${optimizer}, ${count(epochs, "epoch")}, rate ${lr}` : "None, so it cannot be retrained"],
-      ["Strategy", training && (training.strategy?.name ?? "plain")],
+      ["Trainer", trainer],
+      ["Recipe", !trainer && (training ? `${optimizer}, ${count(epochs, "epoch")}, rate ${lr}` : "None, so it cannot be retrained")],
+      ["Strategy", !trainer && training && (training.strategy?.name ?? "plain")],
       ["Record of its training", shown.record_bytes && bytes(shown.record_bytes)],
       ["One person's exact deletion", expected(shown.estimate)],
-      ["Judged by", METRICS[shown.metric] + (shown.threshold === null ? "" : ` at a threshold of ${shown.threshold}`)],
+      ["Judged by", (METRICS[shown.metric] ?? shown.metric) + (shown.threshold === null ? "" : ` at a threshold of ${shown.threshold}`)],
       ["Baselines", baselines.length - pool || "None"],
       ["Reference pool", pool ? count(pool, "model") : "None"],
       ["Id", h("code", shown.id)],

@@ -49,10 +49,11 @@ export function modelOffer(job, model, report) {
     const destroyed = model.versions.some(({ version, purged }) => purged && version === job.version);
     return offer("Model", destroyed ? "A purge has destroyed this job's result." : "This job's result is superseded.", [
       ["Download the current version", saveHead(model.id)],
-      !destroyed && ["Download the old result", as("safetensors")],
+      !destroyed && ["Download the old result", as()],
     ]);
   }
   const about = force ? "Its verdict is failed: take it only to study it." : "The result, with your own key names.";
+  if (model.architecture.name === "opaque") return offer("Model", about, [["Download the folder", as("zip")]]);
   return offer("Model", about, [
     ["Download safetensors", as("safetensors")],
     ["Download .pt", as("pt")],

@@ -10,6 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from unlearnd.core.erasure import erasing
+from unlearnd.core.erasure.purge import trainer_jobs
 from unlearnd.core.erasure.purge.categories import CleanedInput
 from unlearnd.core.erasure.purge.names import occurring, redacted
 from unlearnd.core.erasure.purge.plan import PurgePlan
@@ -65,6 +66,7 @@ def commit(
 ) -> None:
     """Tombstones what the plan destroys, switches to the rewritten datasets, and redacts texts."""
     _destroy(session, artifacts, plan)
+    trainer_jobs.clear(session, plan)
     for model in (model for model in plan.encoders if model.id in inputs):
         _clean_input(session, plan, model, inputs[model.id])
     with session.no_autoflush:  # no query here depends on these changes, and one flush is quicker

@@ -13,6 +13,7 @@ from unlearnd.data.dataset import Summary
 from unlearnd.data.ingest.archives import open_members
 from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.keys import TRAIN, KeyColumns, check_ids, read_splits, subjects_within
+from unlearnd.data.ingest.labels import no_labels
 from unlearnd.data.ingest.pictures.decoding import write_pixels
 from unlearnd.data.ingest.pictures.layout import HOW_TO_LAY_OUT, Picture, read_layout
 from unlearnd.data.ingest.pictures.metadata import Metadata, read_metadata
@@ -78,14 +79,17 @@ def _keys(
         words = metadata.keys["split"].slice(0, sum(p.split == TRAIN for p in pictures))
         given[: len(words)] = read_splits(words, place)
     written = metadata.labels
-    if not written:
+    if not written and (context.task != "none" or classes_are_people):
         if loose := [picture.id for picture in pictures if picture.folder is None]:
             raise InvalidInput(
                 f"{loose[0]!r} lies in no folder that names its class, or all pictures have the "
                 f"same class. {HOW_TO_LAY_OUT}, or name a column of a metadata table as `label`."
             )
         written = {"label": pa.array([picture.folder for picture in pictures])}
-    labels, labelling = read_targets(written, given != TRAIN, context, place)
+    if context.task == "none":
+        labels, labelling = no_labels(len(pictures))
+    else:
+        labels, labelling = read_targets(written, given != TRAIN, context, place)
     unordered = context.task == "classification" and context.classes is None
     if unordered and labelling.labels != sorted(labelling.labels):
         context.warnings.append(

@@ -245,7 +245,10 @@ class Columns:
         if type == "text":
             return cells.dictionary.cast(pa.large_string()).take(cells.indices)
         if type == "category":
-            return _unmarked(cells, self.marks.anywhere).take(cells.indices)
+            # Only a trainer reads data without labels, and to a tagger `?` is a word.
+            is_verbatim = self._options.task == "none" and self._options.missing is None
+            marks = [""] if is_verbatim else self.marks.anywhere
+            return _unmarked(cells, marks).take(cells.indices)
         texts = _unmarked(cells, self.marks.among_numbers)
         numbers, missing = column.notations[spool].read(texts), np.asarray(texts.is_null())
         if (bad := (~missing & ~(np.abs(numbers) <= FLOAT32_MAX))[np.asarray(cells.indices)]).any():

@@ -36,7 +36,8 @@ def _opened(source: Source) -> Iterator[pq.ParquetFile]:
 def read_parquet(source: Source, options: ReadOptions, disk: DiskBudget) -> RawTable:
     """Read a Parquet file as text columns, with structs flattened and pictures set apart.
 
-    Lists are left out, except those of labels or pixels, which are written as in JSON.
+    Lists are left out, except those of labels or pixels, or where there are no labels. They are
+    written as in JSON.
     """
     with _opened(source) as file:
         metadata, pictures = file.metadata, huggingface.picture_columns(file)
@@ -53,6 +54,8 @@ def read_parquet(source: Source, options: ReadOptions, disk: DiskBudget) -> RawT
         for field in schema
         if pa.types.is_nested(field.type) and not (field.name in labels or pixels)
     ]
+    kept_lists = set(lists) if options.task == "none" else set()
+    lists = [name for name in lists if name not in kept_lists]
     skipped = {*lists, *pictures.values()}
     names = [name for name in schema.names if name not in skipped]
     numbered = [n for n, name in enumerate(names) if name in labels and name in class_names]
@@ -77,7 +80,12 @@ def read_parquet(source: Source, options: ReadOptions, disk: DiskBudget) -> RawT
             for batch in file.iter_batches(size, columns=wanted, use_threads=False):
                 table = _flat(pa.table(batch))
                 kept = (n for n, name in enumerate(table.column_names) if name not in skipped)
-                columns = [_column(table, n, source) for n in kept]
+                columns = [
+                    _as_json(table.column(n))
+                    if table.column_names[n] in kept_lists
+                    else _column(table, n, source)
+                    for n in kept
+                ]
                 columns += [index_of(columns, done)] if is_indexed else []
                 rows = np.ones(len(table), dtype=bool)
                 for n in numbered:  # Hugging Face's mark for a row without a label
@@ -98,6 +106,7 @@ def read_parquet(source: Source, options: ReadOptions, disk: DiskBudget) -> RawT
         seen,
         list(pictures),
         stored,
+        lists=kept_lists,
     )
 
 
@@ -151,6 +160,11 @@ def _column(table: pa.Table, position: int, source: Source) -> pa.Array:
             f"The column {table.column_names[position]!r} of {source.title} holds neither numbers "
             "nor UTF-8 text. Remove it."
         ) from error
+
+
+def _as_json(lists: pa.ChunkedArray) -> pa.Array:
+    written = (row if row is None else json.dumps(row, default=str) for row in lists.to_pylist())
+    return pa.array(written, pa.string())
 
 
 def _as_text(column: pa.Array) -> pa.Array:

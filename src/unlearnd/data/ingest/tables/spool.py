@@ -93,7 +93,8 @@ def spool_table(
 ) -> Spool:
     """Read a table file. Its header is the row that names a label, or one of `header_names`."""
     options = context.options
-    expected = Expected(header_names or options.named("label"), options.columns)
+    keys = [*options.named("subject"), *options.named("id"), *options.named("text")]
+    expected = Expected(header_names or options.named("label") or keys, options.columns)
     raw = _with_constants(_open(source, expected, options, context.disk), source.constants)
     names = _column_names(raw, source)
     profiles = {name: Profile() for name in names}
@@ -147,7 +148,9 @@ def _open(source: Source, expected: Expected, options: ReadOptions, disk: DiskBu
     if source.format == "xlsx":
         return read_xlsx(source, expected, options.sheet, disk)
     file = _text_file(source, options.encoding)
-    return read_json(file) if is_json(file) else read_delimited(file, expected, options)
+    if is_json(file):
+        return read_json(file, keeps_lists=options.task == "none")
+    return read_delimited(file, expected, options)
 
 
 def _text_file(source: Source, given: str | None) -> TextFile:

@@ -36,6 +36,8 @@ def build_network(
         case specs.HuggingFace():
             assert saved is not None
             return saved.network()
+        case specs.Opaque():
+            raise InvalidInput("The service cannot run an `opaque` model. Only its trainer can.")
         case specs.Sequential():
             layers = sequential(spec, squashes)
         case specs.Mlp():

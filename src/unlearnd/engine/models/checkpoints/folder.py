@@ -98,3 +98,6 @@ def write_folder(
             archive.open(entry(weights_name or weights.name), "w", force_zip64=True) as member,
         ):
             shutil.copyfileobj(source, member)
+
+
+archive_members = _members
