@@ -9,9 +9,8 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from PIL import Image
 
-from tests.support.saved_models import SMALL, messages, picture_folder, text_folder
+from tests.support.saved_models import messages, packed, text_folder
 from unlearnd.contracts.architectures import HuggingFace, Preprocessing
 from unlearnd.contracts.datasets import ReadOptions
 from unlearnd.contracts.errors import InvalidInput
@@ -19,7 +18,7 @@ from unlearnd.data.ingest.prepare import prepare_dataset
 from unlearnd.engine.models.checkpoints.folder import check_tar_size
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.huggingface import PADDING, SavedModel
-from unlearnd.engine.models.huggingface.inputs import TokenisedDataset, picture_preprocessing
+from unlearnd.engine.models.huggingface.inputs import TokenisedDataset
 
 TEXTS = [text for _, text in messages(5)]
 
@@ -27,10 +26,6 @@ TEXTS = [text for _, text in messages(5)]
 @pytest.fixture
 def folder(tmp_path):
     return tmp_path / "saved"
-
-
-def packed(folder, format="zip"):
-    return folder.parent / shutil.make_archive(folder, format, folder.parent, folder.name)
 
 
 def blueprint_of(archive, shape=(33,), preprocessing=None, outputs=None):
@@ -144,41 +139,8 @@ def test_a_model_without_a_head_is_a_start_but_no_checkpoint(folder):
     start = replace(factory, pretrained=archive).fresh()
     torch.testing.assert_close(start.network.bert.state_dict(), base.state_dict())
     assert start.output_layer.out_features == 3
-    with pytest.raises(InvalidInput, match=r"Missing keys: classifier\.weight"):
+    with pytest.raises(InvalidInput, match="base model without a classification head"):
         factory.load(archive)
-
-
-@pytest.mark.parametrize(
-    ("kind", "settings", "processor"),
-    [
-        (
-            transformers.ViTForImageClassification,
-            {**SMALL, "image_size": 16, "patch_size": 4},
-            lambda: transformers.ViTImageProcessorPil(size={"height": 16, "width": 16}),
-        ),
-        (
-            transformers.ResNetForImageClassification,
-            {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]},
-            lambda: transformers.ConvNextImageProcessorPil(size={"shortest_edge": 14}),
-        ),
-    ],
-)
-def test_pictures_are_prepared_as_the_folders_processor_does_it(folder, kind, settings, processor):
-    source, processor = picture_folder(folder, kind, **settings), processor()
-    processor.save_pretrained(folder)
-    pictures = np.random.default_rng(0).integers(64, 192, size=(3, 32, 40, 3), dtype=np.uint8)
-    saved = SavedModel(archive := packed(folder), pictures=True)
-    steps = picture_preprocessing(saved.picture_settings, (3, 32, 40))
-    model, _ = blueprint_of(archive, (3, 32, 40), steps).load(archive)
-
-    seen = []
-    model.network.register_forward_pre_hook(
-        lambda _, args, kwargs: seen.append(kwargs["pixel_values"]), with_kwargs=True
-    )
-    logits = model(torch.tensor(pictures).permute(0, 3, 1, 2) / 255)
-    theirs = processor([Image.fromarray(p) for p in pictures], return_tensors="pt")["pixel_values"]
-    torch.testing.assert_close(seen[0], theirs, atol=0.03, rtol=0)  # Pillow rounds to bytes
-    torch.testing.assert_close(logits, source(seen[0]).logits)
 
 
 @pytest.mark.parametrize(

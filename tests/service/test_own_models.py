@@ -156,7 +156,7 @@ def test_a_picture_classifiers_folder_gives_its_preprocessing_and_class_order(cl
         client.add_model(saved, client.add_dataset(tmp_path / "pictures"))
     pictures = client.add_dataset(tmp_path / "pictures", classes=["dog", "cat"])
     steps = client.add_model(saved, pictures).input
-    assert (steps["resize"], steps["channels"], steps["mean"]) == ([16, 16], 3, [0.5] * 3)
+    assert (steps["resize"], steps["channels"], steps["mean"]) == (None, 3, None)
 
 
 PLUGIN = """

@@ -94,6 +94,13 @@ class HuggingFace(Contract):
     name: Literal["huggingface"] = "huggingface"
     max_length: Annotated[StrictInt, Field(ge=2, le=65_536)] | None = None
     """Texts are cut to this many tokens. By default as many as the model takes, up to 512."""
+    padding: Literal["right", "left", "none", "max_length"] | None = Field(
+        default=None, exclude_if=lambda padding: padding is None
+    )
+    """How the texts of a batch are brought to one length. By default a text gets the outputs that
+    it has by itself: the service pads on the right or, where that would change them, sets this to
+    `left`, or to `none`, which runs each text alone. Give `max_length` if you pad every text to
+    that length, on the tokenizer's side, and the model's outputs depend on it."""
 
 
 class Plugin(Contract):

@@ -229,12 +229,16 @@ class Classifier(nn.Module):
 
         with self.output_layer.register_forward_hook(keep):
             logits = self(x)
-        features = seen[-1].to(logits.dtype)
+        passes = seen if self.reads_texts and len(seen) == len(x) else seen[-1:]  # one a text
+        features = torch.cat([self._pooled(part.to(logits.dtype)) for part in passes])
+        return logits, features[: len(x)].flatten(1)
+
+    def _pooled(self, features: Tensor) -> Tensor:
         if features.ndim > 2 and not isinstance(self.output_layer, nn.Linear):
             features = features.flatten(2).mean(dim=2)
         elif features.ndim == 3 and self.takes_tokens:  # batches differ in length
             features = features.mean(dim=1)
-        return logits, features[: len(x)].flatten(1)
+        return features
 
     def _preprocess(self, x: Tensor) -> Tensor:
         x = reshaped(x, self.preprocessing)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from unlearnd.contracts.architectures import HuggingFace, Mlp, Preprocessing, Resnet, Sequential
+from unlearnd.contracts.architectures import HuggingFace, Mlp, Resnet, Sequential
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.arrays import Mask
 from unlearnd.data.dataset import PreparedDataset
@@ -11,12 +11,10 @@ from unlearnd.data.features.encoding import fit_columns, plain_columns
 from unlearnd.engine.models.checkpoints.matching import ties_in
 from unlearnd.engine.models.checkpoints.reading import read_checkpoint
 from unlearnd.engine.models.factory import ModelFactory
-from unlearnd.engine.models.huggingface import SavedModel
-from unlearnd.engine.models.huggingface.inputs import picture_preprocessing
-from unlearnd.engine.models.loading import saved_model
+from unlearnd.engine.models.huggingface import SavedModel, texts
+from unlearnd.engine.models.huggingface.kinds import check_kind
+from unlearnd.engine.models.loading import open_model, saved_model
 from unlearnd.engine.models.spec import ModelSpec
-
-_SHAPING = {"resize", "crop", "mean", "std"}
 
 
 def with_input_defaults(spec: ModelSpec, uploaded: bool, training_rows: Mask) -> ModelSpec:
@@ -32,16 +30,20 @@ def with_input_defaults(spec: ModelSpec, uploaded: bool, training_rows: Mask) ->
         steps = steps.model_copy(update={"columns": columns})
     if isinstance(architecture, Resnet):
         channels = architecture.in_channels
+    if isinstance(architecture, HuggingFace) and spec.saved_folder:
+        check_kind(spec.saved_folder, pictures=len(shape) == 3)
     if isinstance(architecture, HuggingFace) and (saved := saved_model(spec, data)):
         _check_class_order(saved, data)
-        if data.summary.kind == "text" and architecture.max_length is None:
-            architecture = architecture.model_copy(update={"max_length": saved.longest_text})
+        if data.summary.kind == "text":
+            texts.check_tokenizer(saved)
+            length = architecture.max_length or saved.longest_text
+            architecture = architecture.model_copy(update={"max_length": length})
         channels = saved.channels
-        if data.summary.pictures:
-            steps = _as_the_processor(steps, saved, shape)
     if len(shape) == 3 and steps.channels is None and {shape[0], channels} == {1, 3}:
         steps = steps.model_copy(update={"channels": channels})
-    return replace(spec, architecture=architecture, preprocessing=steps)
+    spec = replace(spec, architecture=architecture, preprocessing=steps)
+    takes_tokens = isinstance(architecture, HuggingFace) and len(shape) != 3
+    return _with_padding(spec, uploaded, training_rows) if takes_tokens else spec
 
 
 def with_ties(
@@ -57,13 +59,15 @@ def with_ties(
     return replace(spec, architecture=spec.architecture.model_copy(update={"tied": tied}))
 
 
-def _as_the_processor(
-    steps: Preprocessing, saved: SavedModel, shape: tuple[int, ...]
-) -> Preprocessing:
-    if steps.model_dump(include=_SHAPING, exclude_none=True):
-        return steps
-    theirs = picture_preprocessing(saved.picture_settings, shape)
-    return theirs.model_copy(update={"channels": steps.channels})
+def _with_padding(spec: ModelSpec, uploaded: bool, training_rows: Mask) -> ModelSpec:
+    """Checks that a Hugging Face text model can read its rows, and finds how to pad them."""
+    data, factory = open_model(spec, "cpu")
+    folder = spec.saved_folder if uploaded else None
+    assert isinstance(spec.architecture, HuggingFace)
+    assert factory.saved is not None
+    load = (lambda: factory.load(folder)[0]) if folder else None
+    architecture = texts.with_padding(spec.architecture, factory.saved, data, training_rows, load)
+    return replace(spec, architecture=architecture)
 
 
 def _check_class_order(saved: SavedModel, data: PreparedDataset) -> None:

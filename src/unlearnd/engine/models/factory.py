@@ -24,12 +24,14 @@ from unlearnd.engine.models.checkpoints.layout import (
 )
 from unlearnd.engine.models.checkpoints.reading import read_checkpoint
 from unlearnd.engine.models.classifier import Classifier
-from unlearnd.engine.models.huggingface import SavedModel
+from unlearnd.engine.models.huggingface import PADDING, SavedModel
+from unlearnd.engine.models.huggingface.kinds import check_kind
 from unlearnd.engine.models.network import Network
 from unlearnd.engine.models.offsets import starting_at
 from unlearnd.engine.models.recipe_fit import check_recipe_fits
 from unlearnd.engine.tasks import Classification, Task
 
+_TOKENS_TO_TRY = 9
 _DRAWS = {"normal_", "uniform_", "kaiming_uniform_"}
 _MISMATCH_ERRORS = (
     RuntimeError,
@@ -77,8 +79,10 @@ class ModelFactory:
         task = self.task.with_loss_of(self.recipe) if self.recipe else self.task
         model = Classifier(network, self.preprocessing, task, self.saved)
         if not network.built_in:
-            short_text = self.saved is not None and network.takes_tokens
-            sample = torch.ones(2, *((4,) if short_text else self.input_shape))
+            sample = torch.ones(2, *self.input_shape)
+            if model.reads_texts:  # a short text, which ends in padding so that all of it counts
+                sample = sample[:, :_TOKENS_TO_TRY]
+                sample[:, -1] = PADDING
             with self._explaining_mismatch(), torch.random.fork_rng(devices=[]):
                 model.find_output_layer(sample)
         return model
@@ -121,6 +125,8 @@ class ModelFactory:
         self, checkpoint: Path, weights_key: str | None = None
     ) -> tuple[Classifier, CheckpointLayout]:
         """Loads a checkpoint onto the device, and gives the model with the file's layout."""
+        if self.saved:
+            check_kind(checkpoint, pictures=self.saved.pictures)
         model = self._unfilled()
         layout = load_weights(model, read_checkpoint(checkpoint, weights_key))
         return self._place(model), layout

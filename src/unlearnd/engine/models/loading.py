@@ -9,11 +9,15 @@ from unlearnd.contracts.recipe import OWN_WEIGHTS_AS_START
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.features.encoding import encoded
 from unlearnd.data.ingest.archives import check_unpacked_size
-from unlearnd.engine.models.checkpoints.folder import check_tar_size, is_saved_folder
+from unlearnd.engine.models.checkpoints.folder import (
+    check_tar_size,
+    is_saved_folder,
+    refuse_adapter,
+)
 from unlearnd.engine.models.checkpoints.reading import read_checkpoint, same_weights
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.huggingface import SavedModel
-from unlearnd.engine.models.huggingface.inputs import TokenisedDataset
+from unlearnd.engine.models.huggingface.inputs import TokenisedDataset, processed
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.engine.tasks import task_named
 
@@ -29,6 +33,7 @@ def saved_model(spec: ModelSpec, data: PreparedDataset) -> SavedModel | None:
     if spec.saved_folder and is_saved_folder(spec.saved_folder):
         return SavedModel(spec.saved_folder, pictures=pictures, task=task)
     if spec.pretrained and is_saved_folder(spec.pretrained):
+        refuse_adapter(spec.pretrained)
         outputs = len(data.summary.classes)
         return SavedModel(spec.pretrained, pictures=pictures, outputs=outputs, task=task)
     raise InvalidInput(
@@ -74,7 +79,7 @@ def _as_the_model_sees_it(
     if columns:
         return encoded(data, columns)
     if kind != "text":
-        return data
+        return processed(data, saved, spec.preprocessing) if saved else data
     if saved is None or not isinstance(spec.architecture, HuggingFace):
         raise InvalidInput(
             "Only a `huggingface` model brings the tokenizer that texts need. For another model, "

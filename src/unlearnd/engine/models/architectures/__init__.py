@@ -35,7 +35,7 @@ def build_network(
             return plugin_network(spec, squashes)
         case specs.HuggingFace():
             assert saved is not None
-            return saved.network()
+            return saved.network(spec)
         case specs.Opaque():
             raise InvalidInput("The service cannot run an `opaque` model. Only its trainer can.")
         case specs.Sequential():

@@ -1,10 +1,12 @@
 """Reads and writes archives of a `save_pretrained` folder. Nothing is unpacked to disk."""
 
+import json
+import re
 import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -13,16 +15,35 @@ from typing import IO
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.ingest.archives import DiskBudget
 
-CONFIG = "config.json"
+CONFIG, _ADAPTER = "config.json", "adapter_config.json"
+HOLDS_AN_ADAPTER = (
+    "holds a LoRA or other adapter, which would be left out of the model. Merge it first: "
+    "`model.merge_and_unload().save_pretrained(folder)`, into an empty folder."
+)
+# In the order in which `from_pretrained` looks for them.
+_WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_SHARD = re.compile(r"(model|pytorch_model)-\d+-of-(\d+)\.(safetensors|bin)")
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, OSError, NotImplementedError)
 
 Opener = Callable[[], IO[bytes] | None]
 
 
 def is_saved_folder(path: Path) -> bool:
-    """Tells whether a file is a zip or tar archive that holds a config.json."""
+    """Tells whether a file is a zip or tar archive that holds a model's or an adapter's config."""
     with _members(path) as members:
-        return any(name.name == CONFIG for name in members)
+        return any(name.name in (CONFIG, _ADAPTER) for name in members)
+
+
+def refuse_adapter(path: Path) -> None:
+    """Raises `InvalidInput` if a saved folder is, or holds, a PEFT adapter."""
+    with _files(path) as files:
+        if _ADAPTER in files:
+            raise InvalidInput(f"The folder {HOLDS_AN_ADAPTER}")
 
 
 @contextmanager
@@ -59,25 +80,80 @@ def check_tar_size(path: Path, most_bytes: int) -> None:
             DiskBudget(path.parent, most_bytes).check(size := size + member.size, "the file")
 
 
-def read_files(path: Path, wanted: Callable[[str], object]) -> dict[str, bytes]:
-    """Reads the `wanted` files beside the archive's uppermost config.json.
+@contextmanager
+def _files(path: Path) -> Iterator[dict[str, Opener]]:
+    """Lists the files beside the archive's uppermost config.json.
 
     Deeper ones are ignored, because a Trainer keeps its checkpoints in subfolders.
     """
     with _members(path) as members:
-        folders = [name.parent for name in members if name.name == CONFIG]
+        folders = sorted({name.parent for name in members if name.name in (CONFIG, _ADAPTER)})
         uppermost = [f for f in folders if len(f.parts) == min(len(f.parts) for f in folders)]
         if len(uppermost) != 1:
             raise InvalidInput(
                 f"The archive holds {len(uppermost)} saved models ({some(map(str, uppermost))}). "
                 "Pack the one folder that save_pretrained wrote."
             )
-        files = {}
-        for name, opener in members.items():
-            if name.parent == uppermost[0] and wanted(name.name) and (file := opener()):
-                with file:
-                    files[name.name] = file.read()
-        return files
+        yield {name.name: opener for name, opener in members.items() if name.parent == uppermost[0]}
+
+
+def _content(opener: Opener) -> bytes:
+    file = opener()
+    assert file is not None  # only regular files are listed
+    with file:
+        return file.read()
+
+
+def read_files(path: Path, wanted: Callable[[str], object]) -> dict[str, bytes]:
+    """Reads the `wanted` files of a saved folder."""
+    with _files(path) as files:
+        return {name: _content(opener) for name, opener in files.items() if wanted(name)}
+
+
+def read_weight_files(path: Path) -> dict[str, bytes]:
+    """Reads the files that `from_pretrained` would, and none that an earlier save left behind."""
+    with _files(path) as files:
+        explicit = _entry(files, CONFIG, "transformers_weights")
+        chosen = str(explicit) if explicit else next(filter(files.__contains__, _WEIGHTS), None)
+        if chosen is None:
+            names = _shards_without_an_index(files)
+        elif chosen.endswith(".index.json") and chosen in files:
+            shards = _entry(files, chosen, "weight_map")
+            if not (shards and isinstance(shards, dict)):
+                raise InvalidInput(f"The folder's {chosen} lists no shards. Save the model again.")
+            names = set(map(str, shards.values()))
+        else:
+            names = {chosen}
+        if lacking := sorted(names - files.keys()):
+            raise InvalidInput(
+                f"The folder lacks the weights or shards {some(lacking)}. Copy all of it; if it is "
+                "from a cache, pack the files and not their links."
+            )
+        return {name: _content(opener) for name, opener in files.items() if name in names}
+
+
+def _entry(files: Mapping[str, Opener], name: str, key: str) -> object:
+    """Gives an entry of a JSON file; `None` if there is none, or the file is no JSON object."""
+    with suppress(KeyError, TypeError, ValueError, RecursionError):
+        return json.loads(_content(files[name]))[key]
+    return None
+
+
+def _shards_without_an_index(names: Iterable[str]) -> set[str]:
+    """Gives the shards, if their names leave no doubt that they are those of one save."""
+    found = [match for match in map(_SHARD.fullmatch, names) if match]
+    shards = [match for match in found if match[3] == "safetensors"] or found
+    if not shards:
+        raise InvalidInput(
+            "The folder has neither model.safetensors nor pytorch_model.bin. Save the whole model "
+            "with save_pretrained; merge an adapter into it first."
+        )
+    if {int(match[2]) for match in shards} != {len(shards)}:
+        raise InvalidInput(
+            f"The shards {some(sorted(match[0] for match in shards))} are not those of one whole "
+            "save, and no index says which are the model. Save it again, into an empty folder."
+        )
+    return {match[0] for match in shards}
 
 
 def write_folder(

@@ -2,6 +2,7 @@
 
 import re
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from unlearnd.engine.models.checkpoints.distributed import refuse_flattened
 from unlearnd.engine.models.checkpoints.matching import match_keys, tied_keys
 from unlearnd.engine.models.checkpoints.reading import Weights, is_finite
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.huggingface.weights import convert
 from unlearnd.ensemble import VOTES_KEY
 from unlearnd.graph.run.network import stored_module_versions
 
@@ -35,6 +37,8 @@ class CheckpointLayout:
     """Entries outside the network, such as a loss's weights or a counter. Exports keep them."""
     derived: dict[str, Derived] = field(default_factory=dict)
     """The entries that the checkpoint holds in several parts, such as a pruned weight."""
+    as_saved: Callable[[Weights], Weights] = dict
+    """Undoes what `transformers` did to the tensors when it read them."""
 
     @classmethod
     def of(cls, network: nn.Module) -> "CheckpointLayout":
@@ -48,7 +52,7 @@ class CheckpointLayout:
 
     def export(self, network: nn.Module) -> Weights:
         """Gives the weights under the checkpoint's keys and dtypes; `Diverged` if not finite."""
-        weights = self._in_their_types(network)
+        weights = self.as_saved(self._in_their_types(network))
         for key, derived in self.derived.items():
             weights |= derived.split(weights.pop(key))
         return weights | self.of_the_loss
@@ -103,20 +107,17 @@ def _is_counter(key: str, tensor: torch.Tensor) -> bool:
     return by_name or (tensor.ndim == 0 and not tensor.is_floating_point())
 
 
-def _matches(model: Classifier, weights: Weights) -> dict[str, str]:
-    state = model.network.state_dict()
-    if model.saved is None or state.keys() <= weights.keys():
-        return match_keys(state, weights)
-    return match_keys(state, weights) | model.saved.match_keys(weights)
-
-
 def load_weights(model: Classifier, weights: Weights) -> CheckpointLayout:
     """Loads a checkpoint strictly, and gives its layout. An error names every mismatch at once."""
     if VOTES_KEY in weights:
         raise InvalidInput(IS_AN_ENSEMBLE)
     state = model.network.state_dict()
     weights, derived = with_plain_weights(weights, state)
-    matches = _matches(model, weights)
+    as_saved: Callable[[Weights], Weights] = dict
+    if model.saved:
+        converted = convert(model.saved, model.network, weights)
+        weights, as_saved = converted.weights | converted.foreign, converted.as_saved
+    matches = match_keys(state, weights)
     given = {ours: weights[theirs] for ours, theirs in matches.items()}
     refuse_flattened(given, state)
     groups = tied_keys(model.network)
@@ -129,8 +130,7 @@ def load_weights(model: Classifier, weights: Weights) -> CheckpointLayout:
         "missing keys": [
             key for key in state if not (key in given or key in covered or key.endswith(_OPTIONAL))
         ],
-        # A Hugging Face model ignores unused keys, as `from_pretrained` does.
-        "unexpected keys": [] if model.saved else sorted(spare.keys() - of_the_loss.keys()),
+        "unexpected keys": sorted(spare.keys() - of_the_loss.keys()),
         "wrong shapes": [
             f"{matches[key]} is {list(tensor.shape)}, not {list(state[key].shape)}"
             for key, tensor in given.items()
@@ -160,7 +160,7 @@ def load_weights(model: Classifier, weights: Weights) -> CheckpointLayout:
     derived = {key: parts for key, parts in derived.items() if key in matches.values()}
     types = {key: t.dtype for key, t in weights.items()} | {k: d.dtype for k, d in derived.items()}
     return CheckpointLayout(
-        {k: (matches[k], types[matches[k]]) for k in given}, of_the_loss, derived
+        {k: (matches[k], types[matches[k]]) for k in given}, of_the_loss, derived, as_saved
     )
 
 
@@ -172,10 +172,12 @@ def load_pretrained(model: Classifier, weights: Weights) -> None:
     """
     state = model.network.state_dict()
     weights, _ = with_plain_weights(weights, state)
-    matched = {ours: weights[theirs] for ours, theirs in _matches(model, weights).items()}
+    if model.saved:
+        weights = convert(model.saved, model.network, weights).weights
+    matched = {ours: weights[theirs] for ours, theirs in match_keys(state, weights).items()}
     for key, old in matched.items():
         layer = model.network.get_submodule(key.rpartition(".")[0])
-        is_a_table = isinstance(layer, nn.Embedding | nn.EmbeddingBag) and model.saved is None
+        is_a_table = isinstance(layer, nn.Embedding | nn.EmbeddingBag)
         if is_a_table and old.shape[1:] == state[key].shape[1:]:
             matched[key] = torch.cat([old.to(state[key]), state[key][len(old) :]])
     given = {key: tensor for key, tensor in matched.items() if tensor.shape == state[key].shape}

@@ -19,10 +19,9 @@ from unlearnd.engine.models.checkpoints import distributed
 from unlearnd.engine.models.checkpoints.entries import HOW_TO_SAVE, sets_in, take
 from unlearnd.engine.models.checkpoints.entries import Weights as Weights
 from unlearnd.engine.models.checkpoints.extras import foreign_among, harmless_extras, unsafe_names
-from unlearnd.engine.models.checkpoints.folder import is_saved_folder, read_files
+from unlearnd.engine.models.checkpoints.folder import is_saved_folder, read_weight_files
 
 _OR_A_MODULE = "For a class of your own, pass the module to the Python client's add_model."
-_IN_A_FOLDER = (r"model(-\d+-of-\d+)?\.safetensors", r"pytorch_model(-\d+-of-\d+)?\.bin")
 
 
 def read_checkpoint(path: Path, weights_key: str | None = None) -> Weights:
@@ -58,14 +57,9 @@ def _saved_in(path: Path) -> object:
 
 
 def _read_folder(path: Path) -> Weights:
-    for pattern in _IN_A_FOLDER:
-        if shards := read_files(path, re.compile(pattern).fullmatch):
-            read = (_read(io.BytesIO(shards.pop(name))) for name in sorted(shards))
-            return {key: tensor for shard in read for key, tensor in shard.items()}
-    raise InvalidInput(
-        "The folder has neither model.safetensors nor pytorch_model.bin. Save the whole model "
-        "with save_pretrained; merge an adapter into it first."
-    )
+    shards = read_weight_files(path)
+    read = (_read(io.BytesIO(shards.pop(name))) for name in sorted(shards))
+    return {key: tensor for shard in read for key, tensor in shard.items()}
 
 
 def _read(file: IO[bytes]) -> Weights:

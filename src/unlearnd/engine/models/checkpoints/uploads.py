@@ -4,14 +4,14 @@ import re
 from pathlib import Path
 
 from unlearnd.contracts.errors import InvalidInput, some
-from unlearnd.engine.models.checkpoints.folder import is_saved_folder, read_files
+from unlearnd.engine.models.checkpoints.folder import (
+    HOLDS_AN_ADAPTER,
+    is_saved_folder,
+    refuse_adapter,
+)
 from unlearnd.engine.models.checkpoints.reading import read_checkpoint, sets_of_weights
 
 _OF_AN_ADAPTER = re.compile(r"\.lora_(embedding_)?[AB]\b")
-_MERGE = (
-    "holds a LoRA or other adapter, which would be left out of the model. Merge it first: "
-    "`model.merge_and_unload().save_pretrained(folder)`, into an empty folder."
-)
 
 
 def review_upload(
@@ -22,10 +22,10 @@ def review_upload(
     Other architectures refuse unknown keys anyway, and a graph may have an adapter's as its own.
     """
     is_folder = is_saved_folder(path)
-    if is_folder and read_files(path, "adapter_config.json".__eq__):
-        raise InvalidInput(f"The folder {_MERGE}")
+    if is_folder:
+        refuse_adapter(path)
     if is_huggingface and any(map(_OF_AN_ADAPTER.search, read_checkpoint(path, weights_key))):
-        raise InvalidInput(f"The checkpoint {_MERGE}")
+        raise InvalidInput(f"The checkpoint {HOLDS_AN_ADAPTER}")
     taken, others = (None, []) if is_folder or weights_key else sets_of_weights(path)
     if not others:
         return []

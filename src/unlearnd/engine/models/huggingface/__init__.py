@@ -1,15 +1,10 @@
-"""Classifiers of `transformers`, built from a saved folder's settings by the library's own classes.
-
-`transformers` is optional, and takes seconds to import, so it is imported when first needed.
-"""
+"""Classifiers of `transformers`, built from a saved folder by the library's own classes."""
 
 import copy
-import importlib
 import inspect
 import json
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,42 +12,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from unlearnd.contracts.architectures import HuggingFace
 from unlearnd.contracts.base import TaskName
-from unlearnd.contracts.errors import InvalidInput, UnlearndError
+from unlearnd.contracts.errors import InvalidInput
 from unlearnd.engine.models.checkpoints.folder import CONFIG, read_files, write_folder
 from unlearnd.engine.models.huggingface import settings
+from unlearnd.engine.models.huggingface.library import as_invalid, from_files, transformers
+from unlearnd.engine.models.huggingface.tokens import PADDING as PADDING
+from unlearnd.engine.models.huggingface.tokens import TokenRunner
 from unlearnd.engine.models.network import Network
 
-PADDING = -1
-TYPE_STEP = 2**24
-"""A token's type, which tells a pair's texts apart, is added to its id in multiples of this."""
+CLASSIFIER = re.compile(r"[A-Za-z0-9_]+For(Sequence|Image)Classification[A-Za-z]*")
 _LONGEST_BY_DEFAULT = 512
-_FIRST_MARK = 1_000_000  # no initialisation gives it, and float32 holds such integers exactly
-
-
-def _transformers() -> Any:
-    try:
-        library = importlib.import_module("transformers")
-    except ImportError as error:
-        raise InvalidInput(
-            "This worker cannot open Hugging Face models. Install unlearnd[huggingface] on it."
-        ) from error
-    library.logging.set_verbosity_error()
-    library.logging.disable_progress_bar()
-    return library
-
-
-@contextmanager
-def _as_invalid(what: str) -> Iterator[None]:
-    try:
-        yield
-    except (UnlearndError, MemoryError):
-        raise
-    except Exception as error:  # settings that do not fit can raise nearly anything
-        raise InvalidInput(
-            f"transformers cannot build {what} from the folder ({type(error).__name__}: "
-            f"{str(error)[:300]}). Check that from_pretrained opens it."
-        ) from error
 
 
 class SavedModel:
@@ -64,17 +35,18 @@ class SavedModel:
         *,
         pictures: bool,
         outputs: int | None = None,
-        task: TaskName = "classification",
+        task: TaskName | None = "classification",
     ) -> None:
         """`outputs` gives a pretrained model a new head with that many classes."""
-        self._files, self._pictures = read_files(archive, settings.is_setting), pictures
+        self._files, self.pictures = read_files(archive, settings.is_setting), pictures
         self.config = settings.read_json(self._files, CONFIG)
         if outputs is not None:
             labels = {str(n): f"LABEL_{n}" for n in range(outputs)}
-            self.config = _with_labels(settings.without_head(self.config) | {"id2label": labels})
-        self.config = settings.for_task(self.config, task)
+            self.config = _with_labels(settings.for_fine_tuning(self.config) | {"id2label": labels})
+        if task is not None:
+            self.config = settings.for_task(self.config, task)
         if outputs is not None:
-            self.config["architectures"] = [self._class.__name__]
+            self.config["architectures"] = [self.model_class.__name__]
 
     def __deepcopy__(self, _: object) -> "SavedModel":
         return self  # copies of a model share it
@@ -82,112 +54,164 @@ class SavedModel:
     @property
     def labels(self) -> list[str]:
         """The class names, in the order of the outputs."""
-        named = self._built_config.id2label
+        named = self.built_config.id2label or {}
         return [str(named[position]) for position in sorted(named)]
 
     @property
     def channels(self) -> int:
         """The number of channels that a picture model takes."""
-        return int(getattr(self._built_config, "num_channels", 3))
+        return int(getattr(self.built_config, "num_channels", 3))
 
     @property
-    def picture_settings(self) -> dict[str, Any]:
-        """The content of preprocessor_config.json; empty if there is none."""
-        return settings.read_json(self._files, settings.PICTURES)
+    def class_names(self) -> list[str]:
+        """The classes that config.json says the model was saved from."""
+        named = self.config.get("architectures")
+        return [str(name) for name in named] if isinstance(named, list) else []
 
     @cached_property
-    def _built_config(self) -> Any:
-        library, cleaned = _transformers(), settings.cleaned_config(self.config)
+    def built_config(self) -> Any:
+        """The library's configuration object."""
+        library, cleaned = transformers(), settings.cleaned_config(self.config)
         if cleaned["model_type"] not in library.CONFIG_MAPPING:
             raise InvalidInput(
                 f"transformers {library.__version__} has no model type {cleaned['model_type']!r}, "
                 "and remote code never runs. Upgrade it on the workers, or use a plugin."
             )
-        with _as_invalid("a configuration"):
-            return library.CONFIG_MAPPING[cleaned["model_type"]].from_dict(cleaned)
+        with as_invalid("build a configuration from the folder"):
+            return from_files(library.AutoConfig, {CONFIG: json.dumps(cleaned).encode()})
 
     @cached_property
-    def _class(self) -> Any:
-        library = _transformers()
+    def classifiers(self) -> tuple[Any, ...]:
+        """The library's classifiers for this model type and kind of rows, the usual one first."""
+        library = transformers()
         classes = (
             library.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
-            if self._pictures
+            if self.pictures
             else library.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
         )
-        kind, found = self._built_config.model_type, classes.get(type(self._built_config), None)
-        if found is None:
+        found = classes.get(type(self.built_config), ())
+        named = [
+            shipped
+            for match in map(CLASSIFIER.fullmatch, self.class_names)
+            if match and (match[1] == "Image") == self.pictures
+            if (shipped := getattr(library, match[0], None))
+            if shipped.config_class is type(self.built_config)
+        ]
+        return (*named, *(found if isinstance(found, tuple) else [found]))
+
+    @property
+    def model_class(self) -> Any:
+        """The class that config.json names or, if that is no classifier, the usual one."""
+        if not self.classifiers:
             raise InvalidInput(
-                f"transformers has no classifier of {'pictures' if self._pictures else 'texts'} "
-                f"for the model type {kind!r}. Check that the dataset is this model's."
+                f"transformers has no classifier of {'pictures' if self.pictures else 'texts'} "
+                f"for the model type {self.built_config.model_type!r}. Check that the dataset is "
+                "this model's."
             )
-        choices = found if isinstance(found, tuple) else (found,)
-        named = [c for c in choices if c.__name__ in (self.config.get("architectures") or [])]
-        return (named or choices)[0]
+        return self.classifiers[0]
+
+    def takes(self, argument: str) -> bool:
+        """Tells whether the model's `forward` has a parameter of this name."""
+        return argument in inspect.signature(self.model_class.forward).parameters
 
     @cached_property
     def tokenizer(self) -> Any:
         """The folder's tokenizer, built from its sanitised files."""
-        files = settings.tokenizer_files(self._files)
-        with tempfile.TemporaryDirectory() as folder, _as_invalid("a tokenizer"):
-            for name, content in files.items():
-                Path(folder, name).write_bytes(content)
-            return _transformers().AutoTokenizer.from_pretrained(
-                folder, config=self._built_config, local_files_only=True, trust_remote_code=False
+        files, config = settings.tokenizer_files(self._files), self.built_config
+        with as_invalid("build a tokenizer from the folder"):
+            return from_files(transformers().AutoTokenizer, files, config=config)
+
+    @property
+    def recorded_length(self) -> int | None:
+        """The fixed length to which the tokenizer last padded before it was saved, if any."""
+        match settings.read_json(self._files, "tokenizer.json"):
+            case {"padding": {"strategy": {"Fixed": int(length)}}}:
+                return length
+        return None
+
+    @cached_property
+    def image_processor(self) -> Any:
+        """The folder's image processor, built from its sanitised settings, if it has one."""
+        if not (given := settings.processor_settings(self._files)):
+            return None
+        library, config = transformers(), self.built_config
+        files = {settings.PICTURES: json.dumps(given).encode()}
+        with as_invalid("build the folder's image processor", settings.WITHOUT_A_PROCESSOR):
+            # Pillow gives the same pixels on every worker, with or without torchvision.
+            built = from_files(library.AutoImageProcessor, files, config=config, backend="pil")
+        name = re.sub("(Fast|Pil)$", "", given.get("image_processor_type", ""))
+        if not type(built).__name__.startswith(name):  # it took the model type's usual one
+            cause = (
+                "needs torchvision or timm, which this worker lacks"
+                if hasattr(library, name)
+                else "is not one that transformers ships, and uploaded code never runs"
             )
+            raise InvalidInput(
+                f"The image processor {name} {cause}. {settings.WITHOUT_A_PROCESSOR}"
+            )
+        return built
+
+    @cached_property
+    def positions(self) -> int | None:
+        """The most tokens that the model takes, if it has a limit."""
+        with torch.device("meta"):
+            module = self.module()
+        for path, layer in module.named_modules():
+            # RoBERTa and its relatives count positions from after their padding index.
+            is_table = path.endswith("position_embeddings") and isinstance(layer, nn.Embedding)
+            if is_table and layer.padding_idx is not None:
+                return int(layer.num_embeddings - layer.padding_idx - 1)
+        stated = getattr(self.built_config.get_text_config(), "max_position_embeddings", None)
+        return int(stated) if stated and stated > 0 else None
 
     @property
     def longest_text(self) -> int:
         """The default `max_length`: as many tokens as the model takes, up to 512."""
-        config = self._built_config
-        positions = getattr(config, "max_position_embeddings", None) or _LONGEST_BY_DEFAULT
-        # RoBERTa's positions begin after its padding index.
-        offset = 2 if "bert" in config.model_type and config.pad_token_id == 1 else 0
-        return int(min(self.tokenizer.model_max_length, positions - offset, _LONGEST_BY_DEFAULT))
+        limits = (self.tokenizer.model_max_length, self.positions, _LONGEST_BY_DEFAULT)
+        return int(min(filter(None, limits)))
+
+    def module(self) -> Any:
+        """Builds the untrained module, in float32."""
+        config, model_class = copy.deepcopy(self.built_config), self.model_class
+        if not self.pictures and not self._names_its_padding:
+            # A decoder finds a text's last token by the padding after it.
+            of_texts = config.get_text_config()
+            end = getattr(of_texts, "eos_token_id", None)
+            of_texts.pad_token_id = end if isinstance(end, int) else 0
+        with as_invalid("build a model from the folder"):
+            module = model_class._from_config(config, dtype=torch.float32).requires_grad_()
+        for layer in module.modules():
+            if hasattr(layer, "attention_bias_cache"):
+                layer.register_forward_pre_hook(_clear_cached_biases)
+        return module
 
     @property
-    def takes_token_types(self) -> bool:
-        """Whether the model has a use for the token types that a tokenizer may give."""
-        return "token_type_ids" in inspect.signature(self._class.forward).parameters
+    def _names_its_padding(self) -> bool:
+        return getattr(self.built_config.get_text_config(), "pad_token_id", None) is not None
 
-    def network(self) -> Network:
-        """Builds the untrained network, in float32."""
-        config = copy.deepcopy(self._built_config)
-        if not self._pictures and getattr(config, "pad_token_id", None) is None:
-            # A decoder finds a text's last token by the padding after it.
-            config.pad_token_id = getattr(config, "eos_token_id", None) or 0
-        with _as_invalid("a model"):
-            module = self._class._from_config(config, dtype=torch.float32).requires_grad_()
+    def runner(self, architecture: HuggingFace) -> TokenRunner:
+        """Gives the way to run a text model on a batch, with the architecture's `padding`."""
+        borrowed = not self._names_its_padding
+        if architecture.padding != "max_length":
+            alone, left = architecture.padding == "none", architecture.padding == "left"
+            return TokenRunner(alone=alone, left=left, borrowed_padding=borrowed)
+        if not settings.has_tokenizer(self._files):
+            return TokenRunner(width=architecture.max_length)
+        return TokenRunner(
+            width=architecture.max_length,
+            left=self.tokenizer.padding_side == "left",
+            fill=self.tokenizer.pad_token_id,
+        )
+
+    def network(self, architecture: HuggingFace) -> Network:
+        """Builds the untrained network."""
         return Network(
-            module,
-            _run_on_pictures if self._pictures else _run_on_tokens,
-            takes_tokens=not self._pictures,
+            self.module(),
+            _run_on_pictures if self.pictures else self.runner(architecture),
+            takes_tokens=not self.pictures,
             channels_last=False,
             built_in=False,
         )
-
-    def match_keys(self, weights: Mapping[str, Tensor]) -> dict[str, str]:
-        """Maps the module's keys to a checkpoint's, which the library renames as it loads.
-
-        It loads tensors that are each filled with their own number, and sees where they land.
-        """
-        keys = list(weights)
-        marked = {
-            key: torch.full(weights[key].shape, _FIRST_MARK + float(number))
-            for number, key in enumerate(keys)
-        }
-        with _as_invalid("a model"), torch.random.fork_rng(devices=[]):
-            loaded = self._class.from_pretrained(
-                None,
-                config=copy.deepcopy(self._built_config),
-                state_dict=marked,
-                dtype=torch.float32,
-                ignore_mismatched_sizes=True,
-            )
-        return {
-            key: keys[int(tensor.min()) - _FIRST_MARK]
-            for key, tensor in loaded.state_dict().items()
-            if tensor.numel() and _FIRST_MARK <= tensor.min() == tensor.max() < 2 * _FIRST_MARK
-        }
 
     def write(
         self,
@@ -214,22 +238,11 @@ def _with_labels(config: dict[str, Any]) -> dict[str, Any]:
     return config | {"label2id": {name: int(key) for key, name in config["id2label"].items()}}
 
 
+def _clear_cached_biases(layer: Any, _: object) -> None:
+    """LeViT keeps a copy of some weights in eval mode, which would outlast loading others."""
+    layer.attention_bias_cache.clear()
+
+
 def _run_on_pictures(module: nn.Module, x: Tensor) -> Tensor:
     logits: Tensor = module(pixel_values=x, return_dict=True).logits
-    return logits
-
-
-def _run_on_tokens(module: Any, x: Tensor) -> Tensor:
-    pad = module.config.pad_token_id
-    # Rows that users tokenised themselves are padded with the model's own token.
-    present = (x != PADDING) & ((x != pad) | (x == PADDING).any(dim=1, keepdim=True))
-    length = int((present * torch.arange(1, x.shape[1] + 1, device=x.device)).max().clamp(min=1))
-    tokens, present = x[:, :length], present[:, :length]
-    tokens = tokens.where(present, pad)
-    inputs = {"attention_mask": present.long()}
-    if tokens.max() >= TYPE_STEP:
-        tokens, types = tokens % TYPE_STEP, tokens // TYPE_STEP
-        inputs |= {"token_type_ids": types}
-    output = module(tokens, **inputs, return_dict=True)
-    logits: Tensor = output.logits
     return logits

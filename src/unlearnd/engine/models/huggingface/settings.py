@@ -9,11 +9,27 @@ from unlearnd.contracts.base import TaskName
 from unlearnd.contracts.errors import InvalidInput
 
 PICTURES = "preprocessor_config.json"
+WITHOUT_A_PROCESSOR = "Give `resize`, `mean` and `std` in `input`, which take its place."
+_PROCESSOR = "processor_config.json"
 _TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
-_VOCABULARIES = re.compile(r"tokenizer\.json|vocab\.(txt|json)|[\w.]+\.model")
-_OTHERS = ("config.json", "merges.txt", "bpe.codes", "added_tokens.json")
-_TOKENIZER_TEXTS = re.compile(r"\w+_(token|tokens|side)|added_tokens_decoder|never_split|errors")
-_CHOOSES_CODE = re.compile(r"_.*|.*(implementation|kernels|dtype|_class|pipelines|_weights)")
+# Only files that the library reads are kept. Any other could hold rows, and reach a download.
+_VOCABULARIES = re.compile(
+    r"tokenizer(\.[\d.]+)?\.json|tekken\.json|vocab(-src|-tgt)?\.(txt|json)|byte_maps\.json"
+    r"|[\w.]+\.(model(\.v\d+)?|spm|tokenizer)"
+)
+_OTHERS = re.compile(
+    r"(config|generation_config|added_tokens|emoji|normalizer)\.json|chat_template\.(jinja|json)"
+    r"|(entity|target)_vocab\.json|word_(shape|pronunciation)\.json|(merges|dict)\.txt|bpe\.codes"
+)
+_WITHOUT_A_VOCABULARY = ("ByT5Tokenizer", "CanineTokenizer", "PerceiverTokenizer")
+_TOKENS = re.compile(r"\w+_tokens?(_\d)?|added_tokens_decoder|never_split")
+_NAMES_A_FILE = re.compile(r"file|path|remote|vocab|merges|init_inputs|auto_map")
+_CLASSES = re.compile(r"\w*(Tokenizer(Fast)?|Backend|ImageProcessor\w*|FeatureExtractor)")
+_NAMES_A_CLASS = ("tokenizer_class", "image_processor_type", "feature_extractor_type")
+_CHOOSES_CODE = re.compile(
+    r"_(?!num_labels).*|.*(implementation|kernels|_class)|(torch_)?dtype|image_processor_type"
+    r"|custom_pipelines|transformers_weights|configuration_files|(fusion|distributed)_config"
+)
 _PROBLEM_TYPES: dict[TaskName, str] = {
     "classification": "single_label_classification",
     "multilabel": "multi_label_classification",
@@ -30,7 +46,8 @@ _REFUSED = {
 
 def is_setting(name: str) -> bool:
     """Tells whether a file name is one of the configuration or tokenizer files that are kept."""
-    return name in (PICTURES, *_TOKENIZER_SETTINGS, *_OTHERS) or bool(_VOCABULARIES.fullmatch(name))
+    is_named = name in (PICTURES, _PROCESSOR, *_TOKENIZER_SETTINGS)
+    return is_named or bool(_VOCABULARIES.fullmatch(name) or _OTHERS.fullmatch(name))
 
 
 def read_json(files: Mapping[str, bytes], name: str) -> dict[str, Any]:
@@ -66,7 +83,7 @@ def _cleaned(value: Any) -> Any:
     return {
         key: item if key == "label2id" else _cleaned(item)
         for key, item in value.items()
-        if not _CHOOSES_CODE.fullmatch(key)
+        if not _CHOOSES_CODE.fullmatch(key) or (key in _NAMES_A_CLASS and _is_harmless(key, item))
     }
 
 
@@ -88,34 +105,55 @@ def for_task(config: dict[str, Any], task: TaskName) -> dict[str, Any]:
     return config if task == "classification" else config | {"problem_type": _PROBLEM_TYPES[task]}
 
 
-def without_head(config: dict[str, Any]) -> dict[str, Any]:
-    """Drops the settings that describe the classification head."""
-    return {k: v for k, v in config.items() if k not in ("num_labels", "problem_type")}
+def for_fine_tuning(config: dict[str, Any]) -> dict[str, Any]:
+    """Drops the settings that describe a pretrained model's head, and its weights' precision."""
+    dropped = ("num_labels", "_num_labels", "problem_type", "dtype", "torch_dtype")
+    return {key: value for key, value in config.items() if key not in dropped}
+
+
+def has_tokenizer(files: Mapping[str, bytes]) -> bool:
+    """Tells whether the folder has a vocabulary, or names a tokenizer that needs none."""
+    named = read_json(files, "tokenizer_config.json").get("tokenizer_class")
+    return named in _WITHOUT_A_VOCABULARY or any(map(_VOCABULARIES.fullmatch, files))
 
 
 def tokenizer_files(files: Mapping[str, bytes]) -> dict[str, bytes]:
     """Gives the tokenizer's files, without the settings that could name a path or code."""
-    if not any(_VOCABULARIES.fullmatch(name) for name in files):
+    if not has_tokenizer(files):  # the library would make one that knows no words
         raise InvalidInput(
             "The folder has no tokenizer. Add it with tokenizer.save_pretrained(folder); if the "
             "folder is from a cache, pack the files and not their links."
         )
     cleaned = {name: content for name, content in files.items() if name != "config.json"}
     for name in cleaned.keys() & set(_TOKENIZER_SETTINGS):
-        given = read_json(files, name)
-        _cleaned({"auto_map": given.get("auto_map")})
-        kept = {key: value for key, value in given.items() if _is_harmless(key, value)}
-        cleaned[name] = json.dumps(kept).encode()
+        cleaned[name] = json.dumps(_harmless(read_json(files, name))).encode()
     return cleaned
 
 
-def _is_harmless(key: str, value: object) -> bool:
-    """Tells whether a tokenizer setting is allowed.
+def processor_settings(files: Mapping[str, bytes]) -> dict[str, Any]:
+    """Gives the image processor's settings, without those that could name a path or code.
 
-    Any other text could be a path on the worker.
+    A processor of both texts and pictures saves them inside its own.
     """
-    if key == "tokenizer_class":
-        return bool(re.fullmatch(r"\w*(Tokenizer|TokenizerFast|Backend)", str(value)))
-    if re.search("file|path|remote|vocab|merges", key):
+    nested = read_json(files, _PROCESSOR).get("image_processor")
+    return _harmless(nested if isinstance(nested, dict) else read_json(files, PICTURES))
+
+
+def _harmless(given: dict[str, Any]) -> dict[str, Any]:
+    _cleaned({"auto_map": given.get("auto_map")})
+    return {key: value for key, value in given.items() if _is_harmless(key, value)}
+
+
+def _is_harmless(key: str, value: object) -> bool:
+    """Tells whether a setting of a tokenizer or processor can name no file on the worker."""
+    if key in _NAMES_A_CLASS:
+        return isinstance(value, str) and bool(_CLASSES.fullmatch(value))
+    if _NAMES_A_FILE.search(key):
         return False
-    return value is None or isinstance(value, int | float) or bool(_TOKENIZER_TEXTS.fullmatch(key))
+    if _TOKENS.fullmatch(key):
+        return True
+    if isinstance(value, dict):
+        return all(_is_harmless(inner, item) for inner, item in value.items())
+    if isinstance(value, list):
+        return all(_is_harmless(key, item) for item in value)
+    return not (isinstance(value, str) and re.search(r"[/.]", value))

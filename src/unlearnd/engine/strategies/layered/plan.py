@@ -190,4 +190,4 @@ def synthetic_rows(model: Classifier, rows: Rows, count: int) -> Tensor:
 def any_token(model: Classifier) -> int:
     """Gives a token of a text model that, like the next one, is not its padding."""
     network: Any = model.network
-    return 5 if network.config.pad_token_id in (3, 4) else 3
+    return 5 if network.config.get_text_config().pad_token_id in (3, 4) else 3

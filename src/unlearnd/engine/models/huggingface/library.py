@@ -1,0 +1,47 @@
+"""Calls `transformers`, which is optional and takes seconds to import, when it is first needed."""
+
+import importlib
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from unlearnd.contracts.errors import InvalidInput, UnlearndError
+
+
+def transformers() -> Any:
+    """Gives the library, with its logging turned down."""
+    try:
+        library = importlib.import_module("transformers")
+    except ImportError as error:
+        raise InvalidInput(
+            "This worker cannot open Hugging Face models. Install unlearnd[huggingface] on it."
+        ) from error
+    library.logging.set_verbosity_error()
+    library.logging.disable_progress_bar()
+    return library
+
+
+@contextmanager
+def as_invalid(action: str, fix: str = "Check that from_pretrained opens it.") -> Iterator[None]:
+    """Turns an error of the library into `InvalidInput`, which says that `action` failed."""
+    try:
+        yield
+    except (UnlearndError, MemoryError):
+        raise
+    except Exception as error:  # settings that do not fit can raise nearly anything
+        cause = " ".join(str(error).split())[:400]
+        raise InvalidInput(
+            f"transformers cannot {action} ({type(error).__name__}: {cause}). {fix}"
+        ) from error
+
+
+def from_files(auto_class: Any, files: Mapping[str, bytes], **options: Any) -> Any:
+    """Calls `from_pretrained` on a folder that holds nothing but these sanitised files."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
+        return auto_class.from_pretrained(
+            folder, local_files_only=True, trust_remote_code=False, **options
+        )

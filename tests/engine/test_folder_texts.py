@@ -1,0 +1,146 @@
+"""A text gets the outputs that the library gives it alone, however a batch has to be padded."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from tests.support import saved_models as folders
+from tests.support.saved_models import SMALL, TEXTS, WORDS, library_logits, upload, word_tokenizer
+from unlearnd.contracts.errors import InvalidInput
+
+TOKENS = {"vocab_size": 4 + len(WORDS), "pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
+TYPED = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}
+PAIRS = list(zip(TEXTS, reversed(TEXTS), strict=True))
+SIZES = {
+    "XLNet": {"d_model": 16, "n_layer": 1, "n_head": 2, "d_inner": 16},
+    "GPT2": {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": 40},
+    "Bart": {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1}
+    | {"encoder_ffn_dim": 16, "decoder_ffn_dim": 16, "decoder_start_token_id": 3},
+}
+
+
+def save(scratch, kind, tokenizer=None, **settings):
+    model_class = getattr(transformers, f"{kind}ForSequenceClassification")
+    config = model_class.config_class(**SIZES.get(kind, SMALL) | TOKENS | settings)
+    folders.randomised(model_class(config)).save_pretrained(scratch / "saved")
+    (tokenizer or word_tokenizer()).save_pretrained(scratch / "saved")
+    return scratch / "saved"
+
+
+@pytest.mark.parametrize(
+    ("kind", "tokenizer", "settings", "rows", "padding"),
+    [
+        ("XLNet", {"padding_side": "left", **TYPED}, {}, TEXTS, "left"),
+        ("FNet", {}, {}, TEXTS, "none"),  # it has no attention mask
+        ("Bert", TYPED, {}, PAIRS, None),
+        ("Bert", {}, {}, PAIRS, None),
+        ("GPT2", TYPED, {}, TEXTS, None),  # even the type 0 has an embedding
+        ("GPT2", {}, {"pad_token_id": None}, TEXTS, None),  # texts end in the borrowed padding
+        ("GPT2", {"padding_side": "left"}, {"scale_attn_weights": False}, TEXTS, None),
+        ("Bart", {}, {}, PAIRS, None),
+        ("Bart", {}, {}, ["good1 [SEP] bad1", *TEXTS], "none"),  # a batch needs equally many
+    ],
+)
+def test_each_text_of_a_batch_gets_what_it_gets_alone(
+    tmp_path, kind, tokenizer, settings, rows, padding
+):
+    folder = save(tmp_path, kind, word_tokenizer(**tokenizer), **settings)
+    ours = upload(folder, folders.text_dataset(tmp_path, rows))
+    logits, features = ours.model.logits_and_features(ours.rows.whole().x)
+    torch.testing.assert_close(logits, library_logits(folder, rows=rows))
+    assert len(features) == len(rows)
+    assert ours.spec.architecture.padding == padding
+
+
+def test_a_tokenizers_settings_hold_unless_they_could_name_a_file(tmp_path):
+    vocabulary = {word: n for n, word in enumerate(["<s>", "<pad>", "</s>", "<unk>", "<mask>"])}
+    vocabulary |= {"▁a": 5, "en_XX": 6, "ro_RO": 7}
+    tokenizer = transformers.MBartTokenizer(vocab=[(w, -1.0) for w in vocabulary], src_lang="ro_RO")
+    folder = save(tmp_path, "Bert", tokenizer)
+    ours = upload(folder, folders.text_dataset(tmp_path, ["a", "a a"])).factory.saved.tokenizer
+    assert dict(ours("a")) == dict(tokenizer("a"))
+    assert ours.src_lang == "ro_RO"
+
+
+@pytest.mark.parametrize(("kind", "side"), [("FNet", "right"), ("GPT2", "left")])
+def test_a_fixed_length_is_padded_to_as_the_tokenizer_does_it(tmp_path, kind, side):
+    folder = save(tmp_path, kind, tokenizer := word_tokenizer(padding_side=side))
+    fixed = {"padding": "max_length", "max_length": 12}
+    theirs = library_logits(folder, truncation=True, **fixed)
+    assert not torch.allclose(theirs, library_logits(folder, truncation=True, max_length=12))
+    texts = folders.text_dataset(tmp_path)
+    torch.testing.assert_close(upload(folder, texts, **fixed).logits(), theirs)
+    ids = tokenizer(TEXTS, truncation=True, return_tensors="np", **fixed)["input_ids"]
+    torch.testing.assert_close(
+        upload(folder, folders.array_dataset(tmp_path, ids)).logits(), theirs
+    )
+    with pytest.raises(InvalidInput, match=f"Padding on the {side} changes"):
+        upload(folder, texts, padding=side)
+
+
+def test_a_model_that_has_learnt_to_rely_on_its_padding_is_not_run_without(tmp_path):
+    """With padding on the left, BERT's head reads a pad token, and learns where the text ends."""
+    random = np.random.default_rng(0)
+    labels = np.arange(96) % 2
+    texts = [" ".join([*random.choice(WORDS[:2], random.integers(1, 6)), WORDS[n]]) for n in labels]
+    folder = save(tmp_path, "Bert", tokenizer := word_tokenizer(padding_side="left"))
+    dataset = folders.text_dataset(tmp_path, texts, labels)
+    net = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    batch = tokenizer(texts, padding="max_length", max_length=8, return_tensors="pt")
+    optimizer = torch.optim.Adam(net.parameters(), 0.01)
+    for _ in range(80):
+        optimizer.zero_grad()
+        net(**batch, labels=torch.as_tensor(labels)).loss.backward()
+        optimizer.step()
+    net.save_pretrained(folder)
+    with pytest.raises(InvalidInput, match=r'padded on the left.*"padding": "max_length"'):
+        upload(folder, dataset)
+
+    tokenizer.save_pretrained(folder)  # now it has recorded the length
+    torch.testing.assert_close(upload(folder, dataset).logits(), net(**batch).logits)
+
+
+def test_a_stored_model_is_still_padded_on_the_right(tmp_path):
+    folder = save(tmp_path, "FNet")
+    spec = folders.spec_of(folders.packed(folder), folders.text_dataset(tmp_path), max_length=20)
+    assert spec.architecture.model_dump() == {"name": "huggingface", "max_length": 20}
+    theirs = library_logits(folder, padding="max_length", max_length=16)
+    torch.testing.assert_close(folders.opened(spec).logits(), theirs)
+
+
+def test_tokens_beyond_the_embedding_are_refused_if_any_row_holds_one(tmp_path):
+    (tokenizer := word_tokenizer()).add_tokens(["<link>"])
+    folder = save(tmp_path, "Bert", tokenizer)
+    ours = upload(folder, folders.text_dataset(tmp_path))
+    torch.testing.assert_close(ours.logits(), library_logits(folder))
+    (other := tmp_path / "other").mkdir()
+    with pytest.raises(InvalidInput, match=r"1 rows hold tokens beyond.*resize_token_embeddings"):
+        upload(folder, folders.text_dataset(other, [*TEXTS, "good1 <link>", *TEXTS]))
+    with pytest.raises(InvalidInput, match="ids reach 99, and its vocabulary has 44"):
+        upload(folder, folders.array_dataset(other, np.array([[2, 5, 3], [2, 99, 3], [2, 6, 3]])))
+
+
+@pytest.mark.parametrize(
+    ("settings", "architecture", "cause"),
+    [
+        ({"type_vocab_size": 1}, {}, "token type 1"),
+        ({"max_position_embeddings": 12}, {"max_length": 64}, "`max_length` to 11 or less"),
+    ],
+)
+def test_types_and_positions_beyond_the_models_are_refused(tmp_path, settings, architecture, cause):
+    folder = save(tmp_path, "Roberta", word_tokenizer(**TYPED), **settings)
+    with pytest.raises(InvalidInput, match=cause):
+        upload(folder, folders.text_dataset(tmp_path, PAIRS), **architecture)
+
+
+def test_the_download_has_the_tokenizers_files_and_no_others(tmp_path):
+    tokenizer = word_tokenizer(chat_template="{{ messages }}")
+    folder = save(tmp_path, "Bert", tokenizer)
+    written = {path.name for path in folder.iterdir()}
+    (folder / "predictions.json").write_text(json.dumps(TEXTS))
+    after = upload(folder, folders.text_dataset(tmp_path)).download(tmp_path / "after")
+    assert {path.name for path in after.iterdir()} == written
+    assert transformers.AutoTokenizer.from_pretrained(after).chat_template == "{{ messages }}"
