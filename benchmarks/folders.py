@@ -28,6 +28,7 @@ from transformers.models.auto import image_processing_auto, modeling_auto
 
 from tests.support import saved_models as folders
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 
 Gap = tuple[float, str | None]
 """The largest difference from the library, and the `padding` that the service chose."""
@@ -148,7 +149,9 @@ def _gap(scratch: Path, dataset: Path, theirs: torch.Tensor | None, name: str | 
     if theirs is None:
         theirs = folders.library_logits(scratch / "saved", name, rows)
     downloaded = folders.library_logits(opened.download(scratch / "after"), name, rows)
-    gaps = torch.stack([opened.logits() - theirs, downloaded - theirs])
+    opened.layout = CheckpointLayout.of(opened.model.network)  # that of a model trained here
+    trained = folders.library_logits(opened.download(scratch / "trained"), name, rows)
+    gaps = torch.stack([opened.logits(), downloaded, trained]) - theirs
     return float(gaps.abs().max() / theirs.abs().max()), opened.spec.architecture.padding
 
 

@@ -7,9 +7,13 @@ import pytest
 import torch
 import transformers
 
+from tests.engine.test_strategies import Model, check_deletions
 from tests.support import saved_models as folders
 from tests.support.saved_models import SMALL, TEXTS, WORDS, library_logits, upload, word_tokenizer
+from unlearnd.contracts.architectures import HuggingFace
+from unlearnd.contracts.datasets import ReadOptions
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.data.ingest.prepare import prepare_dataset
 
 TOKENS = {"vocab_size": 4 + len(WORDS), "pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
 TYPED = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}
@@ -81,6 +85,7 @@ def test_a_fixed_length_is_padded_to_as_the_tokenizer_does_it(tmp_path, kind, si
         upload(folder, texts, padding=side)
 
 
+@pytest.mark.slow
 def test_a_model_that_has_learnt_to_rely_on_its_padding_is_not_run_without(tmp_path):
     """With padding on the left, BERT's head reads a pad token, and learns where the text ends."""
     random = np.random.default_rng(0)
@@ -144,3 +149,22 @@ def test_the_download_has_the_tokenizers_files_and_no_others(tmp_path):
     after = upload(folder, folders.text_dataset(tmp_path)).download(tmp_path / "after")
     assert {path.name for path in after.iterdir()} == written
     assert transformers.AutoTokenizer.from_pretrained(after).chat_template == "{{ messages }}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "architecture", "strategy"),
+    [
+        ("XLNet", {"padding": "left"}, "layered"),
+        ("Bart", {}, "layered"),
+        ("FNet", {"padding": "max_length", "max_length": 14}, "layered"),
+        ("FNet", {"padding": "none"}, {"name": "sisa", "shards": 2, "slices": 2}),
+    ],
+)
+def test_a_deletion_equals_a_first_training_with_any_padding(tmp_path, kind, architecture, strategy):
+    archive = folders.packed(save(tmp_path, kind, word_tokenizer(**TYPED)))
+    rows = [f"{y},{text},{WORDS[n % 7]},p{n // 2}\n" for n, (y, text) in enumerate(folders.messages(48))]
+    (tmp_path / "pairs.csv").write_text("y,first,second,who\n" + "".join(rows))
+    options = ReadOptions(label="y", text=["first", "second"], subject="who")
+    dataset = prepare_dataset(tmp_path / "pairs.csv", tmp_path / "dataset", options).folder
+    check_deletions(Model(tmp_path, dataset, HuggingFace(**architecture), archive, strategy=strategy))
