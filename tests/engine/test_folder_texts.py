@@ -161,10 +161,16 @@ def test_the_download_has_the_tokenizers_files_and_no_others(tmp_path):
         ("FNet", {"padding": "none"}, {"name": "sisa", "shards": 2, "slices": 2}),
     ],
 )
-def test_a_deletion_equals_a_first_training_with_any_padding(tmp_path, kind, architecture, strategy):
+def test_a_deletion_equals_a_first_training_with_any_padding(
+    tmp_path, kind, architecture, strategy
+):
     archive = folders.packed(save(tmp_path, kind, word_tokenizer(**TYPED)))
-    rows = [f"{y},{text},{WORDS[n % 7]},p{n // 2}\n" for n, (y, text) in enumerate(folders.messages(48))]
+    rows = [
+        f"{y},{text},{WORDS[n % 7]},p{n // 2}\n" for n, (y, text) in enumerate(folders.messages(48))
+    ]
     (tmp_path / "pairs.csv").write_text("y,first,second,who\n" + "".join(rows))
     options = ReadOptions(label="y", text=["first", "second"], subject="who")
     dataset = prepare_dataset(tmp_path / "pairs.csv", tmp_path / "dataset", options).folder
-    check_deletions(Model(tmp_path, dataset, HuggingFace(**architecture), archive, strategy=strategy))
+    check_deletions(
+        Model(tmp_path, dataset, HuggingFace(**architecture), archive, strategy=strategy)
+    )

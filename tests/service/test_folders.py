@@ -28,14 +28,16 @@ def test_a_processed_picture_model_forgets_and_its_download_is_what_was_judged(c
     processor.save_pretrained(tmp_path / "saved")
 
     def accuracy(folder):
-        return np.mean(folders.library_logits(folder, rows=pictures[42:]).argmax(1).numpy() == y[42:])
+        return np.mean(
+            folders.library_logits(folder, rows=pictures[42:]).argmax(1).numpy() == y[42:]
+        )
 
     model = client.add_model(tmp_path / "saved", client.add_dataset(tmp_path / "colours.npz"))
     assert model.accuracy.test == pytest.approx(accuracy(tmp_path / "saved"))
     assert model.accuracy.test > 0.6
     job = client.wait(client.unlearn(model, {"ids": range(6)}, algorithm=samples.QUICK))
     after = client.download(job, tmp_path / "after", force=True)
-    assert client.report(job).accuracy.unlearned.test == pytest.approx(accuracy(after))
+    assert client.report(job).accuracy.unlearned.retain_test == pytest.approx(accuracy(after))
 
 
 def test_a_model_that_takes_each_text_alone_is_fine_tuned_and_forgets(client, tmp_path):
@@ -49,7 +51,7 @@ def test_a_model_that_takes_each_text_alone_is_fine_tuned_and_forgets(client, tm
     after = client.download(job, tmp_path / "after", force=True)
     said = folders.library_logits(after, rows=list(rows.text[60:])).argmax(1)
     right = np.array(texts.classes)[said] == rows.mood[60:]
-    assert client.report(job).accuracy.unlearned.test == pytest.approx(right.mean())
+    assert client.report(job).accuracy.unlearned.retain_test == pytest.approx(right.mean())
 
     (tmp_path / "adapter").mkdir()
     (tmp_path / "adapter" / "adapter_config.json").write_text('{"peft_type": "LORA"}')

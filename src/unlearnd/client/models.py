@@ -296,7 +296,8 @@ def _feature_names(data: Dataset) -> list[str] | None:
 
 
 def _architecture_of_folder(source: object) -> str:
-    if isinstance(source, str | os.PathLike) and Path(source, "config.json").is_file():
+    configs = ("config.json", "adapter_config.json")
+    if isinstance(source, str | os.PathLike) and any(Path(source, c).is_file() for c in configs):
         return "huggingface"
     raise InvalidInput(
         "Give `architecture`: a name such as mlp, its description, or the nn.Module itself."
@@ -308,7 +309,7 @@ def _zipped(folder: Path, scratch: Path, whole: bool) -> Path:
     files = [
         p for p in sorted(folder.iterdir()) if p.is_file() and p.suffix not in _UNNEEDED_SUFFIXES
     ]
-    if any(path.suffix == ".safetensors" for path in files):
+    if any(path.name in ("model.safetensors", "model.safetensors.index.json") for path in files):
         files = [path for path in files if path.suffix != ".bin"]
     if whole:
         files = [path for path in sorted(folder.rglob("*")) if path.is_file()]

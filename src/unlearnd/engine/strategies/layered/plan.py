@@ -16,6 +16,7 @@ from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.strategies import Layered, Top
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.dataflow import LayerCut, cut_named, input_of, trace
+from unlearnd.engine.models.huggingface.tokens import end_token
 from unlearnd.engine.training.rows import Rows
 from unlearnd.engine.training.top import can_cache, run_top
 
@@ -188,6 +189,7 @@ def synthetic_rows(model: Classifier, rows: Rows, count: int) -> Tensor:
 
 
 def any_token(model: Classifier) -> int:
-    """Gives a token of a text model that, like the next one, is not its padding."""
+    """Gives a token of a text model that, like the next one, is not its padding or its end."""
     network: Any = model.network
-    return 5 if network.config.get_text_config().pad_token_id in (3, 4) else 3
+    special = {network.config.get_text_config().pad_token_id, end_token(network)}
+    return next(token for token in (3, 5, 7) if special.isdisjoint((token, token + 1)))
