@@ -111,10 +111,8 @@ def _as_saved(model: Any, copies: set[str], weights: Weights) -> Weights:
     from transformers.core_model_loading import revert_weight_conversion
 
     kept = {key: tensor for key, tensor in weights.items() if key not in copies}
-    reverted = revert_weight_conversion(model, dict(kept))
-    return {  # the parts of a split tensor share memory, which safetensors refuses
-        key: tensor
-        if tensor is kept.get(key)
-        else tensor.clone(memory_format=torch.contiguous_format)
-        for key, tensor in reverted.items()
+    reverted: Weights = revert_weight_conversion(model, kept)
+    # The parts of a split tensor share memory, which safetensors refuses.
+    return {
+        key: part.clone(memory_format=torch.contiguous_format) for key, part in reverted.items()
     }
