@@ -1,6 +1,8 @@
 """A text gets the outputs that the library gives it alone, however a batch has to be padded."""
 
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from unlearnd.contracts.architectures import HuggingFace
 from unlearnd.contracts.datasets import ReadOptions
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.ingest.prepare import prepare_dataset
+from unlearnd.engine.models.huggingface.settings import is_setting
 
 TOKENS = {"vocab_size": 4 + len(WORDS), "pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
 TYPED = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}
@@ -149,6 +152,15 @@ def test_the_download_has_the_tokenizers_files_and_no_others(tmp_path):
     after = upload(folder, folders.text_dataset(tmp_path)).download(tmp_path / "after")
     assert {path.name for path in after.iterdir()} == written
     assert transformers.AutoTokenizer.from_pretrained(after).chat_template == "{{ messages }}"
+
+
+def test_the_files_of_every_tokenizer_that_the_library_ships_are_kept():
+    sources = Path(transformers.__file__).parent.glob("models/*/tokenization_*.py")
+    text = "".join(source.read_text(encoding="utf-8") for source in sources)
+    declared = "".join(re.findall(r"^VOCAB_FILES_NAMES = \{[^}]*", text, re.MULTILINE))
+    names = set(re.findall(r': "([^"]+)"', declared))
+    assert len(names) > 15
+    assert [name for name in names if not is_setting(name)] == []
 
 
 @pytest.mark.slow

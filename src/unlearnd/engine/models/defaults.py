@@ -35,7 +35,7 @@ def with_input_defaults(spec: ModelSpec, uploaded: bool, training_rows: Mask) ->
     if isinstance(architecture, HuggingFace) and (saved := saved_model(spec, data)):
         _check_class_order(saved, data)
         if data.summary.kind == "text":
-            texts.check_tokenizer(saved)
+            texts.check_tokenizer(saved, data)
             length = architecture.max_length or saved.longest_text
             architecture = architecture.model_copy(update={"max_length": length})
         channels = saved.channels

@@ -25,14 +25,14 @@ _STANDARD_ERRORS, _LEAST_GAIN = 3, 0.02  # by which a loss is clearly lower
 _USUAL_INPUTS = {"input_ids", "token_type_ids", "attention_mask"}
 
 
-def check_tokenizer(saved: SavedModel) -> None:
+def check_tokenizer(saved: SavedModel, data: PreparedDataset) -> None:
     """Refuses a tokenizer that needs more than a text, or gives the model more than tokens."""
     tokenizer = saved.tokenizer
     with as_invalid(
         f"tokenise a plain text with {type(tokenizer).__name__}",
         "Add a model of tables or page layouts with the architecture `opaque` and a trainer.",
     ):
-        given = tokenizer(["a text"])
+        given = tokenizer(data.texts(np.arange(1)))
     if further := [key for key in given if key not in _USUAL_INPUTS and saved.takes(key)]:
         raise InvalidInput(
             f"The tokenizer gives the model {some(further)} beside its tokens, and the service "
