@@ -35,7 +35,7 @@ Opener = Callable[[], IO[bytes] | None]
 
 def is_saved_folder(path: Path) -> bool:
     """Tells whether a file is a zip or tar archive that holds a model's or an adapter's config."""
-    with _members(path) as members:
+    with archive_members(path) as members:
         return any(name.name in (CONFIG, _ADAPTER) for name in members)
 
 
@@ -47,7 +47,7 @@ def refuse_adapter(path: Path) -> None:
 
 
 @contextmanager
-def _members(path: Path) -> Iterator[dict[PurePosixPath, Opener]]:
+def archive_members(path: Path) -> Iterator[dict[PurePosixPath, Opener]]:
     def visible(name: str) -> PurePosixPath | None:
         member = PurePosixPath(name.replace("\\", "/"))
         return None if "__MACOSX" in member.parts or member.name.startswith(".") else member
@@ -86,7 +86,7 @@ def _files(path: Path) -> Iterator[dict[str, Opener]]:
 
     Deeper ones are ignored, because a Trainer keeps its checkpoints in subfolders.
     """
-    with _members(path) as members:
+    with archive_members(path) as members:
         folders = sorted({name.parent for name in members if name.name in (CONFIG, _ADAPTER)})
         uppermost = [f for f in folders if len(f.parts) == min(len(f.parts) for f in folders)]
         if len(uppermost) != 1:
@@ -174,6 +174,3 @@ def write_folder(
             archive.open(entry(weights_name or weights.name), "w", force_zip64=True) as member,
         ):
             shutil.copyfileobj(source, member)
-
-
-archive_members = _members
