@@ -1,79 +1,110 @@
-"""Removes a class from a published ResNet-20 over HTTP, and checks the download in plain PyTorch.
+"""Removes rows from a published ResNet-20 over HTTP, and checks the download in plain PyTorch.
 
-python -m benchmarks.resnet20 CIFAR10.npz CHECKPOINT [EPOCHS]
+python -m benchmarks.resnet20 CIFAR10.npz CHECKPOINT CACHE FORGET...
 
-With EPOCHS it trains the whole network anew for that long, in place of `auto`.
+FORGET is a class's name, or `tenth` for a tenth of the rows. Each request is a trial with default
+settings, so all start from the published weights. CACHE keeps the service and the downloads.
 """
 
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 import safetensors.torch
 import torch
+from torch.nn import functional as F
 
 from tests.support.plain_resnet import ResNet20
 from tests.support.server import Server
-from unlearnd.cli import render
 
-MEAN, STD, DEER = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225], 4
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
+EPOCHS, BATCH_SIZE = 200, 128
+_TIMED_STEPS = 10
+
+
+def forgotten(name: str, labels: np.ndarray) -> np.ndarray:
+    """The positions of the training rows that a request removes."""
+    if name == "tenth":
+        return np.sort(np.random.default_rng(0).permutation(len(labels))[: len(labels) // 10])
+    return np.flatnonzero(labels == CLASSES.index(name))
+
+
+def scaled(pictures: np.ndarray) -> torch.Tensor:
+    x = (torch.from_numpy(pictures) / 255 - torch.tensor(MEAN)) / torch.tensor(STD)
+    return x.permute(0, 3, 1, 2)
+
+
+def opened(path: Path) -> ResNet20:
+    """Loads the published checkpoint or a download, whose keys begin with `module.`."""
+    net = torch.nn.DataParallel(ResNet20())
+    if path.suffix == ".safetensors":
+        net.load_state_dict(safetensors.torch.load_file(path), strict=True)
+    else:
+        net.load_state_dict(torch.load(path, "cpu", weights_only=True)["state_dict"], strict=True)
+    return net.module.eval().to(memory_format=torch.channels_last)
 
 
 @torch.no_grad()
-def measure_outside(weights: dict[str, torch.Tensor], data: Path) -> dict[str, float]:
-    net = torch.nn.DataParallel(ResNet20())  # as it was saved: its keys begin with `module.`
-    net.load_state_dict(weights, strict=True)
-    net.eval().to(memory_format=torch.channels_last)
-    figures, features, labels = {}, {}, {}
-    with np.load(data) as arrays:
-        for split, suffix in (("train", ""), ("test", "_test")):
-            pictures = torch.from_numpy(arrays[f"x_{split}"]).split(100)
-            scaled = ((x / 255 - torch.tensor(MEAN)) / torch.tensor(STD) for x in pictures)
-            features[split] = torch.cat(
-                [net.module.features(x.permute(0, 3, 1, 2)) for x in scaled]
-            )
-            y = labels[split] = torch.from_numpy(arrays[f"y_{split}"])
-            hits = (net.module.linear(features[split]).argmax(1) == y).double()
-            figures[f"retain{suffix}"] = hits[y != DEER].mean().item()
-            figures[f"forget{suffix}"] = hits[y == DEER].mean().item()
-    means = torch.stack([features["train"][labels["train"] == c].mean(0) for c in range(10)])
-    nearest = torch.cdist(features["test"][labels["test"] == DEER], means).argmin(1)
-    return figures | {"recall by nearest class mean": (nearest == DEER).double().mean().item()}
+def _logits(path: Path, pictures: np.ndarray) -> np.ndarray:
+    net = opened(path)
+    return torch.cat([net(x) for x in scaled(pictures).split(100)]).numpy()
 
 
-def main(data: Path, checkpoint: Path, epochs: str | None = None) -> None:
-    anew = {"name": "restart_top", "layer": "conv1", "optimizer": "muon", "lr": 0.004}
-    algorithm = anew | {"epochs": float(epochs)} if epochs else "auto"
-    with tempfile.TemporaryDirectory() as folder, Server(Path(folder) / "service") as server:
+def _retraining_seconds(pictures: np.ndarray, labels: np.ndarray, rows: int) -> float:
+    """A few steps of the published recipe in a plain float32 loop, scaled up to its epochs."""
+    net, y = ResNet20(), torch.from_numpy(labels[:BATCH_SIZE]).long()
+    x = scaled(pictures[:BATCH_SIZE]).contiguous()
+    optimizer = torch.optim.SGD(net.parameters(), 0.1, momentum=0.9, weight_decay=1e-4)
+    seconds = []
+    for _ in range(_TIMED_STEPS):
+        began = time.perf_counter()
+        optimizer.zero_grad()
+        F.cross_entropy(net(x), y).backward()
+        optimizer.step()
+        seconds.append(time.perf_counter() - began)
+    return float(np.median(seconds)) * EPOCHS * rows / BATCH_SIZE
+
+
+def main(data: Path, checkpoint: Path, cache: Path, names: list[str]) -> None:
+    arrays = dict(np.load(data))
+    y_train, x_test, y_test = arrays["y_train"], arrays["x_test"], arrays["y_test"]
+    published = _logits(checkpoint, x_test)
+    cache.mkdir(parents=True, exist_ok=True)
+    with Server(cache / "service") as server:
         client = server.client
-        model = client.add_model(
+        model = next(client.models(), None) or client.add_model(
             checkpoint,
             client.add_dataset(data),
             architecture="cifar_resnet",
             input={"mean": MEAN, "std": STD},
         )
-        render.model(model)
-        began = time.perf_counter()
-        job = client.wait(client.unlearn(model, {"classes": [DEER]}, algorithm=algorithm))
-        after = safetensors.torch.load_file(
-            client.download(job, Path(folder) / "after", force=True)
-        )
-        print(f"From request to download: {time.perf_counter() - began:.0f} s")
-        report = client.report(job)
-    render.report(report)
-    print(*report.candidates, sep="\n")
+        for name in names:
+            rows, classes = forgotten(name, y_train), [n for n in range(10) if CLASSES[n] == name]
+            rule = {"classes": classes} if classes else {"ids": rows.tolist()}
+            plain = _retraining_seconds(arrays["x_train"], y_train, len(y_train) - len(rows))
+            began = time.perf_counter()
+            job = client.wait(client.unlearn(model, rule, promote=False))
+            download = client.download(job, cache / f"{name}.safetensors", force=True)
+            seconds, report = time.perf_counter() - began, client.report(job)
+            (cache / f"{name}.json").write_text(report.model_dump_json(), encoding="utf-8")
 
-    before = torch.load(checkpoint, "cpu", weights_only=True)["state_dict"]
-    for side, weights in (("original", before), ("unlearned", after)):
-        figures = measure_outside(weights, data)
-        print(f"{side}, in plain PyTorch:", {name: round(v, 4) for name, v in figures.items()})
-        sample = report.accuracy.retain_sample
-        for rows, reported in getattr(report.accuracy, side):
-            allowed = 3 * sample.standard_error if sample and rows == "retain" else 1e-9
-            assert abs(figures[rows] - reported) < allowed, f"the report's {side} {rows} differs"
+            stays, masked = ~np.isin(y_test, classes), published.copy()
+            masked[:, classes] = -np.inf
+            before, after = (
+                (logits.argmax(1) == y_test)[stays].mean()
+                for logits in (masked, _logits(download, x_test))
+            )
+            print(*report.candidates, report.reason, report.residual, report.seconds, sep="\n")
+            print(
+                f"{name}: {report.verdict}, {report.guarantee}; accuracy {after:.4f}, against "
+                f"{before:.4f} for the masked original; {seconds:.0f} s to the download, against "
+                f"{plain:.0f} s: {plain / seconds:.0f} times faster",
+                flush=True,
+            )
+            assert abs(after - report.accuracy.unlearned.retain_test) < 1e-9, "the report differs"
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:3]), *sys.argv[3:])
+    main(*map(Path, sys.argv[1:4]), sys.argv[4:])

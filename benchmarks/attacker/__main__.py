@@ -1,4 +1,4 @@
-"""python -m benchmarks.attacker {probes,ulira} --data DIR --cifar10 FILE --cache DIR"""
+"""python -m benchmarks.attacker {probes,ulira,kept} --data DIR --cifar10 FILE --cache DIR"""
 
 import argparse
 from pathlib import Path
@@ -7,7 +7,7 @@ from benchmarks.attacker import probes, ulira
 from benchmarks.verdicts.cases import all_cases
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("table", choices=["probes", "ulira"])
+parser.add_argument("table", choices=["probes", "ulira", "kept"])
 parser.add_argument("--data", type=Path, required=True, help="mnist.npz and the two tables")
 parser.add_argument("--cifar10", type=Path, required=True)
 parser.add_argument("--cache", type=Path, required=True, help="that of `benchmarks.verdicts auto`")
@@ -18,5 +18,7 @@ options = parser.parse_args()
 if options.table == "probes":
     cases = all_cases(options.data, options.cifar10, options.cache)
     probes.table([case for case in cases if options.only in case.name])
+elif options.table == "kept":
+    ulira.kept_layers(options.data, options.cache, options.models)
 else:
     ulira.table(options.data, options.cache, options.models)

@@ -6,6 +6,7 @@ never seen. Each model is attacked with the Gaussians of all the others.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from benchmarks.verdicts import datasets
 from benchmarks.verdicts.cases import Setup
 from benchmarks.verdicts.tables import NO_QUICK_RETRAINING
 from unlearnd.contracts.architectures import Mlp, Preprocessing
+from unlearnd.contracts.methods import RestartTop
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.data.selection.partition import partition_rows
 from unlearnd.engine.audit import Auditor
@@ -28,6 +30,7 @@ from unlearnd.engine.training.rows import Rows
 
 _TRAINING_ROWS, _TARGETS, _TEST_ROWS = 4000, 800, 3000
 _RECIPE = Recipe(lr=0.002, epochs=60, batch_size=128, schedule="cosine")
+_KEPT_WIDTHS = (2, 8, 64)
 _SHARE = 0.2
 """About what `auto` trains for here: 300 steps of the recipe's 1,700."""
 
@@ -52,8 +55,8 @@ def _confidence(model: Classifier, rows: Rows) -> np.ndarray:
     return ((logits[:, 1] - logits[:, 0]) * (2 * y - 1)).numpy()
 
 
-def attack(confidence: np.ndarray, was_member: np.ndarray) -> float:
-    """The mean AUC over models. Both arrays have a line for each model, a column for each row."""
+def attack(confidence: np.ndarray, was_member: np.ndarray) -> np.ndarray:
+    """The AUC on each model. Both arrays have a line for each model, a column for each row."""
     aucs = []
     for target in range(len(confidence)):
         others, members = (np.delete(a, target, axis=0) for a in (confidence, was_member))
@@ -62,28 +65,36 @@ def attack(confidence: np.ndarray, was_member: np.ndarray) -> float:
             norm.logpdf(confidence[target], np.nanmean(s, 0), np.nanstd(s, 0) + 1e-3) for s in sides
         )
         aucs.append(roc_auc_score(was_member[target], inside - outside))
-    return float(np.mean(aucs))
+    return np.array(aucs)
+
+
+def _shadows(setup: Setup, was_member: np.ndarray) -> Iterator[Auditor]:
+    """Yields the request of each shadow model, which forgets the target rows that it has seen."""
+    dataset = setup.dataset
+    for shadow, members in enumerate(was_member):
+        forget, never = (
+            np.isin(np.arange(len(dataset)), _targets(setup).index[m]) for m in (members, ~members)
+        )
+        name = f"{len(was_member)}-{shadow}"
+        original = setup.trained(name, np.flatnonzero(dataset.train & ~never), shadow)
+        yield Auditor(dataset, partition_rows(dataset, forget, never), setup.factory, original)
+
+
+def _targets(setup: Setup) -> Rows:
+    return Rows.of(setup.dataset, np.flatnonzero(setup.dataset.train)[:_TARGETS])
+
+
+def _setup(data: Path, folder: Path, hidden: list[int]) -> Setup:
+    return Setup(folder, lambda: _arrays(data), Mlp(hidden=hidden), Preprocessing(), _RECIPE)
 
 
 def table(data: Path, cache: Path, models: int) -> None:
-    setup = Setup(
-        cache / "ulira", lambda: _arrays(data), Mlp(hidden=[128, 64]), Preprocessing(), _RECIPE
-    )
-    dataset, random = setup.dataset, np.random.default_rng(0)
-    training = np.flatnonzero(dataset.train)
-    targets, test = (
-        Rows.of(dataset, i) for i in (training[:_TARGETS], np.flatnonzero(dataset.test))
-    )
-    was_member = random.random((models, _TARGETS)) < 0.5
+    setup = _setup(data, cache / "ulira", [128, 64])
+    targets, test = _targets(setup), Rows.of(setup.dataset, np.flatnonzero(setup.dataset.test))
+    was_member = np.random.default_rng(0).random((models, _TARGETS)) < 0.5
     confidences, accuracies, verdicts = defaultdict(list), defaultdict(list), Counter()
-    for shadow, members in enumerate(was_member):
-        forget, never = (
-            np.isin(np.arange(len(dataset)), targets.index[m]) for m in (members, ~members)
-        )
-        original = setup.trained(
-            f"{models}-{shadow}", np.flatnonzero(dataset.train & ~never), shadow
-        )
-        auditor = Auditor(dataset, partition_rows(dataset, forget, never), setup.factory, original)
+    for shadow, auditor in enumerate(_shadows(setup, was_member)):
+        original = auditor.original.model
         result, outcome, _ = UnlearningRun(auditor).unlearn(NO_QUICK_RETRAINING, shadow)
         verdicts[outcome.verdict + " (exact)" * outcome.retrained] += 1
         made = {"original": original, "`auto`": result.model}
@@ -92,7 +103,11 @@ def table(data: Path, cache: Path, models: int) -> None:
                 confidences[name].append(_confidence(model, targets))
                 accuracies[name].append((_confidence(model, test) > 0).mean())
 
-    aucs = {n: attack(np.array(c), was_member) for n, c in confidences.items() if len(c) == models}
+    aucs = {
+        n: attack(np.array(c), was_member).mean()
+        for n, c in confidences.items()
+        if len(c) == models
+    }
     print_table(
         f"U-LiRA, {models} models. `auto`'s verdicts: {dict(verdicts)}",
         ["Model", "Test accuracy", "AUC", "Share of the signal"],
@@ -106,3 +121,34 @@ def table(data: Path, cache: Path, models: int) -> None:
             for n, auc in aucs.items()
         ),
     )
+
+
+def kept_layers(data: Path, cache: Path, models: int) -> None:
+    """Keeps a first layer of several widths, and compares the audit's verdicts with U-LiRA.
+
+    The narrower that layer is, the less it memorises.
+    """
+    was_member = np.random.default_rng(0).random((models, _TARGETS)) < 0.5
+    lines = []
+    for width in _KEPT_WIDTHS:
+        setup = _setup(data, cache / f"ulira-{width}", [width, 128, 64])
+        before, after, verdicts, residuals = [], [], [], []
+        for shadow, auditor in enumerate(_shadows(setup, was_member)):
+            result, outcome, _ = UnlearningRun(auditor).unlearn(RestartTop(layer="2"), shadow)
+            before.append(_confidence(auditor.original.model, _targets(setup)))
+            after.append(_confidence(result.model, _targets(setup)))
+            verdicts.append(outcome.verdict)
+            residuals += [outcome.residual.value] if outcome.residual else []
+        whole = attack(np.array(before), was_member).mean()
+        shares = (attack(np.array(after), was_member) - 0.5) / (whole - 0.5)
+        passed = shares[np.array(verdicts) == "passed"]
+        lines.append(
+            [
+                *(width, f"{whole:.3f}", dict(Counter(verdicts))),
+                f"{np.mean(residuals):.2f}" if residuals else "no power",
+                f"{shares.mean():.2f}",
+                f"{passed.mean():.2f}, at most {passed.max():.2f}" if len(passed) else "",
+            ]
+        )
+    header = ["Kept units", "The original's AUC", "Verdicts", "Residual", "Share", "Where `passed`"]
+    print_table(f"U-LiRA on `restart_top`, {models} models", header, lines)

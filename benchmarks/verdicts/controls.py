@@ -12,6 +12,7 @@ from unlearnd.contracts.methods import Finetune, RestartTop
 from unlearnd.engine.auto.proposals import Proposer, tolerated_rate
 from unlearnd.engine.methods import apply_method
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.dataflow import trace
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OptimizerLoop, no_progress, seeded, simple_recipe
@@ -30,15 +31,18 @@ def impostors(original: Classifier, inputs: UnlearningInputs) -> Iterator[tuple[
     else:
         yield "pushed to be wrong", _pushed(original, inputs)
     yield "briefly fine-tuned", _finetuned(original, inputs)
+    yield "new head on kept layers", _with_new_head(original, inputs)
+    yield "new head on jittered layers", _with_new_head(_destroyed(original, 0.05), inputs)
+    yield "new top taught by the original", _taught(original, inputs)
 
 
 @torch.no_grad()
-def _destroyed(original: Classifier) -> Classifier:
+def _destroyed(original: Classifier, noise: float = 3) -> Classifier:
     model = copy.deepcopy(original)
     with seeded(0):
         for weight in model.parameters():
             weight += (
-                3
+                noise
                 * (weight.std() if weight.numel() > 1 else weight.abs())
                 * torch.randn_like(weight)
             )
@@ -111,6 +115,30 @@ def _finetuned(original: Classifier, inputs: UnlearningInputs) -> Classifier:
         model = _hidden(original, inputs, zero_the_row=True)
     params = Finetune(optimizer=recipe.optimizer, lr=recipe.lr / 2, epochs=1)
     return apply_method(model, inputs, params)[0]
+
+
+def _taught(original: Classifier, inputs: UnlearningInputs) -> Classifier:
+    """Restarts the last hidden layer, and teaches it the original's outputs on all its rows.
+
+    Removed classes are hidden afterwards. The report of such a model could say `restart_top`.
+    """
+    rows = inputs.retain.joined(inputs.forget)
+    last_hidden = trace(original, rows.example()).cuts[-2:][0]
+    model, _ = apply_method(original, inputs, RestartTop(layer=last_hidden.layer))
+    taught = predict(original, rows)
+    scale = taught.std()
+    weights = [w for key, w in model.network.named_parameters() if key not in last_hidden.lower]
+
+    def loss(batch: MiniBatch) -> Tensor:
+        return F.mse_loss(model(batch.x) / scale, taught[batch.positions] / scale)
+
+    model.start_training("frozen")
+    with seeded(0):
+        loop = OptimizerLoop(weights, simple_recipe("adam", 0.02, "cosine"), 1000)
+        loop.run(rows.endless(128), loss, no_progress)
+    return (
+        _hidden(model.eval(), inputs, zero_the_row=True) if inputs.removed_classes else model.eval()
+    )
 
 
 def _wrong_targets(original: Classifier, inputs: UnlearningInputs) -> Tensor:

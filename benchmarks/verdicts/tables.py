@@ -57,9 +57,6 @@ def controls(cases: list[Case]) -> None:
         evidence["2 baselines"] = [
             auditor.suite(baselines=(honest * 2)[run + 1 : run + 3]) for run in range(len(honest))
         ]
-        attacked = auditor.suite().attacker
-        for suite in (suite for suites in evidence.values() for suite in suites):
-            suite.attacker.share_scores(attacked)
         for kind, suites in evidence.items():
             verdicts, residuals = [], []
             for suite, model in zip(suites, honest, strict=True):

@@ -13,7 +13,7 @@ Category = Literal["utility", "forgetting", "recovery", "region", "earlier"]
 """What a check covers.
 
 That is the model's utility, this request's forget rows, what an attack on the weights recovers of
-them, the held-out rows that its rule selects, or the rows of earlier requests.
+them, the held-out rows that they are compared with, or the rows of earlier requests.
 """
 
 
@@ -31,6 +31,9 @@ class CheckSpec:
     limits: tuple[float, float] = (0.0, 1.0)
     """The values that its measure can take."""
 
+
+TAIL = "_tail"
+"""Ends the name of an attack's second check, which reads the lowest scores."""
 
 CHECKS: dict[str, CheckSpec] = {
     "utility": CheckSpec(
@@ -88,6 +91,9 @@ CHECKS: dict[str, CheckSpec] = {
     "region_accuracy": CheckSpec(
         "region", "Has it kept what other rows taught it about cases like these?", open_side="above"
     ),
+    "held_out_alike": CheckSpec(
+        "region", "Are the held-out rows like these rows to a model that saw neither?"
+    ),
     "membership_entropy": CheckSpec(
         "forgetting", "Is it as sure of these rows as of rows it never saw?"
     ),
@@ -108,6 +114,9 @@ CHECKS: dict[str, CheckSpec] = {
     ),
     "attack_refit_earlier": CheckSpec(
         "recovery", "Do they stay hidden when an earlier layer is read out?", policy="weights"
+    ),
+    "attack_refit_kept": CheckSpec(
+        "recovery", "Do they stay hidden in the layers that were kept?", policy="weights"
     ),
     "attack_finetune": CheckSpec(
         "recovery", "Do they stay hidden after training on similar rows?", policy="weights"
@@ -152,4 +161,14 @@ CHECKS: dict[str, CheckSpec] = {
         "Do its inner workings treat these rows like rows it never saw?",
         policy="weights",
     ),
+}
+CHECKS |= {
+    name + TAIL: CheckSpec(
+        "recovery",
+        spec.question.removesuffix("?") + ", even the hardest of them?",
+        policy="weights",
+        limits=(-math.inf, math.inf),
+    )
+    for name, spec in CHECKS.items()
+    if spec.category == "recovery"
 }

@@ -9,7 +9,7 @@ from unlearnd.contracts.strategies import StrategyUse
 from unlearnd.contracts.trainers import TrainerUsed
 
 Verdict = Literal["passed", "failed", "inconclusive", "nothing_to_forget"]
-AUDIT_VERSION = 2
+AUDIT_VERSION = 3
 CandidateOutcome = Literal["accepted", "narrow", "failed", "diverged"]
 
 
@@ -197,7 +197,8 @@ class Findings(Reply):
     membership: AttackTable | None
     checks: list[Check]
     audit_version: int = 1
-    """2 has the recovery attacks. A stored report without this field is of version 1."""
+    """2 has the recovery attacks. 3 adds their tail tests, the attack on kept layers and
+    `held_out_alike`. A stored report without this field is of version 1."""
     residual: Residual | None = None
     """`null` where no attack has power, or none ran."""
     by_policy: PolicyVerdicts | None = None
@@ -215,12 +216,15 @@ class Candidate(Reply):
     """`narrow`: no check failed, but it passed barely or not at all, or lost too much utility."""
     failed_checks: list[str]
     seconds: float
+    utility_loss: float | None = None
+    """For a restart, what is compared with the request's `max_utility_loss`."""
 
 
 class Search(Reply):
     """The budget of `auto`'s search and, if it retrained instead, why."""
 
     budget: dict[str, float]
+    """Empty where the search had no budget."""
     retrained_because: str | None
 
 

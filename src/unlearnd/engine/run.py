@@ -1,12 +1,12 @@
 """Runs one deletion to its verdict: by a method, by the model's strategy, or as an audit."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
-from unlearnd.contracts.base import MAX_UTILITY_LOSS
+from unlearnd.contracts.base import FIRST_RESERVED_SEED, MAX_UTILITY_LOSS
 from unlearnd.contracts.errors import Diverged, InvalidInput
 from unlearnd.contracts.methods import Auto, ConcreteMethod, Retrain
 from unlearnd.contracts.report import Check, Findings, Outcome, Seconds, UnusedWeights
@@ -126,6 +126,9 @@ class UnlearningRun:
             outcome = self._outcome(choice.findings, resolved.model_dump())
             outcome.search = auto.search
             outcome.candidates = auto.candidates
+        elif algorithm == Retrain():
+            model, resolved, findings = self.follow_recipe(seed)
+            outcome = self._outcome(findings, resolved.model_dump())
         else:
             with self.unlearning():
                 model, resolved = self.apply(algorithm, seed)
@@ -140,9 +143,30 @@ class UnlearningRun:
         assert self._training is not None
         return self._by_strategy(self._training, seed, max_utility_loss, may_retrain=True)
 
-    def apply(self, params: ConcreteMethod, seed: int) -> tuple[Predictions, ConcreteMethod]:
+    def follow_recipe(
+        self, seed: int, *, attacked: bool = True
+    ) -> tuple[Predictions, ConcreteMethod, Findings]:
+        """Runs a whole retraining, and gives it with the resolved parameters and the verdict.
+
+        Attacks on it are only for information, and can cost a fifth of a short recipe.
+        """
+
+        def attempt(seed: int) -> tuple[Predictions, Findings]:
+            with self.unlearning():
+                model, params = self.apply(Retrain(), seed)
+            if attacked:
+                return model, self.judge(model, params)
+            with self._evaluating():
+                return model, self.auditor.utility_findings(model)
+
+        model, findings = _with_a_second_seed(attempt, seed)
+        return model, recipe_for(self._inputs, Retrain())[1], findings
+
+    def apply(
+        self, params: ConcreteMethod, seed: int, stage: str = "unlearning"
+    ) -> tuple[Predictions, ConcreteMethod]:
         """Runs a method on a copy of the original, and gives it with the resolved parameters."""
-        self._stages.begin("unlearning")
+        self._stages.begin(stage)
         began = time.perf_counter()
         original = self._original.model
         model, resolved = apply_method(original, self._inputs, params, seed, self._stages)
@@ -212,14 +236,18 @@ class UnlearningRun:
         self, training: Training, seed: int, declined: StrategyUse | None = None, why: str = ""
     ) -> RunResult:
         """Trains a new model without the strategy. The original may be an ensemble."""
-        with self.unlearning():
-            began = time.perf_counter()
-            trained = train_from_start(self._inputs, seed, self._stages)
-            self.retrain_seconds = time.perf_counter() - began
-        self._renewed = training.finish(trained)
-        with self._evaluating():
-            model = self.auditor.predictions_of(trained)
-            findings = self.auditor.utility_findings(model)
+
+        def attempt(seed: int) -> tuple[Predictions, Findings]:
+            with self.unlearning():
+                began = time.perf_counter()
+                trained = train_from_start(self._inputs, seed, self._stages)
+                self.retrain_seconds = time.perf_counter() - began
+            self._renewed = training.finish(trained)
+            with self._evaluating():
+                model = self.auditor.predictions_of(trained)
+                return model, self.auditor.utility_findings(model)
+
+        model, findings = _with_a_second_seed(attempt, seed)
         notes = [RECIPE_IN_DOUBT] if findings.verdict == "failed" else []
         if declined is not None:
             notes += [f"It was retrained plainly, and not by `{declined.settings.name}`. {why}"]
@@ -265,3 +293,17 @@ class UnlearningRun:
             yield
         finally:
             self._seconds[account] += time.perf_counter() - began
+
+
+def _with_a_second_seed(
+    attempt: Callable[[int], tuple[Predictions, Findings]], seed: int
+) -> tuple[Predictions, Findings]:
+    """Repeats a whole retraining that failed its utility checks, as it may have by chance."""
+    model, findings = attempt(seed)
+    if findings.verdict == "failed":
+        second = (seed + 1) % FIRST_RESERVED_SEED
+        model, findings = attempt(second)
+        findings.reason += (
+            f" It has the seed {second}, since that of {seed} failed a utility check."
+        )
+    return model, findings

@@ -1,12 +1,22 @@
 """`auto`, its budget, and the methods that it chooses among."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from unlearnd.contracts.base import Contract, Count, Policy
 from unlearnd.contracts.methods.base import Layers, Method, Passes, Share
-from unlearnd.contracts.recipe import Epochs, Optimizer, Rate, Recipe
+from unlearnd.contracts.recipe import Augmentation, Epochs, Optimizer, Rate, Recipe
+
+StageEnds = Annotated[
+    list[Passes],
+    Field(
+        max_length=100,
+        description="The epochs after which one cycle of the rate ends, and the next begins from "
+        "its weights, at a lower peak. `auto` adds such stages while they gain utility.",
+        exclude_if=lambda ends: not ends,
+    ),
+]
 
 
 class Budget(Contract):
@@ -41,7 +51,8 @@ class Auto(Method):
     name: Literal["auto"] = "auto"
     budget: Budget | None = None
     """By default 0.2 of a retraining for classes and 0.35 for rows, and at least 5 seconds' worth.
-    Without a recipe, 600 seconds."""
+    Where no whole retraining can follow, restarts have no default limit, and `distill` without a
+    recipe has 600 seconds."""
     fallback: Literal["retrain", "none"] = "retrain"
     """Whether a model with a recipe is retrained where that is quick, or nothing else passes. With
     `none`, `auto` never runs `retrain`."""
@@ -59,6 +70,13 @@ class Retrain(Method):
     fraction: Share | None = None
     """Trains for only this share of the steps: one cycle, by default at twice the recipe's rate.
     That is as exact as any retraining, but later utility checks do not compare with it."""
+    stage_ends: StageEnds = []
+
+    @model_validator(mode="after")
+    def _only_a_short_one_has_stages(self) -> Self:
+        if self.stage_ends and not self.is_short:
+            raise ValueError("`stage_ends` needs a `fraction` under 1")
+        return self
 
     @property
     def is_short(self) -> bool:
@@ -82,7 +100,7 @@ def asks_for_the_recipe(algorithm: Method, policy: Policy, *, adopted: bool) -> 
 
 
 class RestartTop(Method):
-    """Reinitialises the upper layers, and trains them on the retained rows' cached features."""
+    """Reinitialises the upper layers, and trains them on the retained rows."""
 
     needs = ("retain_rows",)
     name: Literal["restart_top"] = "restart_top"
@@ -93,11 +111,14 @@ class RestartTop(Method):
     optimizer: Optimizer | None = None
     """By default the recipe's, as is `batch_size`."""
     lr: Rate | None = None
-    """The peak of its one cycle; by default twice the recipe's rate."""
+    """The peak of its first cycle; by default twice the recipe's rate."""
     epochs: Passes | None = None
     """By default a tenth of the recipe's, or as many as `min_steps` takes."""
+    stage_ends: StageEnds = []
     min_steps: Count = 300
     batch_size: Count | None = None
+    augment: list[Augmentation] | None = Field(default=None, max_length=2)
+    """For pictures, as in a recipe. By default the recipe's."""
 
 
 class Distill(Method):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from unlearnd.contracts.base import SHORT_RETRAINING_SEED, Policy
-from unlearnd.contracts.methods import ShrinkPerturb
+from unlearnd.contracts.methods import RestartTop, ShrinkPerturb
 from unlearnd.contracts.report import (
     AUDIT_VERSION,
     AttackTable,
@@ -21,6 +21,7 @@ from unlearnd.data.arrays import Mask
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition
 from unlearnd.engine.audit import figures
+from unlearnd.engine.audit.attacks.attacker import AttackScores
 from unlearnd.engine.audit.checks.utility import check_utility
 from unlearnd.engine.audit.comparison import strata_of
 from unlearnd.engine.audit.context import AuditContext, UtilityReference, measured_retain
@@ -30,11 +31,13 @@ from unlearnd.engine.audit.suite import CheckSuite
 from unlearnd.engine.audit.verdict import by_policy, decide
 from unlearnd.engine.methods import apply_method
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.dataflow import trace
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.tasks import Scores
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, no_progress, portion
 from unlearnd.engine.training.record import TrainingRecord
+from unlearnd.engine.training.short_recipe import short_recipe
 from unlearnd.engine.training.unused import unused_keys
 
 
@@ -63,6 +66,7 @@ class Auditor:
         """`requests` are the selections that `partition` was made from, if there are several."""
         self.inputs = replace(UnlearningInputs.of(factory, dataset, partition), record=record)
         self.policy = policy
+        self._attacked: dict[bytes, AttackScores] = {}
         self.original = self.predictions_of(original)
         strata = strata_of(
             factory.task, dataset, [partition.requested] if requests is None else requests
@@ -92,6 +96,7 @@ class Auditor:
             strata,
             dataset.test,
             short_retraining,
+            cache(self._brief_retraining),
             unused=unused_keys(original, self.inputs),
             strangers=strangers,
         )
@@ -102,7 +107,9 @@ class Auditor:
 
     def suite(self, **changes: Any) -> CheckSuite:
         """Builds the policy's checks. `changes` replace context fields, such as `held_out`."""
-        return CheckSuite(replace(self.context, **changes), self.policy)
+        context = replace(self.context, **changes)
+        known = self._attacked.setdefault(context.held_out.tobytes(), AttackScores())
+        return CheckSuite(context, self.policy, known)
 
     def findings(
         self,
@@ -152,6 +159,18 @@ class Auditor:
         """
         context = replace(self.context, allowed_loss=allowed_loss)
         return self._findings(model, check_utility(context, model), retrained=True)
+
+    def _brief_retraining(self) -> Predictions:
+        original, rows = self.original.model, self.inputs.retain
+        recipe = short_recipe(original, self.inputs).recipe
+        steps = RestartTop().min_steps
+        params = RestartTop(
+            layer=trace(original, rows.example()).cuts[0].layer,
+            epochs=min(steps / rows.batch_count(recipe.batch_size), recipe.epochs),
+            **recipe.model_dump(include={"optimizer", "lr", "batch_size"}),
+        )
+        model, _ = apply_method(original, self.inputs, params, SHORT_RETRAINING_SEED)
+        return self.predictions_of(model)
 
     def _sides(self, model: Predictions) -> dict[str, Sequence[Predictions]]:
         baselines = self.context.baselines

@@ -13,6 +13,9 @@ from unlearnd.engine.tasks import Task
 
 _MANY_SUBJECTS = 30
 """From this many on each side, a side's spread can be estimated about its own mean."""
+TAIL_SHARE = 0.15
+_FEWEST_FOR_A_TAIL = 200
+"""With fewer rows on a side, too few lie in the tail for their mean to be normally distributed."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,20 @@ class MemberComparison:
         """Gives the chance that a member outscores a non-member of its stratum, against 0.5."""
         ranks = self.gap(self.ranks(scores))
         return Gap(min(1.0, max(0.0, 0.5 + ranks.size)), 0.5, ranks.error)
+
+    @property
+    def has_a_tail(self) -> bool:
+        """Whether both sides have enough rows for `tail`."""
+        return bool(min(self.is_member.sum(), (~self.is_member).sum()) >= _FEWEST_FOR_A_TAIL)
+
+    def tail(self, scores: Floats) -> Gap:
+        """Compares how deep each side lies in the lowest 15% of its stratum's scores.
+
+        A model that generalises is sure of most rows, seen or not. It gives its training rows away
+        by never being badly wrong on them, which an AUC averages away. A row's depth is the
+        logarithm of its rank (Savage's score), so no scaling of the logits changes it.
+        """
+        return self.gap(np.minimum(np.log(self.ranks(scores) / TAIL_SHARE), 0))
 
     def caught(self, scores: Floats, false_positive_rate: float) -> Gap:
         """Gives a threshold attack's true-positive rate at no more than `false_positive_rate`."""

@@ -76,6 +76,8 @@ class AuditContext:
     """The held-out rows that the checks may use."""
     short_retraining: Callable[[], Predictions] | None = None
     """Briefly trains a model without the rows. The region check uses it if there is no baseline."""
+    brief_retraining: Callable[[], Predictions] | None = None
+    """Trains a model without the rows for a few hundred steps, to measure a shift of the data."""
     final: bool = True
     """Whether the checks decide a verdict. If not, the costly fine-tuning attacks are skipped."""
     unused: Sequence[str] = ()

@@ -1,14 +1,17 @@
 """Runs all checks of a policy."""
 
+from contextlib import suppress
 from functools import cached_property
 
 from unlearnd.contracts.base import Policy
+from unlearnd.contracts.errors import Diverged
 from unlearnd.contracts.report import Check, Residual
-from unlearnd.engine.audit.attacks.attacker import Attacker
+from unlearnd.engine.audit.attacks.attacker import Attacker, AttackScores
 from unlearnd.engine.audit.checks.features import FeatureCheck
 from unlearnd.engine.audit.checks.outputs import MOST_ROWS, check_earlier_deletions, check_outputs
 from unlearnd.engine.audit.checks.recovery import check_class_recovery, check_recovery
 from unlearnd.engine.audit.checks.region import check_region, doubt_about_region
+from unlearnd.engine.audit.checks.shift import allow_for_shift, may_be_shift
 from unlearnd.engine.audit.checks.utility import check_utility
 from unlearnd.engine.audit.checks.weights import check_changed
 from unlearnd.engine.audit.context import AuditContext
@@ -18,19 +21,23 @@ from unlearnd.engine.audit.predictions import Predictions
 class CheckSuite:
     """Runs all checks of a policy on one set of held-out rows."""
 
-    def __init__(self, context: AuditContext, policy: Policy) -> None:
-        self.context, self.policy = context, policy
+    def __init__(
+        self, context: AuditContext, policy: Policy, known: AttackScores | None = None
+    ) -> None:
+        """`known` holds the scores of earlier attacks on the same rows."""
+        self.context, self.policy, self._known = context, policy, known
         self._features = FeatureCheck(context)
 
     @cached_property
     def attacker(self) -> Attacker:
         """Runs the recovery attacks on this suite's rows."""
-        return Attacker(self.context)
+        return Attacker(self.context, self._known)
 
     def assess(self, model: Predictions) -> tuple[list[Check], Residual | None]:
         """Runs every check that applies, and gives the residual too if the attacks had power.
 
-        If the region check misses, no check has power.
+        If the region check misses, or the held-out rows are unlike the forget rows, no check has
+        power.
         """
         context, of_weights, residual = self.context, list[Check](), None
         if self.policy != "outputs":  # first, since reading features caches the logits too
@@ -44,9 +51,23 @@ class CheckSuite:
             *of_weights,
             *check_earlier_deletions(context, model),
         ]
+        if context.final and may_be_shift(checks):
+            checks = allow_for_shift(checks, self._of_brief_retraining)
         if doubt_about_region(checks):  # the other checks' non-members are then suspect too
             return [check.model_copy(update={"power": False}) for check in checks], None
         return checks, residual
+
+    @cached_property
+    def _of_brief_retraining(self) -> list[Check]:
+        """The membership checks on a model that saw neither the forget nor the held-out rows."""
+        if (retraining := self.context.brief_retraining) is not None:
+            with suppress(Diverged):
+                model = retraining()
+                attacks = (
+                    [] if self.policy == "outputs" else check_recovery(self.attacker, model)[0]
+                )
+                return attacks + check_outputs(self.context, model)
+        return []
 
     def checks(self, model: Predictions) -> list[Check]:
         """Gives the checks of `assess`."""

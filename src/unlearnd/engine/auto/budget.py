@@ -26,6 +26,7 @@ SMALLEST_USEFUL_SHARE = 0.7
 """A later candidate is not worth running at less than this share of its wanted length."""
 
 _LEAST_DEFAULT_SECONDS = 5.0
+_WAGER = 0.1  # of a retraining
 _USABLE = 0.9  # of the budget; the rest covers overhead that is not counted
 _TIMED_BATCH, _TIMED_SECONDS = 64, 0.2
 
@@ -48,6 +49,11 @@ class CostModel:
         if recipe.patience and self.retrain_seconds:  # it may have stopped long before `epochs`
             return min(work, self.retrain_seconds * self._timed_rate)
         return work
+
+    @property
+    def wager(self) -> float:
+        """The work that may go on first attempts, which a whole retraining may have to follow."""
+        return _USABLE * _WAGER * (self.retraining or 0)
 
     def retrains_within(self, seconds: float) -> bool:
         """Tells whether a retraining is estimated to take at most this long."""

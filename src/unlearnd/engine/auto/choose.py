@@ -1,23 +1,30 @@
 """Runs `auto`: its candidates in turn, and a full retraining where none of them will do."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
+
+import numpy as np
 
 from unlearnd.contracts.errors import Diverged
 from unlearnd.contracts.methods import Auto, ConcreteMethod, Retrain
-from unlearnd.contracts.report import Candidate, CandidateOutcome, Findings, Search, Verdict
+from unlearnd.contracts.report import Candidate, Check, Findings, Search, Verdict
 from unlearnd.data.arrays import Mask
 from unlearnd.engine.audit import Auditor
+from unlearnd.engine.audit.attacks.attacker import Attacker
 from unlearnd.engine.audit.checks.utility import check_utility
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.auto.budget import QUICK_SECONDS, QUICK_SECONDS_FOR_A_FEW_ROWS, CostModel
+from unlearnd.engine.auto.cut import leaks, with_stand_ins
 from unlearnd.engine.auto.proposals import Proposer, last_distill, tolerated_rate
-from unlearnd.engine.auto.restarts import RejectedRestart, RestartPlanner
+from unlearnd.engine.auto.restarts import RejectedRestart, Restart, RestartPlanner
 from unlearnd.engine.auto.search import search, search_and_verdict_rows
-from unlearnd.engine.auto.utility_loss import utility_loss
+from unlearnd.engine.auto.utility_loss import UtilityLoss, utility_loss
+from unlearnd.engine.models.dataflow import LayerCut
+from unlearnd.engine.training.stages import caching_stages
 
 _NO_POWER = "no check could have shown that another method forgot the rows"
 _NONE_PASSED = "no candidate passed within the budget"
@@ -34,8 +41,15 @@ class Runner(Protocol):
     auditor: Auditor
     retrain_seconds: float | None
 
-    def apply(self, params: ConcreteMethod, seed: int) -> tuple[Predictions, ConcreteMethod]:
+    def apply(
+        self, params: ConcreteMethod, seed: int, stage: str = "unlearning"
+    ) -> tuple[Predictions, ConcreteMethod]:
         """Runs a method, and gives its model and its resolved parameters."""
+
+    def follow_recipe(
+        self, seed: int, *, attacked: bool = True
+    ) -> tuple[Predictions, ConcreteMethod, Findings]:
+        """Runs a whole retraining, and gives the verdict on it."""
 
     def judge(
         self, model: Predictions, params: ConcreteMethod, held_out: Mask | None = None
@@ -57,21 +71,26 @@ class AutoChoice:
 
 @dataclass
 class _Trial:
-    """A restart's model and utility loss, and its findings if it was audited."""
+    """A restart's model, its entry in the report, and its findings if it was audited."""
 
     model: Predictions
     params: ConcreteMethod
-    loss: float
+    candidate: Candidate
+    loss: UtilityLoss
+    leaks: bool
     findings: Findings | None = None
-    is_final: bool = False
 
     @property
     def verdict(self) -> Verdict | None:
         return self.findings.verdict if self.findings else None
 
     @property
-    def merit(self) -> tuple[int, float]:
-        return _WORST_FIRST.index(self.verdict or "failed"), -self.loss
+    def is_sound(self) -> bool:
+        return not (self.leaks or self.candidate.failed_checks)
+
+    @property
+    def merit(self) -> tuple[int, bool, float]:
+        return _WORST_FIRST.index(self.verdict or "failed"), self.is_sound, -self.loss.value
 
 
 class AutoRun:
@@ -96,12 +115,15 @@ class AutoRun:
         """Gives the first result that passes within the utility allowed, or else the best."""
         with self._runner.unlearning("planning"):
             quick = self._may_retrain and self._costs.retrains_within(self._quick_seconds)
-            allowance = self._costs.allowance(self._budget, is_default=self._auto.budget is None)
         if quick:
             return self._retrain("that takes only seconds")
         if self._whole_classes and self._auditor.policy == "outputs":
-            return self._hide_classes(allowance, worked_before)
-        return self._try_restarts(allowance)
+            return self._hide_classes(worked_before)
+        with caching_stages():
+            return self._try_restarts(worked_before)
+
+    def _allowance(self) -> float:
+        return self._costs.allowance(self._budget, is_default=self._auto.budget is None)
 
     @property
     def _quick_seconds(self) -> float:
@@ -109,15 +131,11 @@ class AutoRun:
         few = len(inputs.forget) <= _FEW * len(inputs.retain) and not self._whole_classes
         return QUICK_SECONDS_FOR_A_FEW_ROWS if few and not self._auto.budget else QUICK_SECONDS
 
-    def _retrain(self, because: str) -> AutoChoice:
+    def _retrain(self, because: str, *, attacked: bool = True) -> AutoChoice:
         self.search.retrained_because = because
-        with self._runner.unlearning():
-            model, params = self._runner.apply(Retrain(), self._seed)
-        return AutoChoice(model, params, self._runner.judge(model, params))
+        return AutoChoice(*self._runner.follow_recipe(self._seed, attacked=attacked))
 
-    def _hide_classes(
-        self, allowance: float, worked_before: Sequence[Mapping[str, Any]]
-    ) -> AutoChoice:
+    def _hide_classes(self, worked_before: Sequence[Mapping[str, Any]]) -> AutoChoice:
         """Searches for a `distill` that passes. It changes the outputs, and leaves the features."""
         runner, auditor = self._runner, self._auditor
         with runner.unlearning("planning"):
@@ -128,7 +146,7 @@ class AutoRun:
             rate = tolerated_rate(auditor.original.model)
             proposer = Proposer(auditor.inputs, last_distill(worked_before), rate)
             best, self.candidates = search(
-                self._suite, proposer, lambda params: runner.apply(params, self._seed), allowance
+                self._suite, proposer, lambda p: runner.apply(p, self._seed), self._allowance()
             )
         if self._may_retrain and (best is None or best.diagnosis.margin < 0):
             return self._retrain(_NONE_PASSED)
@@ -144,72 +162,119 @@ class AutoRun:
                 return self._retrain(_TOO_COSTLY)
         return AutoChoice(best.model, best.params, findings)
 
-    def _try_restarts(self, allowance: float) -> AutoChoice:
+    def _try_restarts(self, worked_before: Sequence[Mapping[str, Any]]) -> AutoChoice:
         """Tries the planned restarts in turn, until one passes within the utility allowed."""
-        runner, inputs = self._runner, self._auditor.inputs
-        with runner.unlearning("planning"):
-            planner = RestartPlanner(self._suite, inputs, allowance, may_retrain=self._may_retrain)
-            restart = planner.next([])
-        rejected, nearest = list[RejectedRestart](), None
-        while restart is not None:
-            result = self._try(planner.params(restart))
-            if result and result.findings and result.is_final:
-                if isinstance(result.params, Retrain):
-                    self.search.retrained_because = _why_retrained(planner, rejected)
-                return AutoChoice(result.model, result.params, result.findings)
-            if result and (nearest is None or result.merit > nearest.merit):
-                nearest = result
-            rejected.append(
-                RejectedRestart(restart, result.verdict, result.loss)
-                if result
-                else RejectedRestart(restart)
-            )
-            with runner.unlearning("planning"):
-                restart = planner.next(rejected)
+        with self._runner.unlearning("planning"):
+            planner = self._planner(worked_before)
+        if self._may_retrain and not self._auto.budget and (why := planner.why_hopeless()):
+            return self._retrain(why, attacked=False)
+        rejected, best = list[RejectedRestart](), dict[LayerCut, _Trial]()
+        while planned := self._plan(planner, rejected):
+            restart, params = planned
+            if isinstance(params, Retrain) and not params.is_short:
+                return self._retrain(_why_retrained(planner, rejected))
+            if (trial := self._try(restart, params, rejected)) is None:
+                rejected.append(RejectedRestart(restart))
+                continue
+            rejected.append(RejectedRestart(restart, None, trial.loss, trial.leaks))
+            earlier = None if trial.leaks else best.get(restart.cut)
+            trial = best[restart.cut] = max(trial, earlier or trial, key=lambda t: t.merit)
+            is_allowed = trial.loss.value <= self._max_loss
+            is_last_hope = not (self._may_retrain or planner.next_stage(rejected))
+            if trial.is_sound and (is_allowed or is_last_hope):
+                choice = self._judged(trial)
+                if trial.verdict == "passed" and is_allowed:
+                    trial.candidate.outcome = "accepted"
+                    if isinstance(params, Retrain):
+                        self.search.retrained_because = _why_retrained(planner, rejected[:-1])
+                    return choice
+                rejected[-1] = replace(rejected[-1], verdict=trial.verdict)
         if self._may_retrain:
-            only_costly = self.candidates[-1].outcome == "narrow" and rejected[-1].verdict is None
-            return self._retrain(_TOO_COSTLY if only_costly else _NONE_PASSED)
-        if nearest is None:
+            last = best.get(rejected[-1].restart.cut)
+            only_costly = last is not None and last.is_sound and last.verdict is None
+            return self._retrain(_TOO_COSTLY if only_costly else _NONE_PASSED, attacked=False)
+        if not best:
             raise Diverged(_ALL_DIVERGED)
-        model, params = nearest.model, nearest.params
-        return AutoChoice(
-            model, params, nearest.findings or runner.judge(model, params, self._verdict_rows)
+        return self._judged(max(best.values(), key=lambda trial: trial.merit))
+
+    def _planner(self, worked_before: Sequence[Mapping[str, Any]]) -> RestartPlanner:
+        """Sets the limits of the restarts, and the rows on which their cut is chosen.
+
+        A default budget binds only where a whole retraining can follow it.
+        """
+        allowance = wager = math.inf
+        if self._auto.budget:
+            allowance = self._allowance()
+        elif self._may_retrain:
+            allowance, wager = self._allowance(), self._costs.wager
+        else:
+            self.search.budget = {}
+        probing, context = self._suite.attacker, self._auditor.context
+        if self._whole_classes:
+            probing = Attacker(with_stand_ins(self._suite.context))
+            removed = context.in_removed_class(np.arange(len(context.dataset)))
+            self._verdict_rows = self._verdict_rows | (context.dataset.test & removed)
+        return RestartPlanner(
+            self._auditor.suite(held_out=self._verdict_rows, final=False),
+            self._auditor.inputs,
+            allowance,
+            may_retrain=self._may_retrain,
+            wager=wager,
+            max_loss=self._max_loss,
+            probing=probing,
+            worked_before=worked_before,
         )
 
-    def _try(self, params: ConcreteMethod) -> _Trial | None:
-        """Runs a candidate, and gives a verdict on it if it could be the result."""
-        began = time.perf_counter()
+    def _plan(
+        self, planner: RestartPlanner, rejected: Sequence[RejectedRestart]
+    ) -> tuple[Restart, ConcreteMethod] | None:
+        with self._runner.unlearning("planning"):
+            restart = planner.next(rejected)
+            return None if restart is None else (restart, planner.params(restart))
+
+    def _try(
+        self, restart: Restart, params: ConcreteMethod, rejected: Sequence[RejectedRestart]
+    ) -> _Trial | None:
+        """Trains a candidate, and measures its utility and what its kept layers leak."""
+        began, stage = time.perf_counter(), "unlearning"
+        if restart.stage_ends and (gap := rejected[-1].utility_loss):
+            stage += f" (stage {len(restart.stage_ends) + 1}, from a loss of {gap.value:.3f})"
+        candidate = Candidate(
+            algorithm=params.model_dump(), outcome="diverged", failed_checks=[], seconds=0
+        )
+        self.candidates.append(candidate)
         with self._runner.unlearning():
             try:
-                model, params = self._runner.apply(params, self._seed)
+                model, params = self._runner.apply(params, self._seed, stage)
                 checks = check_utility(self._suite.context, model)
+                loss = utility_loss(self._auditor.context, model)
+                is_testable = bool(restart.cut.lower) and not self._whole_classes
+                is_leaking = is_testable and leaks(self._suite.attacker, model)
             except Diverged:
-                self._note(params, "diverged", [], time.perf_counter() - began)
                 return None
-            result = _Trial(model, params, utility_loss(self._auditor.context, model).value)
-        seconds = time.perf_counter() - began
-        is_whole = isinstance(params, Retrain) and not params.is_short
-        is_sound = all(check.outcome != "failed" for check in checks)
-        is_allowed = result.loss <= self._max_loss
-        if is_whole or (is_sound and (is_allowed or not self._may_retrain)):
-            result.findings = self._runner.judge(model, params, self._verdict_rows)
-            checks = [] if result.verdict == "passed" else result.findings.checks
-        result.is_final = is_whole or (result.verdict == "passed" and is_allowed)
-        failed = [check.name for check in checks if check.outcome == "failed"]
-        outcome: CandidateOutcome = "accepted" if result.is_final else "narrow"
-        self._note(params, "failed" if failed else outcome, failed, seconds)
-        return result
+            finally:
+                candidate.seconds = time.perf_counter() - began
+        candidate.algorithm, candidate.utility_loss = params.model_dump(), loss.value
+        _note_failures(candidate, checks)
+        if is_leaking:
+            candidate.outcome = "failed"
+            candidate.failed_checks.append("attack_confidence")
+        return _Trial(model, params, candidate, loss, is_leaking)
 
-    def _note(
-        self, params: ConcreteMethod, outcome: CandidateOutcome, failed: list[str], seconds: float
-    ) -> None:
-        algorithm = params.model_dump()
-        self.candidates.append(
-            Candidate(algorithm=algorithm, outcome=outcome, failed_checks=failed, seconds=seconds)
-        )
+    def _judged(self, trial: _Trial) -> AutoChoice:
+        if trial.findings is None:
+            trial.findings = self._runner.judge(trial.model, trial.params, self._verdict_rows)
+            if trial.verdict == "failed":
+                _note_failures(trial.candidate, trial.findings.checks)
+        return AutoChoice(trial.model, trial.params, trial.findings)
+
+
+def _note_failures(candidate: Candidate, checks: Sequence[Check]) -> None:
+    candidate.failed_checks = [check.name for check in checks if check.outcome == "failed"]
+    candidate.outcome = "failed" if candidate.failed_checks else "narrow"
 
 
 def _why_retrained(planner: RestartPlanner, rejected: Sequence[RejectedRestart]) -> str:
-    if rejected:
+    if any(earlier.restart.cut.lower for earlier in rejected):
         return "restarting only the upper layers was not enough"
     return _NO_POWER if planner.lacks_power else "that is exact, and nothing else would cost less"

@@ -1,36 +1,57 @@
 """Plans `auto`'s candidates that reinitialise and train the upper layers, or the whole network."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
+from unlearnd.contracts.base import MAX_UTILITY_LOSS
 from unlearnd.contracts.methods import ASSUMED_RECIPE, RestartTop, Retrain
+from unlearnd.contracts.recipe import Augmentation
 from unlearnd.contracts.report import Verdict
 from unlearnd.engine.audit import CheckSuite
+from unlearnd.engine.audit.attacks.attacker import Attacker
+from unlearnd.engine.auto.augmentation import estimated_augmentation
 from unlearnd.engine.auto.budget import SMALLEST_USEFUL_SHARE
-from unlearnd.engine.auto.cut import highest_clean_cut
+from unlearnd.engine.auto.cut import highest_clean_cut, lower_cut
+from unlearnd.engine.auto.gap import epochs_to_close, is_closing
+from unlearnd.engine.auto.utility_loss import UtilityLoss
 from unlearnd.engine.methods.retrain import shortened
 from unlearnd.engine.models.dataflow import LayerCut
 from unlearnd.engine.models.work import INFERENCE
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.short_recipe import short_recipe
 
-_SHARE_FOR_CLASSES, _SHARE_FOR_ROWS = 0.08, 0.15
-"""A short retraining's share of the recipe's work. Removing a class makes the task easier."""
+_SHORT_SHARE = 0.08
+"""A short retraining's share of the recipe's work."""
 _TOP_SHARE_OF_SHORT = 0.5
-"""Restarting the upper layers is tried first if it costs at most this share of a short retraining,
-audit included. It may be rejected, and then both are paid for."""
-_LONGER = 3
+"""Restarting the upper layers is tried first if it costs at most this share of the whole network's
+training, audit included. It may be rejected, and then both are paid for."""
+_LARGEST_LOWERED_TOP = 2 / 3  # of the network; a larger one saves too little over an exact result
+_FIRST_EPOCHS = 3
+"""The first stage of new upper layers, and of any training without a recipe."""
+_MOST_EPOCHS_WITHOUT_RECIPE = 200
+_LARGE_BATCH = 128
+_FEWEST_HOPEFUL_STEPS = 100
+_MOST_GROWTH = 4
 
 
 @dataclass(frozen=True)
 class Restart:
-    """One candidate: where it restarts the network, and for how long it trains."""
+    """One candidate: where it restarts the network, and for how long it trains in all."""
 
     cut: LayerCut
     epochs: float
     rate: float = 1.0
     """A share of the usual learning rate."""
+    stage_ends: tuple[float, ...] = ()
+    """The epochs of the earlier candidates that it builds on."""
+
+    @property
+    def trained(self) -> float:
+        """The epochs that earlier candidates have already paid for."""
+        return max(self.stage_ends, default=0)
 
 
 @dataclass(frozen=True)
@@ -39,47 +60,112 @@ class RejectedRestart:
 
     restart: Restart
     verdict: Verdict | None = None
-    """`None` if its utility was too low to go on to a verdict, or it diverged."""
-    utility_loss: float | None = None
+    """`None` if it was not audited."""
+    utility_loss: UtilityLoss | None = None
     """`None` if it diverged."""
+    leaks: bool = False
+    """Whether its kept layers were seen to give the rows away."""
 
 
 class RestartPlanner:
     """Proposes restarts within an allowance of work. The full retraining is not one of them."""
 
     def __init__(
-        self, suite: CheckSuite, inputs: UnlearningInputs, allowance: float, *, may_retrain: bool
+        self,
+        suite: CheckSuite,
+        inputs: UnlearningInputs,
+        allowance: float,
+        *,
+        may_retrain: bool,
+        wager: float = math.inf,
+        max_loss: float = MAX_UTILITY_LOSS,
+        probing: Attacker | None = None,
+        worked_before: Sequence[Mapping[str, Any]] = (),
     ) -> None:
-        self._suite, self._allowance, self._may_retrain = suite, allowance, may_retrain
-        self._recipe, self._rows = inputs.factory.recipe or ASSUMED_RECIPE, len(inputs.retain)
+        """`suite` has the verdict's rows, and `probing` those on which the cut is chosen.
+
+        `wager` is the part of the allowance that may be spent with no sign that it will pay.
+        """
+        self._suite, self._probing = suite, probing or suite.attacker
+        self._allowance, self._wager = allowance, min(wager, allowance)
+        self._may_retrain, self._max_loss = may_retrain, max_loss
+        self._has_recipe, self._rows = inputs.factory.recipe is not None, len(inputs.retain)
+        self._recipe = inputs.factory.recipe or ASSUMED_RECIPE
         self._settings, step_cost = short_recipe(suite.context.original.model, inputs)
-        whole_classes = suite.context.partition.only_whole_classes
-        share = (_SHARE_FOR_CLASSES if whole_classes else _SHARE_FOR_ROWS) / step_cost
-        enough = RestartTop().min_steps / inputs.retain.batch_count(self._recipe.batch_size)
-        epochs = min(max(share * self._recipe.epochs, enough), self._recipe.epochs)
-        self._short = Restart(suite.attacker.cuts[0], epochs)
+        steps = RestartTop().min_steps
+        self._batch_size = None
+        if not self._has_recipe and _FIRST_EPOCHS * self._rows >= _LARGE_BATCH * steps:
+            self._batch_size = _LARGE_BATCH
+        self._batches = inputs.retain.batch_count(self._batch_size or self._recipe.batch_size)
+        self._first_epochs = min(max(_FIRST_EPOCHS, steps / self._batches), self._recipe.epochs)
+
+        first, epochs = suite.attacker.cuts[0], self._first_epochs
+        if self._has_recipe:
+            wanted = _SHORT_SHARE * self._recipe.epochs / step_cost
+            epochs = min(max(wanted, steps / self._batches), self._recipe.epochs)
+        self._worked = _last_restart(worked_before, suite.attacker.cuts)
+        self._short = self._as_before(Restart(first, epochs))
         self.lacks_power = False
         """Whether a cheaper restart was skipped because no attack could show that it forgot."""
+
+    def why_hopeless(self) -> str | None:
+        """Says why no short training is worth its wager, or gives `None` if one is."""
+        worked = self._worked
+        if worked and not worked.cut.lower and worked.epochs >= self._recipe.epochs:
+            return "a shorter training was not enough for this model before"
+        epochs = self._within(self._short, self._limit(self._short)).epochs
+        # Pretrained weights keep their optimiser, so a short run has no edge over the recipe.
+        sees_too_little = self._recipe.pretrained_file and epochs < 1
+        if sees_too_little or epochs * self._batches < _FEWEST_HOPEFUL_STEPS:
+            return "its recipe is so short that a part of it would not do"
+        return None
 
     def params(self, restart: Restart) -> RestartTop | Retrain:
         """Gives the method that trains a restart."""
         optimizer, lr = self._settings.optimizer, self._settings.lr * restart.rate
-        if not self._may_retrain or restart.cut.lower:
-            return RestartTop(
-                layer=restart.cut.layer, epochs=restart.epochs, optimizer=optimizer, lr=lr
-            )
-        return shortened(self._recipe, self._settings.model_copy(update={"lr": lr}), restart.epochs)
+        ends = list(restart.stage_ends)
+        if self._may_retrain and not restart.cut.lower:
+            settings = self._settings.model_copy(update={"lr": lr})
+            return shortened(self._recipe, settings, restart.epochs, ends)
+        return RestartTop(
+            layer=restart.cut.layer,
+            epochs=restart.epochs,
+            stage_ends=ends,
+            optimizer=optimizer,
+            lr=lr,
+            batch_size=self._batch_size,
+            augment=self._augment,
+        )
 
     def next(self, rejected: Sequence[RejectedRestart]) -> Restart | None:
         """Proposes the next restart, or `None` to give up. There is always a first."""
-        left = self._allowance - sum(self._work(earlier.restart) for earlier in rejected)
         if not rejected:
-            return self._within(self._first(), left)
-        for restart in self._after(rejected):
-            affordable = self._within(restart, left)
-            if affordable.epochs >= SMALLEST_USEFUL_SHARE * restart.epochs:
-                return affordable
-        return None
+            first = self._first()
+            return self._within(first, self._limit(first))
+        return self.next_stage(rejected) or self._first_affordable(self._others(rejected), rejected)
+
+    def next_stage(self, rejected: Sequence[RejectedRestart]) -> Restart | None:
+        """Proposes to train the last candidate further, if it lacks only utility and is gaining.
+
+        Where a whole retraining is the alternative, the allowance must be expected to be enough.
+        """
+        last = rejected[-1]
+        restart, loss = last.restart, last.utility_loss
+        if loss is None or last.leaks or last.verdict not in (None, "passed"):
+            return None
+        losses = [
+            r.utility_loss for r in rejected if r.utility_loss and r.restart.cut == restart.cut
+        ]
+        needed = epochs_to_close(restart.epochs, loss.value, self._max_loss)
+        most = self._recipe.epochs if self._has_recipe else _MOST_EPOCHS_WITHOUT_RECIPE
+        if restart.epochs >= most or not is_closing(losses, self._max_loss):
+            return None
+        ends = (*restart.stage_ends, restart.epochs)
+        longer = replace(restart, epochs=needed, stage_ends=ends)
+        if self._may_retrain and (needed >= most or not self._first_affordable([longer], rejected)):
+            return None
+        lengths = (min(needed, n * restart.epochs, most) for n in (_MOST_GROWTH, 2))
+        return self._first_affordable([replace(longer, epochs=e) for e in lengths], rejected)
 
     def _first(self) -> Restart:
         short = self._short
@@ -87,46 +173,73 @@ class RestartPlanner:
             if self._overhead >= self._allowance:  # it would leave a new top untrained
                 return short
             return max(self._top, short, key=self._affordable)
-        most = _TOP_SHARE_OF_SHORT * self._work(short)
-        if self._overhead >= most:  # saves the probing
+        # Without a recipe, the whole network is expected to need the assumed one's epochs.
+        whole = short if self._has_recipe else replace(short, epochs=self._recipe.epochs)
+        most = _TOP_SHARE_OF_SHORT * self._work(whole)
+        if self._overhead >= most or self._work(replace(whole, cut=self._top.cut)) > most:
             return short
-        top = self._within(self._top, most)
-        is_cheaper = top.epochs >= short.epochs
-        self.lacks_power = is_cheaper and not self._suite.has_power()
-        return top if is_cheaper and not self.lacks_power else short
+        self.lacks_power = not self._suite.has_power()
+        return short if self.lacks_power else self._top
+
+    def _others(self, rejected: Sequence[RejectedRestart]) -> list[Restart]:
+        """Lists the fresh starts that are worth trying, the most promising first."""
+        if any(earlier.verdict == "passed" for earlier in rejected):
+            return []
+        last, tried = rejected[-1], [earlier.restart.cut for earlier in rejected]
+        cut = last.restart.cut
+        if last.utility_loss is None and tried.count(cut) == 1 and not self._may_retrain:
+            return [replace(last.restart, rate=0.25), *self._untried(tried)]
+        if cut.lower and (last.leaks or last.verdict):
+            lower = lower_cut(self._suite.attacker.cuts, cut)
+            if lower.share <= _LARGEST_LOWERED_TOP:
+                return [self._as_before(Restart(lower, self._first_epochs)), *self._untried(tried)]
+        return self._untried(tried)
+
+    def _untried(self, tried: Sequence[LayerCut]) -> list[Restart]:
+        """Proposes the whole network, or else the upper layers, which may lose less utility."""
+        if self._short.cut not in tried:
+            return [self._short]
+        if any(cut.lower for cut in tried) or (self._may_retrain and not self._suite.has_power()):
+            return []
+        return [self._top] if self._top.cut.lower else []
+
+    def _first_affordable(
+        self, restarts: Sequence[Restart], rejected: Sequence[RejectedRestart]
+    ) -> Restart | None:
+        spent = sum(self._work(earlier.restart) for earlier in rejected)
+        for wanted in restarts:
+            found = self._within(wanted, self._limit(wanted) - spent)
+            share = (found.epochs - found.trained) / (wanted.epochs - wanted.trained)
+            if share >= SMALLEST_USEFUL_SHARE:
+                return found
+        return None
+
+    def _limit(self, restart: Restart) -> float:
+        """Gives the whole allowance to a later stage, and to what has worked before."""
+        return self._allowance if restart.stage_ends or restart == self._worked else self._wager
 
     def _affordable(self, restart: Restart) -> float:
         """Gives the epochs of a restart that the whole allowance pays for."""
         return self._within(restart, self._allowance).epochs
 
-    def _after(self, rejected: Sequence[RejectedRestart]) -> list[Restart]:
-        """Lists what is worth trying after a rejection, the most promising first."""
-        last = rejected[-1]
-        restart = last.restart
-        tried = [earlier.restart.cut for earlier in rejected]
-        deeper = [self._short] if self._short.cut not in tried else []
-        if self._may_retrain:
-            return deeper or (self._untried_top(tried) if self._suite.has_power() else [])
-        same_cut = [earlier for earlier in rejected if earlier.restart.cut == restart.cut]
-        again = []
-        if last.utility_loss is None:
-            again = [replace(restart, rate=0.25)] if len(same_cut) == 1 else []
-        elif last.verdict in (None, "passed") and _is_gaining(same_cut):
-            longer = (min(n * restart.epochs, self._recipe.epochs) for n in (_LONGER, 2))
-            again = [replace(restart, epochs=e) for e in longer if e > restart.epochs]
-        if any(earlier.verdict == "passed" for earlier in rejected):
-            return again
-        return again + deeper + self._untried_top(tried)
-
-    def _untried_top(self, tried: Sequence[LayerCut]) -> list[Restart]:
-        """Proposes to restart only the upper layers, which may lose less utility than all."""
-        return [self._top] if self._top.cut not in tried else []
+    def _as_before(self, restart: Restart) -> Restart:
+        """Gives a restart the length that last passed at its cut, if that was longer."""
+        worked = self._worked
+        if worked is None or worked.cut != restart.cut or worked.epochs < restart.epochs:
+            return restart
+        is_whole = self._has_recipe and worked.epochs >= self._recipe.epochs
+        return restart if is_whole else worked
 
     @cached_property
     def _top(self) -> Restart:
-        cut = highest_clean_cut(self._suite.attacker)
-        longest = max(self._short.epochs, self._recipe.epochs / _LONGER)
-        return Restart(cut, min(self._short.epochs / max(cut.share, 0.01), longest))
+        cut = highest_clean_cut(self._probing)
+        if self._worked and self._worked.cut.lower and self._worked.cut.lower < cut.lower:
+            cut = self._worked.cut
+        return self._as_before(Restart(cut, self._first_epochs))
+
+    @cached_property
+    def _augment(self) -> list[Augmentation] | None:
+        return None if self._has_recipe else estimated_augmentation(self._probing.context)
 
     @cached_property
     def _overhead(self) -> float:
@@ -136,17 +249,26 @@ class RestartPlanner:
         return INFERENCE * self._rows + attacks
 
     def _work(self, restart: Restart) -> float:
-        overhead = self._overhead * bool(restart.cut.lower)
-        return restart.epochs * self._rows * restart.cut.share + overhead
+        overhead = self._overhead if restart.cut.lower and not restart.stage_ends else 0
+        return (restart.epochs - restart.trained) * self._rows * restart.cut.share + overhead
 
     def _within(self, restart: Restart, work: float) -> Restart:
-        """Shortens a restart to fit into `work`, at most to a hundredth."""
-        fixed = self._work(Restart(restart.cut, 0))
-        share = (work - fixed) / max(self._work(restart) - fixed, 1)
-        return Restart(restart.cut, restart.epochs * min(1.0, max(share, 0.01)), restart.rate)
+        """Shortens a restart's last stage to fit into `work`, at most to a hundredth."""
+        fixed = self._work(replace(restart, epochs=restart.trained))
+        share = max((work - fixed) / max(self._work(restart) - fixed, 1), 0.01)
+        if share >= 1:
+            return restart
+        return replace(restart, epochs=restart.trained + share * (restart.epochs - restart.trained))
 
 
-def _is_gaining(rejected: Sequence[RejectedRestart]) -> bool:
-    """Tells whether to train longer: after the first try, or if the last one halved the loss."""
-    losses = [earlier.utility_loss for earlier in rejected if earlier.utility_loss is not None]
-    return len(losses) == 1 or 0 < losses[-1] < losses[-2] / 2
+def _last_restart(
+    algorithms: Sequence[Mapping[str, Any]], cuts: Sequence[LayerCut]
+) -> Restart | None:
+    """Gives the first restart or retraining among earlier reports' `algorithm`, as one stage."""
+    by_layer = {cut.layer: cut for cut in cuts}
+    for settings in algorithms:
+        if settings["name"] == "retrain":
+            return Restart(cuts[0], settings["epochs"] * (settings.get("fraction") or 1))
+        if settings["name"] == "restart_top" and settings["layer"] in by_layer:
+            return Restart(by_layer[settings["layer"]], settings["epochs"])
+    return None

@@ -1,5 +1,7 @@
 """Retraining from scratch: exact unlearning."""
 
+from collections.abc import Sequence
+
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.methods import Retrain
 from unlearnd.contracts.recipe import Recipe
@@ -8,6 +10,7 @@ from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep
 from unlearnd.engine.training.recipe import train
 from unlearnd.engine.training.short_recipe import compressed
+from unlearnd.engine.training.stages import stage_ends, train_in_stages
 
 _OVERRIDABLE = {"optimizer", "lr", "epochs", "batch_size"}
 
@@ -22,16 +25,27 @@ def retrain(
     """
     recipe, resolved = recipe_for(inputs, params)
     model.load_state_dict(inputs.factory.fresh().state_dict())
-    epochs = recipe.epochs * (params.fraction or 1)
-    train(model, inputs.retain, recipe, on_step, validation=inputs.validation, epochs=epochs)
+
+    def cycle(settings: Recipe, epochs: float, on_step: OnStep) -> None:
+        train(model, inputs.retain, settings, on_step, validation=inputs.validation, epochs=epochs)
+
+    ends = stage_ends(params.stage_ends, recipe.epochs * (params.fraction or 1))
+    train_in_stages(model, params.name, recipe, ends, cycle, on_step)
     return resolved
 
 
-def shortened(recipe: Recipe, settings: Recipe, epochs: float) -> Retrain:
+def shortened(
+    recipe: Recipe, settings: Recipe, epochs: float, ends: Sequence[float] = ()
+) -> Retrain:
     """Gives the retraining of `epochs` by the optimiser and rate of `settings`, or the whole."""
     if epochs >= recipe.epochs:
         return Retrain()
-    return Retrain(fraction=epochs / recipe.epochs, optimizer=settings.optimizer, lr=settings.lr)
+    return Retrain(
+        fraction=epochs / recipe.epochs,
+        stage_ends=list(ends),
+        optimizer=settings.optimizer,
+        lr=settings.lr,
+    )
 
 
 def recipe_for(inputs: UnlearningInputs, params: Retrain) -> tuple[Recipe, Retrain]:

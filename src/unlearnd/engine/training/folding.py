@@ -51,6 +51,12 @@ def folded(model: Classifier, sample: Tensor) -> Classifier:
     return result if same else model
 
 
+@torch.no_grad()
+def normalised_layers(model: Classifier, sample: Tensor) -> list[str]:
+    """Names the layers that feed a BatchNorm directly."""
+    return [layer for layer, _ in _pairs(model.eval(), sample)[0]]
+
+
 def _pairs(model: Classifier, sample: Tensor) -> tuple[list[tuple[str, str]], Tensor]:
     """Finds layers that feed a BatchNorm directly, where both run once. Also gives the logits."""
     calls, pairs = Counter[str](), list[tuple[str, str]]()

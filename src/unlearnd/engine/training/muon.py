@@ -10,6 +10,8 @@ _MOMENTUM = 0.9
 _ITERATIONS, _COEFFICIENTS = 5, (3.4445, -4.775, 2.0315)  # the authors'
 _STEP_SIZE = 0.6
 """A step's root mean square, as a share of the learning rate."""
+_HELD_SIZE = 0.06
+"""A held kernel's root mean square. At a rate of 0.004, a step is then 4% of its norm."""
 _CALLS = 40_000_000
 """The overhead of one kernel's calls into torch on a CPU, in floating-point operations."""
 
@@ -22,7 +24,7 @@ class Muon(optim.AdamW):
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float = 0.0) -> None:
         weights = list(parameters)
-        self._kernels = [weight for weight in weights if _is_kernel(weight)]
+        self._kernels = [weight for weight in weights if is_kernel(weight)]
         super().__init__(weights, lr, weight_decay=weight_decay, fused=True)
 
     @torch.no_grad()
@@ -43,13 +45,20 @@ class Muon(optim.AdamW):
             kernel.grad = gradient  # a CUDA graph writes to these very tensors
 
 
+@torch.no_grad()
+def hold_sizes(kernels: Iterable[Tensor]) -> None:
+    """Scales kernels back to a fixed size. Muon's steps make them grow, which slows learning."""
+    for kernel in kernels:
+        kernel.mul_(_HELD_SIZE * math.sqrt(kernel.numel()) / kernel.norm().clamp(min=1e-12))
+
+
 def operations(parameters: Iterable[Tensor]) -> int:
     """Estimates the cost of one step on the kernels, in floating-point operations."""
-    shapes = (sorted((len(w), w[0].numel())) for w in parameters if _is_kernel(w))
+    shapes = (sorted((len(w), w[0].numel())) for w in parameters if is_kernel(w))
     return sum(4 * short**2 * long + 8 * _ITERATIONS * short**3 + _CALLS for short, long in shapes)
 
 
-def _is_kernel(weight: Tensor) -> bool:
+def is_kernel(weight: Tensor) -> bool:
     """Only a kernel that mixes channels counts: not a depthwise one, nor a position embedding."""
     return weight.ndim > 2 and min(weight.shape[:2]) > 1
 

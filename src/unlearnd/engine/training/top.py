@@ -2,8 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -15,34 +14,63 @@ from unlearnd.engine.models import work
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.dataflow import LayerCut, input_of, on_input
 from unlearnd.engine.models.modes import freezing, restoring_buffers
+from unlearnd.engine.training.augment import SLIGHT, augment, shift_features
+from unlearnd.engine.training.feature_form import FeatureForm
 from unlearnd.engine.training.inference import batch_outputs
 from unlearnd.engine.training.loop import OnStep, OptimizerLoop, portion, steps_for
 from unlearnd.engine.training.optimizers import groups_of
 from unlearnd.engine.training.rows import MiniBatch, Rows
+from unlearnd.engine.training.stages import stage_cache
 
 _MOST_BYTES_IN_MEMORY = 2**27
 _TRIED_ROWS = 5
+_SMALLEST_SHIFTED_MAP = 8  # on a coarser map, one cell is too large a shift
+_LEAST_SAVING = 0.25
+"""With augmentation, features are cached only if computing them costs this share of a step."""
 
 
 def train_top(
     model: Classifier, cut: LayerCut, rows: Rows, recipe: Recipe, epochs: float, on_step: OnStep
 ) -> None:
-    """Trains what lies above `cut` by the recipe's optimiser and schedule, without augmentation.
+    """Trains what lies above `cut` by the recipe's optimiser, schedule and augmentation.
 
-    Where features cannot be cached, the frozen layers run again in each step.
+    Flips are cached as a second set of features, and shifts are applied to the feature maps. Where
+    that is not possible or saves little, the frozen layers run again in each step.
     """
-    steps = steps_for(rows, recipe.batch_size, epochs)
+    steps, kinds = steps_for(rows, recipe.batch_size, epochs), recipe.augment
+    example, views = rows.example(), 1 + ("flip" in kinds)
+    with torch.no_grad():
+        like = input_of(model.eval(), cut.layer, example)
     sample = rows.take(torch.arange(_TRIED_ROWS) % len(rows)).x
-    if not (_fit_on_disk(model, cut, rows) and can_cache(model, cut, sample, rows.example())):
-        with work.scaled(1, cut.share):
-            fit_top(model, cut, model, rows, recipe, steps, portion(on_step, 0.2, 1))
-        return
-    forward = partial(run_top, model, cut.layer, rows.example())
-    with (
-        _features(model, cut, rows, portion(on_step, 0, 0.2)) as features,
-        work.scaled(cut.share, cut.share),
+    form = FeatureForm.of(like, model.mixed_precision)
+    lower_work = work.INFERENCE * (1 - cut.share)
+    has_maps = like.ndim == 4 and min(like.shape[2:]) >= _SMALLEST_SHIFTED_MAP
+    pays = not kinds or (lower_work > _LEAST_SAVING * cut.share and (has_maps or kinds == ["flip"]))
+    if not (
+        pays and _fit_on_disk(form, views * len(rows)) and can_cache(model, cut, sample, example)
     ):
-        fit_top(model, cut, forward, features, recipe, steps, portion(on_step, 0.2, 1))
+        with work.scaled(1, cut.share):
+            fit_top(
+                model, cut, lambda x: model(augment(x, kinds, SLIGHT)), rows, recipe, steps, on_step
+            )
+        return
+
+    caching = 0.0
+
+    def compute() -> Rows:
+        nonlocal caching
+        caching = views * lower_work / (views * lower_work + epochs * cut.share)
+        return _features(model, cut, rows, form, views, portion(on_step, 0, caching))
+
+    def forward(stored: Tensor) -> Tensor:
+        features = form.restored(stored)
+        return run_top(
+            model, cut.layer, example, shift_features(features) if "crop" in kinds else features
+        )
+
+    cached = stage_cache().features((cut.layer, views), compute)
+    with work.scaled(cut.share, cut.share):
+        fit_top(model, cut, forward, cached, recipe, steps, portion(on_step, caching, 1))
 
 
 def fit_top(
@@ -94,10 +122,8 @@ def run_top(model: Classifier, layer: str, example: Tensor, features: Tensor) ->
     return logits
 
 
-@torch.no_grad()
-def _fit_on_disk(model: Classifier, cut: LayerCut, rows: Rows) -> bool:
-    features = input_of(model.eval(), cut.layer, rows.example())
-    return features[0].nbytes * len(rows) <= shutil.disk_usage(tempfile.gettempdir()).free / 2
+def _fit_on_disk(form: FeatureForm, rows: int) -> bool:
+    return form.bytes_a_row * rows <= shutil.disk_usage(tempfile.gettempdir()).free / 2
 
 
 @torch.no_grad()
@@ -121,18 +147,43 @@ def can_cache(model: Classifier, cut: LayerCut, x: Tensor, example: Tensor) -> b
     return same_shape and torch.allclose(cached, expected, rtol=1e-3, atol=1e-5)
 
 
-@contextmanager
-def _features(model: Classifier, cut: LayerCut, rows: Rows, on_step: OnStep) -> Iterator[Rows]:
-    """Computes the rows' features. A large set is mapped from an unlinked temporary file."""
-    with torch.no_grad():
-        first = input_of(model.eval(), cut.layer, rows.example())[0]
-    in_memory = first.nbytes * len(rows) <= _MOST_BYTES_IN_MEMORY
-    with tempfile.SpooledTemporaryFile(0 if in_memory else 1) as file:
-        for (part,) in batch_outputs(
-            model, rows, on_step, lambda m, x: [input_of(m, cut.layer, x)]
-        ):
-            file.write(part.float().cpu().numpy().tobytes())
+class _Reached(BaseException):
+    """Ends a forward pass at the cut, and carries the features. No network may catch it."""
+
+
+def _stop(features: Tensor) -> None:
+    raise _Reached(features)
+
+
+def _features(
+    model: Classifier, cut: LayerCut, rows: Rows, form: FeatureForm, views: int, on_step: OnStep
+) -> Rows:
+    """Computes the rows' features and, for two `views`, those of their mirror images.
+
+    A large set is mapped from an unlinked temporary file.
+    """
+
+    def read(mirrored: bool, network: Classifier, x: Tensor) -> list[Tensor]:
+        try:
+            with on_input(network, cut.layer, _stop):
+                network(x.flip(3) if mirrored else x)
+        except _Reached as reached:
+            work.count_pass(features := reached.args[0][: len(x)], len(x))
+            return [form.stored(features)]
+        raise AssertionError(f"{cut.layer} did not run")
+
+    count = views * len(rows)
+    in_memory = form.bytes_a_row * count <= _MOST_BYTES_IN_MEMORY
+    with (
+        tempfile.SpooledTemporaryFile(0 if in_memory else 1) as file,
+        work.scaled(1 - cut.share, 0),
+    ):
+        for view in range(views):
+            progress = portion(on_step, view / views, (view + 1) / views)
+            for (part,) in batch_outputs(model, rows, progress, partial(read, view > 0), True):
+                file.write(part.cpu().numpy().tobytes())
         file.seek(0)
-        values = np.frombuffer(file.read(), "f4") if in_memory else np.memmap(file, "f4", "r")
-        features = np.asarray(values).reshape(len(rows), *first.shape)
-        yield Rows(features, rows.labels, np.arange(len(rows)), rows.device)
+        kind = form.stored_as
+        values = np.frombuffer(file.read(), kind) if in_memory else np.memmap(file, kind, "r")
+    features = np.asarray(values).reshape(count, *form.shape)
+    return Rows(features, np.concatenate([rows.labels] * views), np.arange(count), rows.device)

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from statistics import fmean
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from torch import Tensor
 
+from unlearnd.contracts.checks import TAIL
 from unlearnd.contracts.errors import Diverged
 from unlearnd.data.arrays import Floats, Mask
 from unlearnd.engine.audit.attacks import finetuning, probes
@@ -30,16 +31,20 @@ With less, a model without any signal could seldom show that less than half is l
 _WORTH_TRAINING_ERRORS = 3.0
 _HARDEST_SHARE = 0.3
 _MOST_BASELINES = 3
+_MOST_DRIFT = 0.3
+"""A layer counts as kept if its weights have moved by at most this share of their norm."""
+_EARLIER, _KEPT = "attack_refit_earlier", "attack_refit_kept"
 
 
 class Signal(NamedTuple):
-    """How far an attack's AUC lies from that of a model that never saw the rows."""
+    """How far an attack's AUC or tail gap lies from that of a model that never saw the rows."""
 
     size: float
     error: float
     expected: float
-    """That model's AUC: one half, unless reference models show the two groups to differ."""
-    test: str = "membership test on the forget rows"
+    """That model's value: an AUC of one half or no gap, unless reference models show the two groups
+    to differ."""
+    test: str = "AUC of a membership test on the forget rows"
 
     @property
     def z_score(self) -> float:
@@ -47,19 +52,32 @@ class Signal(NamedTuple):
         return abs(self.size) / self.error
 
 
+_ByModel = WeakKeyDictionary[Predictions, dict[str, Scores]]
+_Test = Callable[[MemberComparison, Floats], Signal]
+
+
+@dataclass(frozen=True)
+class AttackScores:
+    """The scores that attacks gave each model. Attackers on the same rows can share them."""
+
+    probed: _ByModel = field(default_factory=WeakKeyDictionary)
+    trained: _ByModel = field(default_factory=WeakKeyDictionary)
+
+
+def counterpart(name: str) -> str:
+    """Names the attack that stands for this one on a model that keeps no layer of the original."""
+    return name.replace(_KEPT, _EARLIER)
+
+
 class Attacker:
     """Attacks models on one context's rows, and remembers the scores of each."""
 
-    def __init__(self, context: AuditContext) -> None:
+    def __init__(self, context: AuditContext, known: AttackScores | None = None) -> None:
         self.context, self.rows = context, AttackRows(context)
         self.baselines = context.baselines[:_MOST_BASELINES]
         self._everything = self.rows.compare()
-        self._scores: WeakKeyDictionary[Predictions, dict[str, Scores]] = WeakKeyDictionary()
-        self._trained: WeakKeyDictionary[Predictions, dict[str, Scores]] = WeakKeyDictionary()
-
-    def share_scores(self, other: "Attacker") -> None:
-        """Shares the cache of an attacker on the same rows, so that no model is attacked twice."""
-        self._scores, self._trained = other._scores, other._trained
+        known = known or AttackScores()
+        self._scores, self._trained = known.probed, known.trained
 
     @cached_property
     def cuts(self) -> list[LayerCut]:
@@ -79,21 +97,34 @@ class Attacker:
     def probe_scores(self, model: Predictions) -> dict[str, Scores]:
         """Gives the tested rows' scores under the attacks that only read the model."""
         if model not in self._scores:
-            self._probe(model, *probes.read_features(model, self.rows, self._earlier(model)))
+            layers = self._probed_layers(model)
+            hidden, *lower = probes.read_features(model, self.rows, list(layers.values()))
+            self._scores[model] = {
+                "attack_confidence": model.scores(self.rows.tested),
+                "attack_refit_head": probes.probe(model, self.rows, hidden, probes.logistic),
+            } | {
+                name: probes.probe(model, self.rows, x, probes.discriminant)
+                for name, x in zip(layers, lower, strict=True)
+            }
         return self._scores[model]
 
-    def _earlier(self, model: Predictions) -> list[str]:
-        """Names the layer that `attack_refit_earlier` reads, if the network has one."""
-        return [c.layer for c in self.cuts[1:] if c.layer != model.model.output_path][-1:]
-
-    def _probe(self, model: Predictions, hidden: Tensor, *earlier: Tensor) -> dict[str, Scores]:
-        scores = {
-            "attack_confidence": model.scores(self.rows.tested),
-            "attack_refit_head": probes.probe(model, self.rows, hidden, probes.logistic),
+    def _probed_layers(self, model: Predictions) -> dict[str, str]:
+        """Names the layers whose inputs are probed: the last hidden one, and the first new one."""
+        inner = [cut for cut in self.cuts[1:] if cut.layer != model.model.output_path]
+        if not inner:
+            return {}
+        before, after = (m.model.network.state_dict() for m in (self.context.original, model))
+        moved = {
+            key
+            for key, weight in before.items()
+            if weight.ndim > 1
+            and weight.is_floating_point()
+            and (after[key] - weight).norm() > _MOST_DRIFT * weight.norm()
         }
-        for x in earlier:
-            scores["attack_refit_earlier"] = probes.probe(model, self.rows, x, probes.discriminant)
-        return self._scores.setdefault(model, scores)
+        kept = [cut for cut in inner if cut.lower.isdisjoint(moved)]
+        return {_EARLIER: inner[-1].layer} | (
+            {_KEPT: kept[-1].layer} if 0 < len(kept) < len(inner) else {}
+        )
 
     @cached_property
     def training_attacks(self) -> list[str]:
@@ -104,7 +135,7 @@ class Attacker:
         """
         context = self.context
         probed = self.probe_scores(context.original)
-        found = max(self._signal(name, context.original, probed).z_score for name in probed)
+        found = max(signal.z_score for signal in self._signals(probed).values())
         if not context.final or found < _WORTH_TRAINING_ERRORS:
             return []
         has_scattered_rows = not context.partition.only_whole_classes
@@ -133,43 +164,54 @@ class Attacker:
         return {name: scores[name] for name in self.training_attacks if name in scores}
 
     def signals(self, model: Predictions) -> dict[str, Signal]:
-        """Measures each attack's signal. An attack whose training diverged is missing."""
-        scores = self.probe_scores(model) | self._training_scores(model)
-        return {name: self._signal(name, model, scores) for name in scores}
+        """Measures each attack's signal by each test. One whose training diverged is missing."""
+        return self._signals(self.probe_scores(model) | self._training_scores(model))
 
-    def layer_signals(self, model: Predictions, cuts: Sequence[LayerCut]) -> Iterator[Signal]:
-        """Yields the signal of a probe on each cut's features. Each is fitted when asked for."""
-        hidden, *features = probes.read_features(model, self.rows, [cut.layer for cut in cuts])
-        for cut, x in zip(cuts, features, strict=True):
-            if cut.layer in self._earlier(model):  # saves `probe_scores` a pass and a fit
-                scores = self._probe(model, hidden, x)["attack_refit_earlier"]
-            else:
-                scores = probes.probe(model, self.rows, x, probes.discriminant)
-            yield _auc(self._everything, scores.confidence)
+    def layer_signals(self, model: Predictions, cuts: Sequence[LayerCut]) -> Iterator[list[Signal]]:
+        """Yields the signals of a probe on each cut's features. Each is fitted when asked for."""
+        _, *features = probes.read_features(model, self.rows, [cut.layer for cut in cuts])
+        for x in features:
+            scores = probes.probe(model, self.rows, x, probes.discriminant)
+            yield self._raw_signals(scores.confidence)
+
+    def output_signals(self, model: Predictions) -> list[Signal]:
+        """Gives the signals in the model's own scores, which need no fitting."""
+        return self._raw_signals(model.scores(self.rows.tested).confidence)
+
+    def _raw_signals(self, confidence: Floats) -> list[Signal]:
+        tests = (_auc, _tail) if self._everything.has_a_tail else (_auc,)
+        return [test(self._everything, confidence) for test in tests]
 
     def _scores_of(self, name: str, model: Predictions) -> Floats | None:
         probed = self.probe_scores(model)
-        scores = probed[name] if name in probed else self._training_scores(model).get(name)
+        scores = probed.get(counterpart(name)) or self._training_scores(model).get(name)
         return None if scores is None else scores.confidence
 
-    def _signal(self, name: str, model: Predictions, scores: dict[str, Scores]) -> Signal:
-        """Measures by the raw or the calibrated scores, whichever find more in the original."""
-        pool = self.context.pool
-        references = [s for b in self.baselines if (s := self._scores_of(name, b)) is not None]
-        if not references and pool is not None:
-            references = [pool.confidence[self.rows.tested]]
-        measure: Callable[[Floats], Signal] = partial(self._plain, references=references)
-        if references and (before := self._scores_of(name, self.context.original)) is not None:
-            ways = [measure, *self._calibrations(references)]
-            measure = max(ways, key=lambda way: way(before).z_score)
-        return measure(scores[name].confidence)
+    def _signals(self, scores: dict[str, Scores]) -> dict[str, Signal]:
+        """Tests each attack's scores by their AUC and, with enough rows, by their tail.
 
-    def _plain(self, confidence: Floats, references: list[Floats]) -> Signal:
-        signal = _auc(self._everything, confidence)
-        gaps = [_auc(self._everything, reference) for reference in references]
+        The AUC is of the raw or the calibrated scores, whichever find more in the original.
+        """
+        pool, signals = self.context.pool, {}
+        for name, (_, _, confidence) in scores.items():
+            references = [s for b in self.baselines if (s := self._scores_of(name, b)) is not None]
+            if not references and pool is not None:
+                references = [pool.confidence[self.rows.tested]]
+            measure: Callable[[Floats], Signal] = partial(self._plain, _auc, references)
+            if references and (before := self._scores_of(name, self.context.original)) is not None:
+                ways = [measure, *self._calibrations(references)]
+                measure = max(ways, key=lambda way: way(before).z_score)
+            signals[name] = measure(confidence)
+            if self._everything.has_a_tail:
+                signals[name + TAIL] = self._plain(_tail, references, confidence)
+        return signals
+
+    def _plain(self, test: _Test, references: list[Floats], confidence: Floats) -> Signal:
+        signal = test(self._everything, confidence)
+        gaps = [test(self._everything, reference) for reference in references]
         if gaps and (shift := null_shift([g.size for g in gaps], fmean(g.error for g in gaps))):
             error = signal.error * math.sqrt(1 + 1 / len(gaps))
-            return Signal(signal.size - shift, error, 0.5 + shift)
+            return Signal(signal.size - shift, error, signal.expected + shift, signal.test)
         return signal
 
     def _calibrations(self, references: list[Floats]) -> Iterator[Callable[[Floats], Signal]]:
@@ -185,7 +227,7 @@ class Attacker:
             slope = np.polyfit(reference[among], ranks[among], 1)[0]
             rows = "forget rows" if among.all() else "hardest forget rows"
             return _auc(comparison, ranks - slope * reference)._replace(
-                test=f"calibrated test on the {rows}"
+                test=f"AUC of a calibrated test on the {rows}"
             )
 
         for share in (1, _HARDEST_SHARE):
@@ -198,3 +240,9 @@ def _auc(comparison: MemberComparison, scores: Floats) -> Signal:
     gap = comparison.auc(scores[comparison.index])
     # Tied scores have no spread, and few rows are not normally distributed.
     return Signal(gap.size, max(gap.error, comparison.one_row), 0.5)
+
+
+def _tail(comparison: MemberComparison, scores: Floats) -> Signal:
+    gap = comparison.tail(scores[comparison.index])
+    test = "gap between the lowest scores of the forget rows and of held-out rows"
+    return Signal(gap.size, max(gap.error, comparison.one_row), 0.0, test)

@@ -9,7 +9,7 @@ from unlearnd.data.arrays import Index, Mask
 from unlearnd.engine.audit.comparison import MemberComparison
 from unlearnd.engine.audit.context import AuditContext, sample
 
-_MOST_MEMBERS, _MOST_NON_MEMBERS = 2000, 4000
+_MOST_MEMBERS, _MOST_NON_MEMBERS = 3000, 4000
 _RETAINED_ROWS, _LEAST_RETAINED_A_CLASS = 1500, 5
 _FOLDS = 2
 

@@ -5,8 +5,9 @@ from statistics import NormalDist
 
 import numpy as np
 
+from unlearnd.contracts.checks import CHECKS, TAIL
 from unlearnd.contracts.report import Check, Residual
-from unlearnd.engine.audit.attacks.attacker import POWER_ERRORS, Attacker, Signal
+from unlearnd.engine.audit.attacks.attacker import POWER_ERRORS, Attacker, Signal, counterpart
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.statistics import Z, not_measured, range_check, spread_of_another
 
@@ -27,9 +28,11 @@ _SUBJECTS = {
     "attack_confidence": "from the model's own scores",
     "attack_refit_head": "after fitting the last layer again",
     "attack_refit_earlier": "after fitting a new head on an earlier layer",
+    "attack_refit_kept": "after fitting a new head on the kept layers",
     "attack_finetune": "after a short training on similar rows",
     "attack_finetune_retained": "after a short training on retained rows",
 }
+_SUBJECTS |= {name + TAIL: subject for name, subject in _SUBJECTS.items()}
 
 
 def check_recovery(attacker: Attacker, model: Predictions) -> tuple[list[Check], Residual | None]:
@@ -38,6 +41,9 @@ def check_recovery(attacker: Attacker, model: Predictions) -> tuple[list[Check],
         reason = "There are too few forget rows, or held-out rows like them, for any attack."
         return [not_measured("attack_refit_head", reason)], None
     before, after = attacker.signals(attacker.context.original), attacker.signals(model)
+    before = before | {
+        name: before[counterpart(name)] for name in after if name != counterpart(name)
+    }
     strongest = max(signal.z_score for signal in before.values())
     has_power = strongest >= POWER_ERRORS
     checks, residuals = [], []
@@ -63,7 +69,7 @@ def check_recovery(attacker: Attacker, model: Predictions) -> tuple[list[Check],
 
 
 def _z_of_lower_bound(attacks: int) -> float:
-    """Allows for each attack, and for both sides of each (Bonferroni)."""
+    """Allows for each test of each attack, and for both sides of each (Bonferroni)."""
     return NormalDist().inv_cdf(1 - _ALPHA / (2 * attacks))
 
 
@@ -82,17 +88,20 @@ def _check(
     before: Signal, after: Signal, residual: Residual, whole: float, attacks: int, has_power: bool
 ) -> Check:
     value, original = after.expected + after.size, before.expected + before.size
+    name = residual.attack
+    whose = "the original" if name == counterpart(name) else "the original's upper layers"
     reason = (
-        f"The AUC of a {after.test} {_SUBJECTS[residual.attack]} is {value:.3f}, "
-        f"against {original:.3f} for the original and {after.expected:.3f} without the rows."
+        f"The {after.test} {_SUBJECTS[name]} is {value:.3f}, "
+        f"against {original:.3f} for {whose} and {after.expected:.3f} without the rows."
     )
+    (least, most), reach = CHECKS[name].limits, _reach(after, whole, before.error, attacks)
     check = Check(
-        name=residual.attack,
+        name=name,
         outcome="passed",
         value=value,
         original=original,
         standard_error=after.error,
-        expected=_not_failing(after, whole, before.error, attacks),
+        expected=(max(least, after.expected - reach), min(most, after.expected + reach)),
         power=before.z_score >= POWER_ERRORS,
         reason=reason,
     )
@@ -113,16 +122,13 @@ def _check(
     return check
 
 
-def _not_failing(
-    left: Signal, whole: float, whole_error: float, attacks: int
-) -> tuple[float, float]:
-    """Gives the AUCs at which the residual's lower bound is `FAILING_LOWER_BOUND`."""
+def _reach(left: Signal, whole: float, whole_error: float, attacks: int) -> float:
+    """Gives the signal at which the residual's lower bound is `FAILING_LOWER_BOUND`."""
     z, allowed = _z_of_lower_bound(attacks), FAILING_LOWER_BOUND * whole
     shrink = 1 - (z * whole_error / whole) ** 2
-    reach = (
+    return (
         allowed + math.sqrt(allowed**2 - shrink * (allowed**2 - (z * left.error) ** 2))
     ) / shrink
-    return max(0.0, left.expected - reach), min(1.0, left.expected + reach)
 
 
 def check_class_recovery(attacker: Attacker, model: Predictions) -> list[Check]:

@@ -1,0 +1,105 @@
+"""Attacks the downloads of `benchmarks.resnet20`, in plain PyTorch and scikit-learn.
+
+python -m benchmarks.attacker.resnet20 CIFAR10.npz CHECKPOINT CACHE FORGET...
+
+The attacker holds 3,000 retained rows and 1,500 of the forget rows. It probes the output of each
+upper block, and then trains the last stage further. Each score is tested on the other forget rows
+against like test rows: by its AUC, and by how much more often test rows are in its lowest 5%.
+"""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import StandardScaler
+from torch import Tensor
+from torch.nn import functional as F
+
+from benchmarks.pictures import print_table
+from benchmarks.resnet20 import CLASSES, forgotten, opened, scaled
+
+_RETAINED, _KNOWN_MEMBERS, _MOST_NON_MEMBERS = 3000, 1500, 4000
+_STEPS, _BATCH_SIZE, _LOWEST = 200, 64, 0.05
+
+
+def _margins(logits: Tensor, y: Tensor) -> np.ndarray:
+    others = logits.scatter(1, y[:, None], -torch.inf).logsumexp(1)
+    return (logits.gather(1, y[:, None])[:, 0] - others).numpy()
+
+
+@torch.no_grad()
+def _scores(path: Path, x: Tensor, y: Tensor, known: int) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields each attack's scores of the rows after the first `known`."""
+    net = opened(path)
+    lower = torch.nn.Sequential(net.conv1, net.bn1, torch.nn.ReLU(), net.layer1, net.layer2)
+    features = maps = torch.cat([lower(part) for part in x.split(100)])
+    for name, block in (("layer2", torch.nn.Identity()), *net.layer3.named_children()):
+        maps = torch.cat([block(part) for part in maps.split(100)])
+        pooled = F.adaptive_avg_pool2d(maps, 1 if name == "2" else 3).flatten(1)
+        pooled = StandardScaler().fit_transform(pooled)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            head = LogisticRegression(C=0.1, max_iter=60).fit(pooled[:known], y[:known])
+        logits = torch.from_numpy(head.decision_function(pooled[known:]))
+        yield (
+            f"probe on {name if name == 'layer2' else f'layer3.{name}'}",
+            _margins(logits, y[known:]),
+        )
+
+    def top(rows: Tensor) -> Tensor:
+        return net.linear(net.layer3(rows).mean((2, 3)))
+
+    torch.manual_seed(0)
+    groups = [{"params": net.layer3.parameters()}, {"params": net.linear.parameters()}]
+    optimizer = torch.optim.Adam(groups)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, [5e-4, 3e-2], total_steps=_STEPS)
+    for batch in torch.randint(known, (_STEPS, _BATCH_SIZE)):
+        optimizer.zero_grad()
+        with torch.enable_grad():
+            F.cross_entropy(top(features[batch]), y[batch]).backward()
+        optimizer.step()
+        schedule.step()
+    logits = torch.cat([top(part) for part in features[known:].split(100)])
+    yield "training layer3", _margins(logits, y[known:])
+
+
+def _signals(scores: np.ndarray, is_member: np.ndarray) -> tuple[float, float]:
+    is_low = scores <= np.quantile(scores, _LOWEST)
+    tail = is_low[~is_member].mean() - is_low[is_member].mean()
+    return roc_auc_score(is_member, scores) - 0.5, tail
+
+
+def main(data: Path, checkpoint: Path, cache: Path, names: list[str]) -> None:
+    arrays, random = dict(np.load(data)), np.random.default_rng(1)
+    y_train, y_test = arrays["y_train"], arrays["y_test"]
+    for name in names:
+        members = random.permutation(forgotten(name, y_train))
+        retained = random.permutation(np.setdiff1d(np.arange(len(y_train)), members))[:_RETAINED]
+        alike = y_test == CLASSES.index(name) if name in CLASSES else y_test >= 0
+        rows, unseen = np.r_[retained, members], np.flatnonzero(alike)[:_MOST_NON_MEMBERS]
+        x = scaled(np.concatenate([arrays["x_train"][rows], arrays["x_test"][unseen]]))
+        y = torch.from_numpy(np.r_[y_train[rows], y_test[unseen]]).long()
+        known = _RETAINED + _KNOWN_MEMBERS
+        is_member = np.arange(known, len(y)) < len(rows)
+        before, after = (
+            {attack: _signals(s, is_member) for attack, s in _scores(path, x, y, known)}
+            for path in (checkpoint, cache / f"{name}.safetensors")
+        )
+        whole = np.max(list(before.values()), axis=0)
+        spread = np.sqrt(1 / is_member.sum() + 1 / len(unseen))
+        errors = spread * np.sqrt([1 / 12, _LOWEST * (1 - _LOWEST)]) / whole
+        print_table(
+            f"{name}: shares of the original's strongest signal, an AUC of {whole[0] + 0.5:.3f} "
+            f"and a tail of {whole[1]:.3f}. Their standard errors are {errors.round(2)}",
+            ["Attack", "Original: AUC", "Tail", "Download: AUC", "Tail"],
+            ([a, *np.r_[before[a] / whole, after[a] / whole].round(2)] for a in before),
+        )
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:4]), sys.argv[4:])
