@@ -74,6 +74,9 @@ def main(data: Path, checkpoint: Path, cache: Path, names: list[str]) -> None:
     cache.mkdir(parents=True, exist_ok=True)
     with Server(cache / "service") as server:
         client = server.client
+        for job in client.jobs():
+            if job.status in ("queued", "running"):  # left by a run that was stopped
+                client.cancel(job)
         model = next(client.models(), None) or client.add_model(
             checkpoint,
             client.add_dataset(data),

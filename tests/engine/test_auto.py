@@ -18,12 +18,13 @@ from unlearnd.engine.auto.diagnosis import Diagnosis
 from unlearnd.engine.auto.proposals import Proposer, Tried, tolerated_rate
 from unlearnd.engine.auto.restarts import RejectedRestart, RestartPlanner
 from unlearnd.engine.auto.search import search, search_and_verdict_rows
-from unlearnd.engine.auto.utility_loss import utility_loss
+from unlearnd.engine.auto.utility_loss import UtilityLoss, utility_loss
 from unlearnd.engine.methods import apply_method
 from unlearnd.engine.run import UnlearningRun
 from unlearnd.engine.training.loop import OptimizerLoop
 
 NO_RETRAINING = Auto(fallback="none")
+ROOMY = Auto(budget=Budget(fraction=0.35))
 SLOW = 100.0
 
 
@@ -86,7 +87,7 @@ def test_a_top_that_saves_little_comes_only_after_the_short_retraining_missed(ca
     planner = RestartPlanner(auditor.suite(final=False), auditor.inputs, math.inf, may_retrain=True)
     missed = []
     while restart := planner.next(missed):
-        missed.append(RejectedRestart(restart, utility_loss=0.05))
+        missed.append(RejectedRestart(restart, utility_loss=UtilityLoss(0.05, 0.003)))
     short, top = (planner.params(attempt.restart) for attempt in missed)
     assert (short.name, short.is_short) == ("retrain", True)
     assert (top.name, top.layer) == ("restart_top", "2")
@@ -134,8 +135,9 @@ def test_candidates_stay_within_the_budget(cases, monkeypatch, fraction):
     ("name", "auto", "seconds", "because", "candidates"),
     [
         ("rows", Auto(), 2.0, "takes only seconds", 0),
-        ("never memorised", Auto(), SLOW, "that is exact", 1),
-        ("rows", Auto(), SLOW, "nothing else would cost less", 1),
+        ("rows", Auto(), SLOW, "its recipe is so short", 0),
+        ("never memorised", ROOMY, SLOW, "that is exact", 1),
+        ("rows", ROOMY, SLOW, "nothing else would cost less", 1),
         ("rows", Auto(budget=Budget(fraction=0.001)), SLOW, "no candidate passed", 1),
     ],
 )
@@ -152,7 +154,7 @@ def test_auto_retrains_where_that_is_the_better_way(
 
 @pytest.mark.parametrize("policy", ["outputs", "weights"])
 def test_past_the_allowed_utility_loss_auto_retrains_in_full(cases, policy):
-    outcome = run(cases["class"], Auto(), SLOW, policy=policy, max_utility_loss=-1)
+    outcome = run(cases["class"], ROOMY, SLOW, policy=policy, max_utility_loss=-1)
     assert "max_utility_loss" in outcome.search.retrained_because
     assert (outcome.algorithm["name"], outcome.algorithm["fraction"]) == ("retrain", 1)
 

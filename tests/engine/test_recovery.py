@@ -35,7 +35,7 @@ def test_a_distilled_class_passes_outputs_and_fails_weights(cases):
     assert (outcome.verdict, outcome.residual, outcome.by_policy.weights) == ("passed", None, None)
 
     findings, _ = findings_of(case.auditor(), hidden.model)
-    assert (findings.verdict, findings.audit_version) == ("failed", 2)
+    assert (findings.verdict, findings.audit_version) == ("failed", 3)
     assert 0.1 < findings.residual.low < findings.residual.value < findings.residual.high
 
 

@@ -67,6 +67,9 @@ def test_impostors_fail_for_the_right_reason(cases, impostors_of, name, evidence
         "class rotated": "attack_refit_head",
         "distilled": "attack_refit_head",
         "briefly fine-tuned": "attack_refit_head",
+        "new head on kept layers": "attack_refit_head",
+        "new head on jittered layers": "attack_refit_head",
+        "new top taught by the original": "attack_refit_head",
         "pushed to be wrong": "forget_accuracy",
     }
     # The attacks that train take most of the time, and can only fail a model sooner.

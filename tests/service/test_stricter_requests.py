@@ -73,7 +73,7 @@ def test_each_stricter_policy_runs_once_and_then_finds_nothing(service):
     certificate = service.http.get(f"/jobs/{last['job']}/certificate").json()
     signed = json.loads(base64.b64decode(certificate["payload"]))["predicate"]
     assert (last["verdict"], signed["method"]) == ("nothing_to_forget", {"name": "none"})
-    assert signed["audit_version"] == 2
+    assert signed["audit_version"] == 3
 
 
 @pytest.mark.parametrize("policy", ["outputs", "weights", "exact"])

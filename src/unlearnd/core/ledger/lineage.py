@@ -270,8 +270,19 @@ def removed_up_to(session: Session, version: Version) -> list[bytes]:
 
 
 def settings_that_passed(session: Session, model_id: str) -> list[Json]:
-    """Returns the settings of the latest passed versions, newest first. Trials do not count."""
+    """Returns the settings of the latest passed versions, newest first. Trials do not count.
+
+    A whole retraining counts only where `auto` had found a shorter training not to be enough.
+    """
     makers = select(Job.stored_report).join(Version, Version.job_id == Job.id)
     makers = makers.where(Version.model_id == model_id, Job.verdict == "passed")
     makers = makers.order_by(Version.number.desc()).limit(20)
-    return [report["algorithm"] for report in session.scalars(makers) if report]
+    reports = filter(None, session.scalars(makers))
+    return [report["algorithm"] for report in reports if not _was_retrained_untried(report)]
+
+
+def _was_retrained_untried(report: Json) -> bool:
+    algorithm = report["algorithm"]
+    is_whole = algorithm["name"] == "retrain" and (algorithm.get("fraction") or 1) == 1
+    tried = [candidate["algorithm"] for candidate in report.get("candidates", [])]
+    return is_whole and not any((settings.get("fraction") or 1) < 1 for settings in tried)

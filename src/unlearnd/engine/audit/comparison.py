@@ -80,8 +80,11 @@ class MemberComparison:
         """How far one row on each side can move a gap: a correction for small samples."""
         return float(self.weights[self.is_member].max() + self.weights[~self.is_member].max())
 
-    def gap(self, values: Floats) -> Gap:
-        """Gives the weighted mean of `values` on each side, and the difference's error."""
+    def gap(self, values: Floats, *, pooled: bool = False) -> Gap:
+        """Gives the weighted mean of `values` on each side, and the difference's error.
+
+        With `pooled`, a side's own spread does not count, but only how a subject's rows add up.
+        """
         counts = np.bincount(self._strata)
         residuals = values - (np.bincount(self._strata, values) / counts)[self._strata]
         variances = np.bincount(self._strata, residuals**2) / (counts - 1)
@@ -92,6 +95,8 @@ class MemberComparison:
             sides = self.is_member.astype(np.int64)
             residuals = residuals - np.bincount(sides, self.weights * residuals)[sides]
         by_subject = (np.bincount(self._subjects, signed * residuals) ** 2).sum()
+        if pooled and by_subject:
+            by_subject *= if_independent / ((signed * residuals) ** 2).sum()
         weighted = self.weights * values
         return Gap(
             members=float(np.clip(weighted[self.is_member].sum(), values.min(), values.max())),
@@ -124,7 +129,8 @@ class MemberComparison:
         by never being badly wrong on them, which an AUC averages away. A row's depth is the
         logarithm of its rank (Savage's score), so no scaling of the logits changes it.
         """
-        return self.gap(np.minimum(np.log(self.ranks(scores) / TAIL_SHARE), 0))
+        depths = np.minimum(np.log(self.ranks(scores) / TAIL_SHARE), 0)
+        return self.gap(depths, pooled=True)  # a side that fills the tail has a wide spread too
 
     def caught(self, scores: Floats, false_positive_rate: float) -> Gap:
         """Gives a threshold attack's true-positive rate at no more than `false_positive_rate`."""

@@ -129,6 +129,7 @@ class AutoRun:
     def _quick_seconds(self) -> float:
         inputs = self._auditor.inputs
         few = len(inputs.forget) <= _FEW * len(inputs.retain) and not self._whole_classes
+        few = few or inputs.reads_subjects  # a short training of a recommender loses more
         return QUICK_SECONDS_FOR_A_FEW_ROWS if few and not self._auto.budget else QUICK_SECONDS
 
     def _retrain(self, because: str, *, attacked: bool = True) -> AutoChoice:

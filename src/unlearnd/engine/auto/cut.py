@@ -12,6 +12,7 @@ import numpy as np
 from unlearnd.engine.audit.attacks.attacker import Attacker
 from unlearnd.engine.audit.context import AuditContext, sample
 from unlearnd.engine.audit.predictions import Predictions
+from unlearnd.engine.audit.statistics import Z
 from unlearnd.engine.models.dataflow import LayerCut
 
 _MOST_PROBED_CUTS = 8
@@ -25,8 +26,9 @@ _STAND_INS = 2000
 def highest_clean_cut(attacker: Attacker) -> LayerCut:
     """Gives a cut whose features show no membership, or else the first layer.
 
-    For a margin it takes the cut below the highest such one, if that still keeps layers. The last
-    hidden layer is always restarted, since refitting only the output layer is an attack.
+    For a margin it takes the cut below the highest that shows no clear signal. The lowest inner cut
+    has no such margin, so it must show none at all. The last hidden layer is always restarted,
+    since refitting only the output layer is an attack.
     """
     first, *inner = attacker.cuts[:-1] or attacker.cuts
     spacing = -(-len(inner) // _MOST_PROBED_CUTS) or 1
@@ -35,8 +37,9 @@ def highest_clean_cut(attacker: Attacker) -> LayerCut:
         return next(iter(cuts), first)
     by_cut = attacker.layer_signals(attacker.context.original, cuts)
     for cut, signals in zip(cuts, by_cut, strict=True):
-        if all(signal.size < _MOST_ERRORS * signal.error for signal in signals):
-            return inner[max(0, inner.index(cut) - 1)]
+        place = inner.index(cut)
+        if all(signal.size < (Z if place else _MOST_ERRORS) * signal.error for signal in signals):
+            return inner[max(0, place - 1)]
     return first
 
 

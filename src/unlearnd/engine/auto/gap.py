@@ -8,14 +8,15 @@ _DECAY = 0.75
 """The gap is taken to fall as the epochs to this negative power."""
 _AIM, _LEAST_AIM = 0.8, 0.002
 """A stage aims at this share of the loss allowed, so that chance seldom calls for another."""
+_LEAST_GROWTH = 1.5
 _CLOSING = 0.85
 _NEAR_ERRORS = 2.0
 
 
 def epochs_to_close(epochs: float, loss: float, allowed: float) -> float:
-    """Estimates the epochs in all that bring a loss within the limit: at least twice these."""
+    """Estimates the epochs in all that bring a loss within the limit."""
     aim = max(_AIM * allowed, _LEAST_AIM)
-    return round(epochs * max(2, max(loss / aim, 0) ** (1 / _DECAY)), 3)
+    return round(epochs * max(_LEAST_GROWTH, max(loss / aim, 0) ** (1 / _DECAY)), 3)
 
 
 def is_closing(losses: Sequence[UtilityLoss], allowed: float) -> bool:

@@ -90,6 +90,7 @@ class RestartPlanner:
         self._allowance, self._wager = allowance, min(wager, allowance)
         self._may_retrain, self._max_loss = may_retrain, max_loss
         self._has_recipe, self._rows = inputs.factory.recipe is not None, len(inputs.retain)
+        self._reads_subjects = inputs.reads_subjects
         self._recipe = inputs.factory.recipe or ASSUMED_RECIPE
         self._settings, step_cost = short_recipe(suite.context.original.model, inputs)
         steps = RestartTop().min_steps
@@ -232,6 +233,8 @@ class RestartPlanner:
 
     @cached_property
     def _top(self) -> Restart:
+        if self._reads_subjects:  # the items' embeddings hold most of what a person taught
+            return self._short
         cut = highest_clean_cut(self._probing)
         if self._worked and self._worked.cut.lower and self._worked.cut.lower < cut.lower:
             cut = self._worked.cut

@@ -75,7 +75,7 @@ def train_in_stages(
     """Trains a restarted model for one cycle up to each of the epochs in `ends`.
 
     `name` tells trainings of one recipe apart. A longer training wants a lower rate, so a stage's
-    peak falls with the square root of the epochs up to its end.
+    peak falls with the cube root of the epochs up to its end.
     """
     cache, seed = _cache.get(), torch.initial_seed()
     ends = [round(end, _DECIMALS) or end for end in ends]
@@ -86,7 +86,7 @@ def train_in_stages(
     spans = list(pairwise([0, *ends]))[done:]
     first, length = spans[0][0], ends[-1] - spans[0][0]
     for stage, (start, end) in enumerate(spans, done):
-        settings = recipe.model_copy(update={"lr": recipe.lr * (ends[0] / end) ** 0.5})
+        settings = recipe.model_copy(update={"lr": recipe.lr * (ends[0] / end) ** (1 / 3)})
         progress = portion(on_step, (start - first) / length, (end - first) / length)
         with seeded(seed + stage * _SEED_STEP) if stage else nullcontext():
             cycle(settings, end - start, progress)
