@@ -14,6 +14,7 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.methods import Auto, Budget, RestartTop, Retrain
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import ForgetRule
+from unlearnd.core.ledger.lineage import _was_retrained_untried
 from unlearnd.engine import run as running
 from unlearnd.engine.audit import Auditor
 from unlearnd.engine.auto.augmentation import estimated_augmentation
@@ -189,6 +190,8 @@ def test_a_hopeless_attempt_and_the_retraining_cost_at_most_a_tenth_more(cases, 
     again = UnlearningRun(auditor, retrain_seconds=SLOW).unlearn(Auto(), 0, [outcome.algorithm])
     assert (again.outcome.candidates, again.outcome.verdict) == ([], "passed")
     assert "not enough for this model before" in again.outcome.search.retrained_because
+    # The service remembers the first, and forgets the second, which found nothing out.
+    assert [_was_retrained_untried(o.model_dump()) for o in (outcome, again.outcome)] == [False, True]
 
 
 @pytest.mark.parametrize(
