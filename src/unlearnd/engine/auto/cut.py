@@ -15,7 +15,7 @@ from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.statistics import Z
 from unlearnd.engine.models.dataflow import LayerCut
 
-_MOST_PROBED_CUTS = 8
+_MOST_PROBED_CUTS = 12
 _MOST_ERRORS = 1.96
 """A signal counts from this many standard errors: one-sided, at 5% over the two tests."""
 _MOST_LEAKED = 0.2
