@@ -191,7 +191,10 @@ def test_a_hopeless_attempt_and_the_retraining_cost_at_most_a_tenth_more(cases, 
     assert (again.outcome.candidates, again.outcome.verdict) == ([], "passed")
     assert "not enough for this model before" in again.outcome.search.retrained_because
     # The service remembers the first, and forgets the second, which found nothing out.
-    assert [_was_retrained_untried(o.model_dump()) for o in (outcome, again.outcome)] == [False, True]
+    assert [_was_retrained_untried(o.model_dump()) for o in (outcome, again.outcome)] == [
+        False,
+        True,
+    ]
 
 
 @pytest.mark.parametrize(

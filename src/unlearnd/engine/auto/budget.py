@@ -84,7 +84,10 @@ class CostModel:
     def _timed_rate(self) -> float:
         """Measured work per second, rounded down to a power of two so that timings mostly agree."""
         model, rows = copy.deepcopy(self.original), self.inputs.retain
-        size = min(_TIMED_BATCH, len(rows))
+        recipe = self.inputs.factory.recipe
+        # A recommender's step costs the same for any batch, since it updates whole tables.
+        size = recipe.batch_size if recipe and self.inputs.reads_subjects else _TIMED_BATCH
+        size = min(size, len(rows))
         loop = OptimizerLoop(model.parameters(), simple_recipe("adam", 0), 100)
         step_seconds: list[float] = []
         model.start_training()
