@@ -36,6 +36,8 @@ class Settings(BaseSettings):
     due_soon_seconds: float = Field(default=7 * 24 * 3600, ge=0, le=1e9)
     webhook_hosts: str = ""
     """Separated by commas. Each is a host, or a host and its port."""
+    recipe_check_seconds: float = Field(default=60, ge=0)
+    """An upload's recipe is checked if a retraining takes no longer."""
     log_format: Literal["json", "text"] | None = None
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda:[0-9]+)$")
     precision: Literal["auto", "float32"] = "auto"

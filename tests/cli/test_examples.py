@@ -5,6 +5,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import torch
+
+from tests.support import saved_models
+from tests.support.server import clean_environment
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -37,3 +42,37 @@ def test_the_census_example(project, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "train=500 val=0 test=200" in done.stdout
     assert (tmp_path / "out/income.safetensors").exists()
+
+
+def pretrain(folder):
+    """Saves a tiny BERT without a head, which has learnt the words from other texts."""
+    net, tokenizer = saved_models.text_folder(folder, hidden_size=64)
+    labels, texts = zip(*saved_models.messages(100, seed=1), strict=True)
+    batch = tokenizer(list(texts), padding=True, return_tensors="pt")
+    optimizer = torch.optim.Adam(net.parameters(), 0.003)
+    for _ in range(30):
+        optimizer.zero_grad()
+        net(**batch, labels=torch.tensor([int(x == "good") for x in labels])).loss.backward()
+        optimizer.step()
+    net.bert.save_pretrained(folder)
+
+
+def test_the_fine_tuning_example(tmp_path):
+    """It starts a service of its own, with every setting at its default."""
+    pretrain(tmp_path / "base")
+    (tmp_path / "banking77").mkdir()
+    for split, count in [("train", 400), ("test", 100)]:
+        rows = pd.DataFrame(saved_models.messages(count, count), columns=["category", "text"])
+        rows.to_csv(tmp_path / f"banking77/{split}.csv", index=False)
+    done = subprocess.run(
+        [sys.executable, EXAMPLES / "fine_tuning.py", ".", "--output", "out"],
+        cwd=tmp_path,
+        env=clean_environment() | {"BASE_MODEL": "base"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "status='passed'" in done.stdout
+    assert "passed, by " in done.stdout
+    assert "20 training rows removed" in done.stdout

@@ -4,7 +4,6 @@ A page's function bears the name of its file. It prepares a `Reader` and yields.
 then run, and the rest of the function checks what they did.
 """
 
-import dataclasses
 import json
 import os
 import re
@@ -13,7 +12,6 @@ import socket
 from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -388,17 +386,43 @@ def keys(reader):
     assert "operator" in reader.project.client.wait(job).error
 
 
-def models(reader):
-    optimizer = torch.optim.SGD(network().parameters(), 0.1)
+def recipes(reader):
+    def train(net, optimizer, scheduler):
+        for _ in range(30):
+            net(torch.ones(1, 2)).sum().backward()
+            optimizer.step()
+            scheduler.step()
+
+    optimizer = torch.optim.SGD((net := network()).parameters(), 1e-3)
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 30)
-    reader.names.update(optimizer=optimizer, scheduler=scheduler, criterion=nn.CrossEntropyLoss())
-    # The class itself cannot be built without accelerate.
-    fields = dataclasses.fields(transformers.TrainingArguments)
-    arguments = SimpleNamespace(**{field.name: field.default for field in fields})
-    arguments.train_batch_size = arguments.per_device_train_batch_size
-    reader.names.update(trainer=SimpleNamespace(args=arguments), train_set=range(1000))
+    reader.names.update(net=net, optimizer=optimizer, scheduler=scheduler, train=train)
+    reader.names["criterion"] = nn.CrossEntropyLoss()
     yield
-    assert reader.names["training"]["epochs"] == 3
+    curve = reader.names["recorder"].recipe(epochs=30, batch_size=256)["curve"]
+    assert reader.names["training"]["curve"] == curve
+
+
+def bring_a_fine_tuned_model(reader):
+    _, tokenizer = saved_models.text_folder("pretrained")
+    table = pd.DataFrame(saved_models.messages(200), columns=["label", "text"])
+    table["customer"] = [f"c-{row // 2}" for row in range(200)]
+    train, test = table[:120], table[120:]
+    rows = [
+        {**tokenizer(text), "labels": int(label == "good")}
+        for text, label in zip(train["text"], train["label"], strict=True)
+    ]
+    trainer = transformers.Trainer(
+        transformers.AutoModelForSequenceClassification.from_pretrained("pretrained"),
+        transformers.TrainingArguments("out", learning_rate=0.01, save_strategy="no", use_cpu=True),
+        train_dataset=rows,
+        processing_class=tokenizer,
+    )
+    trainer.train()
+    reader.names.update(trainer=trainer, tokenizer=tokenizer, train=train, test=test)
+    yield
+    assert reader.names["model"].accuracy.test > 0.9
+    assert reader.names["job"].verdict == "passed"
+    assert Path("without-them/model.safetensors").exists()
 
 
 class Tabular(nn.Module):

@@ -254,7 +254,14 @@ def unfrozen_later(net):
     return {"optimizer": optimizer}
 
 
+def stepped_only_at_first(optimizer, net):
+    given = stepped(optimizer, s.LinearLR(optimizer), times=6)
+    by_hand(net, optimizer)
+    return given
+
+
 REFUSED = {
+    "has taken 6 steps": stepped_only_at_first,
     "LBFGS": lambda o, n: {"optimizer": optim.LBFGS(n.parameters())},
     "test_recipes_of_loops.Adam": lambda o, n: {"optimizer": Adam(n.parameters())},
     "maximize": lambda o, n: {"optimizer": optim.Adam(n.parameters(), maximize=True)},

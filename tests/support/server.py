@@ -32,7 +32,9 @@ class Server:
     def __init__(self, data_dir, **settings):
         self.data_dir = data_dir
         self.log = data_dir.with_name(f"{data_dir.name}.log")
-        self._environment = clean_environment(**{"api_key": API_KEY, **settings})
+        # Most tests upload a model with a recipe, and a retraining would be a part of each.
+        usual = {"api_key": API_KEY, "recipe_check_seconds": 0}
+        self._environment = clean_environment(**usual | settings)
         self._port = "0"
         self.database = Database(settings.get("database_url") or data_dir / "unlearnd.sqlite3")
 

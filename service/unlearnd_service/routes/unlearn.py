@@ -10,6 +10,8 @@ from unlearnd.contracts.requests import AuditRequest, UnlearnRequest
 from unlearnd.core.deletions.admission import preview_deletion
 from unlearnd.core.deletions.enqueue import NewDeletion, submit
 from unlearnd.core.deletions.recipe_trial import trial_of_recipe
+from unlearnd.core.models import recipe_checks
+from unlearnd.store.db.tables import Model
 from unlearnd_service.access import Access, Id
 from unlearnd_service.http.paging import Paging
 from unlearnd_service.views import resources as views
@@ -32,8 +34,11 @@ def audit(access: Access, request: AuditRequest) -> resources.Job:
 @router.post("/models/{id}/check-recipe", status_code=202)
 def check_recipe(access: Access, id: Id) -> resources.Job:
     """Queues a trial retraining, whose verdict says whether the recipe reproduces the model."""
-    request = trial_of_recipe(access, id)
-    return _submit(access, request)
+    new = NewDeletion.admitted(access, trial_of_recipe(access, id))
+    with access.write() as transaction:
+        job = submit(transaction, new)
+        recipe_checks.keep(transaction.get_ready(Model, id), job)
+        return views.job(transaction.session, job)
 
 
 def _submit(access: Access, request: UnlearnRequest | AuditRequest) -> resources.Job:

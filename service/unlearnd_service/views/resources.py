@@ -13,7 +13,7 @@ from unlearnd.core.erasure import erasing
 from unlearnd.core.erasure.purge.plan import is_blocked
 from unlearnd.core.ledger import first_audit, lineage, staleness
 from unlearnd.core.ledger.holdings import Ledger
-from unlearnd.core.models import figures, strategies, trainers
+from unlearnd.core.models import figures, recipe_checks, strategies, trainers
 from unlearnd.core.models.anatomy import record_size
 from unlearnd.core.models.baselines import is_pool_model
 from unlearnd.store.db import tables
@@ -96,9 +96,11 @@ def model(session: Session, row: tables.Model) -> resources.Model:
     """Returns a model's reply, with its first and latest versions and its pending rows."""
     shown = lineage.first_and_latest(session, row.id, resources.MOST_VERSIONS_SHOWN)
     versions = [version(session, each) for each in shown]
+    check = recipe_checks.of(session, row)
     return reply_of(
         resources.Model,
         row,
+        recipe_check=check,
         status=_READINESS[row.job.status],
         error=_rejection(row.job),
         accuracy=versions[-1].accuracy if versions else None,
@@ -112,6 +114,7 @@ def model(session: Session, row: tables.Model) -> resources.Model:
             *row.warnings,
             *first_audit.warnings_for(session, row),
             *_untaken(session, row.job),
+            *recipe_checks.warnings_for(check),
         ],
     )
 

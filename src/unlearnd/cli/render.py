@@ -51,6 +51,8 @@ def model(shown: Model) -> None:
             facts += f"; {', '.join(f'{k} {_figure(v)}' for k, v in reported.items())}"
     if shown.record_bytes and not shown.error:
         facts += f"; its record takes {ByteSize(shown.record_bytes).human_readable(separator=' ')}"
+    if shown.recipe_check and shown.status == "ready":
+        facts += f"; recipe: {shown.recipe_check.status}"
     if shown.replaced_by:
         facts += f"; retired, and replaced by {shown.replaced_by}"
     line(f"{shown.id}  {shown.name}  {shown.status}  {facts}")

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
 from unlearnd.contracts.base import Metric, Reply
+from unlearnd.contracts.recipe_check import RecipeCheck
 from unlearnd.contracts.report import Accuracies, Verdict
 from unlearnd.contracts.strategies import Estimate
 
@@ -52,7 +53,7 @@ class Problem(Reply):
     `unmatched`, `unreadable_list`, `no_recipe`, `no_record`, `record_too_large`,
     `too_large_for_method`, `policy_needs_retraining`, `holdout_checkpoint`, `no_subjects`,
     `population_needed`, `unknown_population`, `population_differs`, `webhook_host`,
-    `unknown_trainer`, `opaque_model`.
+    `no_init`, `unknown_trainer`, `opaque_model`.
 
     Others: `unauthorized`, `forbidden`, `not_found`, `method_not_allowed`, `too_large`,
     `too_costly`, `queue_full`, `busy`, `unavailable`, `disk_full`, `damaged`, `store_refused`,
@@ -146,6 +147,8 @@ class Model(Reply):
     input: dict[str, Any]
     """The preprocessing, with every default filled in. Do the same to use a download."""
     training: dict[str, Any] | None
+    recipe_check: RecipeCheck | None = None
+    """`null` without `training`."""
     metric: Metric | str = "accuracy"
     """For an `opaque` model, an entry of its versions' `metrics`, or `none`."""
     threshold: float | None = None

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from unlearnd.contracts.architectures import Architecture, Preprocessing
 from unlearnd.contracts.base import Metric
+from unlearnd.contracts.recipe_check import RecipeCheck
 from unlearnd.contracts.report import Accuracies, Check, Outcome
 from unlearnd.contracts.resources import ModelAccuracy
 from unlearnd.contracts.strategies import StrategyUse
@@ -54,6 +55,7 @@ class ModelPrepared:
     """None for an `opaque` model."""
     strategy: StrategyUse | None = None
     states: list[State] | None = None
+    recipe_check: RecipeCheck | None = None
 
 
 @dataclass(frozen=True)

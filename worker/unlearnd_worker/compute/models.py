@@ -27,12 +27,14 @@ from unlearnd.engine.models.ensembles import first_member
 from unlearnd.engine.models.inspection import anatomy_of
 from unlearnd.engine.models.loading import check_sizes, refuse_as_pretrained
 from unlearnd.engine.models.offsets import with_offsets
+from unlearnd.engine.models.recipe_fit import check_frozen_stayed
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.engine.results import ModelPrepared
 from unlearnd.engine.strategies.dispatch import check_strategy, train_by_strategy
 from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.device import open_on_device
 from unlearnd.engine.training.inputs import UnlearningInputs
+from unlearnd_worker.compute.recipe_check import check_recipe
 from unlearnd_worker.compute.strategies import states_with_outputs, training_of
 from unlearnd_worker.compute.workspace import Workspace, compute
 from unlearnd_worker.payloads.models import Fingerprint, PrepareModel, SurveyModel
@@ -88,7 +90,8 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
         classifier, layout = factory.load(upload, key)
         warnings += layout.warnings
         refuse_as_pretrained(spec, [upload], key)
-        factory.fresh()  # a recipe that cannot start should show now, not at the first deletion
+        if factory.recipe:  # one that cannot start should show now, not at the first deletion
+            check_frozen_stayed(factory.recipe, factory.fresh(), classifier)
         if training:
             check_strategy(training)
     else:
@@ -114,7 +117,8 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
         weights, warnings, seconds, spec.architecture, spec.preprocessing, anatomy
     )
     if not (training and trained):
-        return prepared
+        found = check_recipe(payload, workspace, data, factory, classifier)
+        return replace(prepared, recipe_check=found)
     return replace(
         prepared,
         warnings=warnings + trained.warnings,

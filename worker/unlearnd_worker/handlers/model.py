@@ -41,6 +41,8 @@ def prepare(attempt: Attempt) -> Publish:
             request.seed,
             [each.selection for each in left_out],
             weights_key=request.weights_key,
+            check_seconds=attempt.settings.recipe_check_seconds,
+            pending=[each.selection for each in first_version.pending(session, context.model)],
         )
         saved = None
         if recipe and not isinstance(recipe.strategy, Plain):

@@ -33,7 +33,9 @@ def model_spec(session: Session, model: Model, attempt: Attempt, start: Start | 
         has_folder = "model.zip" in artifacts.expected_names(artifact)
         pretrained = artifacts.file(artifact, "model.zip" if has_folder else WEIGHTS_FILE)
         # The keys of saved states hash `init`, so none that began from other weights is used.
-        recipe = recipe and recipe.model_copy(update={"init": f"stage_{start.substitute.seq}"})
+        # Nor is it what the owner's optimiser found, so the frozen layers may differ.
+        replayed = {"init": f"stage_{start.substitute.seq}", "trained_weights": None}
+        recipe = recipe and recipe.model_copy(update=replayed)
     elif start and start.file:
         pretrained = catalog.upload_path(
             artifacts, catalog.get(session, File, model.project_id, start.file)

@@ -1,5 +1,6 @@
 """Payloads that prepare a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,10 @@ class PrepareModel:
     strategy: StrategyInputs | None = None
     """Set if the recipe has a strategy."""
     weights_key: str | None = None
+    check_seconds: float = 0
+    """How long the retraining that checks an upload's recipe may take."""
+    pending: Sequence[bytes] = ()
+    """Packed selections that the upload has yet to forget, and that this retraining leaves out."""
 
 
 @dataclass(frozen=True)

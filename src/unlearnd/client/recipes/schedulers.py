@@ -146,7 +146,9 @@ def _moments(scheduler: Any, epochs: float, updates: int) -> tuple[int, list[tup
     if isinstance(getattr(scheduler, "T_cur", 0), float):
         raise cannot_know("the scheduler was stepped to fractions of epochs")
     taken = _steps_of(scheduler)
-    if taken and (taken % epochs == 0 or taken == updates):
+    # It may also step in each accumulated batch, and in those that a float16 overflow skips.
+    in_each_batch = taken == updates or (taken > updates and taken % epochs == 0)
+    if taken and (taken == epochs or in_each_batch):
         return taken, [()] * taken
     if taken + 1 in (epochs, updates):  # no step after the last interval
         return taken, [()] * (taken + 1)

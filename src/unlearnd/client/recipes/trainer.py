@@ -82,7 +82,7 @@ def recipe_from_trainer(
         {"epochs": steps / an_epoch if steps % an_epoch else steps // an_epoch}
         | shared_fields(arguments, state.train_batch_size or arguments.train_batch_size)
         | optimizer_fields(optimizer, history, model)
-        | loss_fields(loss)
+        | ({} if loss is None else {"label_smoothing": 0.0} | loss_fields(loss))
         | ({"gradient_scale": scale} if (scale := _gradient_scale(trainer)) != 1 else {})
         | _init(model, callback)
     )

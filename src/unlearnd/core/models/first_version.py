@@ -8,11 +8,16 @@ from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.levels import Level
 from unlearnd.core.ledger.recording import Start
 from unlearnd.core.ledger.trainers import refuse_own_weights
-from unlearnd.core.models import strategies, versions
+from unlearnd.core.models import recipe_checks, strategies, versions
 from unlearnd.core.models.states import StateChange
 from unlearnd.data.arrays import union
 from unlearnd.engine.results import ModelPrepared
 from unlearnd.store.db.tables import Job, Model
+
+
+def pending(session: Session, model: Model) -> list[lineage.Obligation]:
+    """Returns the earlier requests that bind a new model."""
+    return lineage.lineage_of(session, model.id, before=model.job).pending
 
 
 def left_out(session: Session, model: Model) -> list[lineage.Obligation]:
@@ -20,16 +25,15 @@ def left_out(session: Session, model: Model) -> list[lineage.Obligation]:
 
     For an upload these are the ones that its owner attests.
     """
-    pending = lineage.lineage_of(session, model.id, before=model.job).pending
     if not model.checkpoint_id:
-        return pending
+        return pending(session, model)
     if model.attest is None:
         return []
     rows = linked_datasets.DatasetRows(model.dataset)
     people = exclusions.excluded(session, model.project_id, model.dataset.population, model.attest)
     return [
         each
-        for each in pending
+        for each in pending(session, model)
         if not (rows.unpack(each.selection) & ~rows.of_people(people)).any()
     ]
 
@@ -52,6 +56,11 @@ def publish(
     model.anatomy = made.anatomy.model_dump() if made.anatomy else None
     if model.training and made.training_seconds:
         model.training = model.training | {"seconds": made.training_seconds}
+    if model.training and model.training.get("needs_init"):  # the check has had its say
+        model.training = model.training | {"needs_init": False}
+    found = made.recipe_check if model.checkpoint_id else recipe_checks.TRAINED_HERE
+    if found:
+        recipe_checks.keep(model, job, found)
     job.checkpoint = job.artifact
     ledger = Ledger(session)
     rows = ledger.rows(model.dataset)

@@ -96,7 +96,11 @@ def with_its_start(recipe: Recipe, model: Model) -> Recipe:
             code="no_init",
             fields=["training.init"],
         )
-    found: dict[str, object] = {"needs_init": False}
+    # A Hugging Face upload that is silent on its start gets by only if its recipe can be tried.
+    is_silent = recipe.model_fields_set.isdisjoint({"init", *_OF_A_FRESH_START})
+    is_an_upload = bool(model.checkpoint_id) and not model.is_ready
+    in_doubt = is_silent and is_an_upload and model.architecture["name"] == "huggingface"
+    found: dict[str, object] = {"needs_init": in_doubt}
     if recipe.model_fields_set & _OF_A_FRESH_START or recipe.init == "orthogonal":
         return recipe.model_copy(update=found)
     if (earlier := recipe_of(model)) and earlier.init == recipe.init:

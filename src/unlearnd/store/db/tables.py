@@ -372,6 +372,8 @@ class Model(Erasable):
     """Its owner states that it was trained without everyone who was excluded by this time."""
     attested_by: Mapped[str | None]
     """The id of that owner's API key."""
+    recipe_check: Mapped[Json | None] = mapped_column(JSON(none_as_null=True))
+    """The latest check of its recipe: that recipe's digest, the job, and an upload's result."""
     anatomy: Mapped[Json | None] = mapped_column(JSON(none_as_null=True), deferred=True)
     """The engine's `Anatomy` of the network. Models from before schema 0007 have none."""
 
