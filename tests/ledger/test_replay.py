@@ -187,3 +187,15 @@ def test_a_request_needs_no_population_once_the_only_dataset_is_deleted(owner):
 
     assert (request["status"], request["population"]) == ("done", "people")
     assert [(each["model"], each["outcome"]) for each in request["models"]] == [(model, "deleted")]
+
+
+def test_a_retraining_for_someone_who_is_only_inherited_is_judged_and_names_its_version(owner):
+    parent = owner.model(owner.dataset({"ada"}))
+    child = owner.model(owner.dataset({"ben"}, seed=1), init=owner.head(parent), replaces=parent)
+
+    (job,) = owner.ask("ada")["jobs"]
+
+    report = owner.get(f"/jobs/{job}/report")
+    assert (report["verdict"], owner.get(f"/jobs/{job}")["version"]) == ("passed", 2)
+    assert report["reason"].startswith("The model was trained anew")
+    assert shown(owner.head(child)) == {"ben"}

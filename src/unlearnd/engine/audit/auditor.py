@@ -178,9 +178,11 @@ class Auditor:
 
     def _findings(self, model: Predictions, checks: list[Check], retrained: bool) -> Findings:
         context, partition = self.context, self.context.partition
-        forgets, utility = len(partition.forget) > 0, figures.utility(context, model)
+        forgets = len(partition.forget) > 0
+        is_new = forgets or retrained  # a retraining may be for people who have no stored row
+        utility = figures.utility(context, model)
         verdict, reason = decide(checks, self.policy, retrained=retrained)
-        if not forgets:
+        if not is_new:
             verdict, reason = "nothing_to_forget", _NOTHING_TO_FORGET
         elif verdict != "failed":
             reason += f" {figures.describe_change(utility)}"
@@ -202,7 +204,7 @@ class Auditor:
             checks=checks,
             audit_version=AUDIT_VERSION,
             by_policy=by_policy(checks, self.policy, retrained=retrained)
-            if forgets
+            if is_new
             else PolicyVerdicts(),
             utility=utility,
             from_scratch=retrained,
