@@ -4,6 +4,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from unlearnd.client.training_state import is_training_state, zipped_training_state
 from unlearnd.contracts.architectures import Mlp, Preprocessing
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.engine.models.checkpoints.reading import read_checkpoint
@@ -42,6 +44,12 @@ def saves(tmp_path_factory):
 
 
 def zipped(folder):
+    """As the client packs a training's state, which leaves the optimiser's behind."""
+    if is_training_state(folder):
+        packed = zipped_training_state(folder, folder.parent)
+        with zipfile.ZipFile(packed) as archive:
+            assert not any("optim" in name for name in archive.namelist())
+        return packed
     return Path(shutil.make_archive(folder, "zip", folder))
 
 

@@ -13,13 +13,13 @@ from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.models.factory import ModelFactory
-from unlearnd.engine.models.pictures import reshaped
 from unlearnd.engine.training.augment import augment
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.loop import seeded
 from unlearnd.engine.training.recipe import train
 from unlearnd.engine.training.rows import Rows
 from unlearnd.engine.training.schedules import rate_factor
+from unlearnd.graph.run.pictures import reshaped
 
 
 def sequential(*layers, shape=(4,), classes=3, **preprocessing):

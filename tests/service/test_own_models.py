@@ -152,8 +152,8 @@ def test_a_picture_classifiers_folder_gives_its_preprocessing_and_class_order(cl
     picture_folder(saved, kind, **settings, id2label={0: "Dog", 1: "Cat"})
     transformers.ViTImageProcessorPil(size={"height": 16, "width": 16}).save_pretrained(saved)
 
-    with pytest.raises(Rejected, match="`classes` in the model's order"):
-        client.add_model(saved, client.add_dataset(tmp_path / "pictures"))
+    by_name = client.add_model(saved, client.add_dataset(tmp_path / "pictures"))
+    assert by_name.input["class_outputs"] == [1, 0]
     pictures = client.add_dataset(tmp_path / "pictures", classes=["dog", "cat"])
     steps = client.add_model(saved, pictures).input
     assert (steps["resize"], steps["channels"], steps["mean"]) == (None, 3, None)

@@ -6,7 +6,8 @@ from unlearnd.contracts import resources
 from unlearnd.contracts.datasets import Dataset as DatasetReply
 from unlearnd.contracts.datasets import DatasetRequest
 from unlearnd.contracts.people import DatasetUpdate
-from unlearnd.core.models import datasets
+from unlearnd.contracts.samples import Sample, SampleRequest
+from unlearnd.core.models import datasets, samples
 from unlearnd.store.db.tables import Dataset
 from unlearnd_service.access import Access, Id, Wait
 from unlearnd_service.http.blanks import refuse_blank
@@ -36,6 +37,12 @@ def list_datasets(access: Access, paging: Paging) -> resources.Page[DatasetReply
 async def get_dataset(access: Access, id: Id, wait: Wait = 0) -> DatasetReply:
     """Returns a dataset. With `wait`, it first waits for it to be ready or rejected."""
     return await access.after_waiting(Dataset, id, wait, views.dataset)
+
+
+@router.post("/datasets/{id}/sample")
+def sample_rows(access: Access, id: Id, request: SampleRequest) -> Sample:
+    """Returns a few training rows, on which a client computes a model's `owner_outputs`."""
+    return samples.sample_of(access, id, request.input)
 
 
 @router.patch("/datasets/{id}")

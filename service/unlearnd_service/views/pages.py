@@ -11,6 +11,7 @@ from unlearnd.contracts.purge import PurgeReport
 from unlearnd.contracts.report import Report
 from unlearnd.core.access import ProjectAccess, Transaction
 from unlearnd.data.arrays import unpack
+from unlearnd.data.class_outputs import in_output_order
 from unlearnd.store import catalog
 from unlearnd.store.artifacts.base import Artifacts
 from unlearnd.store.db import tables
@@ -57,7 +58,9 @@ def _context(transaction: Transaction, job: tables.Job, anonymous: bool) -> Page
         model = transaction.get(tables.Model, str(job.model_id))
     except NotFound:  # a report outlives its model
         return PageContext(view)
-    return PageContext(view, model.name, tuple((model.dataset.summary or {}).get("classes", ())))
+    classes = (model.dataset.summary or {}).get("classes", ())
+    names = in_output_order(classes, model.input.get("class_outputs"))
+    return PageContext(view, model.name, tuple(names))
 
 
 def _references(transaction: Transaction, purge: tables.Job) -> dict[str, str]:

@@ -4,6 +4,7 @@ import os
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -96,7 +97,13 @@ class DatasetCalls(BaseClient):
         body = options | implied | {"name": name or uploaded.name, "file": uploaded.id}
         dataset = self._http.send(Dataset, "POST", "/datasets", body)
         self._await_preparation(dataset)
+        self._own_rows[dataset.id] = memory.tables.rows_to_keep(file, id)
         return self.dataset(dataset.id)
+
+    @cached_property
+    def _own_rows(self) -> dict[str, Any]:
+        """A few rows of each DataFrame that this client added, for checking a model on them."""
+        return {}
 
     def dataset(self, dataset: Dataset | str) -> Dataset:
         """Fetches a dataset's current state."""

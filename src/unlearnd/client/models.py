@@ -15,9 +15,10 @@ from typing import Any, Protocol, runtime_checkable
 from pydantic import ValidationError
 
 from unlearnd.client.base import CHUNK_BYTES, FileSource, id_of, named, written_whole
-from unlearnd.client.datasets import DatasetCalls
+from unlearnd.client.owner_outputs import OwnerCalls
 from unlearnd.client.preprocessors import input_from_sklearn
 from unlearnd.client.recipes import starts
+from unlearnd.client.training_state import is_training_state, zipped_training_state
 from unlearnd.client.transport import JsonObject, as_json, check_digest
 from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.base import Metric
@@ -57,7 +58,7 @@ class Preprocessor(Protocol):
         """Returns its settings by name."""
 
 
-class ModelCalls(DatasetCalls):
+class ModelCalls(OwnerCalls):
     """The client's methods for adding, changing, downloading, purging and deleting models."""
 
     def add_model(
@@ -74,6 +75,7 @@ class ModelCalls(DatasetCalls):
         threshold: float | None = None,
         inputs: Mapping[str, str | Sequence[str]] | None = None,
         weights_key: str | None = None,
+        owner_outputs: JsonObject | None = None,
         replaces: Model | str | None = None,
         attest: datetime | str | None = None,
         build: Callable[[], Any] | None = None,
@@ -91,8 +93,13 @@ class ModelCalls(DatasetCalls):
         module's `forward` its columns or arrays. `weights_key` chooses among a file's sets of
         weights. The model that this one `replaces` is retired; `attest` states that this one was
         trained without everyone who was excluded by that time.
+
+        A live module, and a folder if `transformers` is installed, is run here on a few real rows,
+        and the model is rejected if the service gets other outputs. For any other checkpoint,
+        `owner_outputs` may give the `ids` of some rows and your own `outputs` for them.
         """
         training = starts.completed(training, checkpoint, build)
+        fitted = input if isinstance(input, Preprocessor) else None
         if isinstance(input, Preprocessor):
             input = input_from_sklearn(input, _feature_names(self.dataset(dataset)))
         if architecture is None and isinstance(checkpoint, Module):
@@ -103,7 +110,12 @@ class ModelCalls(DatasetCalls):
             raise InvalidInput("`inputs` is for a live module. Pass yours as `architecture`.")
         if architecture is None:
             architecture = _architecture_of_folder(checkpoint or (training or {}).get("init"))
-        is_opaque = (named(architecture) or {}).get("name") == "opaque"
+        described = named(architecture) or {}
+        is_opaque = described.get("name") == "opaque"
+        if owner_outputs is None and checkpoint is not None and not (weights_key or is_opaque):
+            owner_outputs = self._owner_outputs(
+                checkpoint, dataset, described, input, inputs, fitted
+            )
         uploaded = None if checkpoint is None else self._uploaded_weights(checkpoint, is_opaque)
         body = {
             "name": name or (uploaded.name if uploaded else "model"),
@@ -116,6 +128,7 @@ class ModelCalls(DatasetCalls):
             "metric": metric,
             "threshold": threshold,
             "weights_key": weights_key,
+            "owner_outputs": owner_outputs,
             "replaces": None if replaces is None else id_of(replaces),
             "attest": attest.isoformat() if isinstance(attest, datetime) else attest,
         }
@@ -270,6 +283,8 @@ class ModelCalls(DatasetCalls):
         if isinstance(source, File) or not Path(source).is_dir():
             return self._uploaded(source)
         with tempfile.TemporaryDirectory() as scratch:
+            if not whole and is_training_state(Path(source)):
+                return self.upload(zipped_training_state(Path(source).resolve(), Path(scratch)))
             return self.upload(_zipped(Path(source).resolve(), Path(scratch), whole))
 
     def _recipe(self, training: JsonObject | None) -> JsonObject | None:

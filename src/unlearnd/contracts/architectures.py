@@ -148,6 +148,12 @@ class Preprocessing(Contract):
     rounded to the deviation's second digit. A category gets an input if five subjects have it, up
     to the 100 commonest of a column. Columns that name rows, such as e-mail addresses, are left
     out."""
+    orientation: Literal["upright", "stored"] | None = Field(
+        default=None, exclude_if=lambda value: value is None
+    )
+    """For pictures with an EXIF rotation tag: whether they are turned by it, or read as they are
+    stored, as `Image.open` and `ImageFolder` do. For an upload the service sets it to the way that
+    the checkpoint saw them. A model that the service trains sees them upright."""
     channels: Literal[1, 3] | None = None
     """3 repeats a grey channel, and 1 turns colour into grey. `resnet` and `huggingface` set it
     themselves, and three means imply 3."""
@@ -161,6 +167,19 @@ class Preprocessing(Contract):
     """The input becomes (x - mean) / std. Give one value, or one for each channel of a picture or
     each column of the encoded row."""
     std: list[Annotated[float, Field(gt=0)]] | None = Field(default=None, min_length=1)
+    class_outputs: list[Annotated[StrictInt, Field(ge=0, lt=100_000)]] | None = Field(
+        default=None, min_length=1, fail_fast=True, exclude_if=lambda value: value is None
+    )
+    """For each of the dataset's `classes`, the position of the model's output for it, if their
+    orders differ. The service sets it from a Hugging Face folder's `id2label`. If you give it, it
+    is taken on trust, and not tested on the training rows."""
+
+    @field_validator("class_outputs")
+    @classmethod
+    def _one_class_an_output(cls, outputs: list[int] | None) -> list[int] | None:
+        if outputs and len(set(outputs)) < len(outputs):
+            raise ValueError("names an output twice")
+        return outputs
 
     @field_validator("mean", "std", mode="before")
     @classmethod

@@ -17,8 +17,9 @@ class KeyRequest(Contract):
     role: Role
     """`read` may `GET` everything but keys, projects and the queue, checkpoints included, and
     `POST` the two previews, `/lookup`, `/exclusions/check` and `/lists`. `write` may also upload,
-    add, change, request deletions, cancel, purge and delete. `admin` may also create, list and
-    revoke its project's keys, and list the signing keys."""
+    add, change, request deletions, cancel, purge and delete, and fetch the few rows that a model is
+    checked on. `admin` may also create, list and revoke its project's keys, and list the signing
+    keys."""
 
 
 class ProjectRequest(Contract):

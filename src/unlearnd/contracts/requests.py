@@ -18,6 +18,7 @@ from unlearnd.contracts.base import (
     Threshold,
 )
 from unlearnd.contracts.methods import Algorithm, Auto
+from unlearnd.contracts.samples import OwnerOutputs
 from unlearnd.contracts.trainers import OwnTraining, Training
 
 
@@ -72,6 +73,9 @@ class ModelRequest(Contract):
     of entries such as `ema/module`, or the start of some keys, which is then taken off. Downloads
     hold that set alone."""
     input: Preprocessing = Preprocessing()
+    owner_outputs: OwnerOutputs | None = None
+    """The model is rejected unless the service gets these outputs from the checkpoint too. The
+    Python client computes them for a live module and for a Hugging Face folder."""
     training: Training | None = None
     """A recipe, or one of the operator's trainers."""
     metric: Metric | Name | None = None
@@ -102,6 +106,8 @@ class ModelRequest(Contract):
             raise ValueError("an `opaque` model's files are stored whole; leave weights_key out")
         if self.weights_key and not self.checkpoint:
             raise ValueError("weights_key chooses among a checkpoint's weights; give a checkpoint")
+        if self.owner_outputs and not self.checkpoint:
+            raise ValueError("owner_outputs are compared with a checkpoint's; give a checkpoint")
         if self.attest and not (self.checkpoint or self.replaces):
             raise ValueError("attest is a statement about a checkpoint; give one")
         return self

@@ -1,6 +1,7 @@
 """Makes a model's first version."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.graph import Graph
 from unlearnd.data.arrays import union
+from unlearnd.data.class_outputs import with_class_outputs
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.features.encoding import encoding_warnings
 from unlearnd.data.ingest.archives import check_unpacked_size
@@ -22,10 +24,11 @@ from unlearnd.engine.models.checkpoints.fingerprints import fingerprint
 from unlearnd.engine.models.checkpoints.folder import check_tar_size, is_saved_folder
 from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.models.checkpoints.uploads import review_upload
+from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.defaults import with_input_defaults, with_ties
 from unlearnd.engine.models.ensembles import first_member
 from unlearnd.engine.models.inspection import anatomy_of
-from unlearnd.engine.models.loading import check_sizes, refuse_as_pretrained
+from unlearnd.engine.models.loading import check_sizes, open_model, refuse_as_pretrained
 from unlearnd.engine.models.offsets import with_offsets
 from unlearnd.engine.models.recipe_fit import check_frozen_stayed
 from unlearnd.engine.models.spec import ModelSpec
@@ -34,6 +37,9 @@ from unlearnd.engine.strategies.dispatch import check_strategy, train_by_strateg
 from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.device import open_on_device
 from unlearnd.engine.training.inputs import UnlearningInputs
+from unlearnd.engine.uploads.classes import check_class_order
+from unlearnd.engine.uploads.orientation import with_orientation
+from unlearnd.engine.uploads.outputs import check_outputs
 from unlearnd_worker.compute.recipe_check import check_recipe
 from unlearnd_worker.compute.strategies import states_with_outputs, training_of
 from unlearnd_worker.compute.workspace import Workspace, compute
@@ -46,8 +52,10 @@ def _completed(
     """Checks a model's size, and fills in its input's defaults from the rows that stay."""
     check_sizes(spec, upload)
     stored = PreparedDataset(spec.dataset)
-    partition = partition_rows(stored, forgotten=union(left_out, len(stored)))
+    partition = partition_rows(stored, forgotten=(forgotten := union(left_out, len(stored))))
     spec = with_input_defaults(spec, upload is not None, stored.train & ~partition.excluded)
+    if outputs := spec.preprocessing.class_outputs:
+        partition = partition_rows(with_class_outputs(stored, outputs), forgotten=forgotten)
     return spec, stored, partition
 
 
@@ -67,6 +75,9 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
     spec, upload = replace(payload.model, saved_folder=payload.checkpoint), payload.checkpoint
     key = payload.weights_key
     spec, stored, partition = _completed(spec, payload.left_out, upload)
+    as_asked, doubts = spec, list[str]()
+    if upload is not None:
+        spec, doubts = with_orientation(spec, upload, key, partition.excluded, workspace.device)
     data, factory = open_on_device(spec, workspace.device)
     if upload is not None:
         spec = with_ties(spec, factory, upload, key)
@@ -76,7 +87,7 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
     )
     factory = replace(factory, architecture=spec.architecture)
     fitted = upload is None and payload.model.preprocessing.columns is None
-    warnings = _about_the_description(spec, stored, fitted)
+    warnings = _about_the_description(spec, stored, fitted) + doubts
     is_huggingface = factory.saved is not None
     if upload is not None:
         warnings += review_upload(upload, is_huggingface=is_huggingface, weights_key=key)
@@ -88,6 +99,7 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
     )
     if upload is not None:
         classifier, layout = factory.load(upload, key)
+        _compare_with_the_owner(payload, as_asked, classifier, data)
         warnings += layout.warnings
         refuse_as_pretrained(spec, [upload], key)
         if factory.recipe:  # one that cannot start should show now, not at the first deletion
@@ -111,6 +123,8 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
     weights = workspace.save_version(
         predictions, layout, data, partition, workspace.stages, reference=True
     )
+    if upload is not None and payload.model.preprocessing.class_outputs is None:
+        check_class_order(predictions, partition.retain, stored.summary)
     warnings += _about_the_fit(data, predictions, partition, weights.by_split.train)
     anatomy = anatomy_of(first_member(classifier), inputs.retain.example())
     prepared = ModelPrepared(
@@ -125,6 +139,26 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
         strategy=trained.use(training, "adopted"),
         states=states_with_outputs(training, predictions, weights.sha256),
     )
+
+
+def _compare_with_the_owner(
+    payload: PrepareModel, spec: ModelSpec, model: Classifier, data: PreparedDataset
+) -> None:
+    """Checks any `owner_outputs`, on the rows as the request has them read.
+
+    A client cannot know which orientation or padding the service is going to find.
+    """
+    asked, found = (getattr(s.architecture, "padding", None) for s in (payload.model, spec))
+    if payload.owner_outputs is None or (
+        data.summary.kind == "text" and asked != found == "max_length"
+    ):
+        return
+    if model.preprocessing.orientation != spec.preprocessing.orientation:
+        with suppress(InvalidInput):
+            check_outputs(model, spec.architecture, data, payload.owner_outputs)
+            return
+        data, _ = open_model(spec, "cpu")
+    check_outputs(model, spec.architecture, data, payload.owner_outputs)
 
 
 def _about_the_description(spec: ModelSpec, data: PreparedDataset, fitted: bool) -> list[str]:

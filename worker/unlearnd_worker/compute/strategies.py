@@ -2,6 +2,7 @@
 
 from unlearnd.contracts.strategies import Sisa
 from unlearnd.data.arrays import unpack
+from unlearnd.data.class_outputs import with_class_outputs
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.engine.audit.predictions import Predictions
@@ -70,7 +71,8 @@ def states_with_outputs(training: Training, model: Predictions, sha256: str) -> 
 @compute.register
 def train_some_shards(payload: TrainShards, workspace: Workspace) -> list[State]:
     """Trains shards for the job that will put the ensemble together."""
-    stored = PreparedDataset(payload.model.dataset)
+    outputs = payload.model.preprocessing.class_outputs
+    stored = with_class_outputs(PreparedDataset(payload.model.dataset), outputs)
     partition = partition_rows(stored, forgotten=unpack(payload.excluded, len(stored)))
     check_sizes(payload.model, None)
     spec = with_input_defaults(payload.model, False, stored.train & ~partition.excluded)

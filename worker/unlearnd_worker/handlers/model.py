@@ -41,6 +41,7 @@ def prepare(attempt: Attempt) -> Publish:
             request.seed,
             [each.selection for each in left_out],
             weights_key=request.weights_key,
+            owner_outputs=request.owner_outputs,
             check_seconds=attempt.settings.recipe_check_seconds,
             pending=[each.selection for each in first_version.pending(session, context.model)],
         )
@@ -61,6 +62,7 @@ def prepare(attempt: Attempt) -> Publish:
 
     def publish(session: Session, job: Job) -> None:
         model = model_of(session, job)
+        job.request = job.request | {"owner_outputs": None}  # they are about people's rows
         first_version.publish(session, model, job, prepared, left_out, start, change)
         if model.replaces:
             retirement.take_over(session, model)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from unlearnd.contracts.samples import OwnerOutputs
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd_worker.payloads.strategies import StrategyInputs
 
@@ -20,6 +21,7 @@ class PrepareModel:
     strategy: StrategyInputs | None = None
     """Set if the recipe has a strategy."""
     weights_key: str | None = None
+    owner_outputs: OwnerOutputs | None = None
     check_seconds: float = 0
     """How long the retraining that checks an upload's recipe may take."""
     pending: Sequence[bytes] = ()

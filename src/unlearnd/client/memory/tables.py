@@ -1,6 +1,7 @@
 """Saves DataFrames, Arrow tables and Hugging Face datasets."""
 
 import importlib
+import math
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any
 
 from unlearnd.contracts.datasets import INDEX_COLUMN
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.data.names import Names
+from unlearnd.data.names import Names, tidy
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "datasets")
 _ROWS_PER_BATCH = 1000
+_ROWS_OF_A_FRAME = 64
 
 
 def _library(data: object) -> str | None:
@@ -77,6 +79,26 @@ def row_names(frame: Any) -> Any:
     if index.nlevels > 1:
         return ["/".join(map(str, levels)) for levels in index]
     return index if index.dtype.kind in "iuf" else index.astype(str)
+
+
+def rows_to_keep(data: Any, id: object) -> Any:
+    """Copies a few rows of a pandas frame, indexed by their ids. None for any other data."""
+    data = data.get("train") if isinstance(data, Mapping) else data
+    frame = data[0] if isinstance(data, tuple | list) and len(data) == 2 else data
+    if not (is_table(frame) and hasattr(frame, "iloc")):
+        return None
+    if not (id is None or (isinstance(id, str) and id in frame)):
+        return None
+    names = frame.index if id is None else frame[id]
+    if not names.is_unique or getattr(names, "nlevels", 1) > 1:
+        return None
+    spread = range(0, len(frame), math.ceil(len(frame) / _ROWS_OF_A_FRAME) or 1)
+    places = [n for n in spread if names.dtype.kind in "iu" or _is_plain_text(names.array[n])]
+    return frame.iloc[places].set_axis([str(names.array[n]) for n in places]).copy()
+
+
+def _is_plain_text(name: object) -> bool:
+    return isinstance(name, str) and name == tidy(name) != ""
 
 
 def _label_columns(labels: Any) -> dict[str, Any]:

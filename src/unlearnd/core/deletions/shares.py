@@ -61,6 +61,10 @@ class Shares:
             return unpack(job.selection, count) & train
 
         maker = next((j for j in scope.members if (rows_of(j) & remembered).any()), scope.job)
+        outputs = scope.model.input.get("class_outputs")
+        removed_classes = sorted(
+            outputs[n] if outputs else n for n in scope.partition.removed_classes
+        )
         each = []
         for job in scope.members:
             assert job.matches is not None
@@ -75,7 +79,7 @@ class Shares:
                 held_out_only=job.matches["held_out_only"],
                 already_forgotten=_count(own) - rows + job.matches["purged_rows"],
                 not_found=job.matches["not_found"],
-                removed_classes=list(scope.partition.removed_classes),
+                removed_classes=removed_classes,
                 digest=job.matches["digest"],
             )
             each.append(Share(job.id, summary, weak.among(taken), not (retrains or taken.any())))

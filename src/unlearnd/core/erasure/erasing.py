@@ -174,7 +174,7 @@ def withhold_texts(job: Job) -> None:
     if job.kind == JobKind.DATASET:
         job.request = {}
     elif job.kind == JobKind.MODEL:
-        job.request = job.request | {"name": "withheld", "input": {}}
+        job.request = job.request | {"name": "withheld", "input": {}, "owner_outputs": None}
     else:
         job.request = without_rule(job.request)
     if job.error and job.kind != JobKind.PURGE:

@@ -15,9 +15,9 @@ from unlearnd.engine.models import work
 from unlearnd.engine.models.huggingface import SavedModel
 from unlearnd.engine.models.modes import evaluating, freezing
 from unlearnd.engine.models.network import Network
-from unlearnd.engine.models.pictures import reshaped
 from unlearnd.engine.models.precision import without_tf32
 from unlearnd.engine.tasks import Task
+from unlearnd.graph.run.pictures import reshaped
 
 WEIGHTED_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from unlearnd.contracts.architectures import HuggingFace, Mlp, Resnet, Sequential
-from unlearnd.contracts.errors import InvalidInput, some
+from unlearnd.contracts.architectures import HuggingFace, Mlp, Preprocessing, Resnet, Sequential
 from unlearnd.data.arrays import Mask
+from unlearnd.data.class_outputs import outputs_by_name
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.features.encoding import fit_columns, plain_columns
 from unlearnd.engine.models.checkpoints.matching import ties_in
@@ -33,7 +33,7 @@ def with_input_defaults(spec: ModelSpec, uploaded: bool, training_rows: Mask) ->
     if isinstance(architecture, HuggingFace) and spec.saved_folder:
         check_kind(spec.saved_folder, pictures=len(shape) == 3)
     if isinstance(architecture, HuggingFace) and (saved := saved_model(spec, data)):
-        _check_class_order(saved, data)
+        steps = _with_class_outputs(steps, saved, data) if uploaded else steps
         if data.summary.kind == "text":
             texts.check_tokenizer(saved, data)
             length = architecture.max_length or saved.longest_text
@@ -70,10 +70,11 @@ def _with_padding(spec: ModelSpec, uploaded: bool, training_rows: Mask) -> Model
     return replace(spec, architecture=architecture)
 
 
-def _check_class_order(saved: SavedModel, data: PreparedDataset) -> None:
-    ours, theirs = ([name.casefold() for name in n] for n in (data.summary.classes, saved.labels))
-    if ours != theirs and sorted(ours) == sorted(theirs):
-        raise InvalidInput(
-            f"The model's outputs are {some(saved.labels)}, but the dataset orders its classes "
-            "otherwise. Add the dataset again with `classes` in the model's order."
-        )
+def _with_class_outputs(
+    steps: Preprocessing, saved: SavedModel, data: PreparedDataset
+) -> Preprocessing:
+    """Matches the dataset's classes to the model's outputs by name, if their orders differ."""
+    outputs = steps.class_outputs or outputs_by_name(data.summary.classes, saved.labels)
+    if outputs is None or outputs == list(range(len(outputs))):
+        return steps
+    return steps.model_copy(update={"class_outputs": outputs})

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from unlearnd.contracts.architectures import HuggingFace
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.contracts.recipe import OWN_WEIGHTS_AS_START
+from unlearnd.contracts.recipe import OWN_WEIGHTS_AS_START, Recipe
+from unlearnd.data.class_outputs import with_class_outputs
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.features.encoding import encoded
 from unlearnd.data.ingest.archives import check_unpacked_size
+from unlearnd.data.rotation import as_stored
 from unlearnd.engine.models.checkpoints.folder import (
     check_tar_size,
     is_saved_folder,
@@ -49,13 +51,15 @@ def open_model(spec: ModelSpec, device: str) -> tuple[PreparedDataset, ModelFact
     """
     stored = PreparedDataset(spec.dataset)
     saved = saved_model(spec, stored)
-    dataset = _as_the_model_sees_it(stored, spec, saved)
+    steps = spec.preprocessing
+    seen = as_stored(stored) if steps.orientation == "stored" else stored
+    dataset = with_class_outputs(_as_the_model_sees_it(seen, spec, saved), steps.class_outputs)
     factory = ModelFactory(
         spec.architecture,
         spec.preprocessing,
         tuple(dataset.summary.input_shape),
         len(dataset.summary.classes),
-        spec.recipe,
+        _with_weights_by_output(spec.recipe, steps.class_outputs),
         spec.pretrained,
         device,
         saved,
@@ -68,6 +72,15 @@ def open_model(spec: ModelSpec, device: str) -> tuple[PreparedDataset, ModelFact
         )
     refuse_as_pretrained(spec, spec.versions)
     return dataset, factory
+
+
+def _with_weights_by_output(recipe: Recipe | None, outputs: list[int] | None) -> Recipe | None:
+    """Reorders the class weights that the service has computed in the dataset's order."""
+    if not (recipe and outputs and recipe.class_weights_fitted):
+        return recipe
+    by_output = dict(zip(outputs, recipe.class_weights or (), strict=False))
+    weights = [by_output.get(output, 1.0) for output in range(max(outputs) + 1)]
+    return recipe.model_copy(update={"class_weights": weights})
 
 
 def _as_the_model_sees_it(
