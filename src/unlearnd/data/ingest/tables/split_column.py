@@ -50,7 +50,8 @@ def with_split_column(
         )
         return options.model_copy(update={"split": name})
     raise UnnamedSplit(
-        f"The column {name!r} holds {some(sorted(_words(name, spools)))}. If it says which rows "
+        f"The column {name!r} holds {some(sorted(_words(name, spools)))}"
+        f"{'' if is_whole else ', and in some rows nothing'}. If it says which rows "
         "the model was trained on, name it as `split`. If not, list it in `ignore`, or in `types` "
         "as a category for models to see."
     )

@@ -32,7 +32,7 @@ from unlearnd.data.notations import MISSING, MISSING_AMONG_NUMBERS, POINT
 
 _TOTALS = {"total", "totals", "grandtotal", "sum", "summe", "gesamt"}
 # What pandas, pyarrow and R's readr call a column without a name.
-UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)*|__index_level_\d+__|\.\.\.\d+")
+UNNAMED = re.compile(r"(?i:unnamed:?[ _])\d+(\.\d+)*|__index_level_\d+__|\.\.\.\d+")
 
 
 @dataclass(frozen=True)
