@@ -13,6 +13,7 @@ from unlearnd.client import memory
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.requests import ForgetRule
 from unlearnd.core.identity.digests import ids_are_positions
+from unlearnd.data.export import write_splits
 from unlearnd.data.rotation import as_stored, tagged_rows
 from unlearnd.data.selection.rules import select
 from unlearnd.data.without import write_without
@@ -186,6 +187,8 @@ def test_tagged_pictures_are_kept_both_ways_also_through_a_purge(
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(files[1])))
     np.testing.assert_array_equal(dataset.inputs[1], upright)
 
+    write_splits(as_stored(dataset), rows != 1, tmp_path)  # for a trainer
+    np.testing.assert_array_equal(np.load(tmp_path / "train.npz")["x_train"], plain[rows != 1])
     left = write_without(dataset, rows == 1, tmp_path / "some")
     np.testing.assert_array_equal(as_stored(left).inputs[rows[:-1]], plain[rows != 1])
     assert not any(plain[1].tobytes() in file.read_bytes() for file in left.folder.iterdir())

@@ -7,6 +7,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -16,6 +17,8 @@ from torch.utils.checkpoint import checkpoint
 from unlearnd.client.training_state import is_training_state, zipped_training_state
 from unlearnd.contracts.architectures import Mlp, Preprocessing
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.engine.models.checkpoints.bundles import fingerprint_of_bundle
+from unlearnd.engine.models.checkpoints.fingerprints import fingerprint
 from unlearnd.engine.models.checkpoints.reading import read_checkpoint
 from unlearnd.engine.models.checkpoints.uploads import review_upload
 from unlearnd.engine.models.factory import ModelFactory
@@ -74,6 +77,8 @@ def test_the_folders_of_fsdp_and_accelerate_load_and_a_single_shard_is_refused(s
     for name in folders:
         assert_loads(zipped(saves / name), net)
     assert_loads(saves / "copy0.pt", net)
+    sharded, whole = fingerprint_of_bundle(zipped(saves / "fsdp"), saves)[0], saves / "copy0.pt"
+    assert set(np.frombuffer(sharded, "u8")) == set(np.frombuffer(fingerprint(whole), "u8"))
     with pytest.raises(InvalidInput, match="one process's shard"):
         read_checkpoint(saves / "shard0.pt")
     (saves / "torch" / "__1_0.distcp").unlink()

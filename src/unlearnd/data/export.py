@@ -153,8 +153,8 @@ def _add_inputs(
     step = max(1, _BYTES_A_CHUNK // inputs[0].nbytes)
 
     def add(name: str, cells: slice, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        flat = inputs.reshape(len(inputs), -1)
-        chunks = (flat[rows[at : at + step], cells] for at in range(0, len(rows), step))
+        parts = (rows[at : at + step] for at in range(0, len(rows), step))
+        chunks = (inputs[part].reshape(len(part), -1)[:, cells] for part in parts)
         like = np.empty((0, *shape), dtype)
         _add(archive, f"{name}_{split}", len(rows), like, (c.astype(dtype) for c in chunks))
 

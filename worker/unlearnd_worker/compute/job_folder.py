@@ -12,8 +12,10 @@ from unlearnd.contracts.columns import CategoryColumn
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.trainers import NO_METRIC
 from unlearnd.data.arrays import Mask, unpack
+from unlearnd.data.class_outputs import in_output_order, with_class_outputs
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.export import write_splits
+from unlearnd.data.rotation import as_stored
 from unlearnd.data.without import categories_in
 from unlearnd.engine.models.checkpoints import bundles
 from unlearnd.engine.models.checkpoints.fingerprints import fingerprint
@@ -52,14 +54,17 @@ def fill(payload: FillFolder, workspace: Workspace) -> None:
     workspace.stages.begin("writing the rows")
     (folder / OUTPUT_FOLDER).mkdir(parents=True)
     assert spec.trainer is not None
+    steps = spec.preprocessing
     job = {
         "seed": payload.seed,
         "arguments": spec.trainer.arguments,
         "input": _input(spec, dataset, keep),
-        "classes": _classes(dataset, keep),
+        "classes": in_output_order(_classes(dataset, keep), steps.class_outputs),
     }
     (folder / "job.json").write_text(json.dumps(job), "utf-8")
-    write_splits(dataset, keep, folder)
+    if dataset.summary.read_as.get("format", "npz") != "npz":  # whose labels stay as they were
+        dataset = with_class_outputs(dataset, steps.class_outputs)
+    write_splits(as_stored(dataset) if steps.orientation == "stored" else dataset, keep, folder)
     if spec.trainer_start:
         check_sizes(spec, spec.trainer_start)
         (folder / "init").mkdir()

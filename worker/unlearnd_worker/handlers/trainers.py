@@ -50,6 +50,9 @@ def prepare(attempt: Attempt, model: Model, payload: PrepareModel) -> ModelPrepa
             return ModelPrepared(
                 weights, warnings, run.seconds, spec.architecture, spec.preprocessing, None
             )
+        if dataset.summary.stored_shape and not spec.preprocessing.orientation:  # as it got them
+            upright = spec.preprocessing.model_copy(update={"orientation": "upright"})
+            payload = replace(payload, model=replace(spec, preprocessing=upright))
         made = attempt.compute(replace(payload, checkpoint=output.file), ModelPrepared)
         return replace(made, weights=run.keep(output, made.weights), training_seconds=run.seconds)
 

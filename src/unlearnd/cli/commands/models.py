@@ -84,6 +84,10 @@ def add_model(
     weights_key: Annotated[
         str | None, typer.Option(help="Which of the file's sets of weights to take, such as ema.")
     ] = None,
+    owner_outputs: Annotated[
+        str | None,
+        typer.Option(help="The `ids` of some rows and your own `outputs`, as JSON or @FILE."),
+    ] = None,
     replaces: Annotated[
         str | None, typer.Option(help="The id of a model that this one retires.")
     ] = None,
@@ -103,6 +107,7 @@ def add_model(
             metric=metric,
             threshold=threshold,
             weights_key=weights_key,
+            owner_outputs=json_option(owner_outputs, "--owner-outputs"),
             replaces=replaces,
             attest=attest,
         )

@@ -87,6 +87,9 @@ def fingerprint_of_bundle(bundle: Path, scratch: Path) -> tuple[bytes, bool]:
                 files.append((size, hashlib.file_digest(file, "sha256").digest()[:8]))
             with suppress(InvalidInput):
                 tensors += fingerprint(copy)
+    if any(name.endswith(".distcp") for name, _ in files_of(bundle)):  # shards of each tensor
+        with suppress(InvalidInput):
+            tensors += fingerprint(bundle)
     if tensors:
         return tensors, True
     whole = [
