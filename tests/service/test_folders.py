@@ -53,6 +53,10 @@ def test_a_model_that_takes_each_text_alone_is_fine_tuned_and_forgets(client, tm
     right = np.array(texts.classes)[said] == rows.mood[60:]
     assert client.report(job).accuracy.unlearned.retain_test == pytest.approx(right.mean())
 
+    without_a_recipe = client.add_model(after, texts)
+    job = client.wait(client.unlearn(without_a_recipe, {"ids": range(6, 16)}))
+    assert client.report(job).accuracy.original.retain_test == pytest.approx(right.mean())
+
     (tmp_path / "adapter").mkdir()
     (tmp_path / "adapter" / "adapter_config.json").write_text('{"peft_type": "LORA"}')
     with pytest.raises(Rejected, match="LoRA or other adapter"):
