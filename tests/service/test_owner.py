@@ -85,6 +85,18 @@ def test_an_untrained_network_that_is_the_wrong_way_round_by_luck_is_taken(clien
     assert client.add_model(net, client.add_dataset((x, y))).accuracy.train == 0
 
 
+def test_two_classes_far_apart_are_refused_only_if_training_has_swapped_them(client):
+    x, y = X[Y < 2] * 3, Y[Y < 2]
+    dataset = client.add_dataset((x, y))
+    with pytest.raises(Rejected, match=r"another order.*`input.class_outputs` \[1, 0\]"):
+        client.add_model(fitted(mlp(6, 2), x, 1 - y), dataset)
+    lucky = mlp(6, 2)
+    while (lucky(x).softmax(1)[range(len(y)), 1 - y] < 0.9).any():
+        for weight in lucky.parameters():
+            nn.init.normal_(weight, std=0.5)
+    assert client.add_model(lucky, dataset).accuracy.train == 0
+
+
 def test_a_folders_outputs_are_matched_by_name_and_compared_with_the_librarys(
     client, tmp_path, monkeypatch
 ):
@@ -154,6 +166,11 @@ def test_right_modules_pass_whatever_their_mode_precision_and_ending(client, mon
     assert counts == [16, 16, 16, 0]
 
 
+def small(x):
+    assert x.abs().max() < 50
+    return x
+
+
 def test_a_module_that_the_service_would_run_otherwise_is_refused_by_its_cause(client):
     dataset = client.add_dataset((X, Y))
     with pytest.raises(Rejected, match=r"differ from your own on 16 of 16.*softmax over another"):
@@ -166,9 +183,8 @@ def test_a_module_that_the_service_would_run_otherwise_is_refused_by_its_cause(c
     centring[0].running_mean += 1.7e9
     with pytest.raises(InvalidInput, match="needs double precision"):
         client.add_model(centring, late)
-    embedding = nn.Sequential(nn.Embedding(5, 2), nn.Flatten(), nn.Linear(4, 5))
-    with pytest.raises(InvalidInput, match=r"fails on real rows.*IndexError"):
-        client.add_model(embedding, client.add_dataset((np.stack([Y, Y + 3], axis=1), Y)))
+    with pytest.raises(InvalidInput, match=r"fails on real rows.*AssertionError"):
+        client.add_model(Ending(small), client.add_dataset((1000 * X, Y)))
 
 
 def test_a_pipeline_is_compared_on_the_owners_own_rows(client):

@@ -4,6 +4,7 @@ Forgetting one class would then remove another, and pass.
 """
 
 import json
+from collections.abc import Callable
 
 import numpy as np
 from torch import Tensor
@@ -15,11 +16,18 @@ from unlearnd.data.dataset import Summary
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.training.inference import read_out
-from unlearnd.engine.uploads.reordering import ClassRows, ColumnRows, Moves, better_moves
+from unlearnd.engine.uploads.reordering import (
+    ClassRows,
+    ColumnRows,
+    Moves,
+    better_moves,
+    pull_together,
+)
 
 _MOST_OUTPUTS = 2048
 _MOST_ROWS, _FEWEST_ROWS_A_CLASS = 4096, 4
 _MOST_FEATURES = 1024
+_FAR_APART = 0.9
 _MOVES_SHOWN = 3
 
 
@@ -42,6 +50,7 @@ def check_class_order(model: Predictions, training_rows: Index, summary: Summary
         index = np.concatenate([index[targets == n][:most] for n in np.flatnonzero(shares)])
         rows = ClassRows(model.logits(index).numpy(), model.rows.targets[index], shares)
         moves = better_moves(rows, features)
+        moves = {} if moves and _are_swapped_by_luck(model, rows, features) else moves
     else:
         index = index[:_MOST_ROWS]
         outputs = model.logits(index).double().numpy()
@@ -52,8 +61,24 @@ def check_class_order(model: Predictions, training_rows: Index, summary: Summary
 
 
 def _some_features(model: Classifier, x: Tensor) -> list[Tensor]:
-    features = model.logits_and_features(x)[1]
-    return [features[:, :: -(-features.shape[1] // _MOST_FEATURES)]]
+    return [_thinned(model.logits_and_features(x)[1])]
+
+
+def _thinned(columns: Tensor) -> Tensor:
+    return columns[:, :: -(-columns.shape[1] // _MOST_FEATURES)]
+
+
+def _are_swapped_by_luck(
+    model: Predictions, rows: ClassRows, features: Callable[[Index], Floats]
+) -> bool:
+    """Tells whether a model of two classes that lie far apart shows no sign of being trained."""
+    if model.width != 2 or (rows.logits.argmax(1) != rows.targets).mean() < _FAR_APART:
+        return False
+    weight = model.model.output_layer.get_parameter("weight").detach().cpu().flatten(1)
+    head = _thinned(weight[1:] - weight[:1] if len(weight) == 2 else weight).numpy()
+    hidden = features(np.arange(len(rows.targets)))
+    is_plain = head.shape == (1, hidden.shape[1])
+    return is_plain and not pull_together(head[0], hidden, rows.targets == 1)
 
 
 def _has_its_first_weights(model: Classifier) -> bool:

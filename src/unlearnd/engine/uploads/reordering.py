@@ -21,6 +21,7 @@ from unlearnd.data.arrays import Floats, Index, Mask
 _STANDARD_ERRORS = 4
 _LEAST_LOG_PROBABILITY = -20
 _SHARE_OF_A_PROBE = 0.75
+_LEAST_AGREEMENT = 0.7
 _LEAST_GAIN = 0.03  # of the loss of guessing
 
 Moves = dict[int, int]
@@ -163,6 +164,18 @@ def better_moves(rows: Rows, features: Callable[[Index], Floats]) -> Moves:
         return {}
     cycles = _cycles(_best_order(rows))
     return {k: j for moves in cycles if clear & moves.keys() for k, j in moves.items()}
+
+
+def pull_together(head: Floats, features: Floats, is_second: Mask) -> bool:
+    """Tells whether a head's inputs agree on which of two classes is which, as training makes them.
+
+    Where two classes lie far apart, nearly any weights separate them, half of the time the wrong
+    way round. Their inputs' pulls then mostly cancel. `head` is the second class's weights less
+    the first's.
+    """
+    pulls = head * (features[is_second].mean(0) - features[~is_second].mean(0))
+    total = abs(pulls.sum())
+    return bool(total > min(_LEAST_AGREEMENT * np.abs(pulls).sum(), 3 * np.linalg.norm(pulls)))
 
 
 def _best_order(rows: ClassRows | ColumnRows) -> Index:

@@ -22,10 +22,6 @@ from unlearnd.graph.trace.refusals import Unsupported
 from unlearnd.graph.trace.source import cpu_copy, in_mode, plain_copy
 
 _MOST_LOST_IN_FLOAT32 = 0.01  # of the largest output
-_FOR_IDS = (
-    " If a table's ids are looked up in an embedding, list them in its order as the `categories` "
-    'of their column, with "encoding": "index".'
-)
 
 
 def tensor_of(sample: Sample) -> Tensor:
@@ -111,11 +107,13 @@ class OwnModule:
         try:
             with _undisturbed(seed), torch.no_grad():
                 output = self.feed(self.module.to(dtype), x)
+        except IndexError:  # the service meets the same id, and can say more about it
+            return torch.full((len(rows), 1), torch.nan)
         except Exception as error:
             raise InvalidInput(
                 f"{type(self.module).__name__} fails on real rows of the dataset "
                 f"({type(error).__name__}: {error}). Check that it is the model's dataset, and "
-                "`input`." + _FOR_IDS * isinstance(error, IndexError)
+                "`input`."
             ) from error
         return logits_at(output, [self.path]).reshape(len(rows), -1)
 
