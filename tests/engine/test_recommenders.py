@@ -245,3 +245,15 @@ def test_a_fresh_start_has_the_mean_of_the_rows_that_stay(tmp_path):
     assert (fresh.mu.item(), fresh.average.item()) == (mean, mean)
     assert (fresh.b_u.unique().tolist(), fresh.gain.unique().tolist()) == ([0], [1])
     assert graph.kept_buffers == ["lowest"]
+
+
+@pytest.mark.parametrize(("shift", "outcome"), [(0.2, "passed"), (1.5, "failed")])
+def test_clicks_may_shift_as_between_two_trainings_and_no_further(tmp_path, shift, outcome):
+    table = recommenders.ratings(each=100)
+    net = recommenders.fitted(Neural, table, "click", steps=12)  # many rows lie near the boundary
+    auditor = Upload(tmp_path, net, "click", table).auditor(3)
+    shifted = copy.deepcopy(auditor.original.model)
+    shifted.network.get_parameter("mlp.2.bias").data += shift
+
+    found = auditor.utility_findings(auditor.predictions_of(shifted))
+    assert outcomes(found)["utility_worst_class"] == outcome

@@ -92,6 +92,11 @@ class AuditContext:
         """What the model predicts."""
         return self.original.model.task
 
+    @property
+    def reads_subjects(self) -> bool:
+        """Whether the model's input says whose row it is, as a recommender's does."""
+        return self.strangers is not None
+
     @cached_property
     def draws(self) -> Index:
         """Numbers the groups of rows that vary together: each subject's.

@@ -24,6 +24,9 @@ _FEWEST_OF_A_CLASS = 50
 _TRAINING_ROWS_OF_RARE_CLASSES = 2000
 _SHARE_BETWEEN_TRAININGS = 0.1
 """How far the share of close predictions moves between trainings: an error a quarter larger."""
+_RECOMMENDERS_ACCURACY, _RECOMMENDERS_MARGIN = 0.01, 0.25
+"""How far two trainings of a recommender differ beyond the sampling error: in accuracy, and in
+the logits' level. Many of its rows lie near the boundary, and move across it together."""
 _ALWAYS_CHECKED: dict[TaskName, tuple[Metric, ...]] = {
     "classification": ("auc",),  # with a rare class, accuracy holds where ranking has stopped
     "multilabel": ("accuracy", "auc"),
@@ -62,7 +65,7 @@ def _accuracies(context: AuditContext, model: Predictions, rows: Index, where: s
         m.utility(rows, "accuracy") for m in (model, context.original, *context.baselines)
     )
     floor, error = _floor(correct, before, context.data_left(), baselines)
-    floor -= context.allowed_loss
+    floor -= context.allowed_loss + _RECOMMENDERS_ACCURACY * context.reads_subjects
     return [
         _at_least("utility", correct, before, floor, error, f"Accuracy on {where}"),
         _worst_class(context, model, rows, float(before.mean())),
@@ -79,6 +82,7 @@ def _since_training(
     then, left = reference.correct[rows].astype(np.float64), context.data_left(reference.trained_on)
     floor, error = _floor(correct, then, left, baselines)
     floor -= context.allowed_loss + _SHARE_BETWEEN_TRAININGS * (not context.task.has_classes)
+    floor -= _RECOMMENDERS_ACCURACY * context.reads_subjects
     measure = context.accuracy_name.lower()
     subject = f"Compared with the upload or last retraining, {measure} on {where}"
     return _at_least("utility_since_training", correct, before, floor, error, subject)
@@ -148,6 +152,9 @@ def _worst_class(context: AuditContext, model: Predictions, rows: Index, accurac
         others = [baseline[own] for baseline in baselines]
         floor, error = _floor(correct[own], before[own], left, others, one_of_classes=len(classes))
         floor -= UNEVEN_LOSS * context.allowed_loss
+        if context.reads_subjects:
+            margins = context.original.scores(rows[own]).confidence
+            floor -= float(np.mean((margins > 0) & (margins < _RECOMMENDERS_MARGIN)))
         subject = f"Accuracy on class {target}, the retained class nearest its limit,"
         if own.sum() > counts[target]:
             subject = f"Accuracy on class {target}, with training rows as few are held out,"
