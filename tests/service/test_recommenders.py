@@ -1,5 +1,8 @@
 """Recommenders over HTTP: from the owner's module to a purge, and back into the owner's code."""
 
+import sys
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +12,8 @@ from torch import nn
 from tests.support import recommenders
 from tests.support.marker import Marker
 from tests.support.recommenders import RECIPE, USERS, Factorisation, Neural, fitted, rmse
+from tests.support.server import Server
+from tests.support.trainers import write_trainers
 from unlearnd.client import Rejected, input_from_ids
 
 RATINGS = recommenders.ratings()
@@ -86,8 +91,9 @@ def test_clicks_with_ids_as_positions_need_no_input(client, tmp_path):
 def test_ids_that_are_no_positions_are_refused_by_their_cause(client):
     with pytest.raises(Rejected, match=r"'userId' as a number.*`categories`"):
         client.add_model(Factorisation(), added(client))
-    with pytest.raises(Rejected, match=r"index out of range|embedding"):
-        client.add_model(Factorisation(), added(client, RATINGS.assign(userId=RATINGS["user"])))
+    from_one = RATINGS.assign(userId=USERS - abs(RATINGS["user"] - 30), movieId=RATINGS["film"])
+    with pytest.raises(Rejected, match=r"beyond the model's embedding.*input_from_ids"):
+        client.add_model(Factorisation(), added(client, from_one))
 
 
 class Friends(nn.Module):
@@ -161,3 +167,18 @@ def test_a_warm_start_with_new_users_is_replayed_without_an_old_one(client, tmp_
     )
     torch.testing.assert_close(after.state_dict(), expected.state_dict(), rtol=0, atol=0)
     assert categories(client, model)[2:5] == ["u2", None, "u4"]
+
+
+@pytest.mark.thorough
+def test_a_recommender_with_sparse_adam_goes_through_its_own_training_job(tmp_path):
+    command = [sys.executable, str(Path(recommenders.__file__).with_name("sparse_trainer.py"))]
+    trainers = write_trainers(tmp_path / "trainers.toml", sparse=command)
+    with Server(tmp_path / "service", trainers=trainers) as server:
+        client, net = server.client, fitted(Factorisation, RATINGS)
+        model = client.add_model(net, added(client), input=INPUT, training={"trainer": "sparse"})
+
+        assert removed(client, "u3", "u4", purge=True).guarantee == "exact"
+
+        assert categories(client, model)[2:6] == ["u2", None, None, "u5"]
+        after = loaded(client, model, Factorisation(), tmp_path)
+        assert after.users.weight[3].abs().max() < net.users.weight[3].abs().max() / 2

@@ -2,9 +2,11 @@
 
 from torch import Tensor, nn
 
+from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.graph import Graph, Program, Step
 from unlearnd.engine.models.architectures.recurrent import allow_gradients_in_eval
 from unlearnd.engine.models.network import Network
+from unlearnd.graph.run.interpreter import StepFailed
 from unlearnd.graph.run.liveness import without_idle_layers
 from unlearnd.graph.run.network import build_tree, runner
 from unlearnd.graph.run.operations import changes_a_tensor
@@ -24,9 +26,18 @@ def graph_network(graph: Graph, squashes: bool = False) -> Network:
     run = runner(*programs)
 
     def run_any_batch(tree: nn.Module, x: Tensor) -> Tensor:
-        if len(x) > 1:
-            return run(tree, x)
-        return run(tree, x.repeat_interleave(2, dim=0))[:1]  # `squeeze()` would drop the batch
+        try:
+            if len(x) > 1:
+                return run(tree, x)
+            return run(tree, x.repeat_interleave(2, dim=0))[:1]  # `squeeze()` would drop the batch
+        except StepFailed as error:
+            if "index out of range in self" not in str(error):
+                raise
+            raise InvalidInput(
+                f"A row holds an id or a token beyond the model's embedding, at {error}. If your "
+                "code maps ids to the table's rows, give that map as the column's `categories` "
+                "with the encoding `index`, as the client's input_from_ids does."
+            ) from error
 
     tree = build_tree(graph)
     allow_gradients_in_eval(tree)
