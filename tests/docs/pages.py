@@ -28,12 +28,13 @@ from securesystemslib.signer import SSlibKey
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits
 from sklearn.metrics import recall_score
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.preprocessing import LabelEncoder, OneHotEncoder, OrdinalEncoder, StandardScaler
 from torch import nn
 
 from tests.docs.manual import ROOT
 from tests.docs.reader import serving
 from tests.support import plain_resnet, samples, saved_models, trainers
+from tests.support.recommenders import FILMS, Factorisation, fitted, ratings
 from tests.support.server import API_KEY, Server, until
 from unlearnd.client import Client, load_ensemble
 from unlearnd.contracts import methods
@@ -319,6 +320,19 @@ def run_two_months(reader):
     yield
     assert next(client.requests()).guarantee == "attested"
     assert until(lambda: calls)
+
+
+def recommenders(reader):
+    table = ratings(name=lambda n: n + 1)
+    users = dict(zip(table["userId"], table["user"], strict=True))
+    net = fitted(Factorisation, table)
+    parts = {part: rows[["userId", "movieId", "rating"]] for part, rows in table.groupby("part")}
+    films = LabelEncoder().fit(1000 + 7 * np.arange(FILMS))
+    recipe = {"lr": 0.03, "epochs": 12, "batch_size": 256}
+    reader.names.update(parts, net=net, user_to_row=users, film_encoder=films, recipe=recipe)
+    reader.names["torch"] = torch
+    yield
+    assert reader.names["request"].status == "done"
 
 
 def integrity(reader):
