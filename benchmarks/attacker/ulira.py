@@ -22,6 +22,7 @@ from benchmarks.verdicts.tables import NO_QUICK_RETRAINING
 from unlearnd.contracts.architectures import Mlp, Preprocessing
 from unlearnd.contracts.methods import RestartTop
 from unlearnd.contracts.recipe import Recipe
+from unlearnd.contracts.recipe_parts import ParameterGroup
 from unlearnd.data.selection.partition import partition_rows
 from unlearnd.engine.audit import Auditor
 from unlearnd.engine.models.classifier import Classifier
@@ -30,7 +31,7 @@ from unlearnd.engine.training.rows import Rows
 
 _TRAINING_ROWS, _TARGETS, _TEST_ROWS = 4000, 800, 3000
 _RECIPE = Recipe(lr=0.002, epochs=60, batch_size=128, schedule="cosine")
-_KEPT_WIDTHS = (2, 8, 64)
+_KEPT_RATES = (0.003, 0.03, 1)
 _SHARE = 0.2
 """About what `auto` trains for here: 300 steps of the recipe's 1,700."""
 
@@ -84,12 +85,12 @@ def _targets(setup: Setup) -> Rows:
     return Rows.of(setup.dataset, np.flatnonzero(setup.dataset.train)[:_TARGETS])
 
 
-def _setup(data: Path, folder: Path, hidden: list[int]) -> Setup:
-    return Setup(folder, lambda: _arrays(data), Mlp(hidden=hidden), Preprocessing(), _RECIPE)
+def _setup(data: Path, folder: Path, recipe: Recipe) -> Setup:
+    return Setup(folder, lambda: _arrays(data), Mlp(hidden=[128, 64]), Preprocessing(), recipe)
 
 
 def table(data: Path, cache: Path, models: int) -> None:
-    setup = _setup(data, cache / "ulira", [128, 64])
+    setup = _setup(data, cache / "ulira", _RECIPE)
     targets, test = _targets(setup), Rows.of(setup.dataset, np.flatnonzero(setup.dataset.test))
     was_member = np.random.default_rng(0).random((models, _TARGETS)) < 0.5
     confidences, accuracies, verdicts = defaultdict(list), defaultdict(list), Counter()
@@ -124,14 +125,16 @@ def table(data: Path, cache: Path, models: int) -> None:
 
 
 def kept_layers(data: Path, cache: Path, models: int) -> None:
-    """Keeps a first layer of several widths, and compares the audit's verdicts with U-LiRA.
+    """Keeps the first layer, and compares the audit's verdicts with what U-LiRA finds.
 
-    The narrower that layer is, the less it memorises.
+    That layer is trained at several shares of the rate. The lower it is, the less it memorises.
     """
-    was_member = np.random.default_rng(0).random((models, _TARGETS)) < 0.5
+    # Each row is a member of half the models, so that few models give it both Gaussians.
+    was_member = np.random.default_rng(0).random((models, _TARGETS)).argsort(0) < models // 2
     lines = []
-    for width in _KEPT_WIDTHS:
-        setup = _setup(data, cache / f"ulira-{width}", [width, 128, 64])
+    for rate in _KEPT_RATES:
+        groups = [ParameterGroup(parameters=["0"], lr_factor=rate)]
+        setup = _setup(data, cache / f"ulira-{rate}", _RECIPE.model_copy(update={"groups": groups}))
         before, after, verdicts, residuals = [], [], [], []
         for shadow, auditor in enumerate(_shadows(setup, was_member)):
             result, outcome, _ = UnlearningRun(auditor).unlearn(RestartTop(layer="2"), shadow)
@@ -144,11 +147,11 @@ def kept_layers(data: Path, cache: Path, models: int) -> None:
         passed = shares[np.array(verdicts) == "passed"]
         lines.append(
             [
-                *(width, f"{whole:.3f}", dict(Counter(verdicts))),
+                *(rate, f"{whole:.3f}", dict(Counter(verdicts))),
                 f"{np.mean(residuals):.2f}" if residuals else "no power",
                 f"{shares.mean():.2f}",
                 f"{passed.mean():.2f}, at most {passed.max():.2f}" if len(passed) else "",
             ]
         )
-    header = ["Kept units", "The original's AUC", "Verdicts", "Residual", "Share", "Where `passed`"]
+    header = ["Its rate", "The original's AUC", "Verdicts", "Residual", "Share", "Where `passed`"]
     print_table(f"U-LiRA on `restart_top`, {models} models", header, lines)

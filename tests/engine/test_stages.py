@@ -22,6 +22,7 @@ from unlearnd.engine.auto.cut import leaks
 from unlearnd.engine.auto.gap import is_closing
 from unlearnd.engine.auto.restarts import RejectedRestart, Restart, RestartPlanner
 from unlearnd.engine.auto.utility_loss import UtilityLoss
+from unlearnd.engine.experiment.stacked.methods import stack_key
 from unlearnd.engine.methods import apply_method
 from unlearnd.engine.models.dataflow import LayerCut, input_of, trace
 from unlearnd.engine.run import UnlearningRun
@@ -65,6 +66,12 @@ def test_a_stage_builds_on_the_one_before_and_can_be_sent_again(steps, first, se
     again, _ = apply_method(original, inputs, type(second)(**resolved.model_dump()), 7)
     assert len(steps) == 30
     torch.testing.assert_close(continued.state_dict(), again.state_dict(), rtol=0, atol=0)
+
+
+def test_an_experiment_does_not_stack_a_retraining_in_stages(cases):
+    inputs = cases["never memorised"].inputs
+    assert stack_key(Retrain(fraction=0.3), inputs)
+    assert stack_key(Retrain(fraction=0.3, stage_ends=[1]), inputs) is None
 
 
 @pytest.mark.parametrize("bfloat16", [False, True])

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from unlearnd.contracts.checks import CHECKS
 from unlearnd.contracts.errors import Diverged
 from unlearnd.contracts.methods import Auto, ConcreteMethod, Retrain
 from unlearnd.contracts.report import Candidate, Check, Findings, Search, Verdict
@@ -87,6 +88,10 @@ class _Trial:
     @property
     def is_sound(self) -> bool:
         return not (self.leaks or self.candidate.failed_checks)
+
+    @property
+    def failed_only_on_utility(self) -> bool:
+        return {CHECKS[name].category for name in self.candidate.failed_checks} == {"utility"}
 
     @property
     def merit(self) -> tuple[int, bool, float]:
@@ -189,7 +194,8 @@ class AutoRun:
                     if isinstance(params, Retrain):
                         self.search.retrained_because = _why_retrained(planner, rejected[:-1])
                     return choice
-                rejected[-1] = replace(rejected[-1], verdict=trial.verdict)
+                if not trial.failed_only_on_utility:  # which another stage may regain
+                    rejected[-1] = replace(rejected[-1], verdict=trial.verdict)
         if self._may_retrain:
             last = best.get(rejected[-1].restart.cut)
             only_costly = last is not None and last.is_sound and last.verdict is None
@@ -266,7 +272,10 @@ class AutoRun:
         if trial.findings is None:
             trial.findings = self._runner.judge(trial.model, trial.params, self._verdict_rows)
             if trial.verdict == "failed":
-                _note_failures(trial.candidate, trial.findings.checks)
+                checks = trial.findings.checks
+                if trial.findings.from_scratch:  # its other checks are only for information
+                    checks = [check for check in checks if check.spec.category == "utility"]
+                _note_failures(trial.candidate, checks)
         return AutoChoice(trial.model, trial.params, trial.findings)
 
 

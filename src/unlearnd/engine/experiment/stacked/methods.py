@@ -147,7 +147,7 @@ def stack_key(params: Auto | ConcreteMethod, inputs: UnlearningInputs) -> str | 
     )
     if params.name not in _METHODS or (only_alone and isinstance(params, Retrain | ShrinkPerturb)):
         return None
-    if params.only_layers:
+    if params.only_layers or (isinstance(params, Retrain) and params.stage_ends):
         return None
     optimizer = params.model_dump().get("optimizer") or (recipe and recipe.optimizer)
     if optimizer == "muon":  # it needs whole kernels, and a stack's weights are flat
