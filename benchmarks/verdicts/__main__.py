@@ -13,13 +13,10 @@ parser.add_argument("--cifar10", type=Path, required=True)
 parser.add_argument("--cache", type=Path, required=True, help="trained models are kept here")
 parser.add_argument("--only", default="", help="cases whose name holds this text")
 parser.add_argument("--seeds", type=int, default=3, help="runs of `auto` for each case")
-parser.add_argument("--epochs", type=int, help="in place of the recipes'; needs a cache of its own")
 options = parser.parse_args()
 
 cases = all_cases(options.data, options.cifar10, options.cache)
 cases = [case for case in cases if options.only in case.name]
-for case in cases if options.epochs else ():
-    case.setup.recipe = case.setup.recipe.model_copy(update={"epochs": options.epochs})
 if options.table == "controls":
     tables.controls(cases)
 else:
