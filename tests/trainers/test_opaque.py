@@ -8,18 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from sqlalchemy import select
 
 from tests.support import people, samples, trainers
 from unlearnd.contracts.proof import Certificate
 from unlearnd.core.erasure import inventory
 from unlearnd.proof import envelope
 from unlearnd.proof.statement import Statement
+from unlearnd.store.db.tables import Delivery
 
 OPAQUE = {"name": "opaque"}
 TAGGER = {"architecture": OPAQUE, "training": {"trainer": "tagger"}, "metric": "token_accuracy"}
 REPORTING = """
 honestly()
-(output / "metrics.json").write_text(json.dumps({{"score": {}, "loss": float("nan")}}))
+(output / "metrics.json").write_text(json.dumps({{"score": {}, "loss": float("nan"), "p1": 1}}))
 """
 
 
@@ -33,7 +35,8 @@ def vocabulary(content):
 
 
 @pytest.mark.parametrize("format", ["jsonl", "parquet"])
-def test_a_tagger_forgets_and_its_certificate_verifies(lab, format):
+def test_a_tagger_forgets_and_its_certificate_verifies(new_lab, format):
+    lab = new_lab(webhook_hosts="127.0.0.1")  # in process, nothing sends the events
     rows, roles = trainers.sentences(), {"subject": "author", "split": "part"}
     if format == "parquet":
         pq.write_table(pa.Table.from_pylist(rows), content := io.BytesIO())
@@ -44,6 +47,7 @@ def test_a_tagger_forgets_and_its_certificate_verifies(lab, format):
     (before := lab.folder / "before.zip").write_bytes(lab.head(model))
     assert {"Name7", "Name8", "Kraków", "?"} <= set(vocabulary(before.read_bytes()))
 
+    lab.post("/webhooks", url="http://127.0.0.1/", events=["model.updated"])
     sent = [lab.post("/requests", subjects=[name], purge=True) for name in ("u7", "u8", "u55")]
     done = [lab.again(request) for request in sent]
 
@@ -70,6 +74,8 @@ def test_a_tagger_forgets_and_its_certificate_verifies(lab, format):
     assert [path for path in stored if b"Name7" in path.read_bytes()] == []
     with lab.store.database.read() as session:
         items = list(inventory.everything(session))
+        [event] = session.scalars(select(Delivery.body))
+    assert signed.checkpoints[f"{model}/model.zip"] in event
     assert [found for found in inventory.inspect(lab.store.artifacts, items) if found.fault] == []
 
 
@@ -96,15 +102,14 @@ def test_a_warm_start_from_an_opaque_model_is_replayed(lab, child):
     else:
         weights = files_in(lab.head(parent))["model.safetensors"]
         model = lab.model(later, training=people.RECIPE | {"init": lab.upload(weights)})
+    lab.model(later, architecture=OPAQUE, replaces=parent)  # so no new version can stand in
 
     request = lab.ask("p1", purge=True)
 
     assert (request["status"], request["guarantee"]) == ("done", "exact")
     versions = lab.get(f"/models/{model}")["versions"]
-    assert [[(p["model"], p["version"]) for p in v["parents"]] for v in versions] == [
-        [(parent, 1)],
-        [(parent, 2)],
-    ]
+    parents = [[(p["model"], p["replayed"]) for p in v["parents"]] for v in versions]
+    assert parents == [[(parent, False)], [(parent, True)]]
 
 
 def test_utility_is_that_of_its_metrics(lab):
@@ -123,6 +128,8 @@ def test_utility_is_that_of_its_metrics(lab):
     utility = lab.report(alike)["utility"]
     assert (utility["metric"], utility["original"], utility["unlearned"]) == ("score", 0.9, 0.88)
     assert lab.forget(model, "p1")["verdict"] == "nothing_to_forget"
+    lab.run(f"/models/{model}/purge")
+    assert lab.get(f"/models/{model}")["versions"][0]["metrics"] == {"score": 0.9}
 
 
 def test_old_files_fail_unless_the_rows_made_no_difference(lab):

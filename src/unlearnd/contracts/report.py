@@ -255,8 +255,6 @@ class Outcome(Findings):
     """Set where the model's `training.strategy` was used, or declined."""
     trainer: TrainerUsed | None = None
     """Set where the model's trainer made the result."""
-    metrics: dict[str, float] = {}
-    """What that trainer wrote to `metrics.json`."""
 
     @property
     def figures(self) -> AccuracyTable:

@@ -124,7 +124,7 @@ class Version(Reply):
     rmse: ModelAccuracy | None = None
     """For regression, whose accuracies are `null`."""
     metrics: dict[str, float] = {}
-    """What its trainer wrote to `metrics.json`."""
+    """What its trainer wrote to `metrics.json`. Once it is purged, only the model's `metric`."""
     purged: bool = False
     """Whether a purge has destroyed its weights."""
     parents: list[Parent] = []

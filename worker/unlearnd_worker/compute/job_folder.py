@@ -3,15 +3,18 @@
 import hashlib
 import json
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
+
+import numpy as np
 
 from unlearnd.contracts.architectures import HuggingFace, Opaque
 from unlearnd.contracts.columns import CategoryColumn
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.trainers import NO_METRIC
-from unlearnd.data.arrays import Mask, unpack
+from unlearnd.data.arrays import TENSOR, Mask, unpack
 from unlearnd.data.class_outputs import in_output_order, with_class_outputs
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.export import write_splits
@@ -111,7 +114,7 @@ def collect(payload: CollectOutput, workspace: Workspace) -> Output:
             with files[METRICS_FILE].open("rb") as file:
                 metrics = read_metrics(file.read(MOST_METRICS_BYTES))
         if not isinstance(spec.architecture, Opaque):
-            return _network(spec, files, beside, metrics)
+            return _network(spec, files, beside, metrics, payload.weights_key)
         _require_metric(spec, metrics)
         bundles.pack(files, beside / "model.zip")
         return _opaque(beside / "model.zip", metrics)
@@ -130,7 +133,11 @@ def _require_metric(spec: ModelSpec, metrics: dict[str, float]) -> None:
 
 
 def _network(
-    spec: ModelSpec, files: dict[str, Path], beside: Path, metrics: dict[str, float]
+    spec: ModelSpec,
+    files: dict[str, Path],
+    beside: Path,
+    metrics: dict[str, float],
+    weights_key: str | None,
 ) -> Output:
     if isinstance(spec.architecture, HuggingFace):
         bundles.pack(_saved_folder(spec, files), file := beside / "model.zip")
@@ -140,10 +147,16 @@ def _network(
     else:
         raise InvalidInput(f"It wrote {some(files)}, and neither {' nor '.join(_WEIGHTS)}.")
     check_sizes(spec, file)
+    if weights_key:
+        with suppress(InvalidInput):  # the command may have written that set alone
+            file = bundles.save_plainly(file, beside, weights_key)
     spec = with_input_defaults(spec, True, PreparedDataset(spec.dataset).train)
     open_model(spec, "cpu")[1].load(file)
     tensors = fingerprint(file)
-    content = hashlib.sha256(tensors).hexdigest()
+    # safetensors reads a file's tensors in no fixed order.
+    content = hashlib.sha256(
+        np.sort(np.frombuffer(tensors, TENSOR)["digests"][:, 0]).data
+    ).hexdigest()
     return Output(file, file_digest(file), tensors, True, content, metrics)
 
 

@@ -14,7 +14,6 @@ from unlearnd.engine.audit import Auditor
 from unlearnd.engine.audit.checks.outputs import MOST_ROWS
 from unlearnd.engine.audit.context import sample
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.audit.verdict import decide
 from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.models.ensembles import EnsembleClassifier, load_version
 from unlearnd.engine.results import Attacked, Unlearned
@@ -26,7 +25,7 @@ from unlearnd_worker.payloads.trainers import AttackOutput, JudgeOutput
 
 _TRAINER_IN_DOUBT = (
     "This was a whole training by the trainer. See the job's `log`, and check that its command and "
-    "`arguments` are those that made the model."
+    "`arguments` are those that made the model. If its results vary, try another `seed`."
 )
 
 
@@ -62,7 +61,6 @@ def judge(payload: JudgeOutput, workspace: Workspace) -> Unlearned:
         findings = auditor.findings(model, workspace.stages, retrained=True)
     else:
         findings = auditor.utility_findings(model)
-        findings.verdict, findings.reason = decide(findings.checks, retrained=True)
     if findings.verdict == "failed":
         findings.reason += f" {_TRAINER_IN_DOUBT}"
     seconds = Seconds(unlearn=0, evaluate=time.perf_counter() - began, retrain=None)

@@ -65,7 +65,16 @@ class TrainerRun:
             raise Interrupted
         self._entry = entry
         self.used = TrainerUsed(name=self._name, command_sha256=entry.command_sha256)
-        self._without = without | self._held_out_and_excluded()
+        with attempt.reading() as (session, _):
+            ledger = Ledger(session)
+            now = session.get_one(Model, model.seq)
+            if now.dataset.job.artifact != model.dataset.job.artifact:
+                raise Interrupted  # a purge has moved the rows
+            trainers.refuse_own_weights(ledger, now)
+            self._weights_key = now.job.request.get("weights_key")
+            excluded = attempt.excluded.demand(ledger)(ledger.rows(now.dataset)) > Level.HELD
+        # Someone with only held-out rows needs no job, and the command must not get them either.
+        self._without = without | (excluded[: len(without)] & ~self._train)
 
     @contextmanager
     def output(self) -> Iterator[Output]:
@@ -112,17 +121,6 @@ class TrainerRun:
         """Makes the command's own file the job's checkpoint. `saved` is the engine's, if any."""
         return replace(keep(self._attempt, self._spec, output, saved), trainer=self.used)
 
-    def _held_out_and_excluded(self) -> Mask:
-        """No request needs a job for these rows, and the command must not get them all the same."""
-        with self._attempt.reading() as (session, _):
-            ledger = Ledger(session)
-            model = session.get_one(Model, self._model.seq)
-            if model.dataset.job.artifact != self._model.dataset.job.artifact:
-                raise Interrupted  # a purge has moved the rows
-            trainers.refuse_own_weights(ledger, model)
-            wanted = self._attempt.excluded.demand(ledger)(ledger.rows(model.dataset))
-        return np.asarray((wanted[: len(self._train)] > Level.HELD) & ~self._train)
-
     @contextmanager
     def _run(self, without: Mask, stage: str) -> Iterator[tuple[Output, float]]:
         attempt = self._attempt
@@ -133,7 +131,7 @@ class TrainerRun:
             if code := attempt.follow(Command(self._entry, folder, scratch, stage)):
                 raise CommandFailed(self._failure(code, stage))
             seconds = time.monotonic() - began
-            output = attempt.compute(CollectOutput(self._spec, folder), Output)
+            output = attempt.compute(CollectOutput(self._spec, folder, self._weights_key), Output)
             remove(folder)
             yield output, seconds
 

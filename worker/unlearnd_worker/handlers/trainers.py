@@ -89,7 +89,6 @@ def retrain(attempt: Attempt, plan: RunPlan, work: Unlearn) -> Unlearned:
     outcome = done.outcome
     outcome.algorithm = {"name": "retrain"}
     outcome.trainer = run.used
-    outcome.metrics = output.metrics
     outcome.seconds.unlearn = outcome.seconds.retrain = run.seconds
     if faults:
         trainer_checks.fail(outcome, faults)

@@ -24,6 +24,8 @@ class CollectOutput:
 
     model: ModelSpec
     folder: Path
+    weights_key: str | None
+    """The set of weights that was chosen of the model's upload."""
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,20 @@ from unlearnd.core.deletions.intake import without_rule
 from unlearnd.core.identity import linked_datasets
 from unlearnd.core.ledger.changes import reconsider
 from unlearnd.core.ledger.holdings import Ledger
-from unlearnd.core.models import baselines, replay, states
+from unlearnd.core.models import baselines, figures, replay, states
 from unlearnd.store import tombstones
 from unlearnd.store.artifacts.errors import StoreRefused
-from unlearnd.store.db.tables import OPEN, Baseline, Dataset, Erasable, Erasure, File, Job, Model
+from unlearnd.store.db.tables import (
+    OPEN,
+    Baseline,
+    Dataset,
+    Erasable,
+    Erasure,
+    File,
+    Job,
+    Model,
+    Version,
+)
 from unlearnd.store.queue import jobs
 from unlearnd.store.queue.job_kinds import JobKind
 
@@ -116,7 +126,7 @@ def _delete_model(session: Session, model: Model) -> None:
             erase_output(session, job, "deleted")
     erase_followers(session, [model], "deleted")
     for version in model.versions:
-        version.erased = "deleted"
+        erase_version(version, "deleted")
     states.discard(session, states.of(session, model.id))
     _discard_unused_stages(session, others, model.project_id)
     tombstones.add(session, [states.folder_of(model.id)])
@@ -145,6 +155,13 @@ def erase_file(session: Session, file: File, how: Erasure) -> None:
     """Marks a file as erased, clears its name, and tombstones its content."""
     tombstones.add(session, [file.artifact])
     file.erased, file.name = how, ""
+
+
+def erase_version(version: Version, how: Erasure) -> None:
+    """Marks a version as erased. Its weights go with its job's output."""
+    version.erased = how
+    if figures.metrics(version.accuracy):
+        version.accuracy = figures.with_only(version.accuracy, version.model.metric)
 
 
 def erase_output(session: Session, job: Job, how: Erasure) -> None:

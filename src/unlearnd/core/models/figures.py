@@ -25,6 +25,12 @@ def with_metrics(values: Json, reported: dict[str, float]) -> Json:
     return values | {_METRICS: reported} if reported else values
 
 
+def with_only(values: Json, metric: str) -> Json:
+    """Drops all else that a trainer has reported, since an entry may be named after a person."""
+    kept = {name: value for name, value in metrics(values).items() if name == metric}
+    return with_metrics({name: v for name, v in values.items() if name != _METRICS}, kept)
+
+
 def metrics(values: Json) -> dict[str, float]:
     """Gives what a trainer has reported."""
     reported: dict[str, float] = values.get(_METRICS, {})

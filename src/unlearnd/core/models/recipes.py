@@ -28,7 +28,8 @@ def checked_metric(metric: str | None, dataset: Dataset) -> str:
     if metric and metric not in TASK_METRICS[task]:
         raise InvalidInput(
             f"The metric {metric} does not fit the dataset's task, which is {task}. Use one of "
-            f"{', '.join(TASK_METRICS[task])}."
+            f"{', '.join(TASK_METRICS[task])}.",
+            fields=["metric"],
         )
     return metric or TASK_METRICS[task][0]
 

@@ -116,7 +116,7 @@ export function metricFields(dataset, given) {
   function update() {
     const metric = judged.control("metric");
     for (const one of metric.options) one.hidden = one.disabled = ["rmse", "mae"].includes(one.value) !== isRegression();
-    if (metric.selectedOptions[0].disabled) metric.value = isRegression() ? "rmse" : "accuracy";
+    if (metric.selectedOptions[0]?.disabled ?? true) metric.value = isRegression() ? "rmse" : "accuracy";
     judged.update();
   }
   update();

@@ -88,7 +88,7 @@ def _destroy(session: Session, artifacts: Artifacts, plan: PurgePlan) -> None:
     for file in plan.uploads.files:
         erasing.erase_file(session, file, "purged")
     for version in plan.versions:
-        version.erased = "purged"
+        erasing.erase_version(version, "purged")
     for baseline in plan.baselines:
         erasing.erase_baseline(session, baseline)
     states.discard(session, plan.states)

@@ -99,6 +99,14 @@ def fingerprint_of_bundle(bundle: Path, scratch: Path) -> tuple[bytes, bool]:
     return np.array(whole, dtype=TENSOR).tobytes(), False
 
 
+def save_plainly(checkpoint: Path, folder: Path, weights_key: str | None = None) -> Path:
+    """Writes a checkpoint's weights alone to `model.safetensors` in a folder, and gives that."""
+    weights = read_checkpoint(checkpoint, weights_key)
+    copies = {key: tensor.contiguous().clone() for key, tensor in weights.items()}
+    safetensors.torch.save_file(copies, target := folder / "model.safetensors", {"format": "pt"})
+    return target
+
+
 def unpack_safely(source: Path, folder: Path) -> None:
     """Writes uploaded weights into a folder, in forms whose loading runs none of their code.
 
@@ -106,8 +114,7 @@ def unpack_safely(source: Path, folder: Path) -> None:
     and other pickles are left out.
     """
     if not is_bundle(source) or any(name.endswith(".distcp") for name, _ in files_of(source)):
-        copies = {key: t.contiguous().clone() for key, t in read_checkpoint(source).items()}
-        safetensors.torch.save_file(copies, folder / "model.safetensors", {"format": "pt"})
+        save_plainly(source, folder)
         return
     for name, content in files_of(source):
         if (target := folder / name).suffix.lower() in _CODE:
