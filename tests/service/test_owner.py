@@ -229,6 +229,8 @@ def test_no_sample_and_no_job_keeps_anything_of_someone_who_left(tmp_path, monke
     request = service.send("/requests", subjects=["p0"], policy="exact", purge=True)
     assert sample() == [id for id in before if int(id) > 3] != before
     assert (service.finish(request)["status"], kept()) == ("done", [])
+    logged = service.http.get("/audit-log", params={"action": "dataset.sampled"}).json()["items"]
+    assert [entry["target"] for entry in logged] == [dataset, dataset]
 
 
 @pytest.mark.parametrize(

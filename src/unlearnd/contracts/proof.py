@@ -32,9 +32,10 @@ class LogEntry(Reply):
     actor: str
     """An API key's id, or `service`."""
     action: str
-    """`file.uploaded`, `.deleted`; `dataset.added`, `.updated`, `.deleted`; `model.added`,
-    `.updated`, `.retired`, `.deleted`; `request.received`, `.retried`, `.needs_attention`, `.done`,
-    `.reopened`, `.withdrawn`; `exclusions.checked`; `webhook.added`, `.deleted`;
+    """`file.uploaded`, `.deleted`; `dataset.added`, `.updated`, `.sampled`, `.deleted`;
+    `model.added`, `.updated`, `.retired`, `.deleted`; `request.received`, `.retried`,
+    `.needs_attention`, `.done`, `.reopened`, `.withdrawn`;
+    `exclusions.checked`; `webhook.added`, `.deleted`;
     `unlearn.requested`, `audit.requested`, `baselines.requested`, `experiment.requested`;
     `lookup.made`; `job.succeeded` (with the verdict and the report's digest), `.failed`,
     `.cancelled`; `checkpoint.downloaded`; `pictures.downloaded` (a page with attention maps);

@@ -28,6 +28,8 @@ def sample_of(access: ProjectAccess, id: str, steps: Preprocessing) -> Sample:
         dataset = transaction.get_ready(Dataset, id)
         data = catalog.open_dataset(access.store.artifacts, dataset)
         rows = _chosen_rows(transaction.session, dataset, data)
+    with access.write() as transaction:  # rows leave the service, beyond a purge's reach
+        transaction.record("dataset.sampled", dataset, rows=len(rows))
     ids = data.column("id").take(rows).to_pylist()
     if data.summary.kind == "text":
         parts = (data.texts(rows, part) for part in range(data.texts_a_row))
