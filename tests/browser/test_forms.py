@@ -154,6 +154,10 @@ def test_a_strategy_a_metric_and_a_recipe_are_set_changed_and_checked(visitor, p
     visitor.fill("Subject ids", "p1")
     visitor.sees("Expected time: about", "by layered")
     visitor.press("← credit")
+    # The form has no controls for what the client records, and must keep it.
+    recorded = {"milestones": [], "curve": {"intervals": 6, "points": [[0, 1], [5, 0.5]]}}
+    recorded |= {"options": {"eps": 1e-6}, "groups": [{"parameters": ["0"], "lr_factor": 0.5}]}
+    before = project.client.update_model(visitor.shown_id, training=before | recorded).training
     visitor.press("Settings")
     visitor.page.get_by_label("Change the recipe").check()
     fill_all(visitor, {"Judged by": "auc", "Decision threshold": "", "Strategy": "sisa"})

@@ -6,8 +6,8 @@ from unlearnd.engine.audit.checks.region import doubt_about_region
 
 RECIPE_IN_DOUBT = (
     "This was a whole retraining. So if the model was trained elsewhere, the likely cause is that "
-    "`training` differs from how it was trained: compare its `init`, class weights, epochs, rate "
-    "and schedule."
+    "`training` differs from how it was trained: compare its `init` (the pretrained weights, or "
+    "the scale of a random start), loss, epochs, rate and schedule."
 )
 
 
