@@ -15,9 +15,8 @@ from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.loop import OnStep
 
-_PASSES_A_STEP = 3  # a backward pass costs about two forward ones
 _ROWS_TIMED = 64
-_SECONDS_BEFORE_A_FORECAST = 2.0
+_SECONDS_BEFORE_A_FORECAST = 5.0
 
 
 class _OutOfTime(Exception):
@@ -29,7 +28,7 @@ def check_quickly(
 ) -> RecipeCheck:
     """Judges a whole retraining by the utility checks, unless it would take over `seconds`."""
     too_long = RecipeCheck(
-        reason=f"A retraining takes over {seconds:g} seconds. Check it with check-recipe."
+        reason=f"A retraining would take over {seconds:g} seconds. Check it with check-recipe."
     )
     if _least_seconds(auditor, clock) > seconds:
         return too_long
@@ -58,7 +57,7 @@ def check_quickly(
 
 
 def _least_seconds(auditor: Auditor, clock: Callable[[], float]) -> float:
-    """Estimates a retraining from a forward pass, so that a large model is never even started."""
+    """Gives the time of a retraining's forward passes, so that a large model is never started."""
     rows, recipe = auditor.inputs.retain, auditor.inputs.factory.recipe
     assert recipe is not None
     few = rows.at(rows.index[:_ROWS_TIMED])
@@ -68,6 +67,5 @@ def _least_seconds(auditor: Auditor, clock: Callable[[], float]) -> float:
         predict(auditor.original.model, few)
         times.append(clock() - began)
     epochs = min(recipe.epochs, recipe.patience or recipe.epochs)
-    passes = 1 if recipe.frozen else _PASSES_A_STEP
     # A small network's time is overhead for each batch, which a larger batch does not raise.
-    return min(times) * passes * epochs * len(rows) / max(len(few), recipe.batch_size)
+    return min(times) * epochs * len(rows) / max(len(few), recipe.batch_size)
