@@ -14,6 +14,8 @@ API_KEY = "a-key-for-tests-only-0123456789"
 
 
 def clean_environment(**settings):
+    # Most tests upload a model with a recipe, and a retraining would be a part of each.
+    settings = {"recipe_check_seconds": 0} | settings
     kept = {k: v for k, v in os.environ.items() if not k.startswith("UNLEARND_")}
     return kept | {f"UNLEARND_{k.upper()}": str(v) for k, v in settings.items() if v is not None}
 
@@ -32,9 +34,7 @@ class Server:
     def __init__(self, data_dir, **settings):
         self.data_dir = data_dir
         self.log = data_dir.with_name(f"{data_dir.name}.log")
-        # Most tests upload a model with a recipe, and a retraining would be a part of each.
-        usual = {"api_key": API_KEY, "recipe_check_seconds": 0}
-        self._environment = clean_environment(**usual | settings)
+        self._environment = clean_environment(**{"api_key": API_KEY, **settings})
         self._port = "0"
         self.database = Database(settings.get("database_url") or data_dir / "unlearnd.sqlite3")
 
