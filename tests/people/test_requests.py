@@ -10,6 +10,7 @@ from sqlalchemy import select
 from tests.support import people, samples
 from unlearnd.contracts.proof import Certificate
 from unlearnd.core.deletions.payloads import UnlearnPayload
+from unlearnd.core.requests import advancing
 from unlearnd.core.requests import lifecycle as requests
 from unlearnd.core.requests.certificates import Certifier
 from unlearnd.proof import envelope
@@ -89,6 +90,20 @@ def test_a_burst_shares_one_run_on_each_model_and_one_purge(office):
         (found,) = office.person(name)["items"]
         assert (found["job"], found["policy_met"]) == (job, "exact")
         assert (found["purged_by"], found["held_in"]) == (purge["job"], [])
+
+
+def test_requests_that_find_a_purge_full_get_another(office, monkeypatch):
+    monkeypatch.setattr(advancing, "_FULL_PURGE", 2)
+    for first in (0, 200, 400):
+        office.trained(people.blobs(first=first))
+    names = ["p0", "p1", "p200", "p400"]
+    sent = [office.post("/requests", subjects=[n], policy="exact", purge=True) for n in names]
+
+    first, same, second, also = (office.again(request)["purged_by"] for request in sent)
+
+    assert first == same != second == also
+    assert {office.again(request)["status"] for request in sent} == {"done"}
+    assert all(office.person(name)["datasets"][0]["training_rows"] == 0 for name in names)
 
 
 def test_a_request_binds_later_datasets_without_follows(office):

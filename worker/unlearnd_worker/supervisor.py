@@ -37,6 +37,7 @@ class Supervisor:
     ) -> None:
         self._store, self._settings, self._name, self._notify = store, settings, name, notify
         self._store_in_doubt = False
+        self._advancing = threading.Lock()  # two lanes would fill each other's pauses
         self.stopping = threading.Event()
         """Once set, running jobs are handed back and no others are claimed."""
 
@@ -47,7 +48,8 @@ class Supervisor:
         if self._store_in_doubt:
             self._store.artifacts.check()
             self._store_in_doubt = False
-        self._advance_requests()
+        with self._advancing:
+            self._advance_requests()
         with self._store.database.write() as session:
             claim = jobs.claim_next(
                 session,

@@ -69,6 +69,7 @@ _IDLE = (
 )
 _PORTION = 50
 _PAUSE_SECONDS = 0.11  # a writer that waits for SQLite asks again every tenth of a second
+_FULL_PURGE = 2000  # a purge commits in one transaction, for which other writers may have to wait
 _MOST_AT_ONCE = 20_000  # a statement takes some 32,000 parameters
 
 
@@ -194,21 +195,31 @@ def _needs_purge(assessor: Assessor, request: SubjectRequest, assessment: Assess
     return assessment.waits
 
 
+def _purge_ahead(session: Session, project_id: str, *, lock: bool = False) -> Job | None:
+    """Returns the latest open purge for requests, unless it is full and has yet to start."""
+    own = select(Job).filter_by(project_id=project_id, kind=JobKind.PURGE, model_id=None)
+    latest = own.where(Job.status.in_(OPEN)).order_by(Job.seq.desc()).limit(1)
+    purge = session.scalar(latest.with_for_update(key_share=True, of=Job) if lock else latest)
+    if purge is None or purge.attempts:
+        return purge
+    served = select(func.count(SubjectRequest.seq)).filter_by(purge_job=purge.id)
+    return purge if session.scalars(served).one() < _FULL_PURGE else None
+
+
 def _purge(
     store: Store, project_id: str, group: _Group, assessments: dict[int, Assessment]
 ) -> None:
     """Gives a group of requests one purge, or notes on each what blocks it.
 
-    A project has one such purge at a time. Requests join it until it starts.
+    Requests join the project's latest purge until it starts or is full. Once one has started, they
+    wait for its end.
     """
     numbers = list(assessments)[:_MOST_AT_ONCE]
-    others = select(Job).filter_by(project_id=project_id, kind=JobKind.PURGE, model_id=None)
-    others = others.where(Job.status.in_(OPEN))
     still_idle = SubjectRequest.seq.in_(numbers) & _IDLE
     plan = None
     # A job meets damage again, and fails with its message.
     with store.database.read() as session, suppress(Damaged, StoreRefused):
-        other = session.scalar(others)
+        other = _purge_ahead(session, project_id)
         has_room = other is None or group.may_join(session, other)
         if has_room and (requests := rows.to_purge(session, still_idle)):
             plan = plan_for_requests(session, project_id, requests, Contents(store.artifacts))
@@ -224,7 +235,7 @@ def _purge(
         return
     with _locked(store, project_id) as session:
         ready = session.scalars(select(SubjectRequest.seq).where(still_idle)).all()
-        job = session.scalar(others.with_for_update(key_share=True, of=Job))
+        job = _purge_ahead(session, project_id, lock=True)
         if ready and (job is None or (plan and group.may_join(session, job))):
             job = job or jobs.enqueue(session, project_id, JobKind.PURGE, request=group.options)
             session.execute(
