@@ -199,3 +199,17 @@ def test_a_retraining_for_someone_who_is_only_inherited_is_judged_and_names_its_
     assert (report["verdict"], owner.get(f"/jobs/{job}")["version"]) == ("passed", 2)
     assert report["reason"].startswith("The model was trained anew")
     assert shown(owner.head(child)) == {"ben"}
+
+
+def test_a_purge_destroys_an_init_that_forgot_less_surely_than_its_request_asks(owner):
+    parent = owner.model(owner.dataset())
+    owner.unlearn_roughly(parent, "ada")
+    init = owner.upload(rough := owner.head(parent))
+    other = owner.dataset({"ben"}, seed=1)
+    child = owner.model(other, train({"ben"}, rough), training=RECIPE | {"init": init})
+    assert "ada" in shown(rough)
+
+    request = owner.ask("ada", purge=True)
+
+    assert (request["status"], shown(owner.head(child))) == ("done", {"ben", "cyd"})
+    assert not [path for path in owner.stored_files() if init in str(path)]

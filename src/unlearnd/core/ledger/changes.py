@@ -1,12 +1,13 @@
 """Reopens people's requests after a change, so that a status is never out of date."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from sqlalchemy import exists, select, update
 from sqlalchemy.orm import Session, defer
 
-from unlearnd.core.identity.digests import sharing
+from unlearnd.contracts.base import Policy
+from unlearnd.core.identity.digests import Digests, load, sharing
 from unlearnd.core.identity.linked_datasets import DatasetRows
 from unlearnd.core.identity.populations import requests_binding
 from unlearnd.core.ledger.holdings import Ledger
@@ -81,6 +82,24 @@ def least_level(request: SubjectRequest) -> Level:
     """
     accepts = request.accept_inconclusive and request.policy != "exact"
     return Level.UNVERIFIED if accepts else Level.of(request.policy)
+
+
+def by_level(requests: Iterable[tuple[Policy, bool, bytes]]) -> list[tuple[Digests, Level]]:
+    """Groups people by the `least_level` of their requests, with the strictest last.
+
+    Each request is given as its `policy`, `accept_inconclusive` and `digests`.
+    """
+    stored: defaultdict[tuple[Policy, bool], list[bytes]] = defaultdict(list)
+    for policy, accepts, people in requests:
+        stored[policy, accepts].append(people)
+    found = [
+        (
+            load(b"".join(people)),
+            least_level(SubjectRequest(policy=policy, accept_inconclusive=accepts)),
+        )
+        for (policy, accepts), people in stored.items()
+    ]
+    return sorted(found, key=lambda each: each[1])
 
 
 def note_new_weights(session: Session, model: Model) -> None:

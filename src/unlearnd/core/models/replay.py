@@ -5,7 +5,6 @@ another model, it trains that model again without them, and begins from the resu
 *stage*. A stage is kept, so a later request replays only the stages that hold its own people.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -14,14 +13,13 @@ import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.base import Policy
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.core.identity import populations
-from unlearnd.core.identity.digests import Digests, load
+from unlearnd.core.identity.digests import Digests
 from unlearnd.core.identity.linked_datasets import DatasetRows
 from unlearnd.core.identity.people import People
 from unlearnd.core.ledger import exclusions, lineage
-from unlearnd.core.ledger.changes import least_level
+from unlearnd.core.ledger.changes import by_level
 from unlearnd.core.ledger.holdings import Demand, Ledger
 from unlearnd.core.ledger.levels import Level, Levels, all_held
 from unlearnd.core.ledger.recognition import originals_of
@@ -91,19 +89,8 @@ class Excluded:
 def _asked_for(session: Session, dataset: Dataset) -> list[tuple[Digests, Level]]:
     """Returns the people of the requests that bind a dataset, by level and the strictest last."""
     columns = SubjectRequest.policy, SubjectRequest.accept_inconclusive, SubjectRequest.digests
-    stored: defaultdict[tuple[Policy, bool], list[bytes]] = defaultdict(list)
-    for policy, accepts, people in session.execute(
-        populations.requests_binding(dataset).with_only_columns(*columns)
-    ):
-        stored[policy, accepts].append(people)
-    found = [
-        (
-            load(b"".join(people)),
-            least_level(SubjectRequest(policy=policy, accept_inconclusive=accepts)),
-        )
-        for (policy, accepts), people in stored.items()
-    ]
-    return sorted(found, key=lambda each: each[1])
+    binding = populations.requests_binding(dataset).with_only_columns(*columns)
+    return by_level(session.execute(binding))
 
 
 def _holder(ledger: Ledger, weights: list[Exposure], demand: Demand) -> Exposure | None:

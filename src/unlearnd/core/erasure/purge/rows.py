@@ -8,10 +8,12 @@ import numpy as np
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
+from unlearnd.contracts.base import Policy
 from unlearnd.contracts.purge import Reason
 from unlearnd.core.erasure.purge.contents import Contents
 from unlearnd.core.identity import digests, linked_datasets, populations
 from unlearnd.core.identity.people import People
+from unlearnd.core.ledger.changes import by_level
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.levels import Level, Levels, all_held
 from unlearnd.core.ledger.lineage import lineage_of
@@ -52,6 +54,10 @@ class Choice:
     cuts: list[DroppedRows] = field(default_factory=list)
     people: People = field(default_factory=lambda: People(digests.load(None), []))
     """The people whom the requests name. Weights may hold rows of theirs that are gone already."""
+    least: Level = Level.UNVERIFIED
+    """Weights may stay only if the dropped rows were removed from them this surely."""
+    stricter: list[tuple[People, Level]] = field(default_factory=list)
+    """The same for the people of each policy."""
     concerned: digests.Digests | None = None
     """Everyone who loses a row or is named. None unless every such row is known by its subject."""
     named: digests.Digests = field(default_factory=lambda: digests.load(None))
@@ -65,11 +71,13 @@ class Choice:
         return bool(len(rows.positions_of(self.concerned)))
 
     def demand(self, rows: linked_datasets.DatasetRows) -> Levels:
-        """Demands that weights lack the purged rows."""
+        """Demands that weights lack the purged rows, as surely as the requests ask."""
         wanted = all_held(rows.total)
-        wanted[self.people.rows_in(rows)] = Level.UNVERIFIED
         for cut in (cut for cut in self.cuts if cut.dataset is rows.dataset):
-            wanted[np.flatnonzero(cut.drop)] = Level.UNVERIFIED
+            wanted[np.flatnonzero(cut.drop)] = self.least
+        for people, level in self.stricter:
+            own = people.rows_in(rows)
+            wanted[own] = np.maximum(wanted[own], level)
         return wanted
 
 
@@ -79,6 +87,7 @@ class ToPurge(NamedTuple):
     id: str
     population: str | None
     digests: bytes
+    policy: Policy
     accept_inconclusive: bool
 
 
@@ -96,7 +105,12 @@ def choose_people(
     ready = [linked_datasets.DatasetRows(dataset) for dataset in datasets if dataset.is_ready]
     cuts = _cuts(ready, [rows.of_people(people) for rows in ready], contents)
     named = People(people, {request.population for request in requests})
-    return Choice([request.id for request in requests], [], cuts, named, concerned=people)
+    stricter = [
+        (People(own, named.populations), level)
+        for own, level in by_level((r.policy, r.accept_inconclusive, r.digests) for r in requests)
+    ]
+    ids = [request.id for request in requests]
+    return Choice(ids, [], cuts, named, stricter=stricter, concerned=people)
 
 
 def choose(
@@ -113,7 +127,7 @@ def choose(
     ]
     own = next(rows for rows in datasets if rows.dataset is model.dataset)
     held, doubtful = held_and_doubtful(Ledger(session), model)
-    choice = Choice()
+    choice = Choice(least=Level.UNVERIFIED if accept_inconclusive else Level.OUTPUTS)
     drops = [rows.unpack(None) for rows in datasets]
     named: list[bytes] = []
     names_absent_rows = False
