@@ -66,6 +66,9 @@ def measure(cluster, requests, models, people):
     began, writes = time.perf_counter(), []
     while cluster.query("SELECT 1 FROM requests WHERE status = 'open' LIMIT 1"):
         writes.append(seconds_of(client.create_key, "probe", "read"))
+        if writes[-1] > 1:
+            last = "SELECT action FROM audit_log WHERE actor = 'service' ORDER BY seq DESC LIMIT 1"
+            print(f"A write took {writes[-1]:.2f} s, after {cluster.query(last)[0][0]}", flush=True)
         time.sleep(0.1)
     settling = time.perf_counter() - began
     ends = cluster.query("SELECT status, count(*) FROM requests GROUP BY status")

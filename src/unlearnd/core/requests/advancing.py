@@ -3,7 +3,6 @@
 Every step is worked out anew from what is stored, so a crash at any point loses nothing.
 """
 
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -24,6 +23,7 @@ from unlearnd.store import Store, catalog
 from unlearnd.store.artifacts.errors import Damaged, StoreRefused
 from unlearnd.store.catalog import lock_requests
 from unlearnd.store.db import audit_log
+from unlearnd.store.db.database import let_others_write
 from unlearnd.store.db.tables import (
     OPEN,
     UNFINISHED,
@@ -68,7 +68,6 @@ _IDLE = (
     & ~exists().where(Job.id == SubjectRequest.purge_job, Job.status.in_(OPEN))
 )
 _PORTION = 50
-_PAUSE_SECONDS = 0.11  # a writer that waits for SQLite asks again every tenth of a second
 _FULL_PURGE = 2000  # a purge commits in one transaction, for which other writers may have to wait
 _MOST_AT_ONCE = 20_000  # a statement takes some 32,000 parameters
 
@@ -139,8 +138,8 @@ def _locked(store: Store, project_id: str) -> Iterator[Session]:
 def _portions(numbers: Sequence[int]) -> Iterator[Sequence[int]]:
     """Yields a few requests for each transaction, and pauses so that others can write."""
     for at in range(0, len(numbers), _PORTION):
-        if at:
-            time.sleep(_PAUSE_SECONDS)
+        if len(numbers) > _PORTION:
+            let_others_write()
         yield numbers[at : at + _PORTION]
 
 

@@ -49,6 +49,7 @@ _TRANSIENT_SQLSTATES = ("08", "40", "53300", "57P")
 _SHORTEST_IDLE_SECONDS = 5
 _FULL_DISK_CODES = ("53100", "SQLITE_FULL")
 _FULL_FOR_SECONDS = 10
+_MANY_PAGES = 2500
 
 VACUUM = "VACUUM (ANALYZE) jobs, files, datasets, models"
 # Whatever keeps old rows from being vacuumed. The query's own snapshot counts too: it is as old as
@@ -183,6 +184,11 @@ def clock(session: Session) -> ColumnElement[float]:
     return cast(func.extract("epoch", func.clock_timestamp()), Double)
 
 
+def let_others_write() -> None:
+    """Pauses between long writes. A writer that waits for SQLite asks every tenth of a second."""
+    time.sleep(0.11)
+
+
 def lock(session: Session, name: str, *, shared: bool = False) -> None:
     """Takes a named lock until the commit. SQLite needs none: it has one writer at a time."""
     if session.get_bind().dialect.name == "postgresql":
@@ -259,13 +265,20 @@ def _wipe_sqlite(connection: sqlite3.Connection) -> Wiping:
     """Vacuums, and truncates the write-ahead log. That is `busy` while a reader still needs it."""
 
     def truncate_log() -> bool:
+        connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()  # it holds up no writer
         return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
     connection.execute("PRAGMA busy_timeout=500")  # all writers wait while a checkpoint does
     if not truncate_log():  # each VACUUM would add a copy of the database to the log
         return "busy"
+    is_large = connection.execute("PRAGMA page_count").fetchone()[0] > _MANY_PAGES
+    pause = let_others_write if is_large else lambda: None
+    pause()
     connection.execute("VACUUM")
-    return "done" if truncate_log() else "busy"
+    pause()
+    is_truncated = truncate_log()
+    pause()
+    return "done" if is_truncated else "busy"
 
 
 def _wipe_postgresql(connection: Any, before: int) -> Wiping:
