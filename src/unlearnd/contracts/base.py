@@ -77,10 +77,10 @@ Seed = Annotated[StrictInt, Field(ge=0, lt=FIRST_RESERVED_SEED)]
 Policy = Literal["outputs", "weights", "exact"]
 POLICIES_BY_STRICTNESS: tuple[Policy, ...] = ("outputs", "weights", "exact")
 
-TaskName = Literal["classification", "multilabel", "regression", "none"]
+TaskName = Literal["classification", "multilabel", "regression", "generation", "none"]
 """`none` is for a dataset without labels, which only `opaque` models can use."""
 
-Metric = Literal["accuracy", "balanced_accuracy", "auc", "f1", "log_loss", "rmse", "mae"]
+Metric = Literal["accuracy", "balanced_accuracy", "auc", "f1", "log_loss", "rmse", "mae", "recall"]
 METRIC_NAMES: dict[Metric, str] = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
@@ -89,6 +89,7 @@ METRIC_NAMES: dict[Metric, str] = {
     "log_loss": "log loss",
     "rmse": "RMSE",
     "mae": "MAE",
+    "recall": "token recall",
 }
 LOSSES: tuple[Metric, ...] = ("log_loss", "rmse", "mae")
 """The metrics of which less is better."""
@@ -97,6 +98,7 @@ TASK_METRICS: dict[TaskName, tuple[Metric, ...]] = {
     "classification": _OF_LABELS,
     "multilabel": _OF_LABELS,
     "regression": ("rmse", "mae"),
+    "generation": ("recall", "log_loss"),
 }
 """Each task's metrics, with its default first."""
 

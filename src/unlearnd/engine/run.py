@@ -22,7 +22,7 @@ from unlearnd.engine.auto.utility_loss import describe_loss, utility_loss
 from unlearnd.engine.methods import apply_method, starts_from_scratch
 from unlearnd.engine.methods.retrain import recipe_for
 from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.strategies.base import Training
 from unlearnd.engine.strategies.dispatch import train_by_strategy
 from unlearnd.engine.strategies.plain import train_from_start
@@ -87,7 +87,7 @@ class UnlearningRun:
         self._seconds = {"unlearn": 0.0, "evaluate": 0.0}
         self._renewed: UnusedWeights | None = None
 
-    def audit(self, model: Classifier) -> RunResult:
+    def audit(self, model: TaskModel) -> RunResult:
         """Judges a model that was unlearned elsewhere."""
         if not self._inputs.forget:
             return self._unchanged()
@@ -120,7 +120,8 @@ class UnlearningRun:
             may_retrain = not (isinstance(algorithm, Auto) and algorithm.fallback == "none")
             return self._by_strategy(self._training, seed, max_utility_loss, may_retrain)
         if isinstance(algorithm, Auto):
-            auto = AutoRun(self, algorithm, seed, max_utility_loss)
+            task = self._inputs.factory.task
+            auto: AutoRun = task.part("auto")(self, algorithm, seed, max_utility_loss)
             choice = auto.choose(worked_before)
             model, resolved = choice.model, choice.params
             outcome = self._outcome(choice.findings, resolved.model_dump())
@@ -255,7 +256,7 @@ class UnlearningRun:
         outcome = self._outcome(findings, algorithm, notes, declined)
         return RunResult(model, outcome, is_reference=True)
 
-    def _as_stored(self, model: Classifier) -> Predictions:
+    def _as_stored(self, model: TaskModel) -> Predictions:
         if unused := self.auditor.context.unused:
             self._renewed = renew(model, self._inputs, unused)
         self._layout.round(model.network)

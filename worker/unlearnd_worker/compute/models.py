@@ -6,8 +6,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-
+from unlearnd.contracts.base import Metric
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.graph import Graph
 from unlearnd.data.arrays import union
@@ -24,7 +23,6 @@ from unlearnd.engine.models.checkpoints.fingerprints import fingerprint
 from unlearnd.engine.models.checkpoints.folder import check_tar_size, is_saved_folder
 from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.models.checkpoints.uploads import review_upload
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.defaults import with_input_defaults, with_ties
 from unlearnd.engine.models.ensembles import first_member
 from unlearnd.engine.models.inspection import anatomy_of
@@ -32,6 +30,7 @@ from unlearnd.engine.models.loading import check_sizes, open_model, refuse_as_pr
 from unlearnd.engine.models.offsets import with_offsets
 from unlearnd.engine.models.recipe_fit import check_frozen_stayed
 from unlearnd.engine.models.spec import ModelSpec
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.results import ModelPrepared
 from unlearnd.engine.strategies.dispatch import check_strategy, train_by_strategy
 from unlearnd.engine.strategies.plain import train_from_start
@@ -142,7 +141,7 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
 
 
 def _compare_with_the_owner(
-    payload: PrepareModel, spec: ModelSpec, model: Classifier, data: PreparedDataset
+    payload: PrepareModel, spec: ModelSpec, model: TaskModel, data: PreparedDataset
 ) -> None:
     """Checks any `owner_outputs`, on the rows as the request has them read.
 
@@ -177,22 +176,14 @@ def _about_the_fit(
 ) -> list[str]:
     """Warns of a model that does hardly better on its training rows than guessing."""
     assert measured is not None
-    targets, fix = data.targets[data.train], "`input`, the order of the classes"
-    if data.summary.task == "regression":
-        guessing, fix = targets.std(0).mean(), "`input`, the unit of `label`"
-        fits = measured < 0.97 * guessing
-        found = f"Training RMSE is {measured:.4g}, and always giving the mean has {guessing:.4g}"
-    elif data.summary.task == "multilabel":
-        auc = model.utility(measured_retain(partition), "auc").mean()
-        fits, found = not auc <= 0.55, f"Training AUC is {auc:.3f}, and guessing gives 0.5"
-    else:
-        guessing = np.bincount(targets).max() / len(targets)
-        fits = measured > guessing + (1 - guessing) / 10
-        found = (
-            f"Training accuracy is {measured:.3f}, and always naming the commonest class gives "
-            f"{guessing:.3f}"
-        )
-    return [] if fits else [f"{found}. Check {fix}, and the checkpoint or recipe."]
+    task = model.model.task
+
+    def measure(metric: Metric) -> float:
+        if metric == task.usual_metric:
+            return measured
+        return float(model.utility(measured_retain(partition), metric).mean())
+
+    return list(filter(None, [task.misfit(data.targets[data.train], measure)]))
 
 
 @compute.register

@@ -7,8 +7,8 @@ from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import partition_rows
 from unlearnd.engine.audit import Auditor
 from unlearnd.engine.audit.recipe_check import check_quickly
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.factory import ModelFactory
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd_worker.compute.workspace import Workspace
 from unlearnd_worker.payloads.models import PrepareModel
 
@@ -18,7 +18,7 @@ def check_recipe(
     workspace: Workspace,
     data: PreparedDataset,
     factory: ModelFactory,
-    uploaded: Classifier,
+    uploaded: TaskModel,
 ) -> RecipeCheck | None:
     """Tries the recipe if time allows. Like any training, that leaves the excluded people out."""
     if not (payload.checkpoint and factory.recipe and payload.check_seconds):

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from unlearnd.contracts.architectures import HuggingFace
-from unlearnd.contracts.base import Metric
 from unlearnd.contracts.report import Outcome, Seconds
 from unlearnd.data.arrays import Index
 from unlearnd.engine.audit import Auditor
@@ -83,7 +82,7 @@ def attack(payload: AttackOutput, workspace: Workspace) -> Attacked:
         return Attacked([], 0, 0)
 
     def loss(rows: Index) -> float:
-        metric: Metric = "mae" if context.task.name == "regression" else "log_loss"
+        metric = context.task.loss_metric
         return float(model.utility(sample(rows, MOST_ROWS), metric).mean()) if len(rows) else 0
 
     removed = np.concatenate([context.partition.forget, context.partition.earlier])

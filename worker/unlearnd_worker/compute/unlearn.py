@@ -17,9 +17,9 @@ from unlearnd.data.selection.partition import Partition
 from unlearnd.engine.audit import Auditor, UtilityReference
 from unlearnd.engine.audit.pool import load_pool
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.ensembles import EnsembleClassifier, load_version
 from unlearnd.engine.models.factory import ModelFactory
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.plots import make_plots
 from unlearnd.engine.results import Unlearned, Weights
 from unlearnd.engine.run import RunResult, UnlearningRun
@@ -109,7 +109,7 @@ def auditor_for(
     dataset: PreparedDataset,
     partition: Partition,
     factory: ModelFactory,
-    original: Classifier,
+    original: TaskModel,
 ) -> Auditor:
     """Loads the baselines, the pool, the record and the cached outputs that the audit reads."""
     rows = len(dataset)

@@ -30,9 +30,9 @@ from unlearnd.engine.audit.strangers import strangers_in
 from unlearnd.engine.audit.suite import CheckSuite
 from unlearnd.engine.audit.verdict import by_policy, decide
 from unlearnd.engine.methods import apply_method
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.dataflow import trace
 from unlearnd.engine.models.factory import ModelFactory
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.tasks import Scores
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, no_progress, portion
@@ -54,11 +54,11 @@ class Auditor:
         dataset: PreparedDataset,
         partition: Partition,
         factory: ModelFactory,
-        original: Classifier,
+        original: TaskModel,
         *,
         policy: Policy = "weights",
         requests: Iterable[Mask] | None = None,
-        baselines: Sequence[Classifier] = (),
+        baselines: Sequence[TaskModel] = (),
         pool: Scores | None = None,
         reference: UtilityReference | None = None,
         record: TrainingRecord | None = None,
@@ -101,7 +101,7 @@ class Auditor:
             strangers=strangers,
         )
 
-    def predictions_of(self, model: Classifier) -> Predictions:
+    def predictions_of(self, model: TaskModel) -> Predictions:
         """Wraps a model so that its outputs on the dataset are computed on demand and cached."""
         return Predictions(model, self.inputs.retain)
 
@@ -109,7 +109,8 @@ class Auditor:
         """Builds the policy's checks. `changes` replace context fields, such as `held_out`."""
         context = replace(self.context, **changes)
         known = self._attacked.setdefault(context.held_out.tobytes(), AttackScores())
-        return CheckSuite(context, self.policy, known)
+        suite: CheckSuite = context.task.part("suite")(context, self.policy, known)
+        return suite
 
     def findings(
         self,

@@ -37,7 +37,7 @@ def tables(
     """Gives each side's accuracies and, for regression, which has none, its RMSE."""
     measured = {k: accuracies(models, partition) if models else None for k, models in sides.items()}
     [original] = sides["original"]
-    if original.model.task.name != "regression":
+    if original.model.task.has_probabilities:
         sample = _retain_sample(measured.values(), partition)
         return AccuracyTable(**measured, retain_sample=sample), None
     rows, sample = measured_retain(partition), None

@@ -14,7 +14,7 @@ from torch import Tensor
 from unlearnd.contracts.base import Metric
 from unlearnd.data.arrays import Floats, Index, Mask
 from unlearnd.engine.audit.logit_store import MOST_IN_MEMORY, LogitStore
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.tasks import Scores, in_parts
 from unlearnd.engine.tasks.base import Targets
 from unlearnd.engine.training.inference import Reader, predict, read_out
@@ -41,7 +41,7 @@ class Predictions:
     """Computes a model's outputs by dataset row, and caches them. Do not change the model after."""
 
     def __init__(
-        self, model: Classifier, rows: Rows, shortcut: Callable[[Index], Tensor] | None = None
+        self, model: TaskModel, rows: Rows, shortcut: Callable[[Index], Tensor] | None = None
     ) -> None:
         """`rows` is any set of the dataset's rows; indices address the whole dataset.
 

@@ -7,13 +7,13 @@ from torch import Tensor
 
 from unlearnd.data.arrays import Index
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.ensembles import EnsembleClassifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.inference import read_out
 from unlearnd.ensemble import Ensemble, log_probabilities
 
 
-def from_changed_shards(before: Predictions, after: Classifier) -> Callable[[Index], Tensor] | None:
+def from_changed_shards(before: Predictions, after: TaskModel) -> Callable[[Index], Tensor] | None:
     """Gives an ensemble's logits from those of the version before, if few shards differ."""
     old, ensemble = before.model, after.network
     if not (isinstance(old, EnsembleClassifier) and isinstance(after, EnsembleClassifier)):
@@ -26,7 +26,7 @@ def from_changed_shards(before: Predictions, after: Classifier) -> Callable[[Ind
     if 2 * len(changed) >= len(after.members):
         return None
 
-    def change(_: Classifier, x: Tensor) -> list[Tensor]:
+    def change(_: TaskModel, x: Tensor) -> list[Tensor]:
         assert isinstance(ensemble, Ensemble)
         parts = (ensemble.part(new(x)) - ensemble.part(was(x)) for was, new in changed)
         return [sum(parts, x.new_zeros(len(x), 1, dtype=torch.float32))]
@@ -38,6 +38,6 @@ def from_changed_shards(before: Predictions, after: Classifier) -> Callable[[Ind
     return logits
 
 
-def _equal(one: Classifier, other: Classifier) -> bool:
+def _equal(one: TaskModel, other: TaskModel) -> bool:
     ours, theirs = (model.network.state_dict() for model in (one, other))
     return all(torch.equal(tensor, theirs[key]) for key, tensor in ours.items())

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from unlearnd.contracts.methods import BUDGET_WITHOUT_RECIPE, CLASS_BUDGET, ROWS_BUDGET, Budget
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.models.work import counting
 from unlearnd.engine.training.device_cache import wait_for
 from unlearnd.engine.training.inputs import UnlearningInputs
@@ -35,7 +35,7 @@ _TIMED_BATCH, _TIMED_SECONDS = 64, 0.2
 class CostModel:
     """Converts between a model's work, its seconds and budgets."""
 
-    original: Classifier
+    original: TaskModel
     inputs: UnlearningInputs
     retrain_seconds: float | None
 

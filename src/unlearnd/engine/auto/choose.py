@@ -24,6 +24,7 @@ from unlearnd.engine.auto.proposals import Proposer, last_distill, tolerated_rat
 from unlearnd.engine.auto.restarts import RejectedRestart, Restart, RestartPlanner
 from unlearnd.engine.auto.search import search, search_and_verdict_rows
 from unlearnd.engine.auto.utility_loss import UtilityLoss, utility_loss
+from unlearnd.engine.models.classifier import with_head
 from unlearnd.engine.models.dataflow import LayerCut
 from unlearnd.engine.training.stages import caching_stages
 
@@ -149,7 +150,7 @@ class AutoRun:
         if powerless:
             return self._retrain(_NO_POWER)
         with runner.unlearning("planning"):
-            rate = tolerated_rate(auditor.original.model)
+            rate = tolerated_rate(with_head(auditor.original.model))
             proposer = Proposer(auditor.inputs, last_distill(worked_before), rate)
             best, self.candidates = search(
                 self._suite, proposer, lambda p: runner.apply(p, self._seed), self._allowance()

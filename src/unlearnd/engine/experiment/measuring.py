@@ -19,7 +19,7 @@ from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.verdict import decide
 from unlearnd.engine.auto.search import search_and_verdict_rows
 from unlearnd.engine.experiment.scoring import SCORES, Scorer
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.vectors import flat
 
 _EPSILON_ROWS = 256
@@ -75,7 +75,7 @@ class Evaluator:
         self._of_baselines = self._figures(baselines)
 
     def measure(
-        self, model: Classifier, *, attack: bool = False, **cost: float | None
+        self, model: TaskModel, *, attack: bool = False, **cost: float | None
     ) -> MeasuredRun:
         """Takes every measure of a model. `cost` holds its method's `seconds` and `work`."""
         context, forget = self._context, self._partition.forget

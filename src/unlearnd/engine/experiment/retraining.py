@@ -11,8 +11,8 @@ from unlearnd.contracts.methods import RestartTop, Retrain
 from unlearnd.engine.experiment.stacked.methods import stack_key, train_stack_from_start
 from unlearnd.engine.experiment.stacked.sizing import FEWEST_RUNS, most_runs
 from unlearnd.engine.methods.retrain import shortened
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.dataflow import trace
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.strategies.plain import train_from_start
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, no_progress, portion, seeded
@@ -25,14 +25,14 @@ class Retrained(NamedTuple):
     """One retrained model, with its seed and training time."""
 
     seed: int
-    model: Classifier | None
+    model: TaskModel | None
     """None if the training diverged."""
     seconds: float
     stacked: bool
 
 
 def short_retraining(
-    original: Classifier, inputs: UnlearningInputs, work: float
+    original: TaskModel, inputs: UnlearningInputs, work: float
 ) -> Retrain | RestartTop:
     """Gives the training from a fresh start that `auto` would run for `work` epochs' cost."""
     settings, step_cost = short_recipe(original, inputs)

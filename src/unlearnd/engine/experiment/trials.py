@@ -22,9 +22,9 @@ from unlearnd.engine.experiment.stacked.methods import apply_stacked, stack_key
 from unlearnd.engine.experiment.stacked.sizing import most_runs
 from unlearnd.engine.experiment.stacked.stack import Stack
 from unlearnd.engine.methods import apply_in_place
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.modes import evaluating
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.models.work import Meter, counting
 from unlearnd.engine.run import UnlearningRun
 from unlearnd.engine.training.inference import predict
@@ -42,8 +42,8 @@ class Trials:
         dataset: PreparedDataset,
         partition: Partition,
         factory: ModelFactory,
-        original: Classifier,
-        baselines: Sequence[Classifier],
+        original: TaskModel,
+        baselines: Sequence[TaskModel],
         *,
         requests: Iterable[Mask] | None = None,
         policy: Literal["outputs", "weights"] = "weights",
@@ -68,7 +68,7 @@ class Trials:
 
     def measure(
         self,
-        model: Classifier,
+        model: TaskModel,
         seconds: float | None = None,
         *,
         work: float | None = None,

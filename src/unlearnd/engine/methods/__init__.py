@@ -20,42 +20,41 @@ from unlearnd.contracts.methods import (
 )
 from unlearnd.engine.methods.restart_top import cut_at
 from unlearnd.engine.methods.scope import scoped
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.classifier import with_head
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.device_cache import wait_for
 from unlearnd.engine.training.exclusive import reset_exclusive
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, no_progress, seeded
 
-METHODS: dict[str, Callable[[Classifier, UnlearningInputs, Any, OnStep], ConcreteMethod]] = {
+METHODS: dict[str, Callable[[Any, UnlearningInputs, Any, OnStep], ConcreteMethod]] = {
     name: resolve_name(f"{__name__}.{name}:{name}")
     for name, params in ALGORITHMS.items()
     if params is not Auto
 }
 
 
-def starts_from_scratch(
-    model: Classifier, inputs: UnlearningInputs, params: ConcreteMethod
-) -> bool:
+def starts_from_scratch(model: TaskModel, inputs: UnlearningInputs, params: ConcreteMethod) -> bool:
     """Tells whether a method keeps nothing of the model's weights, and reads no forget row."""
     if isinstance(params, RestartTop):
-        return not cut_at(model, inputs, params.layer).lower
+        return not cut_at(with_head(model), inputs, params.layer).lower
     return isinstance(params, Retrain)
 
 
 def apply_method(
-    original: Classifier,
+    original: TaskModel,
     inputs: UnlearningInputs,
     params: ConcreteMethod,
     seed: int = 0,
     on_step: OnStep = no_progress,
-) -> tuple[Classifier, ConcreteMethod]:
+) -> tuple[TaskModel, ConcreteMethod]:
     """Runs a method on a copy of `original`, and gives that copy and the resolved parameters."""
     model = copy.deepcopy(original)
     return model, apply_in_place(model, inputs, params, seed, on_step)
 
 
 def apply_in_place(
-    model: Classifier,
+    model: TaskModel,
     inputs: UnlearningInputs,
     params: ConcreteMethod,
     seed: int = 0,

@@ -3,14 +3,14 @@
 from torch import Tensor
 
 from unlearnd.contracts.methods import NegGradPlus
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, fit, task_loss
 from unlearnd.engine.training.rows import MiniBatch
 
 
 def neggrad_plus(
-    model: Classifier, inputs: UnlearningInputs, params: NegGradPlus, on_step: OnStep
+    model: TaskModel, inputs: UnlearningInputs, params: NegGradPlus, on_step: OnStep
 ) -> NegGradPlus:
     """Minimises beta * loss(retained) - (1 - beta) * loss(forget).
 

@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 
 from unlearnd.contracts.methods import Regret
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.inspection import anatomy_of
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep, fit
 from unlearnd.engine.training.rows import MiniBatch
 
 
-def regret(model: Classifier, inputs: UnlearningInputs, params: Regret, on_step: OnStep) -> Regret:
+def regret(model: TaskModel, inputs: UnlearningInputs, params: Regret, on_step: OnStep) -> Regret:
     """Minimises the retained rows' loss plus c * exp(-|w - w0|^2). It never reads forget rows."""
     layers, keys = covered(model, inputs, params)
     weights = [model.network.get_parameter(key) for key in keys]
@@ -37,7 +37,7 @@ def penalty(moved: Tensor, squared: bool) -> Tensor:
 
 
 def covered(
-    model: Classifier, inputs: UnlearningInputs, params: Regret
+    model: TaskModel, inputs: UnlearningInputs, params: Regret
 ) -> tuple[list[str], list[str]]:
     """Gives the layers that the penalty covers, and the keys of their weights."""
     if params.layers:

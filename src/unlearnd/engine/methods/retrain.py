@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.methods import Retrain
 from unlearnd.contracts.recipe import Recipe
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep
 from unlearnd.engine.training.recipe import train
@@ -16,7 +16,7 @@ _OVERRIDABLE = {"optimizer", "lr", "epochs", "batch_size"}
 
 
 def retrain(
-    model: Classifier, inputs: UnlearningInputs, params: Retrain, on_step: OnStep
+    model: TaskModel, inputs: UnlearningInputs, params: Retrain, on_step: OnStep
 ) -> Retrain:
     """Reinitialises the model, and trains it by its recipe on the retained rows.
 

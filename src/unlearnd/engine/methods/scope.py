@@ -9,14 +9,14 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.methods import ConcreteMethod
 from unlearnd.engine.models import work
 from unlearnd.engine.models.anatomy import check_recipe, is_demanding
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.dataflow import trace
 from unlearnd.engine.models.inspection import anatomy_of
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.inputs import UnlearningInputs
 
 
 @contextmanager
-def scoped(model: Classifier, inputs: UnlearningInputs, params: ConcreteMethod) -> Iterator[None]:
+def scoped(model: TaskModel, inputs: UnlearningInputs, params: ConcreteMethod) -> Iterator[None]:
     """Checks that a method suits the model, and freezes for a block what it may not change.
 
     A frozen layer keeps its running statistics too.
@@ -37,7 +37,7 @@ def scoped(model: Classifier, inputs: UnlearningInputs, params: ConcreteMethod) 
         yield
 
 
-def _backward_share(model: Classifier, inputs: UnlearningInputs, changed: list[str]) -> float:
+def _backward_share(model: TaskModel, inputs: UnlearningInputs, changed: list[str]) -> float:
     """Gives the share of the network that a gradient passes on its way to these parameters."""
     with work.counting(None):
         cuts = trace(model, inputs.retain.example()).cuts

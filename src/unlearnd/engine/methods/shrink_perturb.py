@@ -4,7 +4,7 @@ import torch
 
 from unlearnd.contracts.methods import ASSUMED_RECIPE, ShrinkPerturb
 from unlearnd.contracts.recipe import Recipe
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep
 from unlearnd.engine.training.recipe import train
@@ -13,7 +13,7 @@ _FROM_RECIPE = {"optimizer", "lr", "batch_size"}
 
 
 def shrink_perturb(
-    model: Classifier, inputs: UnlearningInputs, params: ShrinkPerturb, on_step: OnStep
+    model: TaskModel, inputs: UnlearningInputs, params: ShrinkPerturb, on_step: OnStep
 ) -> ShrinkPerturb:
     """Mixes the weights with a fresh initialisation, then trains briefly on the retained rows."""
     recipe, resolved = recipe_for(inputs, params)
@@ -33,7 +33,7 @@ def recipe_for(inputs: UnlearningInputs, params: ShrinkPerturb) -> tuple[Recipe,
 
 
 @torch.no_grad()
-def perturb(model: Classifier, inputs: UnlearningInputs, keep: float) -> None:
+def perturb(model: TaskModel, inputs: UnlearningInputs, keep: float) -> None:
     """Sets w to keep * w + (1 - keep) * a fresh initialisation, and resets the buffers."""
     fresh = inputs.factory.fresh()
     for weight, initial in zip(model.parameters(), fresh.parameters(), strict=True):

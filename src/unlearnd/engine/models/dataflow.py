@@ -12,8 +12,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.modes import freezing
+from unlearnd.engine.models.task_model import TaskModel
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Dataflow:
 
 
 @torch.no_grad()
-def trace(model: Classifier, sample: Tensor) -> Dataflow:
+def trace(model: TaskModel, sample: Tensor) -> Dataflow:
     """Runs the model on a few rows, and reads its dataflow from the operations that it calls."""
     state = model.network.state_dict(keep_vars=True)
     recorder = _Recorder({id(tensor) for tensor in state.values()})
@@ -77,7 +77,7 @@ def _counting_flops(model: nn.Module) -> Iterator[FlopCounterMode]:
         yield counter
 
 
-def flops_per_row(model: Classifier, sample: Tensor) -> float:
+def flops_per_row(model: TaskModel, sample: Tensor) -> float:
     """Counts the floating-point operations of one row's forward pass, in eval mode."""
     with _counting_flops(model) as counter:
         model.eval()(sample)
@@ -138,7 +138,7 @@ def _tensors(value: object) -> Iterator[Tensor]:
 
 
 @contextmanager
-def on_input(model: Classifier, layer: str, hook: Callable[[Tensor], object]) -> Iterator[None]:
+def on_input(model: TaskModel, layer: str, hook: Callable[[Tensor], object]) -> Iterator[None]:
     """Calls `hook` with a layer's input whenever the layer runs."""
 
     def call(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -153,7 +153,7 @@ def on_input(model: Classifier, layer: str, hook: Callable[[Tensor], object]) ->
         torch.backends.mha.set_fastpath_enabled(was_fast)
 
 
-def input_of(model: Classifier, layer: str, x: Tensor) -> Tensor:
+def input_of(model: TaskModel, layer: str, x: Tensor) -> Tensor:
     """Runs the model on a batch, and gives what `layer` first reads."""
     seen: list[Tensor] = []
     with on_input(model, layer, lambda features: seen.append(features.clone())):

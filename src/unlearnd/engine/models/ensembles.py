@@ -11,17 +11,18 @@ from torch import Tensor
 from unlearnd.engine.models.checkpoints.derived import Derived
 from unlearnd.engine.models.checkpoints.layout import CheckpointLayout, load_weights
 from unlearnd.engine.models.checkpoints.reading import Weights, read_checkpoint
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.classifier import Classifier, with_head
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.network import Network, Run
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.ensemble import VOTES_KEY, Ensemble, shards_in
 
 
 class EnsembleClassifier(Classifier):
     """A classifier whose network is an `Ensemble` of the networks of `members`."""
 
-    def __init__(self, members: Sequence[Classifier], *, votes: bool) -> None:
-        first = members[0]
+    def __init__(self, members: Sequence[TaskModel], *, votes: bool) -> None:
+        first = with_head(members[0])
         network = Network(
             Ensemble((member.network for member in members), votes=votes, task=first.task.name),
             partial(_run_all, first.run),
@@ -52,12 +53,12 @@ def _run_all(run: Run, ensemble: Any, x: Tensor) -> Tensor:
     return combined
 
 
-def first_member(model: Classifier) -> Classifier:
+def first_member(model: TaskModel) -> TaskModel:
     """Gives an ensemble's first member, or any other model itself."""
     return model.members[0] if isinstance(model, EnsembleClassifier) else model
 
 
-def load_version(factory: ModelFactory, checkpoint: Path) -> tuple[Classifier, CheckpointLayout]:
+def load_version(factory: ModelFactory, checkpoint: Path) -> tuple[TaskModel, CheckpointLayout]:
     """Loads a stored version, which may be an ensemble. The layout is that of one network."""
     weights, blank = read_checkpoint(checkpoint), factory.blank()
     if VOTES_KEY not in weights:

@@ -23,12 +23,12 @@ from unlearnd.engine.models.checkpoints.layout import (
     load_weights,
 )
 from unlearnd.engine.models.checkpoints.reading import read_checkpoint
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.huggingface import PADDING, SavedModel
 from unlearnd.engine.models.huggingface.kinds import check_kind
 from unlearnd.engine.models.network import Network
 from unlearnd.engine.models.offsets import starting_at
 from unlearnd.engine.models.recipe_fit import check_recipe_fits
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.tasks import Classification, Task
 
 _TOKENS_TO_TRY = 9
@@ -73,30 +73,30 @@ class ModelFactory:
     label_mean: float | None = None
     """The mean label of the rows that stay, for a graph that adds it to its output."""
 
-    def untrained(self) -> Classifier:
+    def untrained(self) -> TaskModel:
         """Builds the model on the CPU, with torch's default initialisation."""
         network = self._network()
         task = self.task.with_loss_of(self.recipe) if self.recipe else self.task
-        model = Classifier(network, self.preprocessing, task, self.saved)
+        model: TaskModel = task.part("model")(network, self.preprocessing, task, self.saved)
         if not network.built_in:
             sample = torch.ones(2, *self.input_shape)
             if model.reads_texts:  # a short text, which ends in padding so that all of it counts
                 sample = sample[:, :_TOKENS_TO_TRY]
                 sample[:, -1] = PADDING
             with self._explaining_mismatch(), torch.random.fork_rng(devices=[]):
-                model.find_output_layer(sample)
+                model.inspect(sample)
         return model
 
-    def blank(self) -> Classifier:
+    def blank(self) -> TaskModel:
         """Builds the model on its device, for weights to be loaded into."""
         return self._place(self._unfilled())
 
-    def _unfilled(self) -> Classifier:
+    def _unfilled(self) -> TaskModel:
         """Skips the random initialisation, which takes longer than loading the weights."""
         with _ZeroWeights() if self.saved else nullcontext():
             return self.untrained()
 
-    def fresh(self) -> Classifier:
+    def fresh(self) -> TaskModel:
         """Builds the model on its device, initialised as the recipe says, to train from scratch.
 
         It is independent of the forget rows unless the pretrained weights, or a graph's kept
@@ -112,7 +112,7 @@ class ModelFactory:
                 load_pretrained(model, read_checkpoint(self.pretrained))
         return self._place(model)
 
-    def _draw(self, model: Classifier, recipe: Recipe) -> None:
+    def _draw(self, model: TaskModel, recipe: Recipe) -> None:
         if recipe.init == "orthogonal":
             start.draw_orthogonal(model)
         if std := recipe.embedding_std:
@@ -123,7 +123,7 @@ class ModelFactory:
 
     def load(
         self, checkpoint: Path, weights_key: str | None = None
-    ) -> tuple[Classifier, CheckpointLayout]:
+    ) -> tuple[TaskModel, CheckpointLayout]:
         """Loads a checkpoint onto the device, and gives the model with the file's layout."""
         if self.saved:
             check_kind(checkpoint, pictures=self.saved.pictures)
@@ -139,7 +139,7 @@ class ModelFactory:
         with nullcontext() if isinstance(self.architecture, Plugin) else torch.device("meta"):
             return sum(parameter.numel() for parameter in self._network().module.parameters())
 
-    def check(self, sample: Tensor) -> Classifier:
+    def check(self, sample: Tensor) -> TaskModel:
         """Runs an untrained model on `sample`, and gives it.
 
         Raises `InvalidInput` if the architecture, preprocessing or recipe does not fit the data.
@@ -204,7 +204,7 @@ class ModelFactory:
 
     def _network(self) -> Network:
         shape = self.preprocessing.shape_of(self.input_shape)
-        squashes = self.task.name == "regression"
+        squashes = not self.task.has_probabilities
         return build_network(self.architecture, shape, self.classes, self.saved, squashes)
 
     @cached_property
@@ -218,7 +218,7 @@ class ModelFactory:
         load_pretrained(model, read_checkpoint(self.pretrained))
         return {name: w.detach().to(self.device) for name, w in model.network.named_parameters()}
 
-    def _place(self, model: Classifier) -> Classifier:
+    def _place(self, model: TaskModel) -> TaskModel:
         for layer in model.modules():
             if isinstance(layer, nn.Conv2d) and model.channels_last:
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)

@@ -9,12 +9,12 @@ from torch.nn.modules.conv import _ConvNd
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.engine.models import work
 from unlearnd.engine.models.anatomy import Anatomy
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.modes import restoring_buffers
+from unlearnd.engine.models.task_model import TaskModel
 
 
 @torch.no_grad()
-def anatomy_of(model: Classifier, example: Tensor) -> Anatomy:
+def anatomy_of(model: TaskModel, example: Tensor) -> Anatomy:
     """Describes a model, and leaves it in eval mode. It uses up no random numbers."""
     named = dict(model.network.named_parameters())
     name_of = {parameter: name for name, parameter in named.items()}
@@ -32,7 +32,7 @@ def anatomy_of(model: Classifier, example: Tensor) -> Anatomy:
     )
 
 
-def _draws_in_training(model: Classifier, example: Tensor) -> bool:
+def _draws_in_training(model: TaskModel, example: Tensor) -> bool:
     def generators() -> Tensor:
         return torch.cat([torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus_in_use())])
 
@@ -43,7 +43,7 @@ def _draws_in_training(model: Classifier, example: Tensor) -> bool:
     return not torch.equal(before, generators())
 
 
-def square_kernels(model: Classifier) -> list[nn.Parameter]:
+def square_kernels(model: TaskModel) -> list[nn.Parameter]:
     """Lists the convolution kernels that transposing their last two dimensions would change."""
     weights = (layer.weight for layer in model.modules() if isinstance(layer, _ConvNd))
     return [
@@ -55,7 +55,7 @@ def square_kernels(model: Classifier) -> list[nn.Parameter]:
     ]
 
 
-def convolutions_or_linears(model: Classifier, example: Tensor) -> list[_ConvNd | nn.Linear]:
+def convolutions_or_linears(model: TaskModel, example: Tensor) -> list[_ConvNd | nn.Linear]:
     """Lists the model's convolutions or, if it has none, its Linear layers, in running order.
 
     Layers that never run are left out, as are frozen ones, which could not be repaired. Of layers

@@ -5,12 +5,12 @@ from torch import Tensor
 
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.recipe import Recipe
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.task_model import TaskModel
 
 _ROUNDING = 2**-7  # of bfloat16, in which either file may have been saved
 
 
-def check_recipe_fits(recipe: Recipe, model: Classifier, logits: Tensor) -> None:
+def check_recipe_fits(recipe: Recipe, model: TaskModel, logits: Tensor) -> None:
     """Raises `InvalidInput` if the recipe describes the training of another network.
 
     `logits` are the model's outputs for a few rows.
@@ -41,7 +41,7 @@ def check_recipe_fits(recipe: Recipe, model: Classifier, logits: Tensor) -> None
 
 
 @torch.no_grad()
-def check_frozen_stayed(recipe: Recipe, start: Classifier, trained: Classifier) -> None:
+def check_frozen_stayed(recipe: Recipe, start: TaskModel, trained: TaskModel) -> None:
     """Raises `InvalidInput` if layers that the client found frozen are not those of `init`."""
     if not (recipe.trained_weights and recipe.pretrained_file):
         return

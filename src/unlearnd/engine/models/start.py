@@ -8,18 +8,19 @@ from torch import Tensor, nn
 
 from unlearnd.contracts.recipe import Optimizer
 from unlearnd.contracts.recipe_parts import Draw
-from unlearnd.engine.models.classifier import WEIGHTED_LAYERS, Classifier
+from unlearnd.engine.models.classifier import WEIGHTED_LAYERS
+from unlearnd.engine.models.task_model import TaskModel
 
 _FOR_IDS, _FOR_TEXTS = 0.03, 0.1
 _MOST_IDS_A_ROW = 4
 _SHARE_FOR_A_BIAS = 0.01  # not 0, at which a product of two such tables has no gradient
 
 
-def _embeddings(model: Classifier) -> list[nn.Embedding | nn.EmbeddingBag]:
+def _embeddings(model: TaskModel) -> list[nn.Embedding | nn.EmbeddingBag]:
     return [m for m in model.network.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag)]
 
 
-def fitting_std(model: Classifier, row_shape: tuple[int, ...], optimizer: Optimizer) -> float:
+def fitting_std(model: TaskModel, row_shape: tuple[int, ...], optimizer: Optimizer) -> float:
     """Chooses the scale of `embedding_std: auto`.
 
     A rare id keeps its start as noise, so a small one generalises better. But the steps of SGD
@@ -32,7 +33,7 @@ def fitting_std(model: Classifier, row_shape: tuple[int, ...], optimizer: Optimi
 
 
 @torch.no_grad()
-def scale_embeddings(model: Classifier, std: float) -> None:
+def scale_embeddings(model: TaskModel, std: float) -> None:
     """Turns torch's N(0, 1) into N(0, std²). A table of one column is a bias, and starts near 0."""
     if std == 1:
         return
@@ -42,7 +43,7 @@ def scale_embeddings(model: Classifier, std: float) -> None:
 
 
 @torch.no_grad()
-def draw_start(model: Classifier, draws: Mapping[str, Draw]) -> None:
+def draw_start(model: TaskModel, draws: Mapping[str, Draw]) -> None:
     """Draws the parameters that a recipe's `start` names. Of several names, the last counts."""
     chosen: dict[Tensor, Draw] = {}
     for name, draw in draws.items():
@@ -54,7 +55,7 @@ def draw_start(model: Classifier, draws: Mapping[str, Draw]) -> None:
     _clear_padding(model)
 
 
-def draw_orthogonal(model: Classifier) -> None:
+def draw_orthogonal(model: TaskModel) -> None:
     """Gives each Linear and convolution layer orthogonal weights, and N(0, 1) biases."""
     for layer in model.modules():
         if isinstance(layer, WEIGHTED_LAYERS):
@@ -73,7 +74,7 @@ def _standard(like: Tensor, distribution: str) -> Tensor:
     return values.normal_()
 
 
-def _clear_padding(model: Classifier) -> None:
+def _clear_padding(model: TaskModel) -> None:
     for layer in _embeddings(model):
         if layer.padding_idx is not None:
             layer.weight[layer.padding_idx] = 0

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from unlearnd.contracts.plots import Attention, AttentionPlot, AttentionRow, Side
 from unlearnd.data.arrays import Index
 from unlearnd.engine.audit.context import AuditContext, sample
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.classifier import Classifier, with_head
 from unlearnd.engine.plots.sides import NoPlot, Sides
 from unlearnd.engine.training.rows import MiniBatch
 from unlearnd.engine.training.splitter import Splitter
@@ -35,7 +35,7 @@ def attention_plot(
     rows = context.original.rows.at(_chosen(context.partition.forget, requests))
     x, labels, _ = batch = rows.whole()
     pictures = _for_display(x.cpu().float(), from_zero_to_one=context.dataset.summary.pictures)
-    made = [_maps_in_parts(models[0].model, batch) for models in sides.values()]
+    made = [_maps_in_parts(with_head(models[0].model), batch) for models in sides.values()]
     heats = torch.stack([heat for heat, _ in made], dim=1).cpu().nan_to_num(0, 0, 0)
     heats = F.interpolate(heats, pictures.shape[2:], mode="bilinear", antialias=True)
     heats = heats / heats.amax((1, 2, 3), keepdim=True).clamp_min(1e-30)  # one scale a picture

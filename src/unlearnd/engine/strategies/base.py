@@ -16,7 +16,7 @@ from unlearnd.contracts.report import UnusedWeights
 from unlearnd.contracts.strategies import Layered, Recorded, Sisa, StrategyStatus, StrategyUse
 from unlearnd.data.arrays import Index, Mask
 from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.strategies.assignment import Assignment
 from unlearnd.engine.strategies.states import States, key_of
 from unlearnd.engine.training.inputs import UnlearningInputs
@@ -65,7 +65,7 @@ class Training:
         """Gives the seed of one part of the training."""
         return int(key_of(repr((self.seed, part)))[:15], 16)
 
-    def blank(self) -> Classifier:
+    def blank(self) -> TaskModel:
         """Builds the network, to load weights into."""
         with seeded(self.seed_for("blank")):  # it may draw buffers that no checkpoint holds
             return self.inputs.factory.blank()
@@ -84,12 +84,12 @@ class Training:
         )
         return int(np.count_nonzero(retained[own == 0]))
 
-    def round(self, model: Classifier) -> None:
+    def round(self, model: TaskModel) -> None:
         """Rounds the weights to the checkpoint's precision."""
         if self.layout is not None and self.rounded:
             self.layout.round(model.network)
 
-    def finish(self, model: Classifier) -> UnusedWeights | None:
+    def finish(self, model: TaskModel) -> UnusedWeights | None:
         """Makes a trained network ready to store, and says what became of its unused weights."""
         inputs = replace(self.inputs, retain=self.rows)
         renewed = renew(model, inputs, keys) if (keys := unused_keys(model, inputs)) else None
@@ -107,7 +107,7 @@ class Training:
 class Trained:
     """A strategy's result."""
 
-    model: Classifier
+    model: TaskModel
     settings: Layered | Sisa | Recorded
     """The strategy's settings, with every default resolved."""
     retrained: list[str]

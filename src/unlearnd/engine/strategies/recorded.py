@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unlearnd.contracts.strategies import Recorded
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.inspection import anatomy_of
 from unlearnd.engine.models.record_size import GRADIENTS, ORDER, WEIGHTS, RecordSize
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.strategies.base import Trained, Training
 from unlearnd.engine.training.augment import augment
 from unlearnd.engine.training.loop import OptimizerLoop, seeded
@@ -21,7 +21,7 @@ from unlearnd.engine.training.splitter import Splitter
 from unlearnd.engine.training.vectors import flat
 
 
-def check_size(training: Training, model: Classifier) -> RecordSize:
+def check_size(training: Training, model: TaskModel) -> RecordSize:
     """Gives the size of the record. Raises `InvalidInput` if it passes a limit."""
     anatomy = anatomy_of(model, training.rows.example())
     size = RecordSize.of(anatomy, training.recipe, len(training.rows))
@@ -56,7 +56,7 @@ def _order(training: Training, hashes: NDArray[np.uint64], epoch: int) -> NDArra
     return np.argsort(hashes * odd, kind="stable")
 
 
-def _train(training: Training, model: Classifier, record: TrainingRecord) -> None:
+def _train(training: Training, model: TaskModel, record: TrainingRecord) -> None:
     recipe, frozen = training.recipe, model.parameters_under(training.recipe.frozen)
     trained = {name: w for name, w in model.network.named_parameters() if w not in frozen}
     weights, anchors, splitter = list(trained.values()), model.anchors(), Splitter()

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.strategies import Sisa
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.ensembles import EnsembleClassifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.strategies.base import Trained, Training
 from unlearnd.engine.strategies.manifest import chain_of
 from unlearnd.engine.training.loop import OnStep, portion, seeded
@@ -91,7 +91,7 @@ def _stages(training: Training, settings: Sisa) -> list[list[_Stage]]:
 
 
 def _train_shard(
-    training: Training, settings: Sisa, model: Classifier, stages: list[_Stage], on_step: OnStep
+    training: Training, settings: Sisa, model: TaskModel, stages: list[_Stage], on_step: OnStep
 ) -> bool:
     """Resumes a shard from its latest usable state. Tells whether any training was left."""
     states, slices = training.states, settings.slices

@@ -3,10 +3,20 @@
 from unlearnd.contracts.base import TASK_METRICS, Metric, TaskName
 from unlearnd.engine.tasks.base import Scores, Task, in_parts
 from unlearnd.engine.tasks.classification import Classification
+from unlearnd.engine.tasks.generation import Generation
 from unlearnd.engine.tasks.multilabel import Multilabel
 from unlearnd.engine.tasks.regression import Regression
 
-__all__ = ["Classification", "Multilabel", "Regression", "Scores", "Task", "in_parts", "task_named"]
+__all__ = [
+    "Classification",
+    "Generation",
+    "Multilabel",
+    "Regression",
+    "Scores",
+    "Task",
+    "in_parts",
+    "task_named",
+]
 
 
 def task_named(
@@ -22,3 +32,5 @@ def task_named(
             return Multilabel(metric, threshold)
         case "regression":
             return Regression(metric)
+        case "generation":
+            return Generation(metric)

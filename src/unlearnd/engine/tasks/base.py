@@ -1,8 +1,9 @@
 """The interface of a prediction task, which methods and checks use."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from pkgutil import resolve_name
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -45,17 +46,46 @@ class Scores(NamedTuple):
         return self.correct > 0 if least_confidence is None else self.confidence >= least_confidence
 
 
+class Parts(NamedTuple):
+    """The classes that serve a task in the higher layers, by name, since they import the task."""
+
+    model: str = "models.classifier:Classifier"
+    suite: str = "audit.suite:CheckSuite"
+    """Its checks and attacks."""
+    auto: str = "auto.choose:AutoRun"
+
+
 class Task(ABC):
     """Defines the loss, scores, utility and strata for one kind of prediction."""
 
     name: ClassVar[TaskName]
     metric: Metric
     """What the model's owner judges it by."""
+    parts: ClassVar[Parts] = Parts()
+    has_logits: ClassVar[bool] = True
+    """Whether a model's outputs are its head's. If not, they are scores of each row."""
+    has_classes: ClassVar[bool] = False
+    """Whether each row belongs to exactly one class."""
+    has_probabilities: ClassVar[bool] = True
+    """Whether the model predicts a distribution, and not a number."""
+    loss_metric: ClassVar[Metric] = "log_loss"
+    """The metric that stands for a row's loss."""
+
+    def part(self, kind: Literal["model", "suite", "auto"]) -> Any:
+        """Imports one of the task's `parts`."""
+        return resolve_name(f"unlearnd.engine.{getattr(self.parts, kind)}")
 
     @property
-    def has_classes(self) -> bool:
-        """Whether each row belongs to exactly one class."""
-        return self.name == "classification"
+    @abstractmethod
+    def always_checked(self) -> tuple[Metric, ...]:
+        """The metrics that the utility checks hold on held-out rows, whatever `metric` is."""
+
+    @abstractmethod
+    def misfit(self, targets: Targets, measure: Callable[[Metric], float]) -> str | None:
+        """Words a warning if a model does hardly better on its training rows than guessing.
+
+        `measure` gives the model's metric on those rows.
+        """
 
     @property
     def usual_metric(self) -> Metric:
@@ -121,6 +151,9 @@ class LabelTask(Task):
     def __post_init__(self) -> None:
         # The weights stay on the device, because a CUDA graph cannot copy them there.
         self._placed: dict[object, Tensor] = {}
+
+    def _misfit(self, found: str) -> str:
+        return f"{found}. Check `input`, the order of the classes, and the checkpoint or recipe."
 
     def with_loss_of(self, recipe: Recipe) -> Self:
         """Gives the task with the recipe's class weights, `pos_weight` and label smoothing."""

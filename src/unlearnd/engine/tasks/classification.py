@@ -1,6 +1,6 @@
 """Single-label classification: one logit for each class, and one class for each row."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -19,6 +19,22 @@ class Classification(LabelTask):
     """Trains by cross-entropy, and stratifies by label."""
 
     name = "classification"
+    has_classes = True
+
+    @property
+    def always_checked(self) -> tuple[Metric, ...]:
+        """The AUC: with a rare class, accuracy holds where ranking has stopped."""
+        return ("auc",)
+
+    def misfit(self, targets: Index, measure: Callable[[Metric], float]) -> str | None:
+        """Compares the accuracy with that of always naming the commonest class."""
+        measured, guessing = measure("accuracy"), np.bincount(targets).max() / len(targets)
+        if measured > guessing + (1 - guessing) / 10:
+            return None
+        return self._misfit(
+            f"Training accuracy is {measured:.3f}, and always naming the commonest class gives "
+            f"{guessing:.3f}"
+        )
 
     def shaped(self, outputs: Tensor) -> Tensor:
         """Turns a single logit into those of two classes."""

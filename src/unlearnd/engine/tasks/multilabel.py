@@ -1,7 +1,7 @@
 """Multi-label classification: one logit for each label, and any number of labels for a row."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
@@ -20,6 +20,18 @@ class Multilabel(LabelTask):
     """Trains by binary cross-entropy on each label, and stratifies by a row's rarest label."""
 
     name = "multilabel"
+
+    @property
+    def always_checked(self) -> tuple[Metric, ...]:
+        """Accuracy and AUC. With rare labels they hold even where none is ever given, so F1 too."""
+        usual: tuple[Metric, ...] = ("accuracy", "auc")
+        return (*usual, "f1") if self.metric in usual else usual
+
+    def misfit(self, targets: Targets, measure: Callable[[Metric], float]) -> str | None:
+        """Compares the AUC with one half."""
+        if (measured := measure("auc")) <= 0.55:
+            return self._misfit(f"Training AUC is {measured:.3f}, and guessing gives 0.5")
+        return None
 
     def loss(self, outputs: Tensor, targets: Tensor, reduction: Reduction = "mean") -> Tensor:
         """Takes the class weights as `pos_weight`. Smoothing moves each target towards one half."""

@@ -31,9 +31,25 @@ class Regression(Task):
     """Trains by squared error, unless the recipe names another loss, and stratifies by value."""
 
     name = "regression"
+    has_probabilities = False
+    loss_metric = "mae"
     metric: Metric = "rmse"
     criterion: Loss = "mse"
     delta: float = 1.0
+
+    @property
+    def always_checked(self) -> tuple[Metric, ...]:
+        """The RMSE."""
+        return ("rmse",)
+
+    def misfit(self, targets: Targets, measure: Callable[[Metric], float]) -> str | None:
+        """Compares the RMSE with that of always giving the mean."""
+        if (measured := measure("rmse")) < 0.97 * (guessing := targets.std(0).mean()):
+            return None
+        return (
+            f"Training RMSE is {measured:.4g}, and always giving the mean has {guessing:.4g}. "
+            "Check `input`, the unit of `label`, and the checkpoint or recipe."
+        )
 
     def with_loss_of(self, recipe: Recipe) -> Self:
         """Gives the task with the recipe's `loss`."""

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.modes import restoring_buffers
+from unlearnd.engine.models.task_model import TaskModel
 
 _WARM_UP_PASSES = 2
 
@@ -27,7 +27,7 @@ class CudaGraphStep:
     memory runs out or if the pass waits for the device, as BatchNorm does with `momentum=None`.
     """
 
-    def __init__(self, model: Classifier, x: Tensor, y: Tensor) -> None:
+    def __init__(self, model: TaskModel, x: Tensor, y: Tensor) -> None:
         self._x, self._y, self._parameters = x.clone(), y.clone(), list(model.parameters())
 
         def one_pass() -> Tensor:

@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 
 from unlearnd.data.dataset import PreparedDataset
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.dataflow import flops_per_row
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.loading import open_model
 from unlearnd.engine.models.spec import ModelSpec
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.loop import seeded
 from unlearnd.engine.training.rows import Rows
 
@@ -74,7 +74,7 @@ def _keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 2**27)
 
 
-def _runs_in_bfloat16(model: Classifier, sample: Tensor, device: str) -> bool:
+def _runs_in_bfloat16(model: TaskModel, sample: Tensor, device: str) -> bool:
     """Tries a step in bfloat16 on the device, whose autocast may not unify a network's dtypes."""
     if device.startswith("cuda") and model.recurrent_layers():
         return False  # autocast gives cuDNN's RNNs float16, in which small gradients underflow

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from unlearnd.engine.models import work
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.inference import inference_batch_size
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import seeded
@@ -19,7 +19,7 @@ from unlearnd.engine.training.rows import Rows
 from unlearnd.graph.run.values import tensors_in
 
 
-def exclusive_weights(model: Classifier, forget: Rows, retain: Rows) -> dict[str, Tensor]:
+def exclusive_weights(model: TaskModel, forget: Rows, retain: Rows) -> dict[str, Tensor]:
     """Gives, by parameter, the mask of the weights that forget rows use and no retained row does.
 
     So changing them changes no retained row's output.
@@ -32,7 +32,7 @@ def exclusive_weights(model: Classifier, forget: Rows, retain: Rows) -> dict[str
 
 
 @torch.no_grad()
-def reset_exclusive(model: Classifier, inputs: UnlearningInputs) -> None:
+def reset_exclusive(model: TaskModel, inputs: UnlearningInputs) -> None:
     """Gives the weights that only the forget rows use the values of a fresh start."""
     if masks := exclusive_weights(model, inputs.forget, inputs.retain):
         fresh = inputs.factory.fresh().network.state_dict()
@@ -41,7 +41,7 @@ def reset_exclusive(model: Classifier, inputs: UnlearningInputs) -> None:
 
 
 @torch.enable_grad()
-def _used_by(model: Classifier, rows: Rows) -> dict[str, Tensor]:
+def _used_by(model: TaskModel, rows: Rows) -> dict[str, Tensor]:
     """Marks each weight on which a value that is computed for some row depends."""
     weights = {name: w for name, w in model.network.named_parameters() if w.requires_grad}
     used = {name: torch.zeros_like(weight, dtype=torch.bool) for name, weight in weights.items()}

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.classifier import with_head
+from unlearnd.engine.models.task_model import TaskModel
 
 _NORM_AFTER: dict[type, type] = {
     nn.Linear: nn.BatchNorm1d,
@@ -21,12 +22,14 @@ _TOLERANCE = 1e-4  # of the largest logit
 
 
 @torch.no_grad()
-def folded(model: Classifier, sample: Tensor) -> Classifier:
+def folded(model: TaskModel, sample: Tensor) -> TaskModel:
     """Gives a copy with BatchNorm folded, or the model itself if that changes `sample`'s logits.
 
     The model must be in eval mode.
     """
-    if not any(type(layer) in _NORM_AFTER.values() for layer in model.modules()):
+    if not model.task.has_logits or not any(
+        type(layer) in _NORM_AFTER.values() for layer in model.modules()
+    ):
         return model
     pairs, expected = _pairs(model, sample)
     if not pairs:
@@ -52,12 +55,12 @@ def folded(model: Classifier, sample: Tensor) -> Classifier:
 
 
 @torch.no_grad()
-def normalised_layers(model: Classifier, sample: Tensor) -> list[str]:
+def normalised_layers(model: TaskModel, sample: Tensor) -> list[str]:
     """Names the layers that feed a BatchNorm directly."""
     return [layer for layer, _ in _pairs(model.eval(), sample)[0]]
 
 
-def _pairs(model: Classifier, sample: Tensor) -> tuple[list[tuple[str, str]], Tensor]:
+def _pairs(model: TaskModel, sample: Tensor) -> tuple[list[tuple[str, str]], Tensor]:
     """Finds layers that feed a BatchNorm directly, where both run once. Also gives the logits."""
     calls, pairs = Counter[str](), list[tuple[str, str]]()
     latest: list[Any] = [None, None, None]
@@ -65,7 +68,7 @@ def _pairs(model: Classifier, sample: Tensor) -> tuple[list[tuple[str, str]], Te
     def watch(path: str, layer: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> None:
         calls[path] += 1
         before, its_norm, its_output = latest
-        if type(layer) in _NORM_AFTER and path != model.output_path:
+        if type(layer) in _NORM_AFTER and path != with_head(model).output_path:
             by_channel = not isinstance(layer, nn.Linear) or output.ndim == 2
             latest[:] = path, by_channel and _NORM_AFTER[type(layer)], output
         elif type(layer) is its_norm and inputs and inputs[0] is its_output:

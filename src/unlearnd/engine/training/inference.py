@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from unlearnd.contracts.errors import Diverged
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.folding import folded
 from unlearnd.engine.training.loop import OnStep, no_progress
 from unlearnd.engine.training.rows import Rows
@@ -18,11 +20,11 @@ _VALUES_A_BATCH, _VALUES_A_BATCH_ON_A_GPU = 2**18, 2**24
 _VALUES_A_TOKEN = 16
 _FEWEST_ROWS_TO_FOLD, _ROWS_TO_TRY_FOLDING = 256, 4
 
-Reader = Callable[[Classifier, Tensor], Sequence[Tensor]]
+Reader = Callable[[Any, Tensor], Sequence[Tensor]]
 """Runs a model on a batch, and gives tensors with one entry for each row."""
 
 
-def inference_batch_size(model: Classifier, rows: Rows) -> int:
+def inference_batch_size(model: TaskModel, rows: Rows) -> int:
     """Gives the number of rows that a model is best run on at once."""
     values = math.prod(rows.inputs.shape[1:])
     if model.preprocessing.resize:
@@ -35,7 +37,7 @@ def inference_batch_size(model: Classifier, rows: Rows) -> int:
 
 @torch.no_grad()
 def batch_outputs(
-    model: Classifier, rows: Rows, on_step: OnStep, reader: Reader, as_in_training: bool = False
+    model: TaskModel, rows: Rows, on_step: OnStep, reader: Reader, as_in_training: bool = False
 ) -> Iterator[Sequence[Tensor]]:
     """Yields what `reader` gives for each batch, in eval mode and in the rows' order."""
     model.eval()
@@ -60,7 +62,7 @@ def batch_outputs(
 
 
 def read_out(
-    model: Classifier,
+    model: TaskModel,
     rows: Rows,
     reader: Reader = Classifier.logits_and_features,
     on_step: OnStep = no_progress,
@@ -86,6 +88,6 @@ def read_out(
     return whole
 
 
-def predict(model: Classifier, rows: Rows, on_step: OnStep = no_progress) -> Tensor:
+def predict(model: TaskModel, rows: Rows, on_step: OnStep = no_progress) -> Tensor:
     """Gives the rows' logits; see `read_out`."""
     return read_out(model, rows, lambda network, x: [network(x)], on_step)[0]

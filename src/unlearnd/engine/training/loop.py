@@ -13,8 +13,8 @@ from unlearnd.contracts.methods import Amnesiac
 from unlearnd.contracts.methods.base import ForgetTraining, RetainTraining
 from unlearnd.contracts.recipe import Optimizer, Recipe, Schedule
 from unlearnd.contracts.recipe_parts import ParameterGroup
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.inspection import gpus_in_use
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.optimizers import optimizer_for, set_momentum
 from unlearnd.engine.training.pace import Pace
 from unlearnd.engine.training.rows import MiniBatch, Rows
@@ -172,13 +172,13 @@ def sure_steps(steps: int, rows: Rows, recipe: Recipe) -> int:
     return min(steps, steps_for(rows, recipe.batch_size, recipe.patience or recipe.epochs))
 
 
-def task_loss(model: Classifier) -> Callable[[MiniBatch], Tensor]:
+def task_loss(model: TaskModel) -> Callable[[MiniBatch], Tensor]:
     """Gives the function that computes a model's usual training loss on a batch."""
     return lambda batch: model.loss(batch.x, batch.y)
 
 
 def fit(
-    model: Classifier,
+    model: TaskModel,
     rows: Rows,
     settings: LoopSettings,
     loss: Callable[[MiniBatch], Tensor],

@@ -8,7 +8,7 @@ from torch import Tensor, nn, optim
 
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.recipe_parts import OPTIONS, WITH_BETAS, ParameterGroup
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.muon import Muon
 
 _CLASSES: dict[str, Any] = {
@@ -30,7 +30,7 @@ USUAL = ParameterGroup(parameters=["all others"])
 """The group of the parameters that the recipe puts in none."""
 
 
-def groups_of(model: Classifier, recipe: Recipe) -> dict[Tensor, ParameterGroup]:
+def groups_of(model: TaskModel, recipe: Recipe) -> dict[Tensor, ParameterGroup]:
     """Gives the group of each parameter that has one. Of several groups, the last counts."""
     groups: dict[Tensor, ParameterGroup] = {}
     if not recipe.decay_biases_and_norms:

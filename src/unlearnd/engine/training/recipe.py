@@ -10,7 +10,7 @@ from torch import Tensor
 
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.models import work
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.tasks import in_parts
 from unlearnd.engine.training.augment import augment
 from unlearnd.engine.training.cuda_graph import CudaGraphStep
@@ -23,7 +23,7 @@ _FEWEST_REPLAYS = 200  # fewer steps do not repay recording a CUDA graph
 
 
 def train(
-    model: Classifier,
+    model: TaskModel,
     rows: Rows,
     recipe: Recipe,
     on_step: OnStep = no_progress,
@@ -89,7 +89,7 @@ def train(
     return loop
 
 
-def _summed_loss(model: Classifier, rows: Rows) -> float:
+def _summed_loss(model: TaskModel, rows: Rows) -> float:
     outputs = predict(model, rows.at(rows.index[:1])).shape[1]
     return sum(
         model.task.loss(predict(model, part), torch.from_numpy(part.labels), "sum").item()
@@ -97,7 +97,7 @@ def _summed_loss(model: Classifier, rows: Rows) -> float:
     )
 
 
-def _graph_step(model: Classifier, rows: Rows, batch_size: int) -> CudaGraphStep | None:
+def _graph_step(model: TaskModel, rows: Rows, batch_size: int) -> CudaGraphStep | None:
     if model.device.type != "cuda" or not model.built_in or model.takes_tokens or batch_size < 2:
         return None
     model.start_training()

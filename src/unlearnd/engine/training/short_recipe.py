@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from unlearnd.contracts.methods import ASSUMED_RECIPE
 from unlearnd.contracts.recipe import Recipe
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.dataflow import flops_per_row
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training import muon
 from unlearnd.engine.training.inputs import UnlearningInputs
 
@@ -25,7 +25,7 @@ def compressed(recipe: Recipe) -> Recipe:
     return recipe.with_schedule("one_cycle", lr=2 * recipe.lr)
 
 
-def short_recipe(model: Classifier, inputs: UnlearningInputs) -> ShortRecipe:
+def short_recipe(model: TaskModel, inputs: UnlearningInputs) -> ShortRecipe:
     """Chooses the optimiser and rate of a short training.
 
     From a fresh start, Adam gets much further in few steps than SGD, and Muon further still. Muon

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from unlearnd.contracts.recipe import Recipe
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.loop import OnStep, portion, seeded
 
 Value = TypeVar("Value")
@@ -65,7 +65,7 @@ def stage_ends(earlier: Sequence[float], epochs: float) -> list[float]:
 
 
 def train_in_stages(
-    model: Classifier,
+    model: TaskModel,
     name: str,
     recipe: Recipe,
     ends: Sequence[float],

@@ -12,15 +12,15 @@ from unlearnd.contracts.errors import some
 from unlearnd.contracts.graph import Graph
 from unlearnd.contracts.report import UnusedWeights
 from unlearnd.engine.models.checkpoints.layout import is_of_the_loss
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.dataflow import trace
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import seeded
 
 _BATCHES, _BATCH_SIZE = 16, 16
 
 
-def unused_keys(model: Classifier, inputs: UnlearningInputs) -> list[str]:
+def unused_keys(model: TaskModel, inputs: UnlearningInputs) -> list[str]:
     """Lists the floating-point tensors that no forward pass reads, over a sample of rows."""
     if model.built_in or not trace(model, inputs.retain.example()).unused:
         return []
@@ -37,7 +37,7 @@ def unused_keys(model: Classifier, inputs: UnlearningInputs) -> list[str]:
 
 
 @torch.no_grad()
-def renew(model: Classifier, inputs: UnlearningInputs, unused: Sequence[str]) -> UnusedWeights:
+def renew(model: TaskModel, inputs: UnlearningInputs, unused: Sequence[str]) -> UnusedWeights:
     """Copies the used weights into a module that mirrors them, and reinitialises all others."""
     state, sources = model.network.state_dict(), _mirrored(model, set(unused))
     with seeded(0):
@@ -60,7 +60,7 @@ def describe(renewed: UnusedWeights) -> str:
     return f"Of the weights that the model does not use, {told}."
 
 
-def _mirrored(model: Classifier, unused: set[str]) -> dict[str, str]:
+def _mirrored(model: TaskModel, unused: set[str]) -> dict[str, str]:
     """Maps the keys of each unused module to those of the one used module with its shapes."""
     shapes = {
         path: {k: t.shape for k, t in module.state_dict().items() if t.is_floating_point()}

@@ -14,7 +14,8 @@ from unlearnd.data.arrays import Floats, Index
 from unlearnd.data.class_outputs import in_output_order, outputs_by_name
 from unlearnd.data.dataset import Summary
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.classifier import Classifier, with_head
+from unlearnd.engine.tasks import Task
 from unlearnd.engine.training.inference import read_out
 from unlearnd.engine.uploads.reordering import (
     ClassRows,
@@ -36,7 +37,9 @@ def check_class_order(model: Predictions, training_rows: Index, summary: Summary
 
     `summary` is the dataset's own, and the targets of `model` are in the order of its outputs.
     """
-    if not 1 < model.width <= _MOST_OUTPUTS or _has_its_first_weights(model.model):
+    if not (model.model.task.has_logits and 1 < model.width <= _MOST_OUTPUTS):
+        return
+    if _has_its_first_weights(with_head(model.model)):
         return
     index = np.random.default_rng(0).permutation(training_rows)
     targets = model.rows.targets[index]
@@ -44,7 +47,7 @@ def check_class_order(model: Predictions, training_rows: Index, summary: Summary
     def features(places: Index) -> Floats:
         return read_out(model.model, model.rows.at(index[places]), _some_features)[0].numpy()
 
-    if summary.task == "classification":
+    if model.model.task.has_classes:
         shares = np.bincount(targets) / len(targets)
         most = max(_FEWEST_ROWS_A_CLASS, _MOST_ROWS // np.count_nonzero(shares))
         index = np.concatenate([index[targets == n][:most] for n in np.flatnonzero(shares)])
@@ -54,7 +57,7 @@ def check_class_order(model: Predictions, training_rows: Index, summary: Summary
     else:
         index = index[:_MOST_ROWS]
         outputs = model.logits(index).double().numpy()
-        columns = ColumnRows(outputs, targets[:_MOST_ROWS], summary.task == "multilabel")
+        columns = ColumnRows(outputs, targets[:_MOST_ROWS], model.model.task.has_probabilities)
         moves = better_moves(columns, features)
     if moves:
         raise InvalidInput(_refusal(moves, model, summary))
@@ -74,7 +77,7 @@ def _are_swapped_by_luck(
     """Tells whether a model of two classes that lie far apart shows no sign of being trained."""
     if model.width != 2 or (rows.logits.argmax(1) != rows.targets).mean() < _FAR_APART:
         return False
-    weight = model.model.output_layer.get_parameter("weight").detach().cpu().flatten(1)
+    weight = with_head(model.model).output_layer.get_parameter("weight").detach().cpu().flatten(1)
     head = _thinned(weight[1:] - weight[:1] if len(weight) == 2 else weight).numpy()
     hidden = features(np.arange(len(rows.targets)))
     is_plain = head.shape == (1, hidden.shape[1])
@@ -104,7 +107,7 @@ def _refusal(moves: Moves, model: Predictions, summary: Summary) -> str:
     saved = model.model.saved
     if saved and outputs_by_name(summary.classes, saved.labels):
         fix = "Correct `id2label` in its config.json, or add"
-    elif _follows_classes(summary):
+    elif _follows_classes(summary, model.model.task):
         names = json.dumps(in_output_order(summary.classes, outputs), ensure_ascii=False)
         fix = f"Add the dataset again with `classes` {names}, or add"
     else:
@@ -115,9 +118,9 @@ def _refusal(moves: Moves, model: Predictions, summary: Summary) -> str:
     )
 
 
-def _follows_classes(summary: Summary) -> bool:
+def _follows_classes(summary: Summary, task: Task) -> bool:
     """Tells whether the option `classes` would reorder this dataset, and not only rename."""
     is_npz = summary.read_as.get("format", "npz") == "npz"
-    if summary.task != "classification":
+    if not task.has_classes:
         return not is_npz and summary.classes[0] != "y0"
     return summary.classes == summary.labels and not (is_npz and summary.labels[0] == "0")

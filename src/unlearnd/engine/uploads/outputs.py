@@ -10,7 +10,7 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.graph import Graph
 from unlearnd.contracts.samples import OwnerOutputs
 from unlearnd.data.dataset import PreparedDataset, positions_in
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.rows import Rows
 
 _ROUNDING = 1e-5
@@ -19,7 +19,7 @@ _MOST_FOR_A_PROBABILITY = 20  # times the tolerance, however large the logits ar
 
 @torch.no_grad()
 def check_outputs(
-    model: Classifier, architecture: Architecture, data: PreparedDataset, owner: OwnerOutputs
+    model: TaskModel, architecture: Architecture, data: PreparedDataset, owner: OwnerOutputs
 ) -> None:
     """Raises `InvalidInput`, with the likely cause, unless the model gives the owner's outputs."""
     places = positions_in(data.column("id"), owner.ids)
@@ -32,7 +32,7 @@ def check_outputs(
     theirs = torch.tensor(owner.outputs, dtype=torch.float64)[torch.from_numpy(is_known)]
     x = Rows.of(data, row_of[is_known]).whole().x
     logits = model.eval()(x.to(model.device)).cpu().double()
-    has_classes = data.summary.task != "regression"
+    has_classes = model.task.has_probabilities
     if has_classes and (theirs.shape[1], logits.shape[1]) == (1, 2):
         logits = logits[:, 1:] - logits[:, :1]
     if theirs.shape != logits.shape:

@@ -20,6 +20,7 @@ from unlearnd.engine.audit.comparison import MemberComparison
 from unlearnd.engine.audit.context import AuditContext
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.statistics import midranks, null_shift
+from unlearnd.engine.models.classifier import with_head
 from unlearnd.engine.models.dataflow import LayerCut, trace
 from unlearnd.engine.tasks import Scores
 
@@ -110,7 +111,8 @@ class Attacker:
 
     def _probed_layers(self, model: Predictions) -> dict[str, str]:
         """Names the layers whose inputs are probed: the last hidden one, and the first new one."""
-        inner = [cut for cut in self.cuts[1:] if cut.layer != model.model.output_path]
+        head = with_head(model.model).output_path
+        inner = [cut for cut in self.cuts[1:] if cut.layer != head]
         if not inner:
             return {}
         before, after = (m.model.network.state_dict() for m in (self.context.original, model))

@@ -11,6 +11,7 @@ from unlearnd.data.arrays import Index
 from unlearnd.engine.audit.attacks.fold_in import folded_in
 from unlearnd.engine.audit.attacks.rows import AttackRows
 from unlearnd.engine.audit.predictions import Predictions
+from unlearnd.engine.models.classifier import with_head
 from unlearnd.engine.tasks import Scores
 from unlearnd.engine.training.loop import seeded
 from unlearnd.engine.training.rows import MiniBatch
@@ -49,7 +50,7 @@ def finetune_on_retained(model: Predictions, rows: AttackRows) -> Scores:
 def _trained(model: Predictions, known: Index, classes: list[int]) -> Predictions:
     student, outputs = copy.deepcopy(model.model).eval(), model.width
     if classes:  # otherwise a lowered bias alone would outlast the training
-        student.reset_outputs(classes, outputs)
+        with_head(student).reset_outputs(classes, outputs)
     head = list(student.output_parameters(outputs).values())
     groups, taken = [], set[nn.Parameter]()
     for layer in [head, *(list(m.parameters(recurse=False)) for m in student.modules())]:

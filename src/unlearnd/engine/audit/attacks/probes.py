@@ -86,7 +86,7 @@ def probe(model: Predictions, rows: AttackRows, features: Tensor, fit: Fit) -> S
 @torch.enable_grad()
 def logistic(task: Task, x: Tensor, targets: Tensor, outputs: int) -> Head:
     """Fits a head by the task's loss, with L-BFGS."""
-    if task.name == "regression":
+    if not task.has_probabilities:
         return _ridge(x, targets, _WEIGHT_DECAY)
     weight = torch.zeros(outputs, x.shape[1], requires_grad=True)
     bias = torch.zeros(outputs, requires_grad=True)
@@ -116,7 +116,7 @@ def discriminant(task: Task, x: Tensor, targets: Tensor, outputs: int) -> Head:
     Without classes, least squares takes its place.
     """
     if not task.has_classes:
-        return _ridge(x, targets if task.name == "regression" else 2 * targets - 1, _SHRINKAGE)
+        return _ridge(x, 2 * targets - 1 if task.has_probabilities else targets, _SHRINKAGE)
     counts = targets.bincount(minlength=outputs).clamp(min=1)
     means = x.new_zeros(outputs, x.shape[1]).index_add_(0, targets, x) / counts[:, None]
     centred = x - means[targets]

@@ -59,7 +59,7 @@ def check_metric(
 
 def check_each_output(context: AuditContext, model: Predictions, rows: Index) -> list[Check]:
     """Checks each of several labels or numbers, and gives the one that fares worst."""
-    is_regression, outputs = context.task.name == "regression", len(context.retained_by_class)
+    is_regression, outputs = not context.task.has_probabilities, len(context.retained_by_class)
     name = "utility_worst_output" if is_regression else "utility_worst_label"
     # A label that is never given keeps its AUC, and loses its F1.
     metrics: tuple[Metric, ...] = ("rmse",) if is_regression else ("auc", "f1")

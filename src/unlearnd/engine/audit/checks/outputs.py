@@ -160,7 +160,7 @@ def _membership(context: AuditContext, model: Predictions, forget: Index) -> lis
         return _like_non_members(context, model, name, every, lambda s: every.auc(read(s)), subject)
 
     checks = []
-    if context.task.name != "regression":
+    if context.task.has_probabilities:
         checks.append(attack("membership_entropy", "an entropy", lambda s: s.certainty))
     if not context.task.has_classes:
         checks.append(attack("membership_loss", "a loss", lambda s: s.confidence))

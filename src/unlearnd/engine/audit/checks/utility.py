@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from unlearnd.contracts.base import Metric, TaskName
 from unlearnd.contracts.report import Check
 from unlearnd.data.arrays import Floats, Index
 from unlearnd.data.selection.partition import Partition
@@ -27,11 +26,6 @@ _SHARE_BETWEEN_TRAININGS = 0.1
 _RECOMMENDERS_ACCURACY, _RECOMMENDERS_MARGIN = 0.01, 0.25
 """How far two trainings of a recommender differ beyond the sampling error: in accuracy, and in
 the logits' level. Many of its rows lie near the boundary, and move across it together."""
-_ALWAYS_CHECKED: dict[TaskName, tuple[Metric, ...]] = {
-    "classification": ("auc",),  # with a rare class, accuracy holds where ranking has stopped
-    "multilabel": ("accuracy", "auc"),
-    "regression": ("rmse",),
-}
 
 
 def utility_rows(context: AuditContext) -> tuple[Index, str]:
@@ -44,9 +38,7 @@ def utility_rows(context: AuditContext) -> tuple[Index, str]:
 def check_utility(context: AuditContext, model: Predictions) -> list[Check]:
     """Checks the usual metrics, each class or output, the owner's metric, and cumulative loss."""
     (rows, where), task = utility_rows(context), context.task
-    metrics = list(_ALWAYS_CHECKED[task.name])
-    if task.name == "multilabel" and task.metric in metrics:
-        metrics.append("f1")  # with rare labels, the others hold even where none is ever given
+    metrics = list(task.always_checked)
     if task.has_classes:
         checks = _accuracies(context, model, rows, where)
     else:

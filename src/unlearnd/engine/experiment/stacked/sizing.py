@@ -8,7 +8,7 @@ from torch.nn.modules.conv import _ConvNd
 
 from unlearnd.contracts.methods import BatchNormMode
 from unlearnd.engine.experiment.stacked.stack import Stack, values_a_row
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.rows import Rows
 
 FEWEST_RUNS = 3
@@ -21,7 +21,7 @@ _MOST_OUTPUTS = 2**25  # of all runs on a whole set of rows
 _FEWEST_ROWS_COUNTED = 1000
 
 
-def most_runs(model: Classifier, rows: Rows, batch_size: int) -> int:
+def most_runs(model: TaskModel, rows: Rows, batch_size: int) -> int:
     """Gives how many runs fit in one stack: 1 for a model that cannot stack, or would not gain."""
     weights = list(model.parameters())
     parameters = sum(weight.numel() for weight in weights)
@@ -39,7 +39,7 @@ def most_runs(model: Classifier, rows: Rows, batch_size: int) -> int:
     return max(1, min(_MOST_RUNS, _MOST_VALUES // a_step, _MOST_OUTPUTS // a_pass))
 
 
-def _try_a_step(model: Classifier, sample: Rows) -> int:
+def _try_a_step(model: TaskModel, sample: Rows) -> int:
     """Raises if the model cannot run stacked, and else gives its number of outputs.
 
     Dropout raises, because it cannot draw from each run's generator.

@@ -10,8 +10,8 @@ from torch.func import functional_call, vmap
 from torch.nn import functional as F
 
 from unlearnd.engine.models import work
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.modes import evaluating
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.loop import seeded
 from unlearnd.engine.training.rows import MiniBatch, Rows
 from unlearnd.engine.training.vectors import assign, flat
@@ -22,7 +22,7 @@ _VALUES_A_BATCH = 2**20
 class Stack:
     """Many runs of one model. Its weights and buffers have the runs as their first dimension."""
 
-    def __init__(self, model: Classifier, seeds: Sequence[int]) -> None:
+    def __init__(self, model: TaskModel, seeds: Sequence[int]) -> None:
         """Each run begins as a copy of `model`."""
         self.seeds = seeds
         self.generators = [torch.Generator().manual_seed(seed) for seed in seeds]
@@ -79,7 +79,7 @@ class Stack:
             return torch.cat([self(b.x, shared=True).cpu() for b in rows.in_order(size)], dim=1)
 
     @torch.no_grad()
-    def member(self, run: int) -> Classifier:
+    def member(self, run: int) -> TaskModel:
         """Gives one run as an ordinary model. The next call overwrites it: copy it to keep it."""
         assign(list(self._model.parameters()), self.weights[run])
         for key, buffer in self.buffers.items():
@@ -87,7 +87,7 @@ class Stack:
         return self._model.eval()
 
     @torch.no_grad()
-    def change_each(self, change: Callable[[int, Classifier], object]) -> None:
+    def change_each(self, change: Callable[[int, TaskModel], object]) -> None:
         """Calls `change(run, model)` on each run's model in place, with that run's generator."""
         with seeded(0):
             for run, generator in enumerate(self.generators):
@@ -100,13 +100,13 @@ class Stack:
                     buffer[run] = model.get_buffer(key)
 
 
-def values_a_row(model: Classifier) -> int:
+def values_a_row(model: TaskModel) -> int:
     """Estimates the number of activations that one row produces in a dense network."""
     matrices = [weight for weight in model.parameters() if weight.ndim > 1]
     return sum(sum(weight.shape) for weight in matrices) // 2 + 1
 
 
-def _with_rows_innermost(model: Classifier) -> Classifier:
+def _with_rows_innermost(model: TaskModel) -> TaskModel:
     """Copies a model so that its Linear layers compute with the batch as the inner dimension.
 
     A narrow layer leaves the CPU's vector registers half empty; a batch's rows fill them.

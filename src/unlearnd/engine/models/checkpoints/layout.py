@@ -16,8 +16,8 @@ from unlearnd.engine.models.checkpoints.derived import Derived, warnings_about, 
 from unlearnd.engine.models.checkpoints.distributed import refuse_flattened
 from unlearnd.engine.models.checkpoints.matching import match_keys, tied_keys
 from unlearnd.engine.models.checkpoints.reading import Weights, is_finite
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.huggingface.weights import convert
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.ensemble import VOTES_KEY
 from unlearnd.graph.run.network import stored_module_versions
 
@@ -107,7 +107,7 @@ def _is_counter(key: str, tensor: torch.Tensor) -> bool:
     return by_name or (tensor.ndim == 0 and not tensor.is_floating_point())
 
 
-def load_weights(model: Classifier, weights: Weights) -> CheckpointLayout:
+def load_weights(model: TaskModel, weights: Weights) -> CheckpointLayout:
     """Loads a checkpoint strictly, and gives its layout. An error names every mismatch at once."""
     if VOTES_KEY in weights:
         raise InvalidInput(IS_AN_ENSEMBLE)
@@ -164,7 +164,7 @@ def load_weights(model: Classifier, weights: Weights) -> CheckpointLayout:
     )
 
 
-def load_pretrained(model: Classifier, weights: Weights) -> None:
+def load_pretrained(model: TaskModel, weights: Weights) -> None:
     """Loads pretrained weights, which must cover at least half of the body, without gaps.
 
     Layers before and after them, such as a new head, keep their fresh initialisation. So do the

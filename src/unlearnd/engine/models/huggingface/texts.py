@@ -11,10 +11,10 @@ from unlearnd.contracts.architectures import HuggingFace
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.arrays import Mask
 from unlearnd.data.dataset import PreparedDataset
-from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.huggingface import SavedModel
 from unlearnd.engine.models.huggingface.library import as_invalid
 from unlearnd.engine.models.huggingface.tokens import PADDING, TYPE_STEP, end_token
+from unlearnd.engine.models.task_model import TaskModel
 
 Side = Literal["right", "left"]
 
@@ -46,7 +46,7 @@ def with_padding(
     saved: SavedModel,
     data: PreparedDataset,
     training_rows: Mask,
-    uploaded: Callable[[], Classifier] | None,
+    uploaded: Callable[[], TaskModel] | None,
 ) -> HuggingFace:
     """Checks the rows of `data`, which are token ids, and fills in the architecture's `padding`.
 
@@ -184,7 +184,7 @@ def _owner_pads_otherwise(saved: SavedModel, harmless: list[Side]) -> bool:
 
 @torch.no_grad()
 def _as_it_was_trained(
-    model: Classifier, unpadded: HuggingFace, data: PreparedDataset, rows: Mask, longest: int
+    model: TaskModel, unpadded: HuggingFace, data: PreparedDataset, rows: Mask, longest: int
 ) -> HuggingFace:
     """Gives `unpadded`, unless the model fits its training rows clearly better with padding.
 

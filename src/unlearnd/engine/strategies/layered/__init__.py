@@ -9,7 +9,7 @@ from torch import Tensor
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.strategies import Layered
 from unlearnd.data.arrays import Index
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.classifier import Classifier, with_head
 from unlearnd.engine.strategies.base import Trained, Training
 from unlearnd.engine.strategies.layered.features import Features, cached_features
 from unlearnd.engine.strategies.layered.linear import fit_linear
@@ -29,7 +29,7 @@ _ROWS_A_BATCH = 1024
 
 def train_layered(training: Training, settings: Layered) -> Trained:
     """Trains the lower layers unless they have a saved state, and then the top on all rows."""
-    model, states, on_step = training.blank(), training.states, training.on_step
+    model, states, on_step = with_head(training.blank()), training.states, training.on_step
     with seeded(training.seed_for("plan")):
         plan = plan_for(model, training.rows, training.recipe, settings)
     index = training.rows.index
@@ -63,7 +63,7 @@ def _load_lower(training: Training, model: Classifier, core: Rows, on_step: OnSt
         with seeded(training.seed_for(_LOWER)):
             trained = training.inputs.factory.fresh()
             if len(core):
-                train(trained, core, _core_recipe(training, trained), on_step)
+                train(trained, core, _core_recipe(training, with_head(trained)), on_step)
         training.round(trained)
         states.save(_LOWER, weights := trained.network.state_dict())
         states.add(_LOWER, key, training.mask(core.index), time.perf_counter() - began)
