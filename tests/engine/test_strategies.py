@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from sklearn.linear_model import LogisticRegression
@@ -37,6 +38,7 @@ from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.graph.trace.describe import describe
 
 LAYERED, SISA = {"name": "layered", "core": 0.3}, {"name": "sisa", "shards": 3, "slices": 3}
+AVERAGED = SISA | {"aggregate": "weights"}
 RECIPE = {"optimizer": "adam", "lr": 0.01, "epochs": 2, "batch_size": 16, "schedule": "cosine"}
 
 
@@ -136,6 +138,60 @@ def test_a_shard_resumes_with_the_state_of_any_optimiser(tmp_path, optimizer):
     check_deletions(graph_model(tmp_path, *GRAPHS["dropout cnn"], **options))
 
 
+def pretrained_graph(folder, name, without=(), **recipe):
+    make, draw, classes = GRAPHS[name]
+    torch.manual_seed(1)
+    start = {key: t for key, t in make().state_dict().items() if not key.startswith(without)}
+    torch.save(start, folder / "init.pt")
+    return graph_model(folder, make, draw, classes, pretrained=folder / "init.pt", **recipe), start
+
+
+@pytest.mark.parametrize("name", ["dropout cnn", "encoder", "resnet"])
+def test_a_deletion_from_averaged_shards_equals_a_first_training(tmp_path, name):
+    model, start = pretrained_graph(tmp_path, name, strategy=AVERAGED | {"slices": 2})
+    assert check_deletions(model).model.network.state_dict().keys() == start.keys()
+
+
+def test_averaged_shards_give_the_mean_of_what_training_may_change(tmp_path):
+    settings = AVERAGED | {"slices": 1}
+    model, start = pretrained_graph(tmp_path, "resnet", strategy=settings, frozen=["layer1"])
+    trained = model.train(max_parameters=1).model
+    shards = [safetensors.torch.load_file(saved.path) for saved in model.saved.values()]
+    assert len(shards) == 3
+    for key, weight in trained.network.named_parameters():
+        if key.startswith("layer1."):
+            assert torch.equal(weight, start[key])
+            assert f"weights/{key}" not in shards[0]
+        else:
+            mean = torch.stack([shard[f"weights/{key}"] for shard in shards]).mean(0)
+            torch.testing.assert_close(weight, mean)
+
+    read = []
+    last = trained.batch_norms()[-1]
+    last.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0]))
+    predict(trained, model.training.rows)
+    assert (last.running_mean - read[0].mean((0, 2, 3))).norm() < 0.1 * last.running_mean.norm()
+    assert (last.momentum, last.num_batches_tracked.dtype) == (0.1, torch.int64)
+
+
+def test_averaged_shards_share_the_start_of_a_new_head(tmp_path):
+    model, _ = pretrained_graph(tmp_path, "resnet", "linear", strategy=AVERAGED, lr=1e-9)
+    head = model.train().model.output_layer.weight
+    assert head.std() > 0.05
+    for saved in model.saved.values():
+        torch.testing.assert_close(
+            safetensors.torch.load_file(saved.path)["weights/linear.weight"], head
+        )
+
+
+def test_the_states_of_an_ensemble_are_not_averaged(tmp_path):
+    model, _ = pretrained_graph(tmp_path, "mlp", strategy=SISA)
+    model.train()
+    recipe = Recipe(**model.factory.recipe.model_dump() | {"strategy": AVERAGED})
+    model.factory = replace(model.factory, recipe=recipe)
+    assert len(model.train().retrained) == 3
+
+
 def text_model(folder, kind, strategy):
     text_folder(folder / "saved", kind, pad_token_id=0 if "Bert" in kind.__name__ else 1)
     archive = folder / shutil.make_archive(folder / "saved", "zip", folder, "saved")
@@ -163,6 +219,12 @@ def test_a_pretrained_text_model_gets_a_linear_top_on_cached_features(tmp_path, 
         "top": {"layer": layer},
     }
     assert (trained.retrained, trained.warnings) == (["top"], [])
+
+
+def test_averaged_shards_of_a_text_model_are_one_network(tmp_path):
+    kind = transformers.GPT2ForSequenceClassification
+    trained = check_deletions(text_model(tmp_path, kind, AVERAGED | {"slices": 1}))
+    assert isinstance(trained.model.network, kind)
 
 
 def test_a_top_that_reads_whole_texts_is_trained_without_a_cache(tmp_path):

@@ -127,6 +127,7 @@ def test_a_cut_that_does_not_exist_is_refused_at_once_or_else_passed_over(client
         (recipe({"name": "sisa", "shards": 0}), "shards"),
         (recipe({"name": "sisa", "shards": 100, "slices": 100}), "lower `shards` or `slices`"),
         (recipe({"name": "layered", "core": 2}), "core"),
+        (recipe({"name": "sisa", "aggregate": "weights"}), "Give `training.init`"),
         (recipe("sliced"), "layered"),
         (recipe("sisa") | {"patience": 2}, "leave it out"),
     ],
@@ -188,6 +189,27 @@ def test_an_ensemble_takes_no_named_method_and_can_go_back_to_one_network(client
     network().load_state_dict(torch.load(path))
     with pytest.raises(UnlearndError, match="no ensemble"):
         load_ensemble(path, network)
+
+
+def test_averaged_shards_are_an_ordinary_checkpoint_that_a_purge_leaves_exact(client, tmp_path):
+    torch.manual_seed(0)
+    torch.save(network()[:-1].state_dict(), tmp_path / "init.pt")
+    training = recipe(SISA | {"aggregate": "weights"}) | {"init": tmp_path / "init.pt"}
+
+    def add(*without):
+        dataset = client.add_dataset(samples.save(tmp_path, strategies.people(without)))
+        return client.add_model(None, dataset, architecture=NETWORK, training=training, seed=5)
+
+    model = add()
+    forget(client, model, "p1")
+    assert client.wait(client.purge(model)).error is None
+    report = forget(client, model, "p2")
+    assert (report.guarantee, report.strategy.status) == ("exact", "kept")
+    assert len(report.strategy.retrained) == 1
+    network().load_state_dict(torch.load(client.download(model, tmp_path / "new.pt")))
+    first_training = strategies.head(client, add("p1", "p2"), tmp_path)
+    assert strategies.head(client, model, tmp_path) == first_training
+    assert forget(client, model, "p3", algorithm="finetune").algorithm["name"] == "finetune"
 
 
 @pytest.mark.parametrize("name", STRATEGIES)

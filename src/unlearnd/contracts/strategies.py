@@ -16,6 +16,10 @@ IS_AN_ENSEMBLE = (
     "These weights are an ensemble of `sisa`, and named methods, audits and experiments need a "
     "single network. Use `auto`, or set `training.strategy` to `plain` and retrain first."
 )
+AVERAGES_NEED_INIT = (
+    "`sisa` can average the shards' weights only if they start from pretrained ones. Give "
+    "`training.init`, or set `training.strategy.aggregate` to `mean` for an ensemble."
+)
 _MOST_STATES = 2500
 
 
@@ -63,9 +67,15 @@ class Sisa(Contract):
     shards: Annotated[StrictInt, Field(ge=1, le=200)] = 10
     slices: Annotated[StrictInt, Field(ge=1, le=100)] = 1
     """Shards times slices may be at most 2,500."""
-    aggregate: Literal["mean", "vote"] = "mean"
-    """Whether the ensemble gives the shards' mean probabilities, or their shares of the votes. In a
-    vote the mean counts as half a vote, to break ties."""
+    aggregate: Literal["mean", "vote", "weights"] = "mean"
+    """`mean` and `vote` give an ensemble, of the shards' mean probabilities or their shares of the
+    votes. In a vote the mean counts as half a vote, to break ties. `weights` gives one ordinary
+    checkpoint, the mean of the shards' weights, and needs pretrained weights as `init`."""
+
+    @property
+    def is_ensemble(self) -> bool:
+        """Whether the result holds a network for each shard."""
+        return self.aggregate != "weights"
 
     @model_validator(mode="after")
     def _few_enough_states(self) -> Self:

@@ -14,7 +14,7 @@ from unlearnd.engine.strategies import row_cache
 from unlearnd.engine.strategies.assignment import Assignment
 from unlearnd.engine.strategies.base import Training
 from unlearnd.engine.strategies.manifest import State
-from unlearnd.engine.strategies.sisa import check_size, train_shards
+from unlearnd.engine.strategies.sisa import train_shards
 from unlearnd.engine.strategies.states import States
 from unlearnd.engine.training.device import open_on_device
 from unlearnd.engine.training.inputs import UnlearningInputs
@@ -70,7 +70,7 @@ def states_with_outputs(training: Training, model: Predictions, sha256: str) -> 
 
 @compute.register
 def train_some_shards(payload: TrainShards, workspace: Workspace) -> list[State]:
-    """Trains shards for the job that will put the ensemble together."""
+    """Trains shards for the job that will combine them."""
     outputs = payload.model.preprocessing.class_outputs
     stored = with_class_outputs(PreparedDataset(payload.model.dataset), outputs)
     partition = partition_rows(stored, forgotten=unpack(payload.excluded, len(stored)))
@@ -81,7 +81,6 @@ def train_some_shards(payload: TrainShards, workspace: Workspace) -> list[State]
     training = training_of(payload.strategy, spec, workspace, dataset, partition, inputs)
     settings = training.recipe.strategy
     assert isinstance(settings, Sisa)
-    check_size(training, settings)
     workspace.stages.begin("training")
     train_shards(training, settings, payload.shards)
     return states_left(training)

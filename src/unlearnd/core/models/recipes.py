@@ -5,7 +5,7 @@ import numpy as np
 from unlearnd.contracts.base import TASK_METRICS, TaskName
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import Loss, Recipe
-from unlearnd.contracts.strategies import Sisa
+from unlearnd.contracts.strategies import AVERAGES_NEED_INIT, Sisa
 from unlearnd.core.models.strategies import recipe_of
 from unlearnd.data.dataset import Summary
 from unlearnd.store.db.tables import Dataset, Model
@@ -125,6 +125,9 @@ def fitted_to(recipe: Recipe, dataset: Dataset) -> Recipe:
     """
     summary, weights = _summary(dataset), recipe.class_weights
     _check_task(recipe, summary.task)
+    strategy = recipe.strategy
+    if isinstance(strategy, Sisa) and not (strategy.is_ensemble or recipe.pretrained_file):
+        raise InvalidInput(AVERAGES_NEED_INIT, code="no_init", fields=["training.init"])
     classes = len(summary.classes)
     _check_binary_loss(recipe, summary.task, classes)
     if isinstance(weights, list) and len(weights) < classes:

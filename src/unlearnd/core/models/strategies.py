@@ -82,7 +82,9 @@ def record_of(
         "recipe": _digest(recipe),
         "status": use.status,
         "utility_loss": use.utility_loss,
-        "ensemble": use.made_the_result and isinstance(use.settings, Sisa),
+        "ensemble": use.made_the_result
+        and isinstance(use.settings, Sisa)
+        and use.settings.is_ensemble,
         "fixed_seconds": change.fixed_seconds,
     }
 

@@ -6,7 +6,7 @@ from unlearnd.engine.strategies import recorded
 from unlearnd.engine.strategies.base import Trained, Training
 from unlearnd.engine.strategies.layered import train_layered
 from unlearnd.engine.strategies.layered.plan import plan_for
-from unlearnd.engine.strategies.sisa import check_size, train_sisa
+from unlearnd.engine.strategies.sisa import check_settings, train_sisa
 
 
 def train_by_strategy(training: Training) -> Trained:
@@ -26,6 +26,6 @@ def check_strategy(training: Training) -> None:
     if isinstance(strategy, Layered):
         plan_for(with_head(training.blank()), training.rows, training.recipe, strategy)
     elif isinstance(strategy, Sisa):
-        check_size(training, strategy)
+        check_settings(training, strategy)
     elif isinstance(strategy, Recorded):
         recorded.check_size(training, training.blank())
