@@ -10,7 +10,20 @@ from unlearnd.contracts.resources import Readiness
 
 Kind = Literal["arrays", "pictures", "table", "text"]
 ColumnType = Literal["number", "category", "boolean", "date"]
-Role = Literal["feature", "text", "label", "id", "subject", "split", "other"]
+Role = Literal[
+    "feature",
+    "text",
+    "prompt",
+    "completion",
+    "messages",
+    "label",
+    "id",
+    "subject",
+    "split",
+    "other",
+]
+TEXT_ROLES: tuple[Role, ...] = ("text", "prompt", "completion", "messages")
+"""The roles of the columns that a tokenizer reads, in the order in which it does."""
 # Without `fail_fast`, a list of wrong values would cost an error for each.
 _Names = Annotated[list[Name], Field(fail_fast=True)]
 _Keys = Annotated[list[Key], Field(fail_fast=True)]
@@ -30,7 +43,9 @@ class ReadOptions(Contract):
     """What is predicted. The default is `classification`, which refuses labels that are lists or
     continuous, and warns of many different whole numbers. `none` is for `opaque` models, whose
     data needs no labels. It is the default for a table or an `.npz` file that has no label, and
-    names its `subject` or `id`."""
+    names its `subject` or `id`. `generation` is for language models, which have no label either.
+    It reads `text`, or `prompt` and `completion`, or `messages`: by default the columns of those
+    names."""
     label: Name | Annotated[_Names, Field(min_length=1)] | None = None
     """The column to predict. No row may lack it. For regression it may also be a list
     of columns, or a column of lists. For `multilabel` it is a list of columns of 0 and 1, or one
@@ -52,7 +67,15 @@ class ReadOptions(Contract):
     text: Name | Annotated[list[Name], Field(min_length=1, max_length=2)] | None = None
     """The column that a text model reads, exactly as it is written. The other columns then only
     serve rules. Two columns are a pair, which is tokenized as by `tokenizer(first, second,
-    truncation=True)`."""
+    truncation=True)`. For `generation` it is one column, of which every token is scored."""
+    prompt: Name | None = None
+    """For `generation`: the column of prompts, which are plain texts or lists of messages. The
+    model reads them, and the loss leaves them out."""
+    completion: Name | None = None
+    """The column of what follows each `prompt`, in the same form."""
+    messages: Name | None = None
+    """For `generation`: the column of whole conversations, as lists of messages with `role` and
+    `content`. The model's chat template renders them, and every token is scored."""
     inputs: _Names | None = Field(default=None, min_length=1)
     """The input arrays of an `.npz` file, in order: `x_cat` means `x_cat_train` and so on. By
     default they are in the file's order."""
@@ -82,7 +105,7 @@ class ReadOptions(Contract):
     encloses cells, unless the quotes do not pair up and every line is a whole row without them."""
     encoding: Name | None = None
     """The text encoding, such as `cp1252` or `shift_jis`. Without it a Windows code page is a
-    guess, and a warning names it and quotes a line."""
+    guess, and a warning names it."""
     sheet: Name | None = None
     """The sheet of an xlsx file. By default, the first that has the label's column."""
     picture_size: PictureSize | None = None
@@ -94,9 +117,37 @@ class ReadOptions(Contract):
 
     @model_validator(mode="after")
     def _labels_need_a_task(self) -> Self:
-        if self.task == "none" and (self.label or self.label_map or getattr(self, "classes", None)):
-            raise ValueError("the task none has no labels; leave label, label_map and classes out")
+        if self.is_unlabelled and (self.label or self.label_map or getattr(self, "classes", None)):
+            raise ValueError(
+                f"the task {self.task or 'generation'} has no labels; leave label, label_map and "
+                "classes out"
+            )
         return self
+
+    @model_validator(mode="after")
+    def _one_form_of_texts(self) -> Self:
+        if (self.prompt is None) != (self.completion is None):
+            raise ValueError("prompt and completion go together; for whole texts, name text")
+        if (self.prompt or self.messages) and not self.generates:
+            raise ValueError("prompt, completion and messages are for the task generation")
+        if self.generates and len(self.text_columns) > (2 if self.prompt else 1):
+            raise ValueError("generation reads one text, or prompt and completion, or messages")
+        return self
+
+    @property
+    def generates(self) -> bool:
+        """Whether the task is `generation`, which `prompt` and `messages` imply."""
+        return self.task == "generation" if self.task else bool(self.prompt or self.messages)
+
+    @property
+    def is_unlabelled(self) -> bool:
+        """Whether the task is one that has no labels."""
+        return self.task == "none" or self.generates
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The columns that a tokenizer reads."""
+        return [name for role in TEXT_ROLES for name in self.named(role)]
 
     def named(self, role: Role) -> list[str]:
         """Lists the columns that the option of this name, such as `label`, names."""
@@ -155,8 +206,8 @@ class ColumnInfo(Reply):
 
     name: str
     role: Role
-    """Only `feature` and `text` reach a model, and a `subject` that its `input.columns` names.
-    Rules can use every column."""
+    """Only `feature`, `text`, `prompt`, `completion` and `messages` reach a model, and a `subject`
+    that its `input.columns` names. Rules can use every column."""
     type: Literal[ColumnType, "text"]
     """The first of these that all its values fit.
 

@@ -30,7 +30,7 @@ class Guess:
     lines: dict[int, bytes]
     """The file's first lines that are not ASCII, by line number."""
 
-    def warnings(self, title: str, fix: str) -> list[str]:
+    def warnings(self, title: str, fix: str, *, may_quote: bool = True) -> list[str]:
         """Return a warning that names the guess, unless it is a Unicode encoding.
 
         Raises `InvalidInput` for UTF-8 with a few broken lines: a code page would garble the
@@ -47,9 +47,10 @@ class Guess:
         words = self.lines[broken[0]].decode(self.encoding, errors="replace")
         middle = next((n for n, character in enumerate(words) if not character.isascii()), 0)
         example = words[max(0, middle - 10) : middle + 10].strip()
+        shown = f": line {broken[0]} then has {example!r}" if may_quote else ""
         return [
-            f"{capital(title)} is not UTF-8, and was read as {self.encoding}: line {broken[0]} "
-            f"then has {example!r}. If that is wrong, {fix}."
+            f"{capital(title)} is not UTF-8, and was read as {self.encoding}{shown}. If that is "
+            f"wrong, {fix}."
         ]
 
 

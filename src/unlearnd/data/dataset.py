@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from pydantic import BaseModel, model_validator
 
 from unlearnd.contracts.base import TaskName
-from unlearnd.contracts.datasets import ColumnInfo, InputArray, Kind, RowCounts
+from unlearnd.contracts.datasets import TEXT_ROLES, ColumnInfo, InputArray, Kind, RowCounts
 from unlearnd.data.arrays import Index, Mask
 from unlearnd.data.people import MAY_CHANGE, person_id
 
@@ -43,6 +43,8 @@ class Summary(BaseModel):
     """The columns of a table, or of a picture folder's metadata."""
     list_columns: list[str] = []
     """Of a dataset without labels: the columns whose texts are JSON lists."""
+    has_messages: bool = False
+    """Whether a row's texts are JSON lists of messages, followed by its chat template's options."""
     missing_marks: list[str] = []
     """The texts that were read as a missing category."""
     input_shape: list[int]
@@ -152,12 +154,17 @@ class PreparedDataset:
     @property
     def texts_a_row(self) -> int:
         """How many texts each row has: 2 for pairs, and 0 unless this is a `text` dataset."""
-        return sum(column.role == "text" for column in self.summary.columns)
+        summary = self.summary
+        return sum(column.role in TEXT_ROLES for column in summary.columns) + summary.has_messages
 
     def texts(self, index: Index, part: int = 0) -> list[str]:
         """Return the texts of the given rows of a `text` dataset. `part` 1 is a pair's second."""
         content, spans = self._text_bytes, self.inputs[index, 2 * part : 2 * part + 2].tolist()
         return [str(content[start:end], "utf-8") for start, end in spans]
+
+    def review(self, rows: Index) -> list[str]:
+        """Return warnings of what a model's view of the dataset leaves out of these rows."""
+        return []
 
     @cached_property
     def _text_bytes(self) -> memoryview:
@@ -255,6 +262,8 @@ class PreparedDataset:
         if task != "classification":
             digest.update(task.encode())
             digest.update(self.targets.tobytes())
+        if self.summary.has_messages:
+            digest.update(b"messages")
         for array in self.summary.input_arrays:
             digest.update(repr((array.shape, array.integers)).encode())
         return digest.hexdigest()

@@ -45,8 +45,11 @@ class Names:
         alike = self._folded.get(fold(wanted), [])
         return alike[0] if len(alike) == 1 else None
 
+    def guess(self, wanted: str) -> str:
+        """Return a question that offers the closest name, or nothing if none is close."""
+        close = difflib.get_close_matches(fold(wanted[:255]), [*self._folded][:_MOST_COMPARED], 1)
+        return f"Did you mean {self._folded[close[0]][0]!r}? " if close else ""
+
     def hint(self, wanted: str) -> str:
         """Return sentences for an error message: the closest name, and the known names."""
-        close = difflib.get_close_matches(fold(wanted[:255]), [*self._folded][:_MOST_COMPARED], 1)
-        guess = f"Did you mean {self._folded[close[0]][0]!r}? " if close else ""
-        return f"{guess}The columns are {some(self._exact, 20)}."
+        return f"{self.guess(wanted)}The columns are {some(self._exact, 20)}."

@@ -71,6 +71,11 @@ def add_dataset(
     text: Annotated[
         list[str] | None, _column_option("What a text model reads; twice for pairs.")
     ] = None,
+    prompt: Annotated[str | None, _column_option("What a language model is asked.")] = None,
+    completion: Annotated[str | None, _column_option("What it learns to answer.")] = None,
+    messages: Annotated[
+        str | None, _column_option("Whole conversations, for a chat model.")
+    ] = None,
     inputs: Annotated[
         str | None, typer.Option(help="The input arrays of an .npz file, in order, with commas.")
     ] = None,
@@ -111,6 +116,9 @@ def add_dataset(
             subject=_one_or_more(subject),
             subject_pattern=subject_pattern,
             text=_one_or_more(text),
+            prompt=prompt,
+            completion=completion,
+            messages=messages,
             inputs=_names(inputs),
             split=split,
             columns=_names(columns),

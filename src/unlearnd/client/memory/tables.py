@@ -12,6 +12,7 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.names import Names, tidy
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "datasets")
+_OF_GENERATION = ("prompt", "messages")
 _ROWS_PER_BATCH = 1000
 _ROWS_OF_A_FRAME = 64
 
@@ -55,7 +56,8 @@ def save(
                 "A streaming dataset has no rows in memory. Load it without streaming=True."
             )
         classes = [n for n, feature in table.features.items() if hasattr(feature, "int2str")]
-        if labels is None and options.get("label") is None and len(classes) == 1:
+        generates = options.get("task") == "generation" or any(map(options.get, _OF_GENERATION))
+        if labels is None and options.get("label") is None and len(classes) == 1 and not generates:
             implied["label"] = classes[0]
     names = _column_names(table)
     for name, values in added.items():

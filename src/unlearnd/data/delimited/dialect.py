@@ -33,16 +33,19 @@ class Dialect:
     escape: str | None = None
     advice: str = ""
     """What the caller adds to the message of `BadQuotes`."""
+    keeps_blanks: bool = False
+    """Whether blanks after a separator belong to the cell."""
 
     def rows(self, *, strict: bool = True) -> Generator[NumberedRow, None, None]:
         """Yield all rows. If `strict`, a stray quote raises `BadQuotes`."""
+        skips_blanks = not self.keeps_blanks and (self.quotes or self.separator != "\t")
         with self.file.open() as lines:
             reader = csv.reader(
                 lines,
                 delimiter=self.separator,
                 quoting=csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE,
                 escapechar=self.escape,
-                skipinitialspace=self.quotes or self.separator != "\t",
+                skipinitialspace=skips_blanks,
                 strict=strict,
             )
             line = 1
@@ -80,6 +83,8 @@ def detect_dialect(
 ) -> Detection:
     """Find the dialect and the header by which a file shows the `expected` columns."""
     csv.field_size_limit(longest_cell)
+    if expected.of_texts and (alone := _texts_alone(file, expected, separators, quotes)):
+        return alone
     dialect, head, start = _find_separator(file, replace(expected, min_width=2), separators, quotes)
     if start is None and expected.min_width == 1:
         dialect, head, start = _one_column(file, expected)
@@ -115,6 +120,18 @@ def _find_separator(file: TextFile, expected: Expected, separators: str, quotes:
     if found:
         return max(found, key=lambda candidate: candidate[0])[1]
     return max(tried[:4], key=lambda each: sum(len(cells) > 1 for _, cells in each.head))
+
+
+def _texts_alone(
+    file: TextFile, expected: Expected, separators: str, quotes: bool
+) -> Detection | None:
+    """Read a file whose header is one name, by a separator that splits none of its texts."""
+    for dialect in (Dialect(file, separator, quotes) for separator in separators):
+        head = dialect.head()
+        start = find_start(head[:1], expected)
+        if start and all(len(cells) <= 1 for _, cells in dialect.rows(strict=False)):
+            return Detection(dialect, head, start)
+    return None
 
 
 def _one_column(file: TextFile, expected: Expected) -> Detection:

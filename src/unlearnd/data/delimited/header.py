@@ -23,6 +23,8 @@ class Expected:
     """All column names, for a file that may have no header."""
     min_width: int = 2
     """The fewest columns that the table may have."""
+    of_texts: bool = False
+    """Whether the rows are free texts, which no message may quote, and which hold separators."""
 
 
 @dataclass(frozen=True)

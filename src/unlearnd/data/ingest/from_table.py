@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unlearnd.contracts.datasets import ColumnInfo, Kind, ReadOptions
+from unlearnd.contracts.datasets import TEXT_ROLES, ColumnInfo, Kind, ReadOptions
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.arrays import Hashes
 from unlearnd.data.cells import cells_of, hashes
 from unlearnd.data.dataset import SPLITS, TEXTS_FILE, Summary, stored_name
 from unlearnd.data.features.encoding import identifies_rows
 from unlearnd.data.ingest.context import IngestContext
+from unlearnd.data.ingest.conversations import Conversations, with_text_columns
 from unlearnd.data.ingest.formats import WHAT_WORKS
 from unlearnd.data.ingest.keys import TRAIN, KeyColumns, check_ids, read_splits, subjects_within
 from unlearnd.data.ingest.labels import no_labels
@@ -43,30 +44,37 @@ class _Inputs:
     kind: Kind
     shape: list[int]
     write: Callable[[slice, _Batch], Hashes]
+    """It may also rewrite columns of the batch, for the row table."""
     used_up: list[ColumnInfo] = field(default_factory=list)
     """The columns that are not kept in the row table."""
+    messages: list[ColumnInfo] = field(default_factory=list)
+    """The columns that hold lists of messages."""
 
 
 def write_table(context: IngestContext) -> Summary:
     """Write the inputs and row table of a table upload, and return a draft summary."""
     given = context.options
-    has_keys = bool(given.subject or given.id or given.text)
+    has_keys = bool(given.subject or given.id or given.text or given.generates)
     context = context.unlabelled_if(has_keys and not given.label)
     options = context.options
-    if options.label is None and not (context.task == "none" and has_keys):
+    if options.label is None and not (options.is_unlabelled and has_keys):
         raise InvalidInput(
             "The file is not an .npz archive or a picture folder, so it is read as a table, "
             "which needs `label`: the name of the column to predict. For an `opaque` model, "
-            f"`subject` or `id` will do. {WHAT_WORKS}"
+            "`subject` or `id` will do, and for a language model the task `generation`. "
+            f"{WHAT_WORKS}"
         )
     spools = read_tables(context)
+    if options.generates:
+        options = with_text_columns(spools[0], options, context.warnings)
     context = replace(context, options=(options := with_split_column(spools, options, context)))
     has_pictures = spools[0].raw.pictures is not None
-    as_pictures = has_pictures or (options.picture_size and not options.text)
+    has_texts = bool(options.text_columns)
+    as_pictures = has_pictures or (options.picture_size and not has_texts)
     refused = {"inputs"} if as_pictures else {"inputs", "picture_size", "channels"}
     context.allow_only(ReadOptions.model_fields.keys() - refused, "a table")
-    columns = Columns(spools, options, "other" if options.text or has_pictures else "feature")
-    if not (options.text or has_pictures or columns.features or len(options.named("subject")) > 1):
+    columns = Columns(spools, options, "other" if has_texts or has_pictures else "feature")
+    if not (has_texts or has_pictures or columns.features or len(options.named("subject")) > 1):
         raise InvalidInput("No column is left for a model to see. Add one, or `ignore` fewer.")
     keys = _keys(columns, context)
     context.warnings.extend(columns.warnings + keys.labelling.warnings)
@@ -75,11 +83,12 @@ def write_table(context: IngestContext) -> Summary:
             pixels = write_stored_pictures(spools, context)
             inputs = _Inputs("pictures", pixels.shape, lambda rows, _: pixels.fingerprints[rows])
         else:
-            make_inputs = _pixels if as_pictures else _texts if options.text else _cells
+            make_inputs = _pixels if as_pictures else _texts if has_texts else _cells
             inputs = make_inputs(columns, context, stack)
         write_rows(context.folder, _rows(columns, keys, inputs, context))
     used_up = {column.name for column in inputs.used_up}
     kept = [column for column in columns.infos if column.name not in used_up]
+    lists = {name for spool in spools for name in spool.raw.lists}
     if as_pictures:
         kept = [c.model_copy(update={"role": "other"}) if c.role == "feature" else c for c in kept]
     return Summary(
@@ -90,7 +99,8 @@ def write_table(context: IngestContext) -> Summary:
         classes=keys.labelling.classes,
         labels=keys.labelling.labels,
         columns=with_label_types(kept, keys.labelling),
-        list_columns=sorted({name for spool in spools for name in spool.raw.lists}),
+        list_columns=sorted(lists | {column.name for column in inputs.messages}),
+        has_messages=bool(inputs.messages),
         missing_marks=columns.marks.anywhere,
         input_shape=inputs.shape,
         stored_shape=pixels.stored_shape if has_pictures else None,
@@ -105,8 +115,8 @@ def _keys(columns: Columns, context: IngestContext) -> KeyColumns:
     counts = np.bincount(given, minlength=len(SPLITS)).tolist()
     if (words := columns.key("split")) is not None:
         given[: counts[TRAIN]] = read_splits(words[: counts[TRAIN]], columns.place)
-    if context.task == "none":
-        labels, labelling = no_labels(len(columns))
+    if context.options.is_unlabelled:
+        labels, labelling = no_labels(len(columns), warns=context.task == "none")
     else:
         labels, labelling = read_targets(
             columns.labels(), given != TRAIN, context, columns.place, columns.class_names()
@@ -134,8 +144,9 @@ def _rows(
 ) -> Iterator[dict[str, Any]]:
     used_up = set(map(stored_name, inputs.used_up))
     for rows, batch in columns.batches():
+        fingerprints = inputs.write(rows, batch)
         kept = {name: values for name, values in batch.items() if name not in used_up}
-        yield keys.columns(rows) | {"fingerprint": inputs.write(rows, batch)} | kept
+        yield keys.columns(rows) | {"fingerprint": fingerprints} | kept
         context.on_progress(rows.stop / len(columns))
 
 
@@ -165,18 +176,21 @@ def _cells(columns: Columns, context: IngestContext, stack: ExitStack) -> _Input
 
 
 def _texts(columns: Columns, context: IngestContext, stack: ExitStack) -> _Inputs:
-    names = list(map(stored_name, columns.named("text")))
-    shape = (len(columns), 2 * len(names))
+    names = list(map(stored_name, columns.named(*TEXT_ROLES)))
+    conversations = Conversations.of(columns) if context.options.generates else None
+    shape = (len(columns), 2 * (len(names) + bool(conversations)))
     context.disk.check(math.prod(shape) * 4, "the table")
     spans = stack.enter_context(inputs_file(context.folder, np.int64, shape))
     content = stack.enter_context((context.folder / TEXTS_FILE).open("wb"))
 
-    def write(_: slice, batch: _Batch) -> Hashes:
+    def write(rows: slice, batch: _Batch) -> Hashes:
+        batch |= conversations.checked(rows, batch) if conversations else {}
         texts = [batch[name].cast(pa.large_binary()).to_pylist() for name in names]
+        texts += [conversations.template_options(rows, batch)] if conversations else []
         context.disk.check(content.tell() + sum(map(len, chain(*texts))), "the table")
         return append_texts(texts, content, spans)
 
-    return _Inputs("text", [], write)
+    return _Inputs("text", [], write, messages=conversations.infos if conversations else [])
 
 
 def _pixels(columns: Columns, context: IngestContext, stack: ExitStack) -> _Inputs:

@@ -29,10 +29,10 @@ class Labelling:
     """The label columns that rules can use by name, where the labels are no classes."""
 
 
-def no_labels(rows: int) -> tuple[pa.Array, Labelling]:
-    """Return the `label` column and the labelling of a dataset whose task is `none`."""
-    warning = "The dataset has no labels, so only `opaque` models can use it."
-    return pa.nulls(rows, pa.string()), Labelling(np.zeros(rows, np.int64), [], [], [warning])
+def no_labels(rows: int, *, warns: bool = True) -> tuple[pa.Array, Labelling]:
+    """Return the `label` column and the labelling of a dataset that has no labels."""
+    warnings = ["The dataset has no labels, so only `opaque` models can use it."] if warns else []
+    return pa.nulls(rows, pa.string()), Labelling(np.zeros(rows, np.int64), [], [], warnings)
 
 
 def whole_numbers_or_text(values: NDArray[Any], name: str) -> NDArray[Any]:

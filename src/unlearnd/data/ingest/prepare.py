@@ -49,6 +49,13 @@ def prepare_dataset(
                 "Save both in the same way."
             )
         options = options or ReadOptions()
+        if options.generates:
+            if content != "a table":
+                raise InvalidInput(
+                    f"The file holds {content}, and `generation` reads texts from a table. Save "
+                    "them as JSON Lines or Parquet; the model's own tokenizer reads them."
+                )
+            options = options.model_copy(update={"task": "generation"})
         context = IngestContext(sources, folder, options, classes, holdout, disk, on_progress)
         draft = _WRITERS[content](context)
     return finish(folder, draft)

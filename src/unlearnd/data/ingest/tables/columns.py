@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unlearnd.contracts.datasets import ColumnInfo, ColumnType, ReadOptions, Role
+from unlearnd.contracts.datasets import TEXT_ROLES, ColumnInfo, ColumnType, ReadOptions, Role
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.arrays import FLOAT32_MAX, Index
 from unlearnd.data.cells import MILLISECONDS_A_DAY
@@ -41,7 +41,7 @@ class Columns:
         self._options = options
         self._named: dict[Role, list[str]] = {
             role: [self._find(name, role) for name in wanted]
-            for role in (*KEY_ROLES, "text")
+            for role in (*KEY_ROLES, *TEXT_ROLES)
             if (wanted := options.named(role))
         }
         roles = self._roles(default_role)
@@ -53,8 +53,8 @@ class Columns:
         }
         for position, name in enumerate(self._named.get("subject", [])):
             self._columns[name].info.subject_position = position
-        for name in self._named.get("text", []):
-            _refuse_empty_text(name, parts[name])
+        for info in self.named(*TEXT_ROLES):
+            _refuse_empty_text(info, parts[info.name])
         if options.missing is None:
             parsed = {name: parts[name] for name, c in self._columns.items() if c.notations}
             self.warnings += marks_warning(parsed)
@@ -82,9 +82,9 @@ class Columns:
             )
         return first if len(self._named["label"]) == 1 else None
 
-    def named(self, role: Role) -> list[ColumnInfo]:
-        """Return the columns that an option such as `text` names, in its order."""
-        return [self._columns[name].info for name in self._named.get(role, [])]
+    def named(self, *roles: Role) -> list[ColumnInfo]:
+        """Return the columns that options such as `text` name, in their order."""
+        return [self._columns[name].info for role in roles for name in self._named.get(role, [])]
 
     def labels(self) -> dict[str, pa.Array]:
         """Return each label column as text or, for regression, as numbers where it can be."""
@@ -246,7 +246,7 @@ class Columns:
             return cells.dictionary.cast(pa.large_string()).take(cells.indices)
         if type == "category":
             # Only a trainer reads data without labels, and to a tagger `?` is a word.
-            is_verbatim = self._options.task == "none" and self._options.missing is None
+            is_verbatim = self._options.is_unlabelled and self._options.missing is None
             marks = [""] if is_verbatim else self.marks.anywhere
             return _unmarked(cells, marks).take(cells.indices)
         texts = _unmarked(cells, self.marks.among_numbers)
@@ -263,14 +263,14 @@ class Columns:
         return pa.array(numbers, mask=missing).cast(_STORED[type]).take(cells.indices)
 
 
-def _refuse_empty_text(name: str, parts: list[ColumnPart]) -> None:
+def _refuse_empty_text(info: ColumnInfo, parts: list[ColumnPart]) -> None:
     """Refuse a text column that is blank or missing in all rows of a split's files."""
     for split in {part.spool.source.split for part in parts}:
         own = [part for part in parts if part.spool.source.split == split]
         if all(p.profile.words is not None and not any(map(tidy, p.profile.words)) for p in own):
             raise InvalidInput(
-                f"The text column {name!r} is empty in every row of {own[0].spool.title}, so a "
-                "model would see nothing. Name the column that holds the texts as `text`."
+                f"The text column {info.name!r} is empty in every row of {own[0].spool.title}, so "
+                f"a model would see nothing. Name the column that holds the texts as `{info.role}`."
             )
 
 

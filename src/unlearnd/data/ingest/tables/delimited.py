@@ -5,7 +5,7 @@ from itertools import islice
 
 from unlearnd.contracts.datasets import ReadOptions
 from unlearnd.data.delimited.dialect import BadQuotes, Dialect, detect_dialect
-from unlearnd.data.delimited.header import Expected, filled, find_start, has_width
+from unlearnd.data.delimited.header import Expected, Start, filled, find_start, has_width
 from unlearnd.data.delimited.textfile import TextFile
 from unlearnd.data.ingest.tables.grid import no_start, read_grid
 from unlearnd.data.ingest.tables.raw import RawTable
@@ -21,11 +21,20 @@ def read_delimited(file: TextFile, expected: Expected, options: ReadOptions) -> 
     warnings = list(file.warnings)
     if options.quotes is None and dialect.quotes and not dialect.escape:
         dialect = _choose_quoting(dialect, expected, warnings)
+    if options.generates and not _pads_its_cells(dialect, start):
+        dialect = replace(dialect, keeps_blanks=True)  # a completion often begins with one
     dialect = replace(dialect, advice=' If quotes are plain characters here, send "quotes": false.')
     read_as = {"format": "csv", "encoding": file.encoding, "separator": dialect.separator}
     table = read_grid(dialect.rows(), expected, file.title, "line", read_as)
     table.warnings.extend(warnings)
     return table
+
+
+def _pads_its_cells(dialect: Dialect, start: Start) -> bool:
+    """Return whether the header has a blank after each separator, as a typed file may."""
+    rows = replace(dialect, keeps_blanks=True).head()[start.titles :]
+    later = rows[0][1][1:] if rows and start.has_header else []
+    return dialect.separator == " " or any(cell[:1] == " " for cell in later)
 
 
 def _choose_quoting(quoted: Dialect, expected: Expected, warnings: list[str]) -> Dialect:

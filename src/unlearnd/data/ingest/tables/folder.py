@@ -48,7 +48,7 @@ def read_tables(context: IngestContext) -> list[Spool]:
 
 
 def _spooled(source: Source, earlier: list[Spool], context: IngestContext) -> Spool | None:
-    if source.split == TRAIN or context.task == "none":
+    if source.split == TRAIN or context.options.is_unlabelled:
         return spool_table(source, context)
     if (spool := spool_labelled(source, context)) is None:
         return None

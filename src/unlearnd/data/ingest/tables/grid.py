@@ -26,15 +26,16 @@ def no_start(head: list[NumberedRow], expected: Expected, title: str) -> Invalid
             f"`columns` has {len(expected.columns)} names, but line {line} of {title} has "
             f"{len(cells)} cells. Name every column, or give the right `separator`."
         )
-    if len(cells) == 1:
+    if len(cells) < expected.min_width:
         return NoHeader(
             f"{capital(title)} has only one column. Give the right `separator`, or add the columns "
             "that a model sees."
         )
-    hint = Names(tidy(cell)[:60] for cell in cells).hint(expected.any_of[0])
+    names = Names(tidy(cell)[:60] for cell in cells)
+    hint = (names.guess if expected.of_texts else names.hint)(expected.any_of[0])
     return NoHeader(
-        f"{capital(title)} has no header with the column {some(expected.any_of)}. {hint} "
-        "If it has no header, name its columns in `columns`."
+        f"{capital(title)} has no header with the column {some(expected.any_of)}. "
+        f"{hint and hint.strip() + ' '}If it has no header, name its columns in `columns`."
     )
 
 

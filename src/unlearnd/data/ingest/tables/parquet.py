@@ -54,7 +54,7 @@ def read_parquet(source: Source, options: ReadOptions, disk: DiskBudget) -> RawT
         for field in schema
         if pa.types.is_nested(field.type) and not (field.name in labels or pixels)
     ]
-    kept_lists = set(lists) if options.task == "none" else set()
+    kept_lists = set(lists) if options.is_unlabelled else set()
     lists = [name for name in lists if name not in kept_lists]
     skipped = {*lists, *pictures.values()}
     names = [name for name in schema.names if name not in skipped]
@@ -131,7 +131,8 @@ def _pandas_index(file: pq.ParquetFile) -> list[Any]:
 
 def _pictures_seen(pictures: dict[str, str], options: ReadOptions, source: Source) -> str | None:
     ignored = set(map(Names(pictures).find, options.ignore or []))
-    seen = [] if options.text else [name for name in pictures if name not in ignored]
+    reads_texts = options.text or options.generates
+    seen = [] if reads_texts else [name for name in pictures if name not in ignored]
     if len(seen) > 1:
         raise InvalidInput(
             f"{capital(source.title)} has pictures in {some(seen)}. List all but the model's "
@@ -163,8 +164,24 @@ def _column(table: pa.Table, position: int, source: Source) -> pa.Array:
 
 
 def _as_json(lists: pa.ChunkedArray) -> pa.Array:
-    written = (row if row is None else json.dumps(row, default=str) for row in lists.to_pylist())
+    rows = lists.to_pylist()
+    if "arrow.json" in str(lists.type):
+        rows = [_with_json_parsed(row, lists.type) for row in rows]
+    written = (row if row is None else json.dumps(row, default=str) for row in rows)
     return pa.array(written, pa.string())
+
+
+def _with_json_parsed(value: Any, type: pa.DataType) -> Any:
+    """Parse the parts that Hugging Face stores as JSON, because their keys or types vary."""
+    if value is None:
+        return None
+    if isinstance(type, pa.JsonType):
+        return json.loads(value)
+    if pa.types.is_struct(type):
+        return {field.name: _with_json_parsed(value[field.name], field.type) for field in type}
+    if pa.types.is_list(type) or pa.types.is_large_list(type):
+        return [_with_json_parsed(item, type.value_type) for item in value]
+    return value
 
 
 def _as_text(column: pa.Array) -> pa.Array:

@@ -50,7 +50,7 @@ class RawTable:
     set_apart: list[str] = field(default_factory=list)
     """All columns of pictures. `ignore` may name them."""
     lists: set[str] = field(default_factory=set, kw_only=True)
-    """For the task `none`: the columns of lists, which the batches hold as JSON."""
+    """For a task without labels: the columns of lists, which the batches hold as JSON."""
     index_levels: list[str] = field(default_factory=list)
     """The columns that were a DataFrame's index. They are no features."""
 

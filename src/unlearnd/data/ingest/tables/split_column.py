@@ -1,6 +1,6 @@
 """Finds a column of `train`, `val` and `test` that the options do not name."""
 
-from unlearnd.contracts.datasets import ReadOptions
+from unlearnd.contracts.datasets import TEXT_ROLES, ReadOptions
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.ingest.context import IngestContext
 from unlearnd.data.ingest.keys import SPLIT_WORDS, TRAIN
@@ -29,7 +29,7 @@ def with_split_column(
     """
     if options.split is not None:
         return options
-    named = [name for role in (*KEY_ROLES, "text") for name in options.named(role)]
+    named = [name for role in (*KEY_ROLES, *TEXT_ROLES) for name in options.named(role)]
     named += [*(options.ignore or []), *(options.types or {})]
     settled = set(map(Names(spools[0].profiles).find, named))
     found = [n for n in spools[0].profiles if n not in settled and _seems_a_split(n, spools)]

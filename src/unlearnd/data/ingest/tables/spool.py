@@ -31,6 +31,13 @@ from unlearnd.data.names import BLANKS, Names, capital, fold, tidy
 from unlearnd.data.notations import MISSING, MISSING_AMONG_NUMBERS, POINT
 
 _TOTALS = {"total", "totals", "grandtotal", "sum", "summe", "gesamt"}
+USUAL_TEXT_COLUMNS = (
+    {"prompt": "prompt", "completion": "completion"},
+    {"messages": "messages"},
+    {"messages": "conversations"},
+    {"text": "text"},
+)
+"""The forms of a dataset for generation: its options, and the columns that TRL reads for them."""
 # What pandas, pyarrow and R's readr call a column without a name.
 UNNAMED = re.compile(r"(?i:unnamed:?[ _])\d+(\.\d+)*|__index_level_\d+__|\.\.\.\d+")
 
@@ -93,13 +100,18 @@ def spool_table(
 ) -> Spool:
     """Read a table file. Its header is the row that names a label, or one of `header_names`."""
     options = context.options
-    keys = [*options.named("subject"), *options.named("id"), *options.named("text")]
+    verbatim = options.text_columns
+    if options.generates and not verbatim:
+        verbatim = [name for form in USUAL_TEXT_COLUMNS for name in form.values()]
+    keys = [*options.named("subject"), *options.named("id"), *verbatim]
     expected = Expected(header_names or options.named("label") or keys, options.columns)
+    if options.generates:
+        expected = replace(expected, min_width=1, of_texts=True)
     raw = _with_constants(_open(source, expected, options, context.disk), source.constants)
     names = _column_names(raw, source)
     profiles = {name: Profile() for name in names}
     marks = pa.array(MissingMarks.of(options.missing).among_numbers)
-    texts = set(map(Names(names).find, options.named("text")))
+    texts = set(map(Names(names).find, verbatim))
     tidied = (_tidied(batch, names, texts) for batch in raw.batches)
     batches = (batch for batch in tidied if len(batch.lines))
     first = last = next(batches, None)
@@ -119,7 +131,7 @@ def spool_table(
     kept = {name: p for name, p in profiles.items() if p.values or not UNNAMED.fullmatch(name)}
     kept.pop(INDEX_COLUMN, None)
     spool = Spool(source, raw, kept, np.hstack(lines), path)
-    if "separator" in raw.read_as or "sheet" in raw.read_as:
+    if ("separator" in raw.read_as or "sheet" in raw.read_as) and not options.generates:
         assert last is not None
         _check_first_row(spool, first, list(profiles.values()))
         _check_last_row(spool, last)
@@ -147,13 +159,13 @@ def _open(source: Source, expected: Expected, options: ReadOptions, disk: DiskBu
         return read_parquet(source, options, disk)
     if source.format == "xlsx":
         return read_xlsx(source, expected, options.sheet, disk)
-    file = _text_file(source, options.encoding)
+    file = _text_file(source, options.encoding, may_quote=not expected.of_texts)
     if is_json(file):
-        return read_json(file, keeps_lists=options.task == "none")
+        return read_json(file, keeps_lists=options.is_unlabelled)
     return read_delimited(file, expected, options)
 
 
-def _text_file(source: Source, given: str | None) -> TextFile:
+def _text_file(source: Source, given: str | None, *, may_quote: bool) -> TextFile:
     """Choose a file's encoding: its byte-order mark's, else the `given` one, else a guess."""
     open_bytes = partial(source.path.open, "rb")
     guess = guess_encoding(source.path.open("rb"))
@@ -170,7 +182,7 @@ def _text_file(source: Source, given: str | None) -> TextFile:
             f"{capital(source.title)} is in no known format. {WHAT_WORKS} "
             "If it is text, give its `encoding`."
         )
-    warnings = guess.warnings(source.title, "give `encoding`")
+    warnings = guess.warnings(source.title, "give `encoding`", may_quote=may_quote)
     return TextFile(open_bytes, source.title, guess.encoding.removesuffix("-sig"), warnings)
 
 
