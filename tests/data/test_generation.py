@@ -215,8 +215,8 @@ def test_arrays_are_refused(read):
         ({"messages": "a", "label": "b"}, "generation has no labels"),
         ({"task": "generation", "classes": ["a", "b"]}, "has no labels"),
         ({"messages": "a", "task": "regression"}, "for the task generation"),
-        ({"messages": "a", "text": "b"}, "reads one text"),
-        ({"task": "generation", "text": ["a", "b"]}, "reads one text"),
+        ({"messages": "a", "text": "b"}, "reads one `text`"),
+        ({"task": "generation", "text": ["a", "b"]}, "reads one `text`"),
     ],
 )
 def test_options_that_contradict_each_other_are_refused(options, message):

@@ -119,19 +119,21 @@ class ReadOptions(Contract):
     def _labels_need_a_task(self) -> Self:
         if self.is_unlabelled and (self.label or self.label_map or getattr(self, "classes", None)):
             raise ValueError(
-                f"the task {self.task or 'generation'} has no labels; leave label, label_map and "
-                "classes out"
+                f"the task {self.task or 'generation'} has no labels; leave `label`, `label_map` "
+                "and `classes` out"
             )
         return self
 
     @model_validator(mode="after")
     def _one_form_of_texts(self) -> Self:
         if (self.prompt is None) != (self.completion is None):
-            raise ValueError("prompt and completion go together; for whole texts, name text")
+            raise ValueError("`prompt` and `completion` go together; for whole texts, name `text`")
         if (self.prompt or self.messages) and not self.generates:
-            raise ValueError("prompt, completion and messages are for the task generation")
+            raise ValueError("`prompt`, `completion` and `messages` are for the task generation")
         if self.generates and len(self.text_columns) > (2 if self.prompt else 1):
-            raise ValueError("generation reads one text, or prompt and completion, or messages")
+            raise ValueError(
+                "generation reads one `text`, or `prompt` and `completion`, or `messages`"
+            )
         return self
 
     @property
@@ -183,13 +185,15 @@ class DatasetRequest(ReadOptions):
     @model_validator(mode="after")
     def _one_way_to_split(self) -> Self:
         if self.holdout and (self.split or self.test_file):
-            raise ValueError("split and test_file give held-out rows already; leave holdout out")
+            raise ValueError(
+                "`split` and `test_file` give held-out rows already; leave `holdout` out"
+            )
         return self
 
     @model_validator(mode="after")
     def _two_classes_or_more(self) -> Self:
         if self.task in (None, "classification") and self.classes and len(self.classes) < 2:
-            raise ValueError("classes needs at least 2 names, unless task says otherwise")
+            raise ValueError("`classes` needs at least 2 names, unless `task` says otherwise")
         return self
 
 
@@ -244,6 +248,8 @@ class Dataset(Reply):
     status: Readiness
     """`preparing`, then `ready`, or `rejected` with an `error`."""
     error: str | None
+    cancelled: bool = False
+    """Whether it is `rejected` only because its job was cancelled."""
     job: str
     """The job that prepares it."""
     follows: str | None = None

@@ -87,6 +87,7 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
     factory = replace(factory, architecture=spec.architecture)
     fitted = upload is None and payload.model.preprocessing.columns is None
     warnings = _about_the_description(spec, stored, fitted) + doubts
+    warnings += data.review((~partition.excluded).nonzero()[0])
     is_huggingface = factory.saved is not None
     if upload is not None:
         warnings += review_upload(upload, is_huggingface=is_huggingface, weights_key=key)

@@ -41,7 +41,7 @@ def read_parquet(source: Source, options: ReadOptions, disk: DiskBudget) -> RawT
     """
     with _opened(source) as file:
         metadata, pictures = file.metadata, huggingface.picture_columns(file)
-        schema = _flat(file.schema_arrow.empty_table()).schema
+        schema = _flat(pa.Table.from_batches([], file.schema_arrow)).schema
         class_names = huggingface.class_names(file.schema_arrow)
         levels = _pandas_index(file)
     groups = map(metadata.row_group, range(metadata.num_row_groups))

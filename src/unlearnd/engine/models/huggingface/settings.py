@@ -150,7 +150,7 @@ def _is_harmless(key: str, value: object) -> bool:
         return isinstance(value, str) and bool(_CLASSES.fullmatch(value))
     if _NAMES_A_FILE.search(key):
         return False
-    if _TOKENS.fullmatch(key):
+    if _TOKENS.fullmatch(key) or key == "chat_template":  # it is rendered in a sandbox
         return True
     if isinstance(value, dict):
         return all(_is_harmless(inner, item) for inner, item in value.items())
