@@ -3,7 +3,7 @@
 A default of `None` depends on the model or the data; the report gives the value that was used.
 """
 
-from typing import Annotated, get_args
+from typing import Annotated, TypeVar, cast, get_args
 
 from pydantic import Field
 
@@ -35,6 +35,7 @@ from unlearnd.contracts.methods.boundary import (
 from unlearnd.contracts.methods.earlier import AmnesiacSubtract, DeltaGrad, Ntk, Ssse
 from unlearnd.contracts.methods.leading import NegGradPlus, SalUn, Scrub, Ssd, Transpose
 from unlearnd.contracts.methods.thesis import Fanchuan, Finetune, Kookmin, Regret, Seif
+from unlearnd.contracts.recipe import Recipe
 
 __all__ = [
     "ALGORITHMS",
@@ -75,7 +76,7 @@ __all__ = [
     "Ssse",
     "Transpose",
     "asks_for_the_recipe",
-    "check_task",
+    "for_task",
     "may_retrain",
 ]
 
@@ -110,16 +111,28 @@ Algorithm = Annotated[Auto | ConcreteMethod, Field(discriminator="name")]
 ALGORITHMS: dict[str, type[Method]] = {
     method.model_fields["name"].default: method for method in (Auto, *get_args(ConcreteMethod))
 }
+_Params = TypeVar("_Params", bound=Auto | ConcreteMethod)
 
 
-def check_task(algorithm: Auto | ConcreteMethod, task: TaskName) -> None:
-    """Raises `InvalidInput` if a method needs classes, and the task has none."""
-    if task != "classification" and "classes" in algorithm.needs:
-        others = (name for name, method in ALGORITHMS.items() if "classes" not in method.needs)
+def for_task(algorithm: _Params, task: TaskName, recipe: Recipe | None) -> _Params:
+    """Gives a method with the task's defaults for the parameters that were not set.
+
+    Raises `InvalidInput` if it does not suit the task. JSON does not keep which parameters were
+    set, so this must come before a method is stored.
+    """
+    if not algorithm.suits(task):
+        if "classes" in algorithm.needs:
+            cause = "needs one class for each row"
+        else:
+            cause = f"is {'not ' * (task == 'generation')}for language models"
+        others = (name for name, method in ALGORITHMS.items() if method.suits(task))
         raise InvalidInput(
-            f"{algorithm.name} needs one class for each row, and this dataset's task is {task}. "
+            f"{algorithm.name} {cause}, and this dataset's task is {task}. "
             f"Use one of {', '.join(others)}."
         )
+    defaults = algorithm.language_defaults(recipe) if task == "generation" else {}
+    unset = {k: v for k, v in defaults.items() if k not in algorithm.model_fields_set}
+    return cast(_Params, algorithm.model_copy(update=unset))
 
 
 def may_retrain(algorithm: Auto | ConcreteMethod) -> bool:

@@ -1,10 +1,11 @@
 """`auto`, its budget, and the methods that it chooses among."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from unlearnd.contracts.base import Contract, Count, Policy
+from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.methods.base import Layers, Method, Passes, Share
 from unlearnd.contracts.recipe import Augmentation, Epochs, Optimizer, Rate, Recipe
 
@@ -48,6 +49,7 @@ class Auto(Method):
     """Tries the cheapest promising method first, and adapts it until the checks pass."""
 
     needs = ("forget_rows", "retain_rows")
+    suits_language_models = True
     name: Literal["auto"] = "auto"
     budget: Budget | None = None
     """By default 0.2 of a retraining for classes and 0.35 for rows, and at least 5 seconds' worth.
@@ -62,6 +64,7 @@ class Retrain(Method):
     """Trains a new model on the retained rows. Unset parameters come from the model's recipe."""
 
     needs = ("retain_rows", "recipe")
+    suits_language_models = True
     name: Literal["retrain"] = "retrain"
     optimizer: Optimizer | None = None
     lr: Rate | None = None
@@ -160,6 +163,7 @@ class ShrinkPerturb(Method):
     """Mixes the weights with a fresh initialisation, then trains briefly on the retained rows."""
 
     needs = ("retain_rows",)
+    suits_language_models = True
     name: Literal["shrink_perturb"] = "shrink_perturb"
     keep: float = Field(default=0.2, ge=0, le=1)
     """The share of the old weights in the mix."""
@@ -171,6 +175,16 @@ class ShrinkPerturb(Method):
     min_steps: Count = 300
     batch_size: Count | None = None
     layers: Layers = None
+
+    def language_defaults(self, recipe: Recipe | None) -> dict[str, Any]:
+        """Gives no least number of steps, since a whole fine-tuning may have under 300."""
+        if recipe is None:
+            raise InvalidInput(
+                "shrink_perturb moves the weights towards their start, and without a recipe that "
+                "is random, which would undo the pretraining. Set `training` with its `init`, or "
+                "use auto."
+            )
+        return {"min_steps": 1}
 
 
 # The recipe that `shrink_perturb` assumes for a model without one.

@@ -1,11 +1,11 @@
 """Base classes and field types of the methods' parameters."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
-from unlearnd.contracts.base import Contract, Count, Name
-from unlearnd.contracts.recipe import Optimizer, Rate
+from unlearnd.contracts.base import Contract, Count, Name, TaskName
+from unlearnd.contracts.recipe import Optimizer, Rate, Recipe
 
 Need = Literal[
     "forget_rows",
@@ -19,12 +19,22 @@ Need = Literal[
     "decay_to_init",
     "record",
     "plain_sgd",
+    "language_model",
 ]
 BatchNormMode = Literal["frozen", "train"]
 Share = Annotated[float, Field(gt=0, le=1)]
 Passes = Annotated[float, Field(gt=0, le=1e6)]
 HEAD = "head"
 """In `layers`, stands for the output layer, unless the network has a layer of this name."""
+ASSUMED_FINE_TUNING = Recipe(optimizer="adamw", lr=5e-5, epochs=3, batch_size=16)
+"""Stands in for the recipe of a language model that has none. The rate is `Trainer`'s default."""
+
+
+def like_the_recipe(recipe: Recipe | None, rate_share: float) -> dict[str, Any]:
+    """Gives a language model's optimiser and batch size, and a share of its rate."""
+    recipe = recipe or ASSUMED_FINE_TUNING
+    lr = float(f"{rate_share * recipe.lr:.6g}")
+    return {"optimizer": recipe.optimizer, "lr": lr, "batch_size": recipe.batch_size}
 
 
 def _name_as_list(value: object) -> object:
@@ -47,6 +57,19 @@ class Method(Contract):
     """Base class of a method's parameters. `needs` lists what the method requires to run."""
 
     needs: ClassVar[tuple[Need, ...]] = ()
+    suits_language_models: ClassVar[bool] = False
+
+    @classmethod
+    def suits(cls, task: TaskName) -> bool:
+        """Tells whether the method can serve a task."""
+        if task == "generation":
+            return cls.suits_language_models
+        has_classes = task == "classification"
+        return "language_model" not in cls.needs and (has_classes or "classes" not in cls.needs)
+
+    def language_defaults(self, recipe: Recipe | None) -> dict[str, Any]:
+        """Gives the defaults that replace a classifier's for a language model with this recipe."""
+        return {}
 
     @property
     def only_layers(self) -> list[str] | None:

@@ -1,6 +1,6 @@
 """The methods that Chen et al. (2023) propose or compare with."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -11,8 +11,9 @@ from unlearnd.contracts.methods.base import (
     Layers,
     Method,
     ReadsForgetRows,
+    like_the_recipe,
 )
-from unlearnd.contracts.recipe import Optimizer, Rate
+from unlearnd.contracts.recipe import Optimizer, Rate, Recipe
 
 
 class _Shrinking(ForgetTraining):
@@ -47,9 +48,14 @@ class BoundaryExpandShrink(_Shrinking):
 class NegativeGradient(ForgetTraining):
     """Runs gradient ascent on the cross-entropy of the forget rows."""
 
+    suits_language_models = True
     name: Literal["negative_gradient"] = "negative_gradient"
     lr: Rate = 1e-4
     epochs: Count = 5
+
+    def language_defaults(self, recipe: Recipe | None) -> dict[str, Any]:
+        """Gives a small share of the recipe's rate, since nothing holds the retained rows."""
+        return like_the_recipe(recipe, 0.05)
 
 
 class RandomLabels(ForgetTraining):

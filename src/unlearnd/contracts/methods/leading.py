@@ -1,22 +1,37 @@
 """The methods that later papers commonly compare with."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from unlearnd.contracts.base import Count
-from unlearnd.contracts.methods.base import BatchNormMode, ReadsForgetRows, RetainTraining, Share
-from unlearnd.contracts.recipe import Rate
+from unlearnd.contracts.methods.base import (
+    BatchNormMode,
+    ReadsForgetRows,
+    RetainTraining,
+    Share,
+    like_the_recipe,
+)
+from unlearnd.contracts.recipe import Rate, Recipe
 
 
 class NegGradPlus(ReadsForgetRows, RetainTraining):
     """Minimises the retained rows' loss and maximises the forget rows' (Kurmanji et al., 2023)."""
 
     needs = ("forget_rows", "retain_rows")
+    suits_language_models = True
     name: Literal["neggrad_plus"] = "neggrad_plus"
     beta: float = Field(default=0.999, ge=0, le=1)
     """The weight of the retained rows; the forget rows get the rest. Usually 0.95 to 0.9999."""
     batch_norm: BatchNormMode = "frozen"
+    epochs_of: Literal["retained", "forget"] = Field(
+        default="retained", exclude_if=lambda rows: rows == "retained"
+    )
+    """The rows over which an epoch is one pass."""
+
+    def language_defaults(self, recipe: Recipe | None) -> dict[str, Any]:
+        """Gives gradient difference (Liu et al., 2022), which weighs both sets alike."""
+        return like_the_recipe(recipe, 0.1) | {"beta": 0.5, "epochs_of": "forget"}
 
 
 class Scrub(ReadsForgetRows, RetainTraining):

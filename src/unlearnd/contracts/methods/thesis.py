@@ -1,6 +1,6 @@
 """The methods that Jutglar Puig (2025) proposes, compares with or names."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -11,14 +11,20 @@ from unlearnd.contracts.methods.base import (
     ReadsForgetRows,
     RetainTraining,
     Share,
+    like_the_recipe,
 )
-from unlearnd.contracts.recipe import Optimizer, Rate
+from unlearnd.contracts.recipe import Optimizer, Rate, Recipe
 
 
 class Finetune(RetainTraining):
     """Fine-tunes on the retained rows with cross-entropy."""
 
+    suits_language_models = True
     name: Literal["finetune"] = "finetune"
+
+    def language_defaults(self, recipe: Recipe | None) -> dict[str, Any]:
+        """Gives one epoch at half of the recipe's rate."""
+        return like_the_recipe(recipe, 0.5) | {"epochs": 1}
 
 
 class Regret(RetainTraining):

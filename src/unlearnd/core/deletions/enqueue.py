@@ -6,7 +6,7 @@ from typing import Self
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from unlearnd.contracts.methods import asks_for_the_recipe
+from unlearnd.contracts.methods import asks_for_the_recipe, for_task
 from unlearnd.contracts.requests import AuditRequest, UnlearnRequest
 from unlearnd.core.access import ProjectAccess, Transaction
 from unlearnd.core.deletions.admission import admit_audit, admit_deletion
@@ -14,6 +14,7 @@ from unlearnd.core.deletions.intake import Intake
 from unlearnd.core.deletions.payloads import AuditPayload, Payload, UnlearnPayload
 from unlearnd.core.identity.digests import Digester
 from unlearnd.core.models.registration import checked_attest
+from unlearnd.core.models.strategies import recipe_of
 from unlearnd.store.db.tables import Deletion, Job, Model
 from unlearnd.store.queue import jobs
 
@@ -39,7 +40,9 @@ class NewDeletion:
             payload = AuditPayload.of(request).model_copy(update=attest)
         else:
             admitted = admit_deletion(access, request)
-            payload = UnlearnPayload.of(request)
+            task, recipe = admitted.dataset.summary.task, recipe_of(admitted.model)
+            algorithm = for_task(request.algorithm, task, recipe)
+            payload = UnlearnPayload.of(request).model_copy(update={"algorithm": algorithm})
             batch_key = payload.batch_key() if request.may_share_a_run else None
         intake = Intake.of(
             admitted.digester,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.contracts.methods import Auto, ConcreteMethod, asks_for_the_recipe, check_task
+from unlearnd.contracts.methods import Auto, ConcreteMethod, asks_for_the_recipe, for_task
 from unlearnd.core.access import ProjectAccess
 from unlearnd.core.models import experiments, strategies, training_records
 from unlearnd.core.models.anatomy import anatomy_of
@@ -39,7 +39,7 @@ def check_suits(
     retrains_plainly = asks_for_the_recipe(algorithm, "weights", adopted=False)
     if not retrains_plainly:
         refuse_if_opaque(model, f"This form of {algorithm.name}")
-    check_task(algorithm, dataset.summary.task)
+    for_task(algorithm, dataset.summary.task, strategies.recipe_of(model))
     if isinstance(algorithm, Auto) and algorithm.budget and algorithm.budget.fraction:
         require_recipe(model, "A budget that is a fraction of retraining")
     if "recipe" in algorithm.needs:

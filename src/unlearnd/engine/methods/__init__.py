@@ -16,7 +16,7 @@ from unlearnd.contracts.methods import (
     ConcreteMethod,
     RestartTop,
     Retrain,
-    check_task,
+    for_task,
 )
 from unlearnd.engine.methods.restart_top import cut_at
 from unlearnd.engine.methods.scope import scoped
@@ -65,7 +65,7 @@ def apply_in_place(
     It serves callers that measure the model during the run. In a recommender, whatever the method
     leaves of the weights that only the forget rows use is reset.
     """
-    check_task(params, model.task.name)
+    params = for_task(params, model.task.name, inputs.factory.recipe)
     with scoped(model, inputs, params), seeded(seed):
         resolved = METHODS[params.name](model, inputs, params, on_step)
     if inputs.reads_subjects and not starts_from_scratch(model, inputs, resolved):

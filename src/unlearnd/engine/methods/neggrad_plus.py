@@ -12,15 +12,15 @@ from unlearnd.engine.training.rows import MiniBatch
 def neggrad_plus(
     model: TaskModel, inputs: UnlearningInputs, params: NegGradPlus, on_step: OnStep
 ) -> NegGradPlus:
-    """Minimises beta * loss(retained) - (1 - beta) * loss(forget).
-
-    An epoch is a pass over the retained rows.
-    """
-    partners = inputs.forget.share(params.forget_fraction).endless(params.batch_size)
+    """Minimises beta * loss(retained) - (1 - beta) * loss(forget)."""
+    forget, size = inputs.forget.share(params.forget_fraction), params.batch_size
+    partners = forget.endless(size)
     loss_on = task_loss(model)
 
     def loss(batch: MiniBatch) -> Tensor:
         return params.beta * loss_on(batch) - (1 - params.beta) * loss_on(next(partners))
 
-    fit(model, inputs.retain, params, loss, on_step)
+    share = forget.batch_count(size) / inputs.retain.batch_count(size)
+    epochs = params.epochs * (share if params.epochs_of == "forget" else 1)
+    fit(model, inputs.retain, params.model_copy(update={"epochs": epochs}), loss, on_step)
     return params
