@@ -58,8 +58,8 @@ def purged(office, person="p1"):
 def once_after_put(office, monkeypatch, folder, disturb):
     put = office.store.artifacts.put
 
-    def disturbed(key, *rest):
-        put(key, *rest)
+    def disturbed(key, *rest, **options):
+        put(key, *rest, **options)
         if key.startswith(folder):
             monkeypatch.setattr(office.store.artifacts, "put", put)
             disturb(key)

@@ -20,7 +20,7 @@ from unlearnd.store.artifacts.folder import FolderArtifacts
 from unlearnd.store.artifacts.manifest import Manifest
 from unlearnd.store.artifacts.s3 import S3Artifacts
 from unlearnd.store.db.database import Database
-from unlearnd.store.db.tables import Dataset, Job, StoredFile
+from unlearnd.store.db.tables import Dataset, Job, PieceUse, StoredFile, Tombstone
 
 KEEP_SECONDS = 60
 SERVERS = ["s3", "minio"]
@@ -29,7 +29,8 @@ SERVERS = ["s3", "minio"]
 @pytest.fixture
 def manifest(tmp_path):
     database = Database(tmp_path / "db")
-    StoredFile.__table__.create(database.engine)
+    for table in (StoredFile, PieceUse, Tombstone):
+        table.__table__.create(database.engine)
     return Manifest(database)
 
 

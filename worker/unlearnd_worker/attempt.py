@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from unlearnd.core.models.replay import Excluded
 from unlearnd.proof.statement import Statement
 from unlearnd.settings import Settings
 from unlearnd.store import Store
+from unlearnd.store.artifacts.base import checkpoints_in
 from unlearnd.store.db.tables import Job
 from unlearnd.store.queue import jobs
 from unlearnd_worker import machine
@@ -141,10 +143,19 @@ class Attempt:
         with suppress(Unavailable, SQLAlchemyError), self.store.database.write() as session:
             jobs.note(session, self.claim, log=text)
 
+    @cached_property
+    def checkpoints(self) -> dict[str, str]:
+        """The SHA-256 of each checkpoint file in the output. Ask only once they are all written."""
+        return checkpoints_in(self.output)
+
     def store_output(self) -> None:
         """Stores the output folder as the attempt's artifact, unless that is done already."""
         if not self._output_is_stored:
-            self.store.artifacts.put(self.claim.artifact, self.output)
+            with self.reading() as (_, job):
+                model_id = job.model_id
+            self.store.artifacts.put(
+                self.claim.artifact, self.output, self.checkpoints, model_id=model_id
+            )
             self._output_is_stored = True
 
     def begin(self, stage: str) -> None:

@@ -88,7 +88,8 @@ class Supervisor:
     def _run(self, claim: jobs.Claim, lane: Lane) -> None:
         # The device is for one job at a time, and both lanes may be running.
         device = self._settings.device if lane == "compute" else "cpu"
-        with self._store.artifacts.scratch() as output:
+        artifacts = self._store.artifacts
+        with artifacts.scratch() as output, artifacts.joining(claim.scratch_prefix):
             attempt = Attempt(
                 self._store, self._settings, claim, output, device, self.stopping, self._notify
             )

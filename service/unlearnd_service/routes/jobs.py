@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from unlearnd.contracts import resources
 from unlearnd.contracts.base import ResourceId
@@ -92,8 +92,12 @@ def get_certificate(access: Access, id: Id) -> Certificate:
 
 @router.get("/jobs/{id}/checkpoint", response_class=Response, responses=downloads.DOCUMENTED)
 def download_checkpoint(
-    access: Access, id: Id, format: resources.CheckpointFormat | None = None, force: bool = False
+    access: Access,
+    request: Request,
+    id: Id,
+    format: resources.CheckpointFormat | None = None,
+    force: bool = False,
 ) -> Response:
     """Downloads the job's checkpoint. A deletion whose verdict is `failed` needs `force`."""
     download = versions.download_result(access, id, format, force=force)
-    return downloads.checkpoint(access.store.artifacts, download)
+    return downloads.checkpoint(request, access.store.artifacts, download)

@@ -1,6 +1,6 @@
 """Routes that add, read, update and download models."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from unlearnd.contracts import resources
 from unlearnd.contracts.requests import ModelRequest, ModelUpdate
@@ -57,11 +57,16 @@ def update_model(access: Access, id: Id, request: ModelUpdate) -> resources.Mode
 
 @router.get("/models/{id}/checkpoint", response_class=Response, responses=downloads.DOCUMENTED)
 def download_head(
-    access: Access, id: Id, format: resources.CheckpointFormat | None = None, force: bool = False
+    access: Access,
+    request: Request,
+    id: Id,
+    format: resources.CheckpointFormat | None = None,
+    force: bool = False,
 ) -> Response:
     """Downloads the checkpoint of the model's latest version.
 
     It takes the options of a job's download. No head has failed its checks, so none needs `force`.
     The default `format` is `safetensors`, or `zip` for an `opaque` model.
     """
-    return downloads.checkpoint(access.store.artifacts, versions.download_head(access, id, format))
+    download = versions.download_head(access, id, format)
+    return downloads.checkpoint(request, access.store.artifacts, download)

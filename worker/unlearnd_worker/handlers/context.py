@@ -68,5 +68,5 @@ class ModelContext(JobScope):
     def weights(self, artifact: str) -> Path:
         """Returns the local path of an artifact's weights, with any cached outputs beside them."""
         weights = self.artifacts.file(artifact, WEIGHTS_FILE)
-        self.artifacts.fetch_cache(artifact, OUTPUTS_FILE)
+        self.artifacts.fetch_cache(artifact, OUTPUTS_FILE, beside=weights)
         return weights

@@ -49,7 +49,7 @@ def _replay_next(attempt: Attempt) -> bool:
     stage.trainer = weights.trainer.model_dump() if weights.trainer else None
     stage.replays = step.original.seq
     stage.artifact = f"stages/{job.id}-{attempt.claim.attempt}/{new_id('stage')}"
-    _store(attempt, stage.artifact)
+    _store(attempt, stage.artifact, model.id)
     with attempt.store.database.write() as session:
         catalog.hold(session, model.project_id)
         now = session.get_one(Exposure, step.original.seq).model
@@ -63,7 +63,7 @@ def _replay_next(attempt: Attempt) -> bool:
     return True
 
 
-def _store(attempt: Attempt, artifact: str) -> None:
+def _store(attempt: Attempt, artifact: str, model_id: str) -> None:
     """Stores the checkpoint that the child wrote, and empties the output folder for the next."""
     with attempt.store.artifacts.scratch() as folder:
         for path in list(attempt.output.iterdir()):
@@ -71,4 +71,4 @@ def _store(attempt: Attempt, artifact: str) -> None:
                 path.rename(folder / path.name)
             else:
                 remove(path)
-        attempt.store.artifacts.put(artifact, folder)
+        attempt.store.artifacts.put(artifact, folder, model_id=model_id)

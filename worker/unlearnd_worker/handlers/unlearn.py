@@ -45,7 +45,7 @@ def run(attempt: Attempt) -> Publish:
         done, states = attempt.compute(work, Unlearned), None
     else:
         done, states = _by_strategy(attempt, plan, work, saved)
-    publication = Publication.of(plan, done, states, attempt.store, attempt.output)
+    publication = Publication.of(plan, done, states, attempt.store, attempt.checkpoints)
     return lambda session, job: publish(session, job, publication)
 
 

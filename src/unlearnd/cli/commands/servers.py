@@ -82,6 +82,12 @@ def check_store(
             help="Destroy the files that the database does not know, even another deployment's.",
         ),
     ] = False,
+    restore_from: Annotated[
+        list[Path] | None,
+        typer.Option(
+            exists=True, dir_okay=False, help="First repair a checkpoint from this download of it."
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check every stored file against its digest, as after a restore. It needs no running service.
@@ -98,6 +104,7 @@ def check_store(
             settings,
             discard_baselines=discard_baselines,
             destroy_unknown=destroy_unknown,
+            restore_from=restore_from or (),
             as_json=as_json,
         )
     )

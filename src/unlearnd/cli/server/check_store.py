@@ -1,6 +1,8 @@
 """`unlearnd check-store`: compares a whole store with its database."""
 
 from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 
 from sqlalchemy import select
 
@@ -18,12 +20,18 @@ _DESTROYABLE = "The next purge destroys it, and so does --destroy-unknown."
 
 
 def check(
-    settings: Settings, *, discard_baselines: bool, as_json: bool, destroy_unknown: bool = False
+    settings: Settings,
+    *,
+    discard_baselines: bool,
+    as_json: bool,
+    destroy_unknown: bool = False,
+    restore_from: Sequence[Path] = (),
 ) -> ExitCode:
     """Reads every stored file, and prints those that are damaged, unknown or have no digest."""
     store = Store.open(settings)
     store.database.check_schema()
     store.artifacts.check()
+    restored = [key for download in restore_from for key in store.artifacts.restore_from(download)]
     catch_up(store)
     with store.database.read() as session:
         items = list(inventory.everything(session))
@@ -54,6 +62,7 @@ def check(
                 "intact": intact,
                 "damaged": listed,
                 "without_digest": unchecked,
+                "restored": restored,
                 "discarded": discarded,
                 "unknown": [{"file": stray.key, "spared": stray.spared} for stray in unknown],
                 "destroyed": destroyed,
@@ -64,6 +73,7 @@ def check(
         notes = [
             *(f"{s.key} is unknown to the database. {s.spared or _DESTROYABLE}" for s in unknown),
             *refusals,
+            *(f"Restored {key}." for key in restored),
             *(f"Discarded {key}." for key in (*discarded, *destroyed)),
         ]
         _print(intact, damaged, unchecked, notes)

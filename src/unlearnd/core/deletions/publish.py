@@ -1,7 +1,6 @@
 """Publishes the result of a deletion or an audit: its guarantee, report, version and statement."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
@@ -20,7 +19,6 @@ from unlearnd.engine.results import Unlearned
 from unlearnd.proof import canonical
 from unlearnd.proof.statement import Statement
 from unlearnd.store import Store
-from unlearnd.store.artifacts.base import checkpoints_in
 from unlearnd.store.db.tables import DIFFERS_FROM, Exposure, Job, Json, Model
 
 
@@ -69,9 +67,9 @@ class Publication:
         result: Unlearned,
         change: states.StateChange | None,
         store: Store,
-        output: Path,
+        checkpoints: dict[str, str],
     ) -> Self:
-        """Writes each request's report, and hashes the files that its certificate will name."""
+        """Writes each request's report, and finds the files that its certificate will name."""
         report = _report(plan, result)
         with store.database.read() as session:
             behind = _trainers(Ledger(session), plan, result)
@@ -85,7 +83,7 @@ class Publication:
             result,
             change,
             _to_store(reports, plan.shares.maker.job_id),
-            checkpoints_in(output),
+            checkpoints,
             store.artifacts.intact_checkpoints(plan.head.artifact) if head_stays else {},
             behind,
         )

@@ -39,7 +39,7 @@ Kind = Literal[
 WITHOUT_A_BACKUP: dict[Kind, str] = {
     "upload": "upload the file again, and use the new id",
     "dataset": "add the data again with `follows`, and train or upload its models anew",
-    "version": "put a download of it in its place, or else delete the model and add it again",
+    "version": "give its downloads to --restore-from, or else delete the model and add it again",
     "stage": "give the models that began from it another `training.init`",
     "baseline": "discard it with --discard-baselines, and ask for the baselines again",
     "output": "send the job's request again",
@@ -114,16 +114,17 @@ def everything(session: Session) -> Iterator[Item]:
     yield from (Item("output", id, artifact) for artifact, id in owners.items() if artifact)
 
 
-def names_of(artifacts: Artifacts, item: Item) -> list[str]:
-    """Lists the files that an item should have."""
+def files_of(artifacts: Artifacts, item: Item) -> list[tuple[str, str]]:
+    """Lists the key and name of each whole file and each piece that an item should have."""
     others = [] if item.prefix is None else artifacts.expected_names(item.key)
     own = [name for name in others if name.startswith(item.prefix or "")]
-    return sorted({*own, *filter(None, [item.required])})
+    names = {*own, *filter(None, [item.required])}
+    return sorted({file for name in names for file in artifacts.stored_as(item.key, name)})
 
 
-def verify(artifacts: Artifacts, item: Item, name: str) -> bool:
+def verify(artifacts: Artifacts, item: Item, key: str, name: str) -> bool:
     """Works like `Artifacts.verify`, for one of an item's files."""
-    has_digest = artifacts.verify(item.key, name)
+    has_digest = artifacts.verify(key, name)
     if item.kind == "dataset" and name == ROWS_FILE and not has_digest:
         raise Damaged(item.key, UNMATCHED)
     if item.kind == "signing key":  # its id serves as its digest
@@ -136,13 +137,14 @@ def inspect(artifacts: Artifacts, items: list[Item]) -> Iterator[Finding]:
     """Reads each file of the items once, and yields its state."""
     seen = set()
     for item in items:
-        for name in names_of(artifacts, item):
-            if (file := f"{item.key}/{name}") in seen:
+        for key, name in files_of(artifacts, item):
+            if (file := f"{key}/{name}") in seen:
                 continue
             seen.add(file)
             kind = "cache" if name == OUTPUTS_FILE else item.kind
             try:
-                yield Finding(kind, item.owner, file, has_digest=verify(artifacts, item, name))
+                has_digest = verify(artifacts, item, key, name)
+                yield Finding(kind, item.owner, file, has_digest=has_digest)
             except Damaged as error:
                 yield Finding(kind, item.owner, error.key, error.fault)
             except StoreRefused as error:

@@ -15,12 +15,15 @@ from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Unavailable
 from unlearnd.store import Store, tombstones
+from unlearnd.store.artifacts.pieces import PIECES
 from unlearnd.store.db.database import lock
 from unlearnd.store.db.tables import (
     OPEN,
     Exposure,
     File,
     Job,
+    Model,
+    PieceUse,
     SavedState,
     SigningKey,
     StoredFile,
@@ -28,9 +31,10 @@ from unlearnd.store.db.tables import (
 )
 
 _KEYS = "signing-keys"
-_FOLDERS = ("files", "jobs", "stages", "states", _KEYS)
+_FOLDERS = ("files", "jobs", "stages", "states", PIECES, _KEYS)
 _UPLOAD = re.compile(r"files/(file_\w+)(?=/)", re.ASCII)
 _OF_A_JOB = re.compile(r"(?:jobs|stages|states/model_\w+)/(job_\w+)[/-](\d+)(?=/)", re.ASCII)
+_PIECE = re.compile(rf"{PIECES}/(model_\w+)/\w+/\w+$", re.ASCII)
 _LONGEST_UPLOAD_SECONDS = 3600
 _LOCK = "stray uploads"
 
@@ -92,7 +96,11 @@ def claim_upload(session: Session, file: File) -> None:
 
 
 def _listing(store: Store) -> dict[str, float]:
-    return {file: at for folder in _FOLDERS for file, at in store.artifacts.listing(folder).items()}
+    """Lists the store, with the files that lie there only as pieces, since they keep those."""
+    listed = dict.fromkeys(store.artifacts.manifest.cut_files(), 0.0)
+    for folder in _FOLDERS:
+        listed |= store.artifacts.listing(folder)
+    return listed
 
 
 class _Known:
@@ -101,12 +109,15 @@ class _Known:
     def __init__(self, session: Session, listed: Mapping[str, float], project_id: str | None):
         jobs = select(Job.id, Job.project_id, Job.status, Job.attempts, Job.artifact)
         files = select(File.id, File.project_id)
+        models = select(Model.id, Model.project_id)
         self._project_id = project_id
         self._jobs = {job.id: job for job in session.execute(jobs)}
         self._project_of = {file.id: file.project_id for file in session.execute(files)}
         self._project_of |= {job.id: job.project_id for job in self._jobs.values()}
+        self._project_of |= {m.id: m.project_id for m in session.execute(models)}
         self._named = {
             *(f"files/{id}" for id in self._project_of),
+            *session.scalars(select(PieceUse.piece).distinct()),
             *(job.artifact for job in self._jobs.values()),
             *session.scalars(select(Exposure.artifact).distinct()),
             *session.scalars(select(SavedState.artifact + "/" + SavedState.slot)),
@@ -125,7 +136,7 @@ class _Known:
     def stray_at(self, file: str, stored_at: float) -> Stray | None:
         """Returns the stray that a file belongs to, if any."""
         above = list(_keys_above(file))
-        match = _UPLOAD.match(file) or _OF_A_JOB.match(file)
+        match = _UPLOAD.match(file) or _OF_A_JOB.match(file) or _PIECE.match(file)
         owner = self._project_of.get(match[1]) if match else None
         is_anothers = bool(owner and self._project_id) and owner != self._project_id
         if is_anothers or not self._due.isdisjoint(above):

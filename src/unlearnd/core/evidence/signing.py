@@ -116,7 +116,7 @@ def _generate(store: Store, actor: str, *, replace: bool) -> SigningKey:
             os.open(folder / PRIVATE_FILE, os.O_WRONLY | os.O_CREAT, 0o600), "wb"
         ) as file:
             file.write(pem)
-        store.artifacts.put(artifact, folder)
+        store.artifacts.put(artifact, folder, private=True)
     with store.database.write() as session:
         lock(session, "signing keys")
         if not replace and (first := _current(session)):  # another process was quicker

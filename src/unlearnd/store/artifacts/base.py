@@ -1,24 +1,30 @@
 """Stores uploads, prepared datasets and checkpoints. An artifact is a folder that never changes.
 
 Each file's digest is recorded as it is stored, and no file is handed out that does not have it.
+A large checkpoint is stored in pieces, which its formats and the model's other versions share.
 """
 
 import os
 import re
+import secrets
 import shutil
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
+from unlearnd.contracts.errors import InvalidInput
 from unlearnd.proof.canonical import file_digest
 from unlearnd.settings import LEAST_KEEP_SECONDS
 from unlearnd.store import space
-from unlearnd.store.artifacts.errors import CHANGED, MISSING, Damaged
+from unlearnd.store.artifacts.errors import CHANGED, MISSING, Damaged, StoreRefused
 from unlearnd.store.artifacts.hashing import RecentDigests
 from unlearnd.store.artifacts.manifest import Manifest
+from unlearnd.store.artifacts.pieces import LEAST_BYTES, PIECES, Content, Extent, cut, pieces_in
 
 CHECKPOINT_PREFIX = "model."
 """Begins the name of each file that holds an artifact's weights, whatever the format."""
@@ -27,7 +33,10 @@ FOLDER_FILE = "model.zip"
 """A Hugging Face model's folder, or all the files of an `opaque` model, which has no other."""
 OUTPUTS_FILE = "outputs.npz"
 """The engine's cache of a model's outputs, beside its weights."""
+AT_ONCE = 4
+"""How many of a checkpoint's pieces are read or written at a time."""
 _OF_AN_ATTEMPT = re.compile(r"(job_\w+)-(\d+)-")
+_joined_in: ContextVar[Path] = ContextVar("joined_in")
 
 
 class Artifacts(ABC):
@@ -45,18 +54,53 @@ class Artifacts(ABC):
         self._open_since: dict[Path, float] = {}
         self._recent = RecentDigests()
 
-    def put(self, key: str, folder: Path, digests: Mapping[str, str] | None = None) -> None:
+    def put(
+        self,
+        key: str,
+        folder: Path,
+        digests: Mapping[str, str] | None = None,
+        *,
+        model_id: str | None = None,
+        private: bool = False,
+    ) -> None:
         """Stores a scratch folder. When this returns, it survives a power cut.
 
-        `digests` saves reading the files, where the caller has hashed them all.
+        `digests` saves reading the files that the caller has hashed. With `model_id`, a checkpoint
+        shares pieces with that model's others. Only `private` files keep their own mode.
         """
-        if self.names(key):  # after a restore, a job's attempt may find what it stored before
+        if self.expected_names(key):  # after an outage or a restore, what was stored before
             self.destroy(key)
-        self.manifest.record(key, digests or {n: file_digest(folder / n) for n in files_in(folder)})
-        self._put(key, folder)
+        names = files_in(folder)
+        digests = {name: (digests or {}).get(name) or file_digest(folder / name) for name in names}
+        large = _to_cut(folder) if model_id else {}
+        if large:
+            self._put_pieces(key, large, digests, f"{PIECES}/{model_id}")
+        whole = {name: digests[name] for name in names if name not in large}
+        if not private:  # some libraries write through a temporary file, which only its owner reads
+            for name in whole:
+                (folder / name).chmod(self._scratch.stat().st_mode & 0o666)
+        self.manifest.record(key, whole)
+        self._put(key, folder, whole)
+
+    def _put_pieces(
+        self, key: str, files: Mapping[str, Path], digests: Mapping[str, str], under: str
+    ) -> None:
+        """Stores the pieces of these files that the folder `under` does not hold intact."""
+        parts = cut(files)
+        offered: dict[str, str] = {}
+        for piece in self.manifest.with_digests(parts.pieces, under):
+            if (sha256 := split(piece)[1]) not in offered and self._is_intact(*split(piece)):
+                offered[sha256] = piece
+        # A key is never used again, so that no tombstone can reach a later piece.
+        own = f"{under}/{secrets.token_hex(8)}"
+        if new := self.manifest.record_cut(key, digests, parts, offered.values(), own):
+            with self.scratch() as folder:
+                for sha256 in new:
+                    parts.pieces[sha256].write(folder / sha256)
+                self._put(own, folder, new)
 
     def local(self, key: str, *, afresh: bool = False) -> Path:
-        """Returns the artifact as a folder on this machine, for reading."""
+        """Returns an artifact without pieces as a folder on this machine, for reading."""
         if not (names := list(self.manifest.of(key)) or self.names(key)):
             self.check()
             raise Damaged(key, MISSING)
@@ -65,11 +109,47 @@ class Artifacts(ABC):
         return self._folder_of(key)
 
     def file(self, key: str, name: str) -> Path:
-        """Returns one file of `local(key)`, without fetching the others."""
-        return self.checked(key, name)[0]
+        """Returns one file of an artifact, without fetching the others.
+
+        Only a block of `joining` can ask for one that is stored in pieces.
+        """
+        if not self.manifest.places(f"{key}/{name}"):
+            return self.checked(key, name)[0]
+        if not (path := _joined_in.get() / key / name).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self.content(key, name)[0].write(partial := path.with_name("partial"))
+            partial.rename(path)
+        return path
+
+    @contextmanager
+    def joining(self, prefix: str | None = None) -> Iterator[None]:
+        """Lets `file` join pieces into files, which last until the end of the block."""
+        with self.scratch(prefix) as folder:
+            token = _joined_in.set(folder)
+            try:
+                yield
+            finally:
+                _joined_in.reset(token)
+
+    def content(self, key: str, name: str) -> tuple[Content, str]:
+        """Returns any file's bytes for reading, with their SHA-256, and joins nothing."""
+        sha256 = self.manifest.get(key, name)
+        if not (sha256 and (places := self.manifest.places(f"{key}/{name}"))):
+            path, sha256 = self.checked(key, name)
+            return Content.of(path), sha256
+        pieces = list(dict.fromkeys(place.piece for place in places))
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            found = pool.map(lambda piece: self.checked(*split(piece))[0], pieces)
+            paths = dict(zip(pieces, found, strict=True))
+        return Content([Extent(paths[piece], at, size) for piece, at, size in places]), sha256
+
+    def stored_as(self, key: str, name: str) -> list[tuple[str, str]]:
+        """Returns the key and name of each piece of a file, or else its own."""
+        pieces = dict.fromkeys(place.piece for place in self.manifest.places(f"{key}/{name}"))
+        return list(map(split, pieces)) or [(key, name)]
 
     def checked(self, key: str, name: str, *, afresh: bool = False) -> tuple[Path, str]:
-        """Returns a file with its SHA-256. `afresh` trusts no recent check of it."""
+        """Returns a whole file or a piece, with its SHA-256. `afresh` trusts no recent check."""
         path = self._fetch(key, name)
         if not afresh and (sha256 := self._recent.get(path)):
             return path, sha256
@@ -82,17 +162,22 @@ class Artifacts(ABC):
             raise Damaged(f"{key}/{name}", CHANGED)
         return path, sha256
 
-    def fetch_cache(self, key: str, name: str) -> None:
-        """Fetches a file that can be computed again. One that is not known to be intact goes."""
+    def fetch_cache(self, key: str, name: str, beside: Path) -> None:
+        """Fetches a file that can be computed again, to lie `beside` another of its artifact.
+
+        One that is not known to be intact goes.
+        """
         if self.manifest.get(key, name):
             with suppress(Damaged):
-                self.file(key, name)
+                path = self.file(key, name)
+                with suppress(FileExistsError):
+                    beside.with_name(name).symlink_to(path)
                 return
             self.manifest.forget(f"{key}/{name}")
         remove(self._folder_of(key) / name)
 
     def verify(self, key: str, name: str) -> bool:
-        """Reads a file in the store itself, never a copy. Returns False if it has no digest."""
+        """Reads a whole file or a piece in the store itself. Returns False if it has no digest."""
         if (expected := self.manifest.get(key, name)) is None:
             self.drop_copy(f"{key}/{name}")
             self.checked(key, name, afresh=True)
@@ -111,12 +196,53 @@ class Artifacts(ABC):
 
     def intact_checkpoints(self, key: str) -> dict[str, str]:
         """Works like `checkpoints_on_record`, but raises `Damaged` unless the files still match."""
-        return {name: self.checked(key, name)[1] for name in self.checkpoints_on_record(key)}
+        return {name: self.content(key, name)[1] for name in self.checkpoints_on_record(key)}
 
     def destroy(self, key: str) -> None:
-        """Destroys an artifact, a folder of them, or one file. Raises if anything stays."""
-        self._destroy(key)
-        self.manifest.forget(key)
+        """Destroys an artifact, a folder of them, or one file. Raises if anything stays.
+
+        Its pieces go too, unless an artifact that stays has the same bytes.
+        """
+        refusals = []
+        for each in (*(unused := self.manifest.release(key)), key):
+            try:
+                self._destroy(each)
+            except StoreRefused as refusal:
+                refusals.append(refusal)
+        if refusals:
+            raise refusals[0]
+        for each in (*unused, key):
+            self.manifest.forget(each)
+
+    def restore_from(self, download: Path) -> list[str]:
+        """Rewrites what is damaged of a checkpoint from its download, and returns those keys."""
+        whole = Content.of(download)
+        equal = self.manifest.with_digests([whole.sha256()])
+        files = [file for file in equal if split(file)[1].startswith(CHECKPOINT_PREFIX)]
+        if not files:
+            raise InvalidInput(
+                f"{download} is none of the stored checkpoints. Give the file as it was "
+                "downloaded: for a folder, its zip."
+            )
+        restored = []
+        for file in files:
+            held = pieces_in(whole, self.manifest.places(file)) or {file: whole}
+            for stored, content in held.items():
+                key, name = split(stored)
+                if self._is_intact(key, name) or content.sha256() != self.manifest.get(key, name):
+                    continue
+                with self.scratch() as folder:
+                    content.write(folder / name)
+                    self._put(key, folder, [name])
+                restored.append(stored)
+        return restored
+
+    def _is_intact(self, key: str, name: str) -> bool:
+        """Tells whether the store itself has a file as it was written. A copy cannot tell that."""
+        try:
+            return self.verify(key, name) if self.cache_name else bool(self.checked(key, name))
+        except Damaged:
+            return False
 
     def check_room(self) -> None:
         """Raises `Unavailable` if the disk that takes this process's files is full."""
@@ -124,14 +250,15 @@ class Artifacts(ABC):
 
     @abstractmethod
     def names(self, key: str) -> list[str]:
-        """Lists the files of an artifact. The list is empty if it is gone."""
+        """Lists the whole files of an artifact. The list is empty if it is gone."""
 
     @abstractmethod
     def listing(self, folder: str) -> dict[str, float]:
         """Returns the key of every file under a folder, with the Unix time of its writing."""
 
     @abstractmethod
-    def _put(self, key: str, folder: Path) -> None: ...
+    def _put(self, key: str, folder: Path, names: Collection[str]) -> None:
+        """Stores these files of a scratch folder. After an outage, the folder is as it was."""
 
     @abstractmethod
     def _folder_of(self, key: str) -> Path: ...
@@ -199,6 +326,12 @@ class Artifacts(ABC):
                     shutil.rmtree(folder, ignore_errors=True)
 
 
+def split(file: str) -> tuple[str, str]:
+    """Returns the key of a file's folder, and the file's name."""
+    key, _, name = file.rpartition("/")
+    return key, name
+
+
 def files_in(folder: Path) -> list[str]:
     """Lists the files at any depth of a folder, relative to it."""
     return [p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file()]
@@ -213,4 +346,12 @@ def remove(path: Path) -> None:
 
 def checkpoints_in(folder: Path) -> dict[str, str]:
     """Returns the SHA-256 of each checkpoint file in a folder, by name. For new files only."""
-    return {p.name: file_digest(p) for p in folder.glob(f"{CHECKPOINT_PREFIX}*")}
+    paths = list(folder.glob(f"{CHECKPOINT_PREFIX}*"))
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        return dict(zip((path.name for path in paths), pool.map(file_digest, paths), strict=True))
+
+
+def _to_cut(folder: Path) -> dict[str, Path]:
+    """Returns a folder's large checkpoint files. The format that every model has comes first."""
+    large = (p for p in folder.glob(f"{CHECKPOINT_PREFIX}*") if p.stat().st_size >= LEAST_BYTES)
+    return {p.name: p for p in sorted(large, key=lambda p: (p.name != WEIGHTS_FILE, p.name))}

@@ -1,6 +1,7 @@
 """Stores artifacts in a folder that the API and all workers share."""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,12 +41,19 @@ class FolderArtifacts(Artifacts):
                 "UNLEARND_STORE_URL."
             )
 
-    def _put(self, key: str, folder: Path) -> None:
+    def _put(self, key: str, folder: Path, names: Collection[str]) -> None:
+        for name in set(files_in(folder)).difference(names):
+            (folder / name).unlink()
         for path in (*folder.rglob("*"), folder):
             _sync(path)
         target = self._root / key
         target.parent.mkdir(parents=True, exist_ok=True)
-        folder.rename(target)
+        if self.names(key):  # a repair
+            for name in names:
+                (folder / name).replace(target / name)
+            _sync(target)
+        else:
+            folder.rename(target)
         for parent in target.relative_to(self._root).parents:
             _sync(self._root / parent)
 

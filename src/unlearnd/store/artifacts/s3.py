@@ -6,7 +6,8 @@ import math
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -20,11 +21,15 @@ from botocore.exceptions import BotoCoreError, ClientError, FlexibleChecksumErro
 from filelock import FileLock
 
 from unlearnd.contracts.errors import Unavailable
-from unlearnd.store.artifacts.base import Artifacts, files_in, remove
+from unlearnd.store.artifacts.base import AT_ONCE, Artifacts, remove
 from unlearnd.store.artifacts.errors import CHANGED, MISSING, Damaged, StoreRefused
 from unlearnd.store.artifacts.manifest import Manifest
 
-_RETRYING = Config(connect_timeout=5, retries={"mode": "standard", "total_max_attempts": 3})
+_RETRYING = Config(
+    connect_timeout=5,
+    retries={"mode": "standard", "total_max_attempts": 3},
+    max_pool_connections=32,
+)
 _FAIL_FAST = Config(connect_timeout=2, read_timeout=2, retries={"total_max_attempts": 1})
 _TRANSFER = TransferConfig(
     multipart_chunksize=128 * 2**20,  # parts are streamed, so large ones only save requests
@@ -62,12 +67,15 @@ class S3Artifacts(Artifacts):
         self._last_used: dict[Path, float] = {}
         self.cache_name = secrets.token_hex(8)
 
-    def _put(self, key: str, folder: Path) -> None:
-        # Not atomic, and need not be: no row names the key until this has returned.
-        for name in files_in(folder):
+    def _put(self, key: str, folder: Path, names: Collection[str]) -> None:
+        def upload(name: str) -> None:
             with self._clear_errors("write", f"{key}/{name}"):
                 target = self._under(key) + name
                 self._s3.upload_file(str(folder / name), self._bucket, target, Config=_TRANSFER)
+
+        # Not atomic, and need not be: no row names the key until this has returned.
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            list(pool.map(upload, names))
 
     def _fetch(self, key: str, name: str) -> Path:
         path = self._use(self._folder_of(key)) / name

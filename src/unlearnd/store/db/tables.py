@@ -625,16 +625,30 @@ class Tombstone(Record):
     """On the database's clock."""
 
 
+_KEY = String().with_variant(String(collation="C"), "postgresql")
+"""A key of the store. It is ordered by its bytes, so that a folder's files are one range."""
+
+
 class StoredFile(Base):
-    """The digest of one file of an artifact."""
+    """The digest of one file of an artifact, or of one piece."""
 
     __tablename__ = "stored_files"
 
-    key: Mapped[str] = mapped_column(
-        String().with_variant(String(collation="C"), "postgresql"), primary_key=True
-    )
-    """Ordered by its bytes, so that a folder's files are one range."""
+    key: Mapped[str] = mapped_column(_KEY, primary_key=True)
     sha256: Mapped[str]
+    places: Mapped[Json | None]
+    """The stretches of pieces that make up the file. None if it is stored whole."""
+
+
+class PieceUse(Base):
+    """An artifact's use of a piece. A piece is destroyed with the last artifact that uses it."""
+
+    __tablename__ = "piece_uses"
+
+    artifact: Mapped[str] = mapped_column(_KEY, primary_key=True)
+    piece: Mapped[str] = mapped_column(_KEY, primary_key=True, index=True)
+    released: Mapped[bool] = mapped_column(default=False)
+    """Whether the artifact is being destroyed."""
 
 
 class Cache(Base):

@@ -34,8 +34,8 @@ def damage_in(artifacts: Artifacts, items: Iterable[inventory.Item]) -> list[Rea
     blockers = []
     for item in items:
         try:
-            for name in inventory.names_of(artifacts, item):
-                inventory.verify(artifacts, item, name)
+            for key, name in inventory.files_of(artifacts, item):
+                inventory.verify(artifacts, item, key, name)
         except Damaged as error:
             blockers.append(Reason(id=item.owner, reason=str(error)))
     return blockers
