@@ -1,4 +1,8 @@
-"""The ResNet for small pictures of He et al. (2016), section 4.2."""
+"""The ResNet for small pictures of He et al. (2016), section 4.2.
+
+It pools where the usual code slices or takes a mean. Those give gradients that are not in
+channels-last order, which slows the backward pass of every layer below them.
+"""
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -18,7 +22,7 @@ class _PaddedBlock(nn.Module):
         residual = self.bn2(self.conv2(F.relu(self.bn1(self.conv1(x)))))
         if self.added_channels:
             each_side = self.added_channels // 2
-            x = F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, each_side, each_side))
+            x = F.pad(F.avg_pool2d(x, 1, stride=2), (0, 0, 0, 0, each_side, each_side))
         return F.relu(residual + x)
 
 
@@ -47,5 +51,6 @@ class CifarResnetModule(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """Gives the logits of a batch of NCHW pictures."""
         x = F.relu(self.bn1(self.conv1(x)))
-        logits: Tensor = self.linear(self.layer3(self.layer2(self.layer1(x))).mean(dim=(2, 3)))
+        x = self.layer3(self.layer2(self.layer1(x)))
+        logits: Tensor = self.linear(F.avg_pool2d(x, x.shape[2:]).flatten(1))
         return logits
