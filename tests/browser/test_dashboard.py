@@ -131,7 +131,7 @@ def test_a_checkpoint_is_uploaded_with_its_architecture(
         expect(visitor.page.get_by_role("alert")).to_contain_text(complaint)
     visitor.fill("Its settings", json.dumps({"hidden": samples.MLP["hidden"]}))
     visitor.press("Add the model")
-    visitor.sees("Version 1", "None, so it cannot be retrained")
+    visitor.sees("Version 1", "None, so no deletion can repeat its training")
 
     model = client.model(visitor.shown_id)
     assert model.versions[0].sha256 == hashlib.sha256(checkpoint.read_bytes()).hexdigest()

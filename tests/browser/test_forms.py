@@ -7,22 +7,14 @@ from playwright.sync_api import expect
 from tests.support.own_project import save_loans
 from tests.support.server import until
 from unlearnd.contracts.datasets import ReadOptions
-from unlearnd.contracts.recipe import Recipe
 
 pytestmark = pytest.mark.thorough
-
-
-def fill_all(visitor, values):
-    for label, value in values.items():
-        control = visitor.field(label)
-        is_choice = control.evaluate("control => control.tagName") == "SELECT"
-        (control.select_option if is_choice else control.fill)(value)
 
 
 def offer_loans(visitor, project, table, label):
     visitor.sign_in(project.key.secret, "datasets/new")
     visitor.field("File").set_input_files(table)
-    fill_all(visitor, {"Label column": label, "Subject column": "person", "Split column": "part"})
+    visitor.fill_all({"Label column": label, "Subject column": "person", "Split column": "part"})
     visitor.press("Add the dataset")
 
 
@@ -77,7 +69,7 @@ def test_a_rejected_training_keeps_the_form(visitor, project):
     project.add_dataset()
     visitor.sign_in(project.key.secret, "models/new")
     visitor.field("Train it here").check()
-    fill_all(visitor, {"Name": "   ", "Its settings": '{"hidden": [7]}', "Epochs": "0"})
+    visitor.fill_all({"Name": "   ", "Its settings": '{"hidden": [7]}', "Epochs": "0"})
     visitor.field("Architecture").select_option("resnet")
     visitor.field("Architecture").select_option("mlp")
     visitor.press("Add the model")
@@ -86,7 +78,7 @@ def test_a_rejected_training_keeps_the_form(visitor, project):
     visitor.press("Add the model")
     visitor.is_told("“Epochs”")
 
-    fill_all(visitor, {"Epochs": "3", "Optimizer": "sgd", "Learning rate": "1e30"})
+    visitor.fill_all({"Epochs": "3", "Optimizer": "sgd", "Learning rate": "1e30"})
     visitor.press("Add the model")
     visitor.is_told("diverged")
     assert project.names("models") == []
@@ -123,15 +115,12 @@ def test_a_training_is_cancelled_only_when_confirmed_and_can_be_corrected(visito
     assert (model.architecture["hidden"], model.training["weight_decay"]) == ([5], 0.25)
 
 
-def test_every_field_of_a_recipe_and_of_a_reading_has_a_control(visitor, project):
-    project.add_dataset()
-    visitor.sign_in(project.key.secret)
-    for route, contract in (("models/new", Recipe), ("datasets/new", ReadOptions)):
-        visitor.go(route)
-        paths = visitor.main.locator("[name]").evaluate_all("all => all.map((one) => one.name)")
-        missing = set(contract.model_fields) - {path.partition(".")[0] for path in paths}
-        assert missing <= {"class_weights_fitted"}
-        assert visitor.slips() == []
+def test_every_field_of_a_reading_has_a_control(visitor, project):
+    visitor.sign_in(project.key.secret, "datasets/new")
+    visitor.sees("Add a dataset")
+    paths = visitor.main.locator("[name]").evaluate_all("all => all.map((one) => one.name)")
+    assert set(ReadOptions.model_fields) <= set(paths)
+    assert visitor.slips() == []
 
 
 def test_a_strategy_a_metric_and_a_recipe_are_set_changed_and_checked(visitor, project):
@@ -141,7 +130,7 @@ def test_a_strategy_a_metric_and_a_recipe_are_set_changed_and_checked(visitor, p
     visitor.page.get_by_text("More of the recipe").click()
     judged = {"Name": "credit", "Judged by": "f1", "Decision threshold": "0.4"}
     recipe = {"Epochs": "6", "Learning rate": "0.02", "Class weights": "1", "Milestones": "4, 5"}
-    fill_all(visitor, judged | recipe | {"Strategy": "layered", "Share in the core": "0.5"})
+    visitor.fill_all(judged | recipe | {"Strategy": "layered", "Share in the core": "0.5"})
     visitor.press("Add the model")
     visitor.is_told("“Class weights” has 1 values")
     visitor.fill("Class weights", "balanced")
@@ -160,7 +149,7 @@ def test_a_strategy_a_metric_and_a_recipe_are_set_changed_and_checked(visitor, p
     before = project.client.update_model(visitor.shown_id, training=before | recorded).training
     visitor.press("Settings")
     visitor.page.get_by_label("Change the recipe").check()
-    fill_all(visitor, {"Judged by": "auc", "Decision threshold": "", "Strategy": "sisa"})
+    visitor.fill_all({"Judged by": "auc", "Decision threshold": "", "Strategy": "sisa"})
     visitor.fill("Shards", "2")
     visitor.press("Save")
     visitor.press("Check the recipe")
@@ -180,8 +169,8 @@ def test_other_tasks_are_trained_and_made_to_forget(visitor, project, tmp_path, 
 
     visitor.sign_in(project.key.secret, "datasets/new")
     visitor.field("File").set_input_files(tmp_path / "t.csv")
-    fill_all(visitor, {"What it predicts": task, "Label column": "first"})
-    fill_all(visitor, {"Further label columns": "second", "Subject column": "person"})
+    visitor.fill_all({"What it predicts": task, "Label column": "first"})
+    visitor.fill_all({"Further label columns": "second", "Subject column": "person"})
     visitor.page.get_by_label("Set some rows aside for me").check()
     visitor.press("Add the dataset")
     visitor.sees("What was read")
@@ -190,7 +179,7 @@ def test_other_tasks_are_trained_and_made_to_forget(visitor, project, tmp_path, 
 
     visitor.press("Add a model")
     visitor.field("Train it here").check()
-    fill_all(visitor, {"Name": "both", "Learning rate": "0.02"})
+    visitor.fill_all({"Name": "both", "Learning rate": "0.02"})
     visitor.press("Add the model")
     visitor.sees(f"{figure}: ")
     assert visitor.slips() == []

@@ -33,6 +33,7 @@ def test_every_post_that_creates_does_so_once(cluster, project):
         "/experiments": rule | {"methods": [{"name": "finetune"}], "repeats": 1, "baselines": 1},
         "/models/{id}/purge": {"dry_run": True},
         "/models/{id}/check-recipe": {},
+        "/jobs/{id}/retry": {},
         "/requests": {"subjects": ["q0", "nobody"]},
         "/webhooks": {"url": project.url, "events": ["request.due"]},
         "/keys": {"name": "k", "role": "read"},
@@ -42,12 +43,14 @@ def test_every_post_that_creates_does_so_once(cluster, project):
     documented = {p for p in paths if "Idempotency-Key" in str(paths[p].get("post"))}
     assert documented == bodies.keys(), "a new route needs a case here"
 
+    # Its person is held out, so it changes no model.
+    ended = project.client.wait(project.client.unlearn(project.model, {"subjects": ["q1"]}))
+
     for path, body in bodies.items():
         http = cluster.apis[0].http if path == "/projects" else project.http
         keyed = {"Idempotency-Key": str(uuid.uuid4())}
-        first, again = (
-            http.post(path.format(id=project.model.id), json=body, headers=keyed) for _ in range(2)
-        )
+        url = path.format(id=ended.id if path.startswith("/jobs") else project.model.id)
+        first, again = (http.post(url, json=body, headers=keyed) for _ in range(2))
 
         assert again.status_code == first.status_code in (201, 202), path
         assert again.json()["id"] == first.json()["id"]

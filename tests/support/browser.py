@@ -83,6 +83,17 @@ class Visitor:
     def fill(self, label, text):
         self.field(label).fill(text)
 
+    def fill_all(self, values):
+        for label, value in values.items():
+            control = self.field(label)
+            is_choice = control.evaluate("control => control.tagName") == "SELECT"
+            (control.select_option if is_choice else control.fill)(value)
+
+    def is_asked(self, *texts):
+        """The open dialog says this."""
+        for text in texts:
+            expect(self.page.get_by_role("dialog")).to_contain_text(text)
+
     def control(self, name):
         named = {"name": name, "exact": True}
         return self.page.get_by_role("button", **named).or_(self.page.get_by_role("link", **named))

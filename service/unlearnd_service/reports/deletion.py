@@ -3,8 +3,9 @@
 from unlearnd.contracts.plots import Plots, RowPlots
 from unlearnd.contracts.report import Report
 from unlearnd_service.reports import attack_charts, class_charts, space_charts
+from unlearnd_service.reports.explanation import explain
 from unlearnd_service.reports.page import PageContext, render
-from unlearnd_service.reports.words import ClassNames, fault
+from unlearnd_service.reports.words import ClassNames
 
 
 def deletion_page(report: Report, rows: RowPlots | None, context: PageContext) -> str:
@@ -14,8 +15,6 @@ def deletion_page(report: Report, rows: RowPlots | None, context: PageContext) -
     """
     plots = report.plots or Plots()
     names = ClassNames(context.class_names, report.forget.removed_classes)
-    retrained = report.retrained
-    binding = (c for c in report.checks if not retrained or c.spec.category == "utility")
     regression = report.task == "regression"
     space = rows.space if rows else None
     return render(
@@ -25,10 +24,10 @@ def deletion_page(report: Report, rows: RowPlots | None, context: PageContext) -
         plots=plots,
         rows=rows,
         names=names,
-        retrained=retrained,
+        retrained=report.retrained,
         regression=regression,
         by_strategy=report.strategy is not None and report.strategy.made_the_result,
-        faults=dict.fromkeys(fault(check) for check in binding if check.outcome == "failed"),
+        explanation=explain(report),
         gauge=attack_charts.gauge,
         colour_of=space_charts.colour_of,
         charts={

@@ -5,13 +5,14 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
+from unlearnd.contracts.explanation import Explanation
 from unlearnd.contracts.keys import ApiKey
 from unlearnd.store.db import tables
 from unlearnd_service import dashboard
 from unlearnd_service.access import Access, Id
 from unlearnd_service.reports.page import POLICY
 from unlearnd_service.views import keys as key_views
-from unlearnd_service.views.pages import report_page
+from unlearnd_service.views.pages import explanation, report_page
 
 router = APIRouter()
 
@@ -31,6 +32,12 @@ def get_report_page(access: Access, id: Id, anonymous: Anonymous = False) -> Res
     page = report_page(access, id, anonymous=anonymous)
     disposition = {"Content-Disposition": f'inline; filename="{id}-report.html"'}
     return HTMLResponse(page, headers=_HEADERS | disposition)
+
+
+@router.get("/jobs/{id}/explanation", tags=["jobs"])
+def get_explanation(access: Access, id: Id) -> Explanation:
+    """Returns a verdict and its checks in plain sentences, as the report's page has them."""
+    return explanation(access, id)
 
 
 @router.get("/whoami", tags=["keys"])

@@ -6,7 +6,8 @@ from fastapi import APIRouter
 
 from unlearnd.contracts import resources
 from unlearnd.contracts.methods import ALGORITHMS
-from unlearnd.contracts.requests import AuditRequest, UnlearnRequest
+from unlearnd.contracts.requests import AuditRequest, DeletionRetry, UnlearnRequest
+from unlearnd.core.deletions import retrying
 from unlearnd.core.deletions.admission import preview_deletion
 from unlearnd.core.deletions.enqueue import NewDeletion, submit
 from unlearnd.core.deletions.recipe_trial import trial_of_recipe
@@ -39,6 +40,13 @@ def check_recipe(access: Access, id: Id) -> resources.Job:
         job = submit(transaction, new)
         recipe_checks.keep(transaction.get_ready(Model, id), job)
         return views.job(transaction.session, job)
+
+
+@router.post("/jobs/{id}/retry", status_code=202)
+def retry_deletion(access: Access, id: Id, request: DeletionRetry) -> resources.Job:
+    """Queues a new deletion, with `auto`, of the rows of one that has ended."""
+    with access.write() as transaction:
+        return views.job(transaction.session, retrying.retry(transaction, id, request))
 
 
 def _submit(access: Access, request: UnlearnRequest | AuditRequest) -> resources.Job:

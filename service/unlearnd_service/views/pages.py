@@ -1,4 +1,4 @@
-"""Renders a stored report as a page."""
+"""Renders a stored report as a page, or in plain sentences."""
 
 from itertools import compress
 
@@ -6,18 +6,20 @@ from sqlalchemy import select
 
 from unlearnd.contracts.errors import NotFound
 from unlearnd.contracts.experiment_report import ExperimentReport
+from unlearnd.contracts.explanation import Explanation
 from unlearnd.contracts.plots import ROW_PLOTS_FILE, Points, RowPlots
 from unlearnd.contracts.purge import PurgeReport
 from unlearnd.contracts.report import Report
 from unlearnd.core.access import ProjectAccess, Transaction
+from unlearnd.core.models.removed_classes import class_names
 from unlearnd.data.arrays import unpack
-from unlearnd.data.class_outputs import in_output_order
 from unlearnd.store import catalog
 from unlearnd.store.artifacts.base import Artifacts
 from unlearnd.store.db import tables
 from unlearnd.store.queue.job_kinds import JobKind
 from unlearnd_service.reports.deletion import deletion_page
 from unlearnd_service.reports.experiment import experiment_page
+from unlearnd_service.reports.explanation import explain
 from unlearnd_service.reports.page import PageContext, render
 from unlearnd_service.views import resources as views
 
@@ -50,6 +52,16 @@ def report_page(access: ProjectAccess, id: str, *, anonymous: bool) -> str:
     return page
 
 
+def explanation(access: ProjectAccess, id: str) -> Explanation:
+    """Returns the plain sentences of a deletion's or an audit's report."""
+    with access.read() as transaction:
+        job = transaction.get_succeeded(id)
+        if job.verdict is None:
+            raise NotFound(f"A job of the kind {job.kind} has no verdict.")
+        context = _context(transaction, job, anonymous=False)
+        return explain(Report.model_validate(job.report), context.class_names)
+
+
 def _context(transaction: Transaction, job: tables.Job, anonymous: bool) -> PageContext:
     view = views.job(transaction.session, job)
     if anonymous:
@@ -58,9 +70,7 @@ def _context(transaction: Transaction, job: tables.Job, anonymous: bool) -> Page
         model = transaction.get(tables.Model, str(job.model_id))
     except NotFound:  # a report outlives its model
         return PageContext(view)
-    classes = (model.dataset.summary or {}).get("classes", ())
-    names = in_output_order(classes, model.input.get("class_outputs"))
-    return PageContext(view, model.name, tuple(names))
+    return PageContext(view, model.name, tuple(class_names(model)))
 
 
 def _references(transaction: Transaction, purge: tables.Job) -> dict[str, str]:

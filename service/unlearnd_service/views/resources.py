@@ -13,7 +13,7 @@ from unlearnd.core.erasure import erasing
 from unlearnd.core.erasure.purge.plan import is_blocked
 from unlearnd.core.ledger import first_audit, lineage, staleness
 from unlearnd.core.ledger.holdings import Ledger
-from unlearnd.core.models import figures, recipe_checks, strategies, trainers
+from unlearnd.core.models import figures, recipe_checks, removed_classes, strategies, trainers
 from unlearnd.core.models.anatomy import record_size
 from unlearnd.core.models.baselines import is_pool_model
 from unlearnd.store.db import tables
@@ -29,10 +29,11 @@ _READINESS: dict[JobStatus, Readiness] = {
 }
 
 
-def _rejection(job: tables.Job) -> str | None:
-    if job.status == "cancelled":
-        return f"{job.error or 'Its job was cancelled.'} Add it again."
-    return job.error
+def _readiness(job: tables.Job) -> tables.Json:
+    """Returns the fields of a dataset's or a model's reply that tell how its job went."""
+    cancelled = job.status == "cancelled"
+    error = f"{job.error or 'Its job was cancelled.'} Add it again." if cancelled else job.error
+    return {"status": _READINESS[job.status], "error": error, "cancelled": cancelled}
 
 
 def file(
@@ -56,9 +57,7 @@ def dataset(_: Session, row: tables.Dataset) -> datasets.Dataset:
     """Returns a dataset's reply, with its summary once it is prepared."""
     shown = {k: v for k, v in (row.summary or {}).items() if k in datasets.Dataset.model_fields}
     shown["warnings"] = [*shown.get("warnings", []), *(row.warnings or [])]
-    return reply_of(
-        datasets.Dataset, row, status=_READINESS[row.job.status], error=_rejection(row.job), **shown
-    )
+    return reply_of(datasets.Dataset, row, **_readiness(row.job), **shown)
 
 
 def version(session: Session, row: tables.Version) -> resources.Version:
@@ -71,6 +70,7 @@ def version(session: Session, row: tables.Version) -> resources.Version:
         metrics=figures.metrics(row.accuracy),
         purged=row.erased is not None,
         parents=_parents(session, row),
+        removed_classes=removed_classes.of_version(session, row),
     )
 
 
@@ -101,8 +101,7 @@ def model(session: Session, row: tables.Model) -> resources.Model:
         resources.Model,
         row,
         recipe_check=check,
-        status=_READINESS[row.job.status],
-        error=_rejection(row.job),
+        **_readiness(row.job),
         accuracy=versions[-1].accuracy if versions else None,
         rmse=versions[-1].rmse if versions else None,
         head=versions[-1].version if versions else None,

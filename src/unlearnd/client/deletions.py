@@ -50,6 +50,13 @@ class DeletionCalls(BaseClient):
         }
         return self._http.send(Job, "POST", "/unlearn", body)
 
+    def retry(
+        self, job: Job | str, *, policy: Policy | None = None, max_utility_loss: float | None = None
+    ) -> Job:
+        """Sends a deletion that has ended again, for the same rows and with `auto`."""
+        body = {"policy": policy, "max_utility_loss": max_utility_loss}
+        return self._http.send(Job, "POST", f"/jobs/{id_of(job)}/retry", body)
+
     def audit(
         self,
         model: Model | str,

@@ -103,13 +103,13 @@ class ModelRequest(Contract):
                 "trainer in `training`"
             )
         if isinstance(self.architecture, Opaque) and self.weights_key:
-            raise ValueError("an `opaque` model's files are stored whole; leave weights_key out")
+            raise ValueError("an `opaque` model's files are stored whole; leave `weights_key` out")
         if self.weights_key and not self.checkpoint:
-            raise ValueError("weights_key chooses among a checkpoint's weights; give a checkpoint")
+            raise ValueError("`weights_key` chooses among a checkpoint's weights; give one")
         if self.owner_outputs and not self.checkpoint:
-            raise ValueError("owner_outputs are compared with a checkpoint's; give a checkpoint")
+            raise ValueError("`owner_outputs` are compared with a checkpoint's; give one")
         if self.attest and not (self.checkpoint or self.replaces):
-            raise ValueError("attest is a statement about a checkpoint; give one")
+            raise ValueError("`attest` is a statement about a checkpoint; give one")
         return self
 
 
@@ -169,6 +169,13 @@ class UnlearnRequest(DeletionRequest):
         plain = self.algorithm.model_dump() == Auto().model_dump()
         by_default = plain and "seed" not in self.model_fields_set
         return self.promote and (by_default if self.batch is None else self.batch)
+
+
+class DeletionRetry(Contract):
+    """What to change when a deletion is sent again. A field that is left out keeps its value."""
+
+    policy: Policy | None = None
+    max_utility_loss: float | None = Field(default=None, ge=0, le=1)
 
 
 class AuditRequest(DeletionRequest):

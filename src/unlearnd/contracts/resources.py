@@ -45,7 +45,7 @@ class Problem(Reply):
     """Names the kind of problem, and stays the same when `detail` is reworded.
 
     409: `conflict`, `preparing`, `rejected`, `in_use`, `job_open`, `no_result`, `verdict_failed`,
-    `model_retired`, `request_closed`, `request_not_done`.
+    `model_retired`, `request_closed`, `request_not_done`, `not_retryable`.
 
     410: `gone`, `checkpoint_purged`, `checkpoint_deleted`.
 
@@ -129,6 +129,8 @@ class Version(Reply):
     """Whether a purge has destroyed its weights."""
     parents: list[Parent] = []
     """The versions, of any model, that these weights are known to descend from."""
+    removed_classes: list[str] = []
+    """The classes that deletions have left without a training row. `accuracy` leaves them out."""
     created_at: datetime
 
 
@@ -140,6 +142,8 @@ class Model(Reply):
     status: Readiness
     """`preparing`, then `ready`, or `rejected` with an `error`."""
     error: str | None
+    cancelled: bool = False
+    """Whether it is `rejected` only because its job was cancelled."""
     job: str
     """The job that prepares it."""
     dataset: str
@@ -247,6 +251,10 @@ class Preview(Reply):
     """Validation and test rows that the rule selects."""
     carried_rows: int
     """Rows of other requests that the head has not forgotten yet."""
+    binding_rows: int = 0
+    """Those of `rows` that every other model on the data would have to forget too."""
+    removed_classes: list[str] = []
+    """The classes of which `rows` are the last training rows."""
     estimate: Estimate | None = None
 
 

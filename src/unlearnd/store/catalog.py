@@ -28,8 +28,8 @@ def get(session: Session, table: type[Thing], project_id: str, id: str) -> Thing
         raise Gone(f"The {noun} {id} held forgotten rows. A purge destroyed it.")
     if found is None or erased:
         raise NotFound(
-            f"There is no {noun} with the id {id}. Use the `id` that the "
-            "service answered when it was created."
+            f"There is no {noun} with the id {id}. It may be mistyped or deleted, or belong to "
+            "another project."
         )
     return found
 

@@ -65,7 +65,7 @@ export async function request(method, url, { query = {}, key = session.key, ...o
   } catch (error) {
     throw error.name === "AbortError" ? error : new ApiError(0, NO_ANSWER);
   }
-  if (!response.ok) throw refusal(response.status, await response.text());
+  if (!response.ok) throw Object.assign(refusal(response.status, await response.text()), { method, url });
   return response;
 }
 

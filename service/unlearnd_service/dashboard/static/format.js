@@ -1,6 +1,6 @@
 // Values, as a person reads them.
 
-import { badge, h } from "./dom.js";
+import { badge, h, name } from "./dom.js";
 
 export const number = (value) => value.toLocaleString("en");
 
@@ -8,7 +8,12 @@ export const count = (value, one, many = `${one}s`) => `${number(value)} ${value
 
 export const percent = (value) => (value == null ? "–" : `${(100 * value).toFixed(1)}%`);
 
-export const TASKS = { classification: "One class for each row", multilabel: "Several labels for each row", regression: "Numbers (regression)", none: "No labels (for opaque models)" };
+export const TASKS = {
+  classification: "One class for each row",
+  multilabel: "Several labels for each row",
+  regression: "Numbers (regression)",
+  none: "No labels (for opaque models)",
+};
 
 export const METRICS = {
   accuracy: "Accuracy",
@@ -19,6 +24,15 @@ export const METRICS = {
   rmse: "RMSE",
   mae: "MAE",
 };
+
+const MOST_NAMED = 10;
+
+/** Such as "the classes cat, dog". */
+export function classList(classes) {
+  const named = classes.slice(0, MOST_NAMED).map((one, n) => [n > 0 && ", ", "“", name(one), "”"]);
+  const rest = classes.length - named.length;
+  return [classes.length === 1 ? "the class " : "the classes ", named, rest > 0 && ` and ${number(rest)} more`];
+}
 
 /** A figure whose unit may be of any size. */
 export const amount = (value) => value?.toLocaleString("en", { maximumSignificantDigits: 4 }) ?? "–";
@@ -76,6 +90,9 @@ const TONES = {
 export const toneOf = (state) => TONES[state] ?? "plain";
 
 export const state = (word) => badge(toneOf(word), sentenceCase(word));
+
+/** One word for a dataset or a model. */
+export const readiness = (thing) => state(thing.replaced_by ? "retired" : thing.cancelled ? "cancelled" : thing.status);
 
 /** One word for a job. `failed` is a verdict and a status, so the status goes by another. */
 export function outcome(job) {

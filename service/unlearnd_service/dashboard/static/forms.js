@@ -15,6 +15,26 @@ export const nameInput = (attributes = {}) =>
 export const textarea = (attributes = {}) =>
   h("textarea.code", { rows: 3, spellcheck: "false", autocomplete: "off", ...attributes });
 
+/** The field for a new thing's name. It says so while one of the `others` has that name too. */
+export function nameField(control, noun, others) {
+  const note = h("small.note", { role: "status" });
+  function update() {
+    const isTaken = others.some((other) => other.name === control.value.trim());
+    note.textContent = isTaken ? `Another ${noun} has this name already.` : "";
+  }
+  control.addEventListener("input", update);
+  update();
+  const element = field("Name", control);
+  element.append(note);
+  return element;
+}
+
+/** Fills an empty control, as if it had been typed in. */
+export function suggest(control, text) {
+  control.value ||= text;
+  control.dispatchEvent(new Event("input"));
+}
+
 /** An option is `[value, label]`, or one word for both. */
 export function select(options, attributes = {}) {
   const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
@@ -59,6 +79,12 @@ export function onlyIf(control, wanted, ...content) {
 }
 
 export const lines = (control) => control.value.split("\n").map((line) => line.trim()).filter(Boolean);
+
+/** An object as a control for JSON shows it: on one line, and without what is null. */
+export function asJson(object) {
+  const given = Object.entries(object ?? {}).filter(([, value]) => value !== null);
+  return given.length ? `{${given.map(([key, value]) => `${JSON.stringify(key)}: ${JSON.stringify(value)}`).join(", ")}}` : "";
+}
 
 export function jsonIn(control) {
   if (!control.value.trim()) return undefined;

@@ -8,19 +8,19 @@ const PAGE = 50;
 const BUSY_PAUSE = 1000;
 const IDLE_PAUSE = 10_000;
 
-async function newest(url, query, wanted) {
+async function newest(url, query, wanted, keep) {
   const items = [];
   let cursor = null;
   do {
     const page = await get(url, { ...query, cursor, limit: Math.min(1000, wanted - items.length) });
-    items.push(...page.items);
+    items.push(...(await keep(page.items)));
     cursor = page.next_cursor;
   } while (cursor && items.length < wanted);
   return { items, hasMore: cursor !== null };
 }
 
-/** The element's `refresh()` reads the list again, with what `query()` gives by then. */
-export async function list(url, { query = () => ({}), columns, empty, stacks, onChange, signal }) {
+/** The element's `refresh()` reads the list again, with what `query()` gives by then. `keep` filters a page. */
+export async function list(url, { query = () => ({}), keep = (items) => items, columns, empty, stacks, onChange, signal }) {
   const rows = h("div");
   const feedback = feedbackArea();
   const showMore = action("Show more", feedback, () => {
@@ -34,7 +34,7 @@ export async function list(url, { query = () => ({}), columns, empty, stacks, on
 
   async function refresh() {
     const turn = ++latest;
-    const { items, hasMore } = await newest(url, query(), wanted);
+    const { items, hasMore } = await newest(url, query(), wanted, keep);
     if (turn !== latest) return;
     footer.hidden = !hasMore;
     if (JSON.stringify(items) === JSON.stringify(shown)) return;

@@ -1,80 +1,145 @@
-// The service writes for programs. Here its fields become controls, its routes pages, and its ids names.
+// The service's errors and warnings, for a reader who has controls in place of fields.
+//
+// A problem is worded from its `code`, where the service's own advice is for programs. Any other
+// message keeps its words. Only what the service has marked in it, an id or a field, is drawn anew.
 
-import { h, link, notice } from "./dom.js";
+import { h, link, more, name, notice } from "./dom.js";
 import { count } from "./format.js";
 import { ID, mention } from "./names.js";
-import { pathWithin, termFor } from "./terms.js";
+import { VALUES, controlFor } from "./terms.js";
 
 const quoted = (label) => `“${label}”`;
 
-function control(path) {
-  const [term, within] = [termFor(path), pathWithin(path)];
-  return term ? [within && [h("code", within), " in "], quoted(term)] : h("code", path);
+const MARKS = new RegExp(
+  [
+    `['\`]?(?<id>${ID.source})['\`]?`,
+    // What the service quotes is a user's text, whatever it looks like.
+    String.raw`(?<!\w)'(?:[^'\\]|\\.)*'(?!\w)`,
+    String.raw`(?<verb>[Ss]end |(?<= or ))?\x60?"(?<setting>\w+)": (?<value>true|false|\[\]|"[^"]*")\x60?`,
+    "`(?<field>[^`]+)`",
+  ].join("|"),
+  "g",
+);
+const POLICIES = { exact: "Anyone: retrain it from scratch", outputs: "Someone who can only query the model" };
+
+function asControl(path, about) {
+  const { label, within } = controlFor(path, about) ?? {};
+  if (label) return [within && [h("code", within), " in "], quoted(label)];
+  return Object.hasOwn(POLICIES, path) ? quoted(POLICIES[path]) : h("code", path);
 }
 
-function setting(verb, field, value) {
-  const term = quoted(termFor(field) ?? field);
-  const advice =
-    field === "quotes"
-      ? `set ${term} to ${value === "true" ? "Yes" : "No"}`
-      : ["true", '"auto"'].includes(value)
-        ? `tick ${term}`
-        : `set ${term} to ${quoted(value.replaceAll('"', ""))}`;
-  return verb === "Send" ? advice[0].toUpperCase() + advice.slice(1) : advice;
+/** For `"field": value`. With a `verb`, which may be empty after "or", it is advice. */
+function asSetting({ verb, setting, value }, about) {
+  const control = controlFor(setting, about);
+  if (!control) return [verb, h("code", `"${setting}": ${value}`)];
+  const given = value.replaceAll('"', "");
+  const [term, shown] = [quoted(control.label), quoted(VALUES[setting]?.[given] ?? given)];
+  const isFlag = VALUES[setting] === null;
+  if (verb === undefined) return isFlag ? `${term} ticked` : `${term} set to ${shown}`;
+  const advice = isFlag ? `tick ${term}` : `set ${term} to ${shown}`;
+  return verb === "Send " ? advice[0].toUpperCase() + advice.slice(1) : advice;
 }
 
-// At each place in a message, the first pattern that matches is replaced.
-const PHRASES = [
-  [`Set \`training\` with PATCH /models/(${ID.source})`, (id) => ["Add one in ", link(`models/${id}/settings`, "its settings")]],
-  [`at GET /models/(${ID.source})/checkpoint`, (id) => ["on the page of ", mention(id)]],
-  [` Wait with GET \\S+\\.`, () => " Try again when it has ended."],
-  ["(?:([Ss]end) |(?<= or ))`?\"(\\w+)\": (true|false|\"[^\"]*\")`?", setting],
-  [`['\`]?(${ID.source})['\`]?`, mention],
-  ["The policy `exact` needs retraining", () => "The request asks for retraining"],
-  ["policy `exact`", () => "choice to retrain from scratch"],
-  ["`([^`]+)`", control],
-].map(([pattern, replace]) => [new RegExp(pattern), replace]);
-
-function reworded(text) {
+function drawn(text, about) {
   const parts = [];
-  for (let rest = text; ; ) {
-    const found = PHRASES.map(([pattern, replace]) => [pattern.exec(rest), replace]).filter(([match]) => match);
-    if (!found.length) return [...parts, rest];
-    const [match, replace] = found.reduce((first, other) => (other[0].index < first[0].index ? other : first));
-    parts.push(rest.slice(0, match.index), replace(...match.slice(1)));
-    rest = rest.slice(match.index + match[0].length);
+  let done = 0;
+  for (const { 0: whole, index, groups } of text.matchAll(MARKS)) {
+    const { id, field, setting } = groups;
+    const mark = id ? mention(id, "(deleted)") : field ? asControl(field, about) : setting ? asSetting(groups, about) : name(whole);
+    parts.push(text.slice(done, index), mark);
+    done = index + whole.length;
   }
+  return [...parts, text.slice(done)];
 }
 
-export const message = (text) => h("p", reworded(text));
+/** `about` is `dataset`, `model`, `deletion`, `people` or `webhook`. It decides which fields the text can name. */
+export const message = (text, about = "people") => h("p", drawn(text, about));
 
-export const warnings = (texts) => texts.map((text) => notice("doubt", message(text)));
+export const warnings = (texts, about) => texts.map((text) => notice("doubt", message(text, about)));
 
-function fault({ field, detail }) {
+/** What a job's messages are about. */
+export const aboutJob = ({ kind }) => (["dataset", "model"].includes(kind) ? kind : "deletion");
+
+const ABOUT_ROUTES = { datasets: "dataset", models: "model", unlearn: "deletion", jobs: "deletion", webhooks: "webhook" };
+
+function aboutError({ job, url = "" }) {
+  if (job) return aboutJob(job);
+  return (!url.endsWith("/purge") && ABOUT_ROUTES[url.split("/")[0]]) || "people";
+}
+
+function fault({ field, detail }, about) {
   const cause = detail.replace(`${field}: `, "").replace(/^(Input|String|List|Tuple) should/, "should");
-  return field === "body" ? cause : `\`${field}\`: ${cause}`;
+  const isWhole = ["body", "training"].includes(field);
+  return isWhole ? drawn(cause, about) : [asControl(field, about), ": ", drawn(cause, about)];
 }
 
-// By a problem's code, where the service's own advice is of no use in a browser.
-const ADVICE = {
+function notFound(_, { method, url }) {
+  if (method !== "GET") return "Something that this needs has been deleted since the page was loaded.";
+  const [, noun] = url.match(/^(\w+)s\/[^/]+$/) ?? [];
+  return noun && `This project has no such ${noun}. It may have been deleted, or the address may be mistyped.`;
+}
+
+// A model with a trainer has this code too, with a message that needs no rewording.
+function noRecipe({ names }) {
+  const [id] = Object.keys(names);
+  return id && ["This needs the recipe that made the model. Add it under ", link(`models/${id}/settings`, "Settings"), "."];
+}
+
+// By a problem's code. Where one gives nothing, the service's own message stands.
+const WORDING = {
+  not_found: notFound,
+  validation: ({ errors }, _, about) => [errors.map((one, n) => [n > 0 && "; ", fault(one, about)]), "."],
   unmatched: ({ unmatched }) => `The dataset does not hold ${count(unmatched.length, "name")}. Correct the list, or tick \`ignore_unmatched\`.`,
-  no_recipe: () => "Retraining needs the recipe that made the model. Add it under Settings, on the model's page.",
+  no_recipe: noRecipe,
+  no_init: () => "The recipe does not say which weights the training began from. Choose its `training.init`.",
   policy_needs_retraining: () => "Only retraining convinces anyone. Set `algorithm` to auto, or change `policy`",
   population_needed: () => "Choose a `population`: the same id may mean different people in different datasets.",
   no_subjects: () => "No dataset here says whose rows it holds. Add the dataset again, with a `subject`.",
   holdout_checkpoint: () =>
-    "The service chose this dataset's held-out rows, and your checkpoint may have been trained on them. Add the dataset again without `holdout`.",
+    "The service chose this dataset's held-out rows, and your checkpoint may have been trained on them. " +
+    "Choose “Train it here”, or add the dataset again with a `split` in place of `holdout`.",
+  unknown_trainer: () => "This project has no such trainer any more. Choose another under `training.trainer`, or ask the service's operator.",
   preparing: () => "It is still being prepared. Try again when it is ready.",
   job_open: () => "The job has not ended yet.",
+  verdict_failed: () => "The verdict is failed, so this model should not be used.",
   checkpoint_purged: () => "A purge has destroyed this result. The current version is on the model's page.",
+  forbidden: () => "Your key may not do this. Sign in with one that has a stronger role.",
   empty_upload: () => "The file is empty. Choose another.",
   too_large: () => "This is more than the service accepts at once. Send less, or ask its operator to raise the limit.",
   webhook_host: () => "The service may not call this address. Check it, or ask the operator to allow its host in UNLEARND_WEBHOOK_HOSTS.",
-  validation: ({ errors }) => `${errors.map(fault).join("; ")}.`,
 };
 
-function explained({ message: detail, problem = {} }) {
-  return message(Object.hasOwn(ADVICE, problem.code) ? ADVICE[problem.code](problem) : detail);
+/** The page's control with this label, if it is in use. It may be folded away. */
+function controlOnPage(label) {
+  const labels = [...document.querySelectorAll("main label")];
+  const named = labels.filter((one) => (one.querySelector("span")?.firstChild ?? one).textContent === label);
+  return named.map((one) => one.control).find((control) => control && !control.matches(":disabled"));
 }
 
-export const failure = (error) => h("div.notice.bad", { role: "alert" }, explained(error));
+/** A button for each control that would settle the problem. */
+function shortcuts(fields, about) {
+  const labels = new Set(fields.map((field) => controlFor(field, about)?.label));
+  const buttons = [...labels].filter(controlOnPage).map((label) => {
+    function onclick() {
+      const control = controlOnPage(label);
+      control?.closest("details")?.setAttribute("open", "");
+      control?.focus();
+    }
+    return h("button.slight", { type: "button", onclick }, `Go to ${quoted(label)}`);
+  });
+  return buttons.length > 0 && h("div.row", buttons);
+}
+
+const fieldsIn = (text) => [...text.matchAll(MARKS)].flatMap(({ groups }) => groups.field ?? groups.setting ?? []);
+
+/** The end of what a job's trainer printed. */
+export const logOf = (job) => job?.log && more("What its trainer printed", h("pre", { tabindex: 0 }, job.log));
+
+export function failure(error) {
+  const { problem = {} } = error;
+  const about = aboutError(error);
+  const words = (Object.hasOwn(WORDING, problem.code) && WORDING[problem.code](problem, error, about)) || error.message;
+  const isText = typeof words === "string";
+  const fields = [...(problem.fields ?? []), ...fieldsIn(isText ? words : error.message)];
+  return h("div.notice.bad", { role: "alert" }, isText ? message(words, about) : h("p", words), shortcuts(fields, about), logOf(error.job));
+}

@@ -22,13 +22,13 @@ const asked = new Map();
 export const forgetNames = () => asked.clear();
 
 /** The thing's name, as a link to its page. It is filled in once the service has answered. */
-export function mention(id) {
+export function mention(id, ifGone) {
   if (!ID.test(id)) return h("code", id);
   const [list, nameOf, gone] = KINDS[id.split("_")[0]];
   if (!asked.has(id)) asked.set(id, getIfThere(path`${list}/${id}`));
   const holder = h("span", { title: id }, "…");
   asked.get(id).then(
-    (thing) => fill(holder, thing ? link(list === "files" ? "uploads" : `${list}/${id}`, name(nameOf(thing))) : gone),
+    (thing) => fill(holder, thing ? link(list === "files" ? "uploads" : `${list}/${id}`, name(nameOf(thing))) : (ifGone ?? gone)),
     () => fill(holder, h("code", id)),
   );
   return holder;

@@ -66,7 +66,7 @@ export function oneOf(choices, options) {
  * A setting's `when(value)` says whether it applies, given `value(path)` of the others. One that
  * does not is hidden, and keeps what was typed.
  */
-export function settings(table, given = {}) {
+export function settings(table, given) {
   const controls = new Map();
   const valueOf = (path) => table[path].read(controls.get(path));
   const applies = (path) => table[path].when?.(valueOf) ?? true;

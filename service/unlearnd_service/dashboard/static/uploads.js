@@ -1,6 +1,8 @@
 // A form's uploads. One that the form does not come to use is destroyed again: it may hold people.
 
 import { ApiError, path, refusal, request, session } from "./api.js";
+import { h } from "./dom.js";
+import { field } from "./forms.js";
 import { tarOf } from "./tar.js";
 
 // fetch does not tell how much of a body has gone.
@@ -23,17 +25,48 @@ function transfer(file, signal, onProgress) {
   });
 }
 
-/** The file that is chosen in a control. A browser refuses to read one that has changed since. */
-export async function chosenFile(control) {
-  const [file] = control.files;
+/** Throws if a chosen file has changed since, as a browser then refuses to read it. */
+async function checkUnchanged(control, file) {
   try {
     await file?.slice(0, 1).arrayBuffer();
-    return file;
   } catch {
     control.value = "";
     control.focus();
     throw new Error(`${file.name} has changed since you chose it. Choose it again.`);
   }
+}
+
+/** The file that is chosen in a control. */
+export async function chosenFile(control) {
+  const [file] = control.files;
+  await checkUnchanged(control, file);
+  return file;
+}
+
+// A clone's history is as large again as its weights.
+const IN_GIT = /\/\.git\//;
+const packed = new WeakMap();
+
+/** The folder that is chosen in a control, as one file. It is the same file until it is chosen again. */
+async function chosenFolder(control) {
+  const files = [...control.files].filter((file) => !IN_GIT.test(file.webkitRelativePath));
+  if (!packed.has(files[0])) return packed.set(files[0], tarOf(files)).get(files[0]);
+  for (const file of files) await checkUnchanged(control, file);
+  return packed.get(files[0]);
+}
+
+/** Two controls for weights that are one file or a folder. `chosen()` is the one in use. */
+export function fileOrFolder(label, hint, { required = true, onChoice = () => {} } = {}) {
+  const [file, folder] = [h("input", { type: "file", required }), h("input", { type: "file", webkitdirectory: true })];
+  for (const [control, other] of [[file, folder], [folder, file]]) {
+    control.addEventListener("change", () => {
+      if (control.files.length) other.value = "";
+      file.required = required && !folder.files.length;
+      if (control.files.length) onChoice([...control.files]);
+    });
+  }
+  const fields = h("div.fields.wide", field(label, file, hint), field(`${label} as a folder`, folder, "One that Hugging Face's save_pretrained wrote."));
+  return { fields, chosen: () => (folder.files.length ? folder : file) };
 }
 
 // The service refuses to destroy a file that is in use. Any that is left shows among the uploads.
@@ -52,7 +85,7 @@ export function formUploads(signal) {
   return {
     /** The id of the control's file or folder. A file that has not changed is not sent twice. */
     async idOf(control, tell) {
-      const file = control.webkitdirectory ? tarOf([...control.files]) : await chosenFile(control);
+      const file = await (control.webkitdirectory ? chosenFolder : chosenFile)(control);
       if (file?.size === 0) throw new Error(`${file.name} is empty. Choose another file.`);
       const earlier = sent.get(control);
       if (earlier && earlier.file === file) return earlier.id;

@@ -31,6 +31,9 @@ app = typer.Typer()
 _AnyReport = Report | ExperimentReport | PurgeReport
 
 PolicyOption = Annotated[Policy | None, typer.Option(help="By default, weights.")]
+MaxUtilityLoss = Annotated[
+    float | None, typer.Option(help="What auto may give up of the metric; at first 0.01.")
+]
 Reference = Annotated[str | None, typer.Option(help="Your name for the request.")]
 WaitForJob = Annotated[bool, typer.Option("--wait", help="Wait until the job has ended.")]
 Output = Annotated[
@@ -97,9 +100,7 @@ def forget(
     algorithm: Annotated[str | None, typer.Option(help="A name, JSON, or @FILE.")] = None,
     policy: PolicyOption = None,
     seed: int | None = None,
-    max_utility_loss: Annotated[
-        float | None, typer.Option(help="What auto may give up of the metric; by default 0.01.")
-    ] = None,
+    max_utility_loss: MaxUtilityLoss = None,
     batch: Annotated[
         bool | None,
         typer.Option(
@@ -148,6 +149,21 @@ def forget(
         include_twins=include_twins,
     )
     _show_and_exit(job, wait, as_json, output, force)
+
+
+@app.command()
+def retry(
+    job: str,
+    policy: Annotated[Policy | None, typer.Option(help="By default, the job's.")] = None,
+    max_utility_loss: MaxUtilityLoss = None,
+    wait: WaitForJob = False,
+    output: Output = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send a deletion again, for the same rows. Exit codes are those of `forget`."""
+    check_folder(output, "-o")
+    again = Client().retry(job, policy=policy, max_utility_loss=max_utility_loss)
+    _show_and_exit(again, wait, as_json, output)
 
 
 @app.command()

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
+from sqlalchemy.orm import Session
 
+from unlearnd.contracts.base import Policy
 from unlearnd.contracts.errors import InvalidInput, Unmatched
-from unlearnd.contracts.methods import asks_for_the_recipe, may_retrain
+from unlearnd.contracts.methods import Algorithm, asks_for_the_recipe, may_retrain
 from unlearnd.contracts.requests import (
     AuditRequest,
     BaselinesRequest,
@@ -20,7 +22,7 @@ from unlearnd.contracts.strategies import IS_AN_ENSEMBLE
 from unlearnd.core.access import ProjectAccess
 from unlearnd.core.deletions.suitability import check_network_suits, check_suits, refuse_if_opaque
 from unlearnd.core.identity import purged
-from unlearnd.core.identity.digests import Digester
+from unlearnd.core.identity.digests import Digester, people_in
 from unlearnd.core.ledger.lineage import head_of, lineage_of, most_requested, reopened
 from unlearnd.core.models import strategies
 from unlearnd.core.models.recipes import require_training
@@ -53,20 +55,24 @@ class Admitted:
         """The number of training rows that the rule selects, forgotten or not."""
         return int((self.selection.rows & self.dataset.train).sum())
 
-    def preview(self) -> Preview:
-        """Counts what the request would remove."""
+    def preview(self, rule: ForgetRule) -> Preview:
+        """Counts what the request with this rule would remove."""
         dataset, selected, partition = self.dataset, self.selection.rows, self.partition()
         own = partition.forget[selected[partition.forget]]
-        by_class = zip(dataset.summary.classes, dataset.class_counts(own).tolist(), strict=True)
+        counts = zip(dataset.summary.classes, dataset.class_counts(own).tolist(), strict=True)
+        by_class = {name: rows for name, rows in counts if rows}
+        emptied = (dataset.summary.classes[position] for position in partition.removed_classes)
         copies = twins(dataset, selected, columns_of(self.model))
         return Preview(
             rows=len(own),
             already_forgotten=int(selected[partition.earlier].sum()) + self.purged_rows,
             unmatched=self.selection.unmatched,
-            by_class={name: rows for name, rows in by_class if rows},
+            by_class=by_class,
             retained_twins=int((copies & ~partition.excluded).sum()),
             held_out_rows=int((selected & ~dataset.train).sum()),
             carried_rows=len(partition.forget) - len(own),
+            binding_rows=int(people_in(dataset, rule, selected)[own].sum()),
+            removed_classes=[name for name in emptied if name in by_class],
         )
 
 
@@ -122,7 +128,8 @@ def admit_rule(access: ProjectAccess, request: DeletionRequest | BaselinesReques
 def preview_deletion(access: ProjectAccess, request: UnlearnRequest) -> Preview:
     """Validates a deletion request, counts its rows and estimates its cost."""
     admitted = admit_deletion(access, request)
-    preview, forget = admitted.preview(), np.zeros(len(admitted.dataset), dtype=bool)
+    preview = admitted.preview(request.forget)
+    forget = np.zeros(len(admitted.dataset), dtype=bool)
     forget[admitted.partition().forget] = True
     with access.read() as transaction:
         model = transaction.get_ready(Model, request.model)
@@ -130,18 +137,22 @@ def preview_deletion(access: ProjectAccess, request: UnlearnRequest) -> Preview:
     return preview
 
 
-def _refuse_for_an_ensemble(access: ProjectAccess, model: Model, request: DeletionRequest) -> None:
+def refuse_for_an_ensemble(
+    session: Session, model: Model, algorithm: Algorithm | None, policy: Policy
+) -> None:
+    """Raises `InvalidInput` if the head is an ensemble, and the method needs a single network.
+
+    An audit has no `algorithm`.
+    """
+
     def is_served(*, adopted: bool) -> bool:
-        algorithm = request.algorithm if isinstance(request, UnlearnRequest) else None
-        return bool(algorithm and asks_for_the_recipe(algorithm, request.policy, adopted=adopted))
+        return bool(algorithm and asks_for_the_recipe(algorithm, policy, adopted=adopted))
 
     if is_served(adopted=False):  # whatever the head is, so a burst needs no further query
         return
-    with access.read() as transaction:
-        session = transaction.session
-        is_ensemble = strategies.is_ensemble(head_of(session, model.id))
-        if is_ensemble and not is_served(adopted=strategies.adoption_of(session, model).adopted):
-            raise InvalidInput(IS_AN_ENSEMBLE)
+    is_ensemble = strategies.is_ensemble(head_of(session, model.id))
+    if is_ensemble and not is_served(adopted=strategies.adoption_of(session, model).adopted):
+        raise InvalidInput(IS_AN_ENSEMBLE)
 
 
 def admit_deletion(access: ProjectAccess, request: UnlearnRequest) -> Admitted:
@@ -157,7 +168,8 @@ def admit_deletion(access: ProjectAccess, request: UnlearnRequest) -> Admitted:
     if request.policy == "exact":
         require_training(admitted.model)
     check_suits(algorithm, admitted.model, admitted.dataset, admitted.partition)
-    _refuse_for_an_ensemble(access, admitted.model, request)
+    with access.read() as transaction:
+        refuse_for_an_ensemble(transaction.session, admitted.model, algorithm, request.policy)
     check_network_suits(access, [algorithm], admitted.model, admitted.partition)
     return admitted
 
@@ -173,5 +185,6 @@ def admit_audit(access: ProjectAccess, request: AuditRequest) -> Admitted:
         transaction.get(File, request.checkpoint)
     admitted = admit_rule(access, request)
     refuse_if_opaque(admitted.model, "An audit")
-    _refuse_for_an_ensemble(access, admitted.model, request)
+    with access.read() as transaction:
+        refuse_for_an_ensemble(transaction.session, admitted.model, None, request.policy)
     return admitted

@@ -1,14 +1,14 @@
 import { getAll, post } from "../api.js";
 import { card, fill, go, h, more, page } from "../dom.js";
 import { TASKS } from "../format.js";
-import { choice, field, form, nameInput, onlyIf } from "../forms.js";
+import { choice, field, form, nameField, nameInput, onlyIf, suggest } from "../forms.js";
 import { populationSuggestions } from "../people.js";
 import { flag, numbers, oneOf, pairs, settings, text, texts } from "../settings.js";
 import { formUploads } from "../uploads.js";
 import { prepared } from "./lifecycle.js";
 
 const KINDS = [
-  ["table", "A table", "CSV, TSV, Excel, Parquet or JSON Lines, with a column of labels."],
+  ["table", "A table", "CSV, TSV, Excel, Parquet or JSON Lines."],
   ["folder", "A folder of pictures", "One folder for each class, or train and test folders that hold those."],
   ["archive", "Arrays or an archive", "A NumPy .npz file, or a zip or tar of picture folders."],
 ];
@@ -19,7 +19,8 @@ const LINE_EACH = "One on each line.";
 /** Only suggestions: the service reads the file for itself. */
 async function likelyColumns(file) {
   const [header] = (await file.slice(0, 65_536).text()).split(/[\r\n]/);
-  if (/[\0\ufffd]|^[{[]/.test(header)) return [];
+  if (header.startsWith("{")) return [...new Set([...header.matchAll(/"([^"\\]+)":/g)].map(([, key]) => key))];
+  if (/[\0\ufffd]|^\[/.test(header)) return [];
   const splits = [",", ";", "\t", "|"].map((separator) => header.split(separator));
   const names = splits.reduce((most, split) => (split.length > most.length ? split : most));
   return names.map((cell) => cell.trim().replace(/^"(.*)"$/, "$1"));
@@ -27,10 +28,11 @@ async function likelyColumns(file) {
 
 function readOptions(kind, older) {
   const isTable = () => kind.value === "table";
+  const hasLabels = (value) => value("task") !== "none";
   const column = (hint, options) => text({ hint, attributes: { list: "columns" }, ...options });
   const options = settings({
     task: oneOf([FOUND, ...Object.entries(TASKS)]),
-    label: column("What the model predicts."),
+    label: column("What the model predicts.", { when: hasLabels }),
     more_labels: texts({ hint: `For a model with several outputs. ${LINE_EACH}`, when: (value) => ["multilabel", "regression"].includes(value("task")) }),
     subject: column("Whose row it is. Needed to forget a person."),
     more_subjects: texts({ hint: `If a row names other people too, such as a recipient. ${LINE_EACH}` }),
@@ -42,8 +44,8 @@ function readOptions(kind, older) {
     holdout: flag({ hint: "Only for a model that the service will train." }),
     population: text({ hint: "Whose ids the subjects are, such as customers. By default, the name of the subject column.", attributes: { list: "populations" } }),
     follows: oneOf([[undefined, "None"], ...older.map((one) => [one.id, one.name])], { hint: "It inherits that dataset's deletions of rows and classes too." }),
-    classes: texts({ hint: `In the order of the model's outputs. ${LINE_EACH}` }),
-    label_map: pairs({ hint: "One on each line, as in: yes. = yes" }),
+    classes: texts({ hint: `In the order of the model's outputs. ${LINE_EACH}`, when: hasLabels }),
+    label_map: pairs({ hint: "One on each line, as in: yes. = yes", when: hasLabels }),
     columns: texts({ hint: `For a file without a header. ${LINE_EACH}`, when: isTable }),
     ignore: texts({ hint: `No model sees them. ${LINE_EACH}`, when: isTable }),
     types: pairs({ hint: "As in: zip = category. Also number, boolean and date.", when: isTable }),
@@ -86,17 +88,19 @@ export async function datasetForm({ signal }) {
   file.addEventListener("change", async () => {
     const [chosen] = file.files;
     if (!chosen) return;
-    title.value ||= chosen.name.replace(/\..*/, "");
+    suggest(title, chosen.name.replace(/\..*/, ""));
     if (/\.(npz|tar|tgz|tar\.gz)$/i.test(chosen.name)) kind.querySelector("[value=archive]").click();
     fill(columns, (await likelyColumns(chosen)).map((value) => h("option", { value })));
   });
   folder.addEventListener("change", () => {
-    title.value ||= folder.files[0]?.webkitRelativePath.split("/")[0] ?? "";
+    suggest(title, folder.files[0]?.webkitRelativePath.split("/")[0] ?? "");
   });
 
   async function submit(tell) {
     const body = { name: title.value.trim(), ...options.value() };
-    if (kind.value === "table" && !body.label) throw new Error("A table needs a `label`.");
+    if (kind.value === "table" && !body.label && body.task !== "none") {
+      throw Object.assign(new Error("A table needs a `label`, unless `task` says that it has none."), { url: "datasets" });
+    }
     body.file = await uploads.idOf(kind.value === "folder" ? folder : file, tell);
     body.test_file = await uploads.idOf(testFile, tell);
     const added = await post("datasets", body);
@@ -111,13 +115,13 @@ export async function datasetForm({ signal }) {
       kind,
       onlyIf(kind, () => kind.value !== "folder", field("File", file)),
       onlyIf(kind, () => kind.value === "folder", field("Folder", folder)),
-      field("Name", title),
+      nameField(title, "dataset", older),
       options.field("task"),
     ),
     card(
       "Columns",
       onlyIf(kind, () => kind.value !== "table", forTables),
-      options.grid("label", "more_labels", "subject", "id", "text", "second_text", "split"),
+      options.grid("label", "more_labels", "subject", "more_subjects", "id", "text", "second_text", "split"),
       columns,
     ),
     card(
@@ -137,7 +141,7 @@ export async function datasetForm({ signal }) {
       null,
       more(
         "How to read the file",
-        options.grid("separator", "decimal", "quotes", "encoding", "sheet", "picture_size", "channels", "subject_pattern", "more_subjects"),
+        options.grid("separator", "decimal", "quotes", "encoding", "sheet", "picture_size", "channels", "subject_pattern"),
         options.grid("classes", "label_map", "columns", "ignore", "types", "missing", "inputs"),
       ),
     ),

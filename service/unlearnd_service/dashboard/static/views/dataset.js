@@ -12,7 +12,7 @@ const SPLITS = { train: "Training", val: "Validation", test: "Test" };
 const ROLES = { feature: "Input", text: "Input", other: "Rules only" };
 const COLUMNS = [
   ["Column", (column) => name(column.name)],
-  ["Use", (column) => ROLES[column.role] ?? badge("busy", sentenceCase(column.role))],
+  ["Use", (column) => ROLES[column.role] ?? badge("busy", column.subject_position ? "Further subject" : sentenceCase(column.role))],
   ["Type", (column) => column.type],
   ["Missing", (column) => number(column.missing), ".number"],
 ];
@@ -20,17 +20,18 @@ const OUTPUTS = {
   classification: ["Rows per class", "Class"],
   multilabel: ["Rows that have each label", "Label"],
   regression: ["What a model predicts", "Target"],
-  none: ["No labels", "Label"],
 };
 const GOES = "Its rows are destroyed. Reports, certificates and the audit log stay.";
 
 function summary(shown) {
+  const subjects = shown.columns.filter((column) => column.role === "subject");
   return facts([
     ["Kind", shown.kind && sentenceCase(shown.kind)],
     ["Predicts", TASKS[shown.task]],
     ...Object.entries(shown.read_as).map(([what, how]) => [sentenceCase(what), h("code", how)]),
     ...Object.entries(SPLITS).map(([split, title]) => [`${title} rows`, number(shown.rows[split])]),
-    ["One row", shown.kind !== "text" && `${shown.input_shape.join(" × ")} values`],
+    ["One row", shown.kind !== "text" && shown.task !== "none" && `${shown.input_shape.join(" × ")} values`],
+    ["Subjects", subjects.length > 1 && ["A row belongs to everyone in ", subjects.map((column, n) => [n > 0 && ", ", name(column.name)])]],
     ["Population", shown.population ? name(shown.population) : "None: it has no subjects, so no request reaches it"],
     ["Newer cut of", shown.follows && mention(shown.follows)],
     ["Added", moment(shown.created_at)],
@@ -40,6 +41,7 @@ function summary(shown) {
 }
 
 function classes(shown) {
+  if (!shown.classes.length) return null;
   const rows = new Map(Object.entries(shown.class_rows));
   const counts = Object.entries(SPLITS)
     .filter(([split]) => rows.size && shown.rows[split])
@@ -57,13 +59,13 @@ export async function dataset({ id, signal }) {
     ready && session.mayWrite && [buttonLink(`datasets/${id}/settings`, "Settings"), buttonLink(`models/new/${id}`, "Add a model", ".primary")],
   ];
   const heading = { title: shown.name, back: { route: "datasets", label: "Datasets" }, actions };
-  if (!ready) return page(heading, feedback, unready(shown, signal));
+  if (!ready) return page(heading, feedback, unready("dataset", shown, signal));
   const columns =
     shown.columns.length > 0 && card("Columns", firstOf(shown.columns, 40, (some) => table(COLUMNS, some)));
   return page(
     heading,
     feedback,
-    warnings(shown.warnings),
+    warnings(shown.warnings, "dataset"),
     h(
       "div.split",
       h("div.stack", classes(shown), columns),

@@ -1,17 +1,17 @@
 import { session } from "../api.js";
 import { buttonLink, card, link, name, page } from "../dom.js";
-import { count, moment, number, sentenceCase, state } from "../format.js";
+import { count, moment, number, readiness, sentenceCase } from "../format.js";
 import { list } from "../lists.js";
 
-const OUTPUTS = { classification: ["class", "classes"], multilabel: ["label"], regression: ["number"], none: ["label"] };
+const OUTPUTS = { classification: ["class", "classes"], multilabel: ["label"], regression: ["number"] };
 const COLUMNS = [
   ["Name", (dataset) => link(`datasets/${dataset.id}`, name(dataset.name))],
-  ["Status", (dataset) => state(dataset.status)],
+  ["Status", readiness],
   ["Kind", (dataset) => dataset.kind && sentenceCase(dataset.kind)],
   ["Population", (dataset) => dataset.population && name(dataset.population)],
   ["Added", (dataset) => moment(dataset.created_at)],
   ["Training rows", (dataset) => dataset.rows && number(dataset.rows.train), ".number"],
-  ["Predicts", (dataset) => dataset.classes && count(dataset.classes.length, ...OUTPUTS[dataset.task ?? "classification"]), ".number"],
+  ["Predicts", (dataset) => dataset.classes?.length > 0 && count(dataset.classes.length, ...OUTPUTS[dataset.task ?? "classification"]), ".number"],
 ];
 
 export async function datasets({ signal }) {

@@ -2,13 +2,14 @@
 
 import { get, getAll, path, post, session } from "../api.js";
 import { card, confirmed, go, h, link, more, name, notice, page, table } from "../dom.js";
-import { count, expected, number } from "../format.js";
+import { classList, count, expected, number } from "../format.js";
 import { checkbox, choice, field, form, input, jsonIn, lines, onlyIf, option, select, textarea } from "../forms.js";
 import { warnings } from "../messages.js";
+import { mention } from "../names.js";
 import { listFields, unmatchedNotice } from "../people.js";
 import { livePreview } from "../preview.js";
 import { real, settings } from "../settings.js";
-import { termFor } from "../terms.js";
+import { AS_JSON, termFor } from "../terms.js";
 import { POLICIES } from "./outcomes.js";
 
 const RULES = [
@@ -63,7 +64,7 @@ function methodFields(algorithms) {
   method.addEventListener("change", describe);
   describe();
   return {
-    fields: [field("Method", method, about), field("Its parameters", parameters, takes)],
+    fields: [field("Method", method, about), field(AS_JSON.algorithm, parameters, takes)],
     value: () => ({ ...jsonIn(parameters), name: method.value }),
   };
 }
@@ -85,16 +86,48 @@ function summary(preview) {
     classes.length > 0 && table(columns, classes.slice(0, MOST_LISTED)),
     notes.length > 0 && h("div", notes.map(([value, what]) => h("small", `${what}: ${number(value)}`))),
     expected(preview.estimate) && h("p", `Expected time: ${expected(preview.estimate).toLowerCase()}.`),
+    preview.removed_classes.length > 0 && notice("plain", h("p", "That removes ", classList(preview.removed_classes), ".")),
     carried > 0 && notice("plain", `It also takes along ${count(carried, "row")} of other open requests.`),
     twins > 0 && notice("doubt", `Exact copies of these would stay: ${count(twins, "row")}. Consider forgetting them too.`),
     unmatchedNotice(unmatched.length, unmatched),
   ];
 }
 
+function whomItBinds({ rows, binding_rows: binding, removed_classes: classes }) {
+  const others = "new ones are trained without them, and the others' next deletion takes them along";
+  if (!rows) return "The request is recorded, though no training row is left for it.";
+  if (binding === rows) return `It binds every model on this data. These rows stay out of this one for good; ${others}.`;
+  if (binding > 0) return `It binds this model. ${number(binding)} of the rows are someone's whole data, and bind every model on this data: ${others}.`;
+  return `It binds only this model. Other models on this data keep ${classes.length ? "the class" : "these rows"}, and so does any that you add later.`;
+}
+
+/** Says which requests and deletions have this reference already. */
+async function earlierUses(reference) {
+  if (!reference) return null;
+  const { items, requests } = await post("lookup", { reference });
+  const ofRequests = new Set(requests.flatMap((request) => request.jobs));
+  const uses = [...requests.map((request) => request.id), ...items.map((item) => item.job).filter((job) => !ofRequests.has(job))];
+  const first = uses.length > 0 && h("p", "This reference is in use already: ", mention(uses[0]), uses.length > 1 && `, and ${uses.length - 1} more`, ".");
+  return first && notice("doubt", first);
+}
+
+async function consequences(body, preview) {
+  const { carried_rows: carried, unmatched, removed_classes: classes } = preview;
+  return [
+    classes.length > 0 && h("p", "That removes ", classList(classes), ". The model's later accuracies leave those rows out."),
+    h("p", whomItBinds(preview)),
+    carried > 0 && h("p", "It also removes the rows of the other requests that wait on this model, which may close them."),
+    unmatched.length > 0 && h("p", `${count(unmatched.length, "name")} matched nobody.`),
+    await earlierUses(body.reference),
+  ];
+}
+
 export async function forget({ id }) {
   const [model, algorithms] = await Promise.all([get(path`models/${id}`), getAll("algorithms")]);
   const dataset = await get(path`datasets/${model.dataset}`);
-  const usable = algorithms.filter((algorithm) => hasClasses(dataset) || !algorithm.needs.includes("classes"));
+  const suits = ({ name: method, needs }) =>
+    model.architecture.name === "opaque" ? ["auto", "retrain"].includes(method) : hasClasses(dataset) || !needs.includes("classes");
+  const usable = algorithms.filter(suits);
   const utility = settings({ max_utility_loss: real({ hint: UTILITY, attributes: { placeholder: 0.01 } }) });
   const [what, method] = [ruleFields(id, dataset), methodFields(usable)];
   const policy = choice(termFor("policy"), POLICIES);
@@ -124,15 +157,11 @@ export async function forget({ id }) {
   async function submit() {
     const body = request((await what.read()).rule);
     if (!body.forget) throw new Error("Say what to forget.");
-    const { rows, carried_rows: carried, unmatched: unknown } = await post("unlearn/preview", body);
-    const question = `Forget ${count(rows, "row")}${carried ? `, and ${number(carried)} of other requests` : ""}?`;
-    const binds = [
-      h("p", "The request is recorded, and its rows stay out of all later training on this data."),
-      unknown.length > 0 && h("p", `${count(unknown.length, "name")} matched nobody.`),
-    ];
-    if (body.promote && !(await confirmed(question, binds, "Forget them"))) return;
+    const preview = await post("unlearn/preview", body);
+    const question = `Forget ${count(preview.rows, "row")}${preview.carried_rows ? `, and ${number(preview.carried_rows)} of other requests` : ""}?`;
+    if (body.promote && !(await confirmed(question, await consequences(body, preview), "Forget them"))) return;
     const job = await post("unlearn", body);
-    session.unmatched.set(job.id, unknown);
+    session.unmatched.set(job.id, preview.unmatched);
     go(`jobs/${job.id}`);
   }
 

@@ -4,7 +4,7 @@ import { follow, getAll, path, request, session } from "../api.js";
 import { card, confirmed, fill, go, h, link, name, notice, progress, reload } from "../dom.js";
 import { stageOf } from "../format.js";
 import { action, checkbox, option } from "../forms.js";
-import { failure, message } from "../messages.js";
+import { failure, message, warnings } from "../messages.js";
 
 /** A job's progress. The page is drawn again when it ends. */
 export function liveProgress(id, signal) {
@@ -26,7 +26,7 @@ export async function finished(id, signal, tell) {
   return job;
 }
 
-/** For a form: waits for a new dataset or model. One that is rejected does not stay in its list. */
+/** For a form: waits for a new dataset or model. One that is rejected does not stay in its list, nor its job in theirs. */
 export async function prepared(kind, thing, signal, tell) {
   try {
     await finished(thing.job, signal, tell);
@@ -36,9 +36,11 @@ export async function prepared(kind, thing, signal, tell) {
   }
 }
 
-export function unready(thing, signal) {
-  if (thing.status === "rejected") return notice("bad", h("b", "Rejected"), message(thing.error));
-  return card("Preparing", liveProgress(thing.job, signal), h("p", link(`jobs/${thing.job}`, "Show its job")));
+export function unready(kind, thing, signal) {
+  const job = h("p", link(`jobs/${thing.job}`, "Show its job"));
+  if (thing.cancelled) return notice("plain", h("b", "Cancelled"), message(thing.error, kind), job);
+  if (thing.status === "rejected") return notice("bad", h("b", "Rejected"), message(thing.error, kind), job);
+  return [warnings(thing.warnings, kind), card("Preparing", liveProgress(thing.job, signal), job)];
 }
 
 export async function uploadsOf(thing) {

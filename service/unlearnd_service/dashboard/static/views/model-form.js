@@ -1,76 +1,88 @@
 // The form that adds a model: a new one, a replacement, or a rejected one with corrected settings.
 
 import { get, getAll, path, post, request } from "../api.js";
-import { card, confirmed, fill, go, h, link, name, page } from "../dom.js";
-import { checkbox, choice, field, form, input, nameInput, onlyIf, option, select } from "../forms.js";
+import { card, confirmed, fill, go, h, link, more, name, page } from "../dom.js";
+import { checkbox, choice, field, form, input, nameField, nameInput, onlyIf, option, select, suggest } from "../forms.js";
 import { mention } from "../names.js";
-import { settings, whole } from "../settings.js";
+import { settings, text, whole } from "../settings.js";
 import { termFor } from "../terms.js";
-import { formUploads } from "../uploads.js";
+import { fileOrFolder, formUploads } from "../uploads.js";
 import { prepared, uploadsOf } from "./lifecycle.js";
 import { networkFields } from "./model-network.js";
-import { metricFields, recipeFields } from "./model-recipe.js";
+import { metricFields } from "./model-recipe.js";
+import { trainingFields, trainingOffers } from "./model-training.js";
 
 const SOURCES = [
   ["upload", "Upload a checkpoint"],
   ["train", "Train it here"],
 ];
+const WEIGHTS_KEY = "If the file holds several sets of weights: the name of one, such as state_dict_ema.";
 
-/** The owner's statement counts only for a model that was trained elsewhere. */
-function replacementFields({ replaces, attest }, source, isUpload) {
+/** The owner's statement that the checkpoint was trained without the excluded people. */
+function attestationFields(attest) {
   const states = checkbox({ checked: Boolean(attest) });
   const asOf = input({ required: true, value: attest, placeholder: "2026-12-01T09:00:00Z" }, ".code");
-  const fields = card(
-    "The old model",
-    h("p", mention(replaces), " is retired once this one is ready. Its open requests pass to this one."),
-    onlyIf(
-      source,
-      isUpload,
-      option(states, "We left out the excluded people", "Their requests then close on your word, and the certificates name your key."),
-      onlyIf(states, () => states.checked, field(termFor("attest"), asOf, ["The time that the ", link("exclusions", "exclusion check"), " gave. You state that the training left out everyone who was excluded by then."])),
-    ),
-  );
-  return { fields, value: () => ({ replaces, attest: isUpload() && states.checked ? asOf.value.trim() : undefined }) };
+  const hint = ["The time that the ", link("exclusions", "exclusion check"), " gave. You state that the training left out everyone who was excluded by then."];
+  const fields = [
+    option(states, "We left out the excluded people", "Their requests then close on your word, and the certificates name your key."),
+    onlyIf(states, () => states.checked, field(termFor("attest"), asOf, hint)),
+  ];
+  return { fields, value: () => (states.checked ? asOf.value.trim() : undefined) };
+}
+
+function likelyArchitecture({ task, kind }, isFolder) {
+  if (task === "none") return "opaque";
+  return kind === "text" || isFolder ? "huggingface" : "mlp";
 }
 
 /** The controls begin as `given` says, which is shaped like a model. */
 async function formFor({ given, rejected, signal }) {
   const top = { title: given.replaces ? "Replace a model" : "Add a model", back: { route: "models", label: "Models" } };
-  const ready = (await getAll("datasets")).filter((dataset) => dataset.status === "ready");
+  const [datasets, offers] = await Promise.all([getAll("datasets"), trainingOffers()]);
+  const ready = datasets.filter((dataset) => dataset.status === "ready");
   if (!ready.length) {
     const first = ["A model needs the data that it was trained on. ", link("datasets/new", "Add a dataset"), " first."];
     return page(top, card(null, h("p.empty", first)));
   }
   const dataset = select(ready.map((one) => [one.id, one.name]));
   dataset.selectedIndex = Math.max(0, ready.findIndex((one) => one.id === given.dataset));
-  const chosen = () => ready[dataset.selectedIndex];
   const [title, uploads, following] = [nameInput({ value: given.name }), formUploads(signal), h("div.feedback")];
   const source = choice("Weights", SOURCES, ".inline");
   if (rejected && !given.checkpoint) source.querySelector("[value=train]").checked = true;
-  const checkpoint = h("input", { type: "file", required: !given.checkpoint });
-  const [network, recipe, metric] = [networkFields(given), recipeFields(chosen, uploads, given.training), metricFields(chosen, given)];
-  const recipeKnown = checkbox({ checked: Boolean(given.training) });
+  const network = networkFields(given);
+  const design = { dataset: () => ready[dataset.selectedIndex], architecture: () => network.kind.value };
+  const [training, metric] = [trainingFields(design, offers, uploads, given.training), metricFields(design, given)];
+  const trainingKnown = checkbox({ checked: Boolean(given.training) });
   const isUpload = () => source.value === "upload";
-  const hasRecipe = () => !isUpload() || recipeKnown.checked;
-  const replacement = given.replaces && replacementFields(given, source, isUpload);
-  const seed = settings({ seed: whole({ attributes: { placeholder: 0 } }) });
-  for (const { update } of [recipe, metric]) dataset.addEventListener("change", update);
-  checkpoint.addEventListener("change", () => {
-    title.value ||= checkpoint.files[0]?.name.replace(/\.[^.]*$/, "") ?? "";
+  const isOpaque = () => design.architecture() === "opaque";
+  const hasTraining = () => !isUpload() || isOpaque() || trainingKnown.checked;
+  const attestation = attestationFields(given.attest);
+  const options = settings({
+    seed: whole({ attributes: { placeholder: 0 }, when: () => !isUpload() }),
+    weights_key: text({ hint: WEIGHTS_KEY, when: () => isUpload() && !isOpaque() }),
   });
+
+  function onChoice(files) {
+    const [folder] = files[0].webkitRelativePath.split("/");
+    suggest(title, folder || files[0].name.replace(/\.[^.]*$/, ""));
+    network.suggest(likelyArchitecture(design.dataset(), files.some((file) => file.name === "config.json")));
+  }
+  const formats = given.checkpoint ? ["Leave it empty to use ", name(given.checkpoint.name), " again."] : "safetensors, a file that torch saved, or a zip.";
+  const checkpoint = fileOrFolder(termFor("checkpoint"), formats, { required: !given.checkpoint, onChoice });
 
   async function submit(tell) {
     const retires = "The old one then takes no more deletions, and a purge destroys its weights.";
-    if (replacement && !(await confirmed("Replace the model?", retires, "Replace it"))) return;
+    if (given.replaces && !(await confirmed("Replace the model?", retires, "Replace it"))) return;
     const added = await post("models", {
-      ...replacement?.value(),
+      replaces: given.replaces,
+      attest: isUpload() ? attestation.value() : undefined,
       name: title.value.trim(),
       dataset: dataset.value,
       ...network.value(),
       ...metric.value(),
-      ...(isUpload() ? {} : seed.value()),
-      training: hasRecipe() ? await recipe.value(tell) : undefined,
-      checkpoint: isUpload() ? ((await uploads.idOf(checkpoint, tell)) ?? given.checkpoint.id) : undefined,
+      ...options.value(),
+      training: hasTraining() ? await training.value(tell) : undefined,
+      checkpoint: isUpload() ? ((await uploads.idOf(checkpoint.chosen(), tell)) ?? given.checkpoint.id) : undefined,
     });
     fill(following, h("small", "It goes on if you leave. ", link(`models/${added.id}`, "Follow it on its own page")));
     await prepared("model", added, signal, tell).finally(() => fill(following));
@@ -78,27 +90,36 @@ async function formFor({ given, rejected, signal }) {
     go(`models/${added.id}`);
   }
 
-  const known = option(recipeKnown, "I know how it was trained", "Retraining and baselines need the recipe.");
-  const formats = given.checkpoint ? ["Leave it empty to use ", name(given.checkpoint.name), " again."] : "safetensors, or a state dict that torch saved.";
+  const others = offers.models.filter((other) => ![rejected, given.replaces].includes(other.id) && !other.replaced_by);
+  const known = option(trainingKnown, "I know how it was trained", "Retraining and baselines need the recipe.");
+  const retired = given.replaces && h("p", mention(given.replaces), " is retired once this one is ready. Its open requests pass to this one.");
   const fields = h("div.stack");
-  fields.append(
+  fill(
+    fields,
     card(
       null,
       field("Dataset", dataset, "The one that the model was, or will be, trained on."),
       source,
-      onlyIf(source, isUpload, field("Checkpoint", checkpoint, formats)),
-      field("Name", title),
+      onlyIf(source, isUpload, checkpoint.fields, more("More about the checkpoint", options.field("weights_key"), !retired && attestation.fields)),
+      nameField(title, "model", others),
       metric.fields,
     ),
-    replacement?.fields ?? "",
+    retired && card("The old model", retired, onlyIf(source, isUpload, attestation.fields)),
     card("The network", network.fields),
     card(
       "Training",
-      onlyIf(source, isUpload, known),
-      onlyIf(fields, hasRecipe, recipe.fields),
-      onlyIf(source, () => !isUpload(), seed.grid("seed")),
+      onlyIf(fields, () => isUpload() && !isOpaque(), known),
+      onlyIf(fields, hasTraining, training.fields),
+      options.grid("seed"),
     ),
   );
+  source.addEventListener("change", options.update);
+  for (const control of [dataset, network.kind]) {
+    for (const { update } of [training, metric, options]) control.addEventListener("change", update);
+  }
+  const suggestNetwork = () => network.suggest(likelyArchitecture(design.dataset()));
+  dataset.addEventListener("change", suggestNetwork);
+  suggestNetwork();
   return page(top, h("div.narrow", form("Add the model", submit, (button) => [fields, following, button])));
 }
 

@@ -1,7 +1,8 @@
 // The controls for a model's network, and for what is done to a row before it.
 
 import { more } from "../dom.js";
-import { field, jsonIn, select, textarea } from "../forms.js";
+import { asJson, field, jsonIn, onlyIf, select, textarea } from "../forms.js";
+import { AS_JSON } from "../terms.js";
 
 const LAYERS = [
   { type: "Flatten" },
@@ -17,14 +18,10 @@ const ARCHITECTURES = {
   cifar_resnet: ["ResNet for CIFAR", '{"depth": 20}'],
   mnist_cnn: ["Small CNN for MNIST", ""],
   all_cnn: ["All-CNN", ""],
-  huggingface: ["Hugging Face (a zip of the saved folder)", ""],
+  huggingface: ["Hugging Face (from its saved folder)", ""],
   plugin: ["A plugin that the operator installed", '{"plugin": "", "arguments": {}}'],
+  opaque: ["Opaque: only its trainer can run it", ""],
 };
-
-function asJson(object = {}) {
-  const given = Object.entries(object).filter(([, value]) => value !== null);
-  return given.length ? `{${given.map(([key, value]) => `"${key}": ${JSON.stringify(value)}`).join(", ")}}` : "";
-}
 
 /** Each architecture keeps the settings that were typed for it. */
 export function networkFields(given = {}) {
@@ -39,15 +36,29 @@ export function networkFields(given = {}) {
     settings.value = typed.get(kind.value);
     settings.rows = Math.max(2, settings.value.split("\n").length);
   }
+  let isChosen = Boolean(given.architecture);
+  kind.addEventListener("input", () => (isChosen = true));
   kind.value = first;
   input.value = asJson(given.input);
   show();
+  const isOpaque = () => kind.value === "opaque";
   return {
+    kind,
     fields: [
       field("Architecture", kind, "For a class of your own, use the Python client: it traces the network for you."),
-      field("Its settings", settings, "As JSON."),
-      more("Preprocessing", field("Input", input, "As JSON: mean, std, resize or, for a table, columns.")),
+      onlyIf(
+        kind,
+        () => !isOpaque(),
+        field(AS_JSON.architecture, settings, "As JSON."),
+        more("Preprocessing", field(AS_JSON.input, input, "As JSON: mean, std, resize or, for a table, columns.")),
+      ),
     ],
-    value: () => ({ architecture: { name: kind.value, ...jsonIn(settings) }, input: jsonIn(input) }),
+    /** Takes the likely architecture, unless the reader has chosen one. */
+    suggest(likely) {
+      if (isChosen) return;
+      kind.value = likely;
+      kind.dispatchEvent(new Event("change", { bubbles: true }));
+    },
+    value: () => ({ architecture: { name: kind.value, ...jsonIn(settings) }, input: isOpaque() ? undefined : jsonIn(input) }),
   };
 }

@@ -1,25 +1,28 @@
-// The controls for how a model is trained, and for what it is judged by.
+// The controls for a model's recipe, and for what it is judged by.
 
-import { h, more } from "../dom.js";
+import { fill, h } from "../dom.js";
 import { METRICS } from "../format.js";
-import { field, onlyIf } from "../forms.js";
+import { field, jsonIn, textarea } from "../forms.js";
 import { flag, numbers, oneOf, real, settings, text, texts, whole } from "../settings.js";
+import { AS_JSON } from "../terms.js";
 
 const STRATEGIES = [
   ["plain", "Plain: a deletion repeats the whole training"],
   ["layered", "Layered: most deletions retrain only the upper layers"],
-  ["sisa", "SISA: a deletion retrains one shard of an ensemble"],
+  ["sisa", "SISA: a deletion retrains one shard"],
   ["recorded", "Recorded: keeps each step, to compare methods on a small model"],
 ];
+const AGGREGATES = [["mean", "Their mean"], ["vote", "A vote"], ["weights", "Their mean weights"]];
 const AUGMENTATIONS = [[undefined, "None"], [["crop", "flip"], "Crop and flip"], [["crop"], "Crop"], [["flip"], "Flip"]];
-const OWN_FILE = "a file";
+const OF_LABELS = ["accuracy", "balanced_accuracy", "auc", "f1", "log_loss"];
+// Each task's metrics, with its default first.
+const TASK_METRICS = { regression: ["rmse", "mae"] };
 
-function recipeTable(dataset, earlierFile) {
+function recipeTable(dataset, isPretrained) {
   const among = (path, ...wanted) => (value) => wanted.includes(value(path));
   const [layered, sisa] = [among("strategy.name", "layered"), among("strategy.name", "sisa")];
   const hasLabels = () => dataset().task !== "regression";
   const needed = { required: "" };
-  const starts = [["default", "Random"], ["orthogonal", "Random, orthogonal"], [OWN_FILE, "Pretrained, from a file"]];
   return {
     epochs: real({ initial: 20, attributes: needed }),
     lr: real({ initial: 0.001, attributes: needed }),
@@ -39,10 +42,8 @@ function recipeTable(dataset, earlierFile) {
     label_smoothing: real({ when: hasLabels }),
     patience: whole({ hint: "Epochs without progress before it stops.", when: among("strategy.name", "plain") }),
     augment: oneOf(AUGMENTATIONS, { when: () => dataset().input_shape.length === 3 }),
-    init: oneOf(earlierFile ? [...starts, [earlierFile, "Pretrained, from the same file as before"]] : starts),
-    decay_to_init: real({ when: among("init", OWN_FILE, earlierFile) }),
+    decay_to_init: real({ hint: "A penalty for leaving the starting weights.", when: isPretrained }),
     frozen: texts({ hint: "One on each line." }),
-    seconds: real({ hint: "If it was trained elsewhere." }),
     "strategy.name": oneOf(STRATEGIES, { hint: "It decides what an exact deletion costs, and may cost some accuracy." }),
     "strategy.core": real({ hint: "Of the people. By default 0.1, or 0 if pretrained.", when: layered }),
     "strategy.top.layer": text({ hint: "The service chooses what you leave empty.", when: layered }),
@@ -51,74 +52,72 @@ function recipeTable(dataset, earlierFile) {
     "strategy.top.lr": real({ when: layered }),
     "strategy.shards": whole({ initial: 10, when: sisa }),
     "strategy.slices": whole({ initial: 1, when: sisa }),
-    "strategy.aggregate": oneOf([["mean", "Their mean"], ["vote", "A vote"]], { when: sisa }),
+    "strategy.aggregate": oneOf(AGGREGATES, { hint: "Mean weights make one ordinary model, and need pretrained ones.", when: sisa }),
     "strategy.max_bytes": whole({ hint: "By default the service's limit.", when: among("strategy.name", "recorded") }),
   };
 }
 
-/** What the client recorded, and the form has no control for. It stays unless a typed value replaces it. */
-function recorded(given, typed) {
-  const kept = {
+/** The settings without a control, as the client records them. Each stays unless a typed value replaces it. */
+function recorded(given, typed, controlled) {
+  const stays = {
     curve: typed.schedule === "constant" && !typed.warmup_epochs && !typed.milestones,
     momentum_curve: typed.optimizer === given?.optimizer,
     options: typed.optimizer === given?.optimizer,
     loss: `${given?.loss}`.endsWith("cross_entropy"),
     loss_delta: typed.loss === given?.loss,
     pos_weight: !typed.class_weights,
+    class_weights_fitted: `${typed.class_weights}` === `${given?.class_weights}`,
     trained_weights: `${typed.frozen ?? []}` === `${given?.frozen}`,
+    seconds: false,
   };
-  const always = ["drop_last", "groups", "decay_biases_and_norms", "gradient_scale", "start", "embedding_std"];
-  return Object.fromEntries(Object.entries(given ?? {}).filter(([name]) => kept[name] || always.includes(name)));
+  return Object.fromEntries(Object.entries(given ?? {}).filter(([name]) => stays[name] ?? !controlled.has(name)));
 }
 
-/** `dataset()` is the model's dataset; call `update()` when that changes. */
-export function recipeFields(dataset, uploads, given) {
-  const table = recipeTable(dataset, given?.init?.startsWith("file_") && given.init);
+/** `dataset()` is the model's dataset, and `isPretrained()` tells of its start. Call `update()` when either changes. */
+export function recipeFields(dataset, isPretrained, given) {
+  const table = recipeTable(dataset, isPretrained);
   const recipe = settings(table, { ...given, loss: given?.loss === "mse" ? null : given?.loss });
-  const pretrained = h("input", { type: "file", required: true });
-  const start = recipe.control("init");
+  const further = textarea({ rows: 2, placeholder: '{"drop_last": true}' });
   const first = ["epochs", "lr", "batch_size", "optimizer", "schedule"];
   const [strategy, ...itsSettings] = Object.keys(table).filter((path) => path.startsWith("strategy."));
-  const rest = Object.keys(table).filter((path) => ![...first, strategy, ...itsSettings, "init", "decay_to_init"].includes(path));
+  const rest = Object.keys(table).filter((path) => ![...first, strategy, ...itsSettings].includes(path));
+  const controlled = new Set(Object.keys(table).map((path) => path.split(".")[0]));
 
-  async function value(tell) {
+  function value() {
     const typed = recipe.value();
-    if (typed.init === OWN_FILE) typed.init = await uploads.idOf(pretrained, tell);
-    if (given?.class_weights_fitted && `${typed.class_weights}` === `${given.class_weights}`) typed.class_weights_fitted = true;
-    return { ...recorded(given, typed), ...typed };
+    return { ...recorded(given, typed, controlled), ...typed, ...jsonIn(further) };
   }
-  const fields = [
-    recipe.grid(...first),
-    recipe.field(strategy),
-    recipe.grid(...itsSettings),
-    more(
-      "More of the recipe",
-      recipe.grid(...rest),
-      recipe.field("init"),
-      onlyIf(start, () => start.value === OWN_FILE, field("Pretrained weights", pretrained, "Those that the training began from.")),
-      recipe.field("decay_to_init"),
-    ),
-  ];
-  return { fields, value, update: recipe.update };
+  return {
+    fields: [recipe.grid(...first), recipe.field(strategy), recipe.grid(...itsSettings)],
+    further: [recipe.grid(...rest), field(AS_JSON.training, further, "As JSON: any field of a recipe that has no control here.")],
+    value,
+    update: recipe.update,
+  };
 }
 
-/** The metric and the threshold, of which the dataset's task allows some. */
-export function metricFields(dataset, given) {
-  const isRegression = () => dataset().task === "regression";
-  const hasThreshold = () => !isRegression() && (dataset().task === "multilabel" || dataset().classes.length === 2);
-  const judged = settings(
+/** The metric and the threshold, of which the dataset's task allows some. An opaque model names its own metric. */
+export function metricFields(design, given) {
+  const isOpaque = () => design.architecture() === "opaque";
+  const allowed = () => TASK_METRICS[design.dataset().task] ?? OF_LABELS;
+  const isYesOrNo = ({ task, classes }) => task === "multilabel" || (task === "classification" && classes.length === 2);
+  const known = settings(
     {
       metric: oneOf(Object.entries(METRICS), { hint: "A deletion protects this figure." }),
-      threshold: real({ hint: "The probability from which it says yes.", attributes: { placeholder: 0.5 }, when: hasThreshold }),
+      threshold: real({ hint: "The probability from which it says yes.", attributes: { placeholder: 0.5 }, when: () => isYesOrNo(design.dataset()) }),
     },
     given,
   );
+  const hint = "An entry of its trainer's metrics.json, where more is better. A deletion protects it.";
+  const reported = settings({ metric: text({ hint }) }, isOpaque() && given.metric !== "none" ? given : null);
+  const [fields, usual, own] = [h("div"), known.grid("metric", "threshold"), reported.field("metric")];
   function update() {
-    const metric = judged.control("metric");
-    for (const one of metric.options) one.hidden = one.disabled = ["rmse", "mae"].includes(one.value) !== isRegression();
-    if (metric.selectedOptions[0]?.disabled ?? true) metric.value = isRegression() ? "rmse" : "accuracy";
-    judged.update();
+    const metric = known.control("metric");
+    for (const one of metric.options) one.hidden = one.disabled = !allowed().includes(one.value);
+    if (metric.selectedOptions[0]?.disabled ?? true) [metric.value] = allowed();
+    known.update();
+    fill(fields, isOpaque() ? own : usual);
   }
   update();
-  return { fields: judged.grid("metric", "threshold"), value: judged.value, update };
+  const value = () => (isOpaque() ? { metric: "none", ...reported.value() } : known.value());
+  return { fields, value, update };
 }

@@ -1,51 +1,22 @@
 // A model: its lineage, its open requests and its jobs.
 
 import { follow, get, getAll, isOpen, path, session } from "../api.js";
-import { badge, buttonLink, card, facts, fill, firstOf, h, link, more, name, notice, page } from "../dom.js";
-import { METRICS, bytes, count, digest, expected, json, kindOf, measure, moment, outcome } from "../format.js";
+import { buttonLink, card, fill, h, notice, page } from "../dom.js";
+import { count } from "../format.js";
 import { action, feedbackArea } from "../forms.js";
 import { failure, warnings } from "../messages.js";
 import { mention } from "../names.js";
 import { jobList } from "./jobs.js";
 import { deleteButton, unready } from "./lifecycle.js";
+import { details } from "./model-details.js";
 import { saveHead } from "./model-download.js";
-import { recipeCheck } from "./model-settings.js";
+import { lineage } from "./model-lineage.js";
 
 const GOES = "All its versions are destroyed. Reports, certificates and the audit log stay.";
-const SPLITS = { test: "test", val: "validation", train: "training" };
-
-function figuresOf(version) {
-  const { title, figures, show } = measure(version);
-  const measured = Object.entries(SPLITS).filter(([split]) => figures[split] !== null);
-  return `${title}: ${measured.map(([split, rows]) => `${show(figures[split])} ${rows}`).join(", ")}`;
-}
-
-function lineage(shown, versions, jobs) {
-  const byId = new Map(jobs.map((job) => [job.id, job]));
-  const step = (version) => {
-    const job = byId.get(version.job);
-    const origin = job?.verdict
-      ? [link(`jobs/${job.id}`, kindOf(job), job.reference && [" ", name(job.reference)]), outcome(job)]
-      : h("span", "As it was added");
-    return h(
-      "li",
-      h(
-        "div.row",
-        h("b", `Version ${version.version}`),
-        origin,
-        version.version === shown.head && badge("busy", "Current"),
-        version.purged && badge("plain", "Purged"),
-      ),
-      h("small", figuresOf(version)),
-      h("small", moment(version.created_at), " · ", digest(version.sha256)),
-    );
-  };
-  return firstOf(versions, 8, (some) => h("ol.lineage", some.map(step)));
-}
 
 function unfinished(shown, jobs) {
   const stuck = jobs.filter((job) => job.deletion === "pending" && [job.status, job.verdict].includes("failed"));
-  const named = (job) => h("li", mention(job.id), " failed, and is still open.");
+  const named = (job) => h("li", mention(job.id), " failed, and is still open. Its page has the next step.");
   if (!shown.pending_rows) return null;
   return notice(
     "doubt",
@@ -72,32 +43,6 @@ function history(shown, jobs, signal) {
   return { pending, versions };
 }
 
-function details(shown, dataset, baselines, signal) {
-  const pool = baselines.filter((baseline) => baseline.source === "pool").length;
-  const { optimizer, epochs, lr, trainer } = shown.training ?? {};
-  const { architecture, input, training } = shown;
-  return [
-    facts([
-      ["Dataset", link(`datasets/${dataset.id}`, name(dataset.name))],
-      ["Replaces", shown.replaces && mention(shown.replaces)],
-      ["Attested", shown.attest && ["Its owner states that it was trained without everyone who was excluded by ", moment(shown.attest)]],
-      ["Architecture", architecture.name],
-      ["Trainer", trainer],
-      ["Recipe", !trainer && (training ? `${optimizer}, ${count(epochs, "epoch")}, rate ${lr}` : "None, so it cannot be retrained")],
-      ["Strategy", !trainer && training && (training.strategy?.name ?? "plain")],
-      ["Record of its training", shown.record_bytes && bytes(shown.record_bytes)],
-      ["One person's exact deletion", expected(shown.estimate)],
-      ["Judged by", (METRICS[shown.metric] ?? shown.metric) + (shown.threshold === null ? "" : ` at a threshold of ${shown.threshold}`)],
-      ["Baselines", baselines.length - pool || "None"],
-      ["Reference pool", pool ? count(pool, "model") : "None"],
-      ["Id", h("code", shown.id)],
-    ]),
-    session.mayWrite && training && !shown.replaced_by && recipeCheck(shown, signal),
-    more("As JSON", json({ architecture, input, training })),
-    h("p", link(`audit-log/${shown.id}`, "Its entries in the audit log")),
-  ];
-}
-
 export async function model({ id, signal }) {
   const shown = await get(path`models/${id}`);
   const feedback = feedbackArea();
@@ -105,7 +50,7 @@ export async function model({ id, signal }) {
   const remove = deleteButton("model", shown, feedback, GOES);
   if (shown.status !== "ready") {
     const correct = session.mayWrite && shown.status === "rejected" && buttonLink(`models/${id}/correct`, "Correct its settings", ".primary");
-    return page({ title: shown.name, back, actions: [remove, correct] }, feedback, unready(shown, signal));
+    return page({ title: shown.name, back, actions: [remove, correct] }, feedback, unready("model", shown, signal));
   }
   const [dataset, jobs, baselines, recent] = await Promise.all([
     get(path`datasets/${shown.dataset}`),
@@ -126,7 +71,7 @@ export async function model({ id, signal }) {
     { title: shown.name, back, actions },
     feedback,
     shown.replaced_by && notice("doubt", h("b", "Retired"), h("p", mention(shown.replaced_by), " has replaced this model. Do not deploy it any more.")),
-    warnings(shown.warnings),
+    warnings(shown.warnings, "model"),
     pending,
     h("div.split", card("Lineage", versions), card("Details", details(shown, dataset, baselines, signal))),
     card("Jobs", recent),

@@ -1,20 +1,29 @@
-import { session } from "../api.js";
-import { buttonLink, card, link, name, page } from "../dom.js";
-import { measure, moment, state } from "../format.js";
+import { getAll, session } from "../api.js";
+import { badge, buttonLink, card, h, link, name, page, table } from "../dom.js";
+import { amount, count, digest, measure, moment, readiness } from "../format.js";
 import { list } from "../lists.js";
 
 function tested(model) {
   const { title, figures, show } = measure(model);
-  return figures?.test != null && `${title} ${show(figures.test)}`;
+  const head = model.versions.at(-1);
+  if (head && Object.hasOwn(head.metrics, model.metric)) return [name(model.metric), ` ${amount(head.metrics[model.metric])}`];
+  const removed = head?.removed_classes.length;
+  return figures?.test != null && [`${title} ${show(figures.test)}`, removed > 0 && h("small", `without ${count(removed, "class", "classes")}`)];
 }
 
 const COLUMNS = [
   ["Name", (model) => link(`models/${model.id}`, name(model.name))],
-  ["Status", (model) => state(model.replaced_by ? "retired" : model.status)],
+  ["Status", readiness],
   ["Architecture", (model) => model.architecture.name],
   ["Added", (model) => moment(model.created_at)],
   ["Version", (model) => model.head, ".number"],
   ["On test rows", tested, ".number"],
+];
+
+const TRAINERS = [
+  ["Name", (trainer) => name(trainer.name)],
+  ["Command", (trainer) => digest(trainer.command_sha256)],
+  ["Workers", (trainer) => trainer.workers || badge("doubt", "None: its jobs wait"), ".number"],
 ];
 
 function empty() {
@@ -23,6 +32,7 @@ function empty() {
 }
 
 export async function models({ signal }) {
+  const trainers = await getAll("trainers");
   return page(
     {
       title: "Models",
@@ -30,5 +40,6 @@ export async function models({ signal }) {
       actions: session.mayWrite && buttonLink("models/new", "Add a model", ".primary"),
     },
     card(null, await list("models", { columns: COLUMNS, empty, signal })),
+    trainers.length > 0 && card("Trainers", h("p.quiet", "Commands of your own, which a model can name in place of a recipe."), table(TRAINERS, trainers)),
   );
 }

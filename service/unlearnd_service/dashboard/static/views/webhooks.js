@@ -1,6 +1,6 @@
 // The addresses that are told of events, and how their deliveries go.
 
-import { path, post, request, session } from "../api.js";
+import { getAll, path, post, request, session } from "../api.js";
 import { badge, card, confirmed, fill, h, name, notice, page } from "../dom.js";
 import { count } from "../format.js";
 import { action, checkbox, copyButton, feedbackArea, field, form, input, option } from "../forms.js";
@@ -33,7 +33,12 @@ function newWebhook(afterwards) {
   async function submit() {
     const events = boxes.filter((box) => box.checked).map((box) => box.value);
     if (!events.length) throw new Error("Tick at least one event.");
-    const made = await post("webhooks", { url: url.value.trim(), events });
+    const address = url.value.trim();
+    const same = (await getAll("webhooks")).filter((other) => !other.disabled && new URL(other.url).href === new URL(address).href);
+    const twice = events.filter((event) => same.some((other) => other.events.includes(event)));
+    const repeated = [h("p", "This address has a webhook already. It would be told twice when:"), h("ul.list", twice.map((event) => h("li", EVENTS[event])))];
+    if (twice.length && !(await confirmed("Add it a second time?", repeated, "Add it all the same"))) return;
+    const made = await post("webhooks", { url: address, events });
     const about = h("p", "It is shown only now. The receiver needs it to check that a message is ours.");
     fill(secret, notice("good", h("b", "Its secret"), about, h("div.row", h("code", made.secret), copyButton("Copy the secret", made.secret))));
     url.value = "";
