@@ -11,7 +11,7 @@ def test_a_warm_start_shows_its_ancestor_and_a_wrong_recipe_fails(visitor, proje
     first = project.add_model(name="first")
     visitor.sign_in(project.key.secret, f"models/{first.id}")
     visitor.sees("The service trained the model by it")
-    weights = visitor.download("Download", tmp_path)
+    weights = visitor.download("Download", tmp_path).rename(tmp_path / "first.safetensors")
 
     visitor.go("models/new")
     visitor.field("Train it here").check()

@@ -12,6 +12,7 @@ export const TASKS = {
   classification: "One class for each row",
   multilabel: "Several labels for each row",
   regression: "Numbers (regression)",
+  generation: "Text (a language model)",
   none: "No labels (for opaque models)",
 };
 

@@ -14,6 +14,9 @@ const KINDS = [
 ];
 const FOUND = [undefined, "Find out for me"];
 const SEPARATORS = [FOUND, [",", "Comma"], [";", "Semicolon"], ["\t", "Tab"], ["|", "Vertical bar"], [" ", "Space"], [":", "Colon"]];
+const UNLABELLED = ["generation", "none"];
+const FORMS = [["text", "One text"], ["prompt", "A prompt and its completion"], ["messages", "A conversation"]];
+const NEEDED_COLUMN = { list: "columns", required: "" };
 const LINE_EACH = "One on each line.";
 
 /** Only suggestions: the service reads the file for itself. */
@@ -28,7 +31,9 @@ async function likelyColumns(file) {
 
 function readOptions(kind, older) {
   const isTable = () => kind.value === "table";
-  const hasLabels = (value) => value("task") !== "none";
+  const hasLabels = (value) => !UNLABELLED.includes(value("task"));
+  const generates = (value) => value("task") === "generation";
+  const holds = (wanted) => (value) => generates(value) && value("form") === wanted;
   const column = (hint, options) => text({ hint, attributes: { list: "columns" }, ...options });
   const options = settings({
     task: oneOf([FOUND, ...Object.entries(TASKS)]),
@@ -38,8 +43,12 @@ function readOptions(kind, older) {
     more_subjects: texts({ hint: `If a row names other people too, such as a recipient. ${LINE_EACH}` }),
     subject_pattern: text({ hint: "If the subject is part of a cell or a path: a regular expression whose group is it." }),
     id: column("Without it, rows are numbered from 0."),
-    text: column("For a model that reads text.", { when: isTable }),
-    second_text: column("For a pair of texts.", { when: (value) => isTable() && Boolean(value("text")) }),
+    form: oneOf(FORMS, { when: generates }),
+    text: column("For a model that reads text.", { when: (value) => (generates(value) ? holds("text")(value) : isTable()) }),
+    second_text: column("For a pair of texts.", { when: (value) => isTable() && !generates(value) && Boolean(value("text")) }),
+    prompt: column("The model reads it, and does not learn it.", { when: holds("prompt"), attributes: NEEDED_COLUMN }),
+    completion: column("What the model learns to answer.", { when: holds("prompt"), attributes: NEEDED_COLUMN }),
+    messages: column("Lists of messages, each with a role and its content.", { when: holds("messages"), attributes: NEEDED_COLUMN }),
     split: column("Holds train, val or test."),
     holdout: flag({ hint: "Only for a model that the service will train." }),
     population: text({ hint: "Whose ids the subjects are, such as customers. By default, the name of the subject column.", attributes: { list: "populations" } }),
@@ -62,7 +71,7 @@ function readOptions(kind, older) {
   kind.addEventListener("change", options.update);
 
   function value() {
-    const { label, more_labels: labels, subject, more_subjects: subjects, text: first, second_text: second, holdout, picture_size: size, ...rest } = options.value();
+    const { form: _, label, more_labels: labels, subject, more_subjects: subjects, text: first, second_text: second, holdout, picture_size: size, ...rest } = options.value();
     return {
       ...rest,
       label: labels ? [label, ...labels].filter(Boolean) : label,
@@ -73,6 +82,16 @@ function readOptions(kind, older) {
     };
   }
   return { ...options, value };
+}
+
+/** Fills in a language model's columns, if the file has TRL's names for them and no task is chosen. */
+function suggestForm(options, names) {
+  const found = [["messages"], ["prompt", "completion"]].find((columns) => columns.every((column) => names.includes(column)));
+  if (!found || names.includes("label") || options.control("task").value) return;
+  options.control("task").value = "generation";
+  [options.control("form").value] = found;
+  for (const column of found) options.control(column).value ||= column;
+  options.update();
 }
 
 export async function datasetForm({ signal }) {
@@ -90,7 +109,9 @@ export async function datasetForm({ signal }) {
     if (!chosen) return;
     suggest(title, chosen.name.replace(/\..*/, ""));
     if (/\.(npz|tar|tgz|tar\.gz)$/i.test(chosen.name)) kind.querySelector("[value=archive]").click();
-    fill(columns, (await likelyColumns(chosen)).map((value) => h("option", { value })));
+    const names = await likelyColumns(chosen);
+    fill(columns, names.map((value) => h("option", { value })));
+    suggestForm(options, names);
   });
   folder.addEventListener("change", () => {
     suggest(title, folder.files[0]?.webkitRelativePath.split("/")[0] ?? "");
@@ -98,7 +119,7 @@ export async function datasetForm({ signal }) {
 
   async function submit(tell) {
     const body = { name: title.value.trim(), ...options.value() };
-    if (kind.value === "table" && !body.label && body.task !== "none") {
+    if (kind.value === "table" && !body.label && !UNLABELLED.includes(body.task)) {
       throw Object.assign(new Error("A table needs a `label`, unless `task` says that it has none."), { url: "datasets" });
     }
     body.file = await uploads.idOf(kind.value === "folder" ? folder : file, tell);
@@ -121,7 +142,8 @@ export async function datasetForm({ signal }) {
     card(
       "Columns",
       onlyIf(kind, () => kind.value !== "table", forTables),
-      options.grid("label", "more_labels", "subject", "more_subjects", "id", "text", "second_text", "split"),
+      options.field("form"),
+      options.grid("label", "more_labels", "prompt", "completion", "messages", "text", "second_text", "subject", "more_subjects", "id", "split"),
       columns,
     ),
     card(

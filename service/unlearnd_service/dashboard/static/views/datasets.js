@@ -11,7 +11,7 @@ const COLUMNS = [
   ["Population", (dataset) => dataset.population && name(dataset.population)],
   ["Added", (dataset) => moment(dataset.created_at)],
   ["Training rows", (dataset) => dataset.rows && number(dataset.rows.train), ".number"],
-  ["Predicts", (dataset) => dataset.classes?.length > 0 && count(dataset.classes.length, ...OUTPUTS[dataset.task ?? "classification"]), ".number"],
+  ["Predicts", (dataset) => dataset.task === "generation" ? "Text" : dataset.classes?.length > 0 && count(dataset.classes.length, ...OUTPUTS[dataset.task ?? "classification"]), ".number"],
 ];
 
 export async function datasets({ signal }) {
