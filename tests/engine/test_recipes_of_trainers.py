@@ -4,12 +4,13 @@ import json
 from types import SimpleNamespace
 
 import numpy as np
+import peft
 import pytest
 import torch
 import transformers
 from torch import nn
 
-from tests.support import saved_models
+from tests.support import language, saved_models
 from tests.support.loops import watching_rates
 from unlearnd.client import RecipeCallback, recipe_from_trainer, recipe_from_training_arguments
 from unlearnd.contracts.architectures import Preprocessing
@@ -202,3 +203,40 @@ def test_other_arguments_are_refused_unless_ignored(tmp_path, name, value):
     with pytest.raises(InvalidInput, match=name):
         recipe_from_training_arguments(arguments)
     assert recipe_from_training_arguments(arguments, ignore=[name])["optimizer"] == "adamw"
+
+
+@pytest.mark.parametrize("is_an_adapter", [False, True])
+def test_a_causal_models_recipe_takes_the_trainers_steps(tmp_path, is_an_adapter):
+    language.base_folder(tmp_path / "base")
+    data = language.dataset(tmp_path, language.corpus(train=4, val=0, test=0))
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    if is_an_adapter:
+        model = peft.get_peft_model(model, peft.LoraConfig(r=2, bias="all", task_type="CAUSAL_LM"))
+    start = {key: value.clone() for key, value in model.state_dict().items()}
+    batch = language.library_batch(language.opened(data, tmp_path / "base").rows.whole().x)
+    rows = [{name: values[row].tolist() for name, values in batch.items()} for row in range(12)]
+    given = {"per_device_train_batch_size": 3, "gradient_accumulation_steps": 4, "optim": "sgd"}
+    arguments = transformers.TrainingArguments(
+        tmp_path / "out", **USUAL | given | {"learning_rate": 0.5, "weight_decay": 0.1}
+    )
+    trainer = transformers.Trainer(model, arguments, train_dataset=rows)
+    trainer.train()
+
+    read = json.loads(json.dumps(recipe_from_trainer(trainer)))
+    assert (read.pop("init"), read["gradient_accumulation_steps"]) == (str(tmp_path / "base"), 4)
+    unsaid = {"schedule": "constant", "warmup_epochs": 0}
+    case = language.opened(data, init=tmp_path / "base", **unsaid | read)
+    ours, prefix = case.factory.fresh(), "base_model.model." * is_an_adapter
+    ours.network.load_state_dict({key: start[prefix + key] for key in ours.network.state_dict()})
+    train(ours, case.rows, case.factory.recipe)
+    for key, value in ours.network.state_dict().items():
+        torch.testing.assert_close(value, model.state_dict()[prefix + key], msg=key)
+
+
+def test_packing_is_refused_by_name(tmp_path):
+    arguments = transformers.TrainingArguments(tmp_path, **USUAL, gradient_accumulation_steps=2)
+    arguments.packing = False  # as TRL's SFTConfig has it
+    assert recipe_from_training_arguments(arguments)["gradient_accumulation_steps"] == 2
+    arguments.packing = True
+    with pytest.raises(InvalidInput, match="cannot state this training's packing"):
+        recipe_from_training_arguments(arguments)

@@ -84,8 +84,9 @@ class ModelCalls(OwnerCalls):
 
         Without a checkpoint, the service trains it. A live `nn.Module` or a Hugging Face folder
         needs no `architecture`. A module as `architecture` describes the weights in a file, or a
-        network for the service to train. `training["init"]` may also be a path, a `File` or
-        `"hf:ORG/NAME"`. `build` makes your module untrained, and a retraining starts as that does.
+        network for the service to train. `training["init"]` may also be a path or a `File`, and it
+        or the checkpoint `"hf:ORG/NAME@REVISION"`. An adapter's `init` is its base. `build` makes
+        your module untrained, and a retraining starts as that does.
         `training` is a recipe, or names one of the operator's `trainers` as `trainer`.
         Verdicts protect `metric`, which for two classes is measured at `threshold`.
 
@@ -98,6 +99,9 @@ class ModelCalls(OwnerCalls):
         and the model is rejected if the service gets other outputs. For any other checkpoint,
         `owner_outputs` may give the `ids` of some rows and your own `outputs` for them.
         """
+        if isinstance(checkpoint, str) and checkpoint.startswith(starts.HUB):
+            name = name or checkpoint.removeprefix(starts.HUB)
+            checkpoint = starts.fetched(checkpoint)
         training = starts.completed(training, checkpoint, build)
         fitted = input if isinstance(input, Preprocessor) else None
         if isinstance(input, Preprocessor):

@@ -48,6 +48,7 @@ class OwnerCalls(DatasetCalls):
             and architecture.get("name") == "huggingface"
             and Path(checkpoint, "config.json").is_file()
             and all(map(find_spec, ("torch", "transformers")))
+            and self.dataset(dataset).task != "generation"
         )
         is_module = hasattr(checkpoint, "state_dict")
         if not (is_folder or is_module) or (sample := self._sample(dataset, input)) is None:

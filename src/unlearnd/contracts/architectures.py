@@ -89,11 +89,12 @@ class Resnet(_Sized):
 
 
 class HuggingFace(Contract):
-    """A text or picture classifier of `transformers`, described by its saved folder."""
+    """A classifier or a causal language model of `transformers`, described by its saved folder."""
 
     name: Literal["huggingface"] = "huggingface"
     max_length: Annotated[StrictInt, Field(ge=2, le=65_536)] | None = None
-    """Texts are cut to this many tokens. By default as many as the model takes, up to 512."""
+    """Texts are cut to this many tokens. By default as many as the model takes, up to 512, or for
+    generation 1,024."""
     padding: Literal["right", "left", "none", "max_length"] | None = Field(
         default=None, exclude_if=lambda padding: padding is None
     )
@@ -101,6 +102,8 @@ class HuggingFace(Contract):
     it has by itself: the service pads on the right or, where that would change them, sets this to
     `left`, or to `none`, which runs each text alone. Give `max_length` if you pad every text to
     that length, on the tokenizer's side, and the model's outputs depend on it."""
+    adapter: bool = Field(default=False, exclude_if=lambda adapter: not adapter)
+    """Whether the model is a LoRA adapter on its `training.init`. The service sets it."""
 
 
 class Plugin(Contract):

@@ -34,8 +34,10 @@ _IMPLICIT_IN_A_RECIPE = {
     "pos_weight": None,
     "start": {},
     "embedding_std": None,
+    "gradient_accumulation_steps": 1,
+    "lora": None,
 }
-_NO_PART_OF_A_TRAINING = {"seconds", "needs_init", "trained_weights"}
+_NO_PART_OF_A_TRAINING = {"seconds", "needs_init", "trained_weights", "gradient_checkpointing"}
 
 
 def _without(values: Mapping[str, Any], implicit: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, PlainSerializer, field_validator, model_validator
 
 from unlearnd.contracts.base import Contract, Count, Name, ResourceId
+from unlearnd.contracts.lora import Lora
 from unlearnd.contracts.recipe_parts import (
     OPTIONS,
     WITH_BETAS,
@@ -55,6 +56,11 @@ class Recipe(Contract):
     """The passes over the training rows. The last may be a fraction."""
     batch_size: Count = 64
     """The rows of one step, over all devices and accumulated batches."""
+    gradient_accumulation_steps: Count = 1
+    """The parts in which a step's rows are run, to save memory. Its loss is still the mean over all
+    of its rows, or of its scored tokens."""
+    gradient_checkpointing: bool = False
+    """Whether a language model's backward pass computes each block again, to save memory."""
     drop_last: bool = False
     """Whether each epoch leaves out the rows that do not fill a batch."""
     schedule: Schedule = "constant"
@@ -118,6 +124,9 @@ class Recipe(Contract):
     that training began from. Layers before and after those of the file, such as a new head, start
     fresh. A version of the model itself is refused. The client also takes a path, and the command
     line has `--init`."""
+    lora: Lora | None = None
+    """Trains a LoRA adapter on `init`, which is a Hugging Face folder, and leaves that as it is. An
+    uploaded adapter supplies these settings."""
     needs_init: bool = False
     """Whether the recipe is refused unless it states its `init`. The client sets this where a
     training probably began from pretrained weights, and it cannot tell from which."""
@@ -179,6 +188,8 @@ class Recipe(Contract):
             "`decay_to_init` needs a file of pretrained weights as `init`": bool(
                 self.decay_to_init and not self.pretrained_file
             ),
+            "`lora` needs its base as `init`": bool(self.lora and not self.pretrained_file),
+            "`decay_to_init` is not for `lora`": bool(self.lora and self.decay_to_init),
             "`warmup_epochs` must be less than `epochs`": self.warmup_epochs >= self.epochs,
             "`one_cycle` has a warm-up of its own; with `warmup_epochs`, use `cosine`": bool(
                 self.warmup_epochs and self.schedule == "one_cycle"

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from unlearnd.contracts.architectures import Architecture, Preprocessing
 from unlearnd.contracts.base import Metric
+from unlearnd.contracts.lora import Lora
 from unlearnd.contracts.recipe_check import RecipeCheck
 from unlearnd.contracts.report import Accuracies, Check, Outcome
 from unlearnd.contracts.resources import ModelAccuracy
@@ -56,6 +57,8 @@ class ModelPrepared:
     strategy: StrategyUse | None = None
     states: list[State] | None = None
     recipe_check: RecipeCheck | None = None
+    lora: Lora | None = None
+    """An adapter's settings, for its recipe."""
 
 
 @dataclass(frozen=True)

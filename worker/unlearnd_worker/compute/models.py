@@ -89,7 +89,8 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
     warnings = _about_the_description(spec, stored, fitted) + doubts
     warnings += data.review((~partition.excluded).nonzero()[0])
     is_huggingface = factory.saved is not None
-    if upload is not None:
+    adapter = factory.saved.adapter if factory.saved else None
+    if upload is not None and adapter is None:
         warnings += review_upload(upload, is_huggingface=is_huggingface, weights_key=key)
     if spec.pretrained is not None:
         warnings += review_upload(spec.pretrained, is_huggingface=is_huggingface, is_init=True)
@@ -101,7 +102,7 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
         classifier, layout = factory.load(upload, key)
         _compare_with_the_owner(payload, as_asked, classifier, data)
         warnings += layout.warnings
-        refuse_as_pretrained(spec, [upload], key)
+        refuse_as_pretrained(spec, [] if adapter else [upload], key)
         if factory.recipe:  # one that cannot start should show now, not at the first deletion
             check_frozen_stayed(factory.recipe, factory.fresh(), classifier)
         if training:
@@ -115,7 +116,7 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
             classifier = train_from_start(inputs, payload.seed, workspace.stages)
         seconds, layout = (
             time.perf_counter() - began,
-            CheckpointLayout.of(first_member(classifier).network),
+            CheckpointLayout.of_a_new(first_member(classifier)),
         )
 
     workspace.stages.begin("evaluating")
@@ -130,6 +131,8 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
     prepared = ModelPrepared(
         weights, warnings, seconds, spec.architecture, spec.preprocessing, anatomy
     )
+    if adapter:
+        prepared = replace(prepared, lora=adapter.lora)
     if not (training and trained):
         found = check_recipe(payload, workspace, data, factory, classifier)
         return replace(prepared, recipe_check=found)

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.architectures import HuggingFace, Preprocessing
 from unlearnd.contracts.base import Metric
 from unlearnd.core.ledger.recording import Start
-from unlearnd.core.models import replay, strategies
+from unlearnd.core.models import adapters, replay, strategies
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.store import catalog
 from unlearnd.store.artifacts.base import WEIGHTS_FILE
@@ -44,6 +44,9 @@ def model_spec(session: Session, model: Model, attempt: Attempt, start: Start | 
             versions = [artifacts.file(v.artifact, WEIGHTS_FILE) for v in model.kept_versions]
     if is_folder and model.kept_versions:
         saved_folder = artifacts.file(model.kept_versions[-1].artifact, "model.zip")
+    base = None
+    if file_id := adapters.base_of(session, model):
+        base = catalog.upload_path(artifacts, catalog.get(session, File, model.project_id, file_id))
     return ModelSpec(
         dataset=catalog.open_dataset(artifacts, model.dataset).folder,
         architecture=architecture,
@@ -59,5 +62,6 @@ def model_spec(session: Session, model: Model, attempt: Attempt, start: Start | 
         trainer_start=pretrained if trainer else None,
         threshold=model.threshold,
         saved_folder=saved_folder,
+        base=base,
         max_record_bytes=attempt.settings.max_record_bytes,
     )

@@ -27,7 +27,7 @@ def cannot_know(why: str) -> InvalidInput:
 def checked(recipe: dict[str, Any]) -> dict[str, Any]:
     """Returns the recipe if the service would take it. Its `init` may still be a path."""
     try:
-        Recipe.model_validate(recipe | {"init": "default"})
+        Recipe.model_validate(recipe | {"init": "file"})
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors())
         raise cannot_state(f"these values ({'; '.join(faults)})") from None

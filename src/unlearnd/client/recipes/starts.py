@@ -110,12 +110,17 @@ def base_named(name: str, revision: str | None = None) -> str | None:
 
 def base_of_folder(folder: Path) -> Path | None:
     """Fetches the pretrained model that a fine-tuned folder's model card or settings name."""
-    names = []
+    names: list[str] = []
+    revision = None
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        adapter = json.loads((folder / "adapter_config.json").read_bytes())
+        names += filter(None, [adapter["base_model_name_or_path"]])
+        revision = adapter.get("revision")
     with suppress(OSError, ValueError):
         names += _BASE_IN_A_CARD.findall((folder / "README.md").read_text("utf-8"))
     with suppress(OSError, ValueError, KeyError, TypeError):
         names.append(str(json.loads((folder / "config.json").read_bytes())["_name_or_path"]))
-    if not (names and (base := base_named(names[0]))):
+    if not (names and (base := base_named(str(names[0]), revision))):
         return None
     with suppress(InvalidInput):  # the service then asks for it
         found = fetched(base) if base.startswith(HUB) else Path(base)
@@ -129,7 +134,7 @@ def fetched(source: str) -> Path:
     try:
         from huggingface_hub import snapshot_download
 
-        for weights in ("model*.safetensors", "pytorch_model*.bin"):
+        for weights in ("model*.safetensors", "pytorch_model*.bin", "adapter_model.*"):
             files = [weights, *_SETTINGS]
             folder = Path(snapshot_download(name, revision=revision or None, allow_patterns=files))
             if any(folder.glob(weights)):

@@ -13,9 +13,15 @@ from unlearnd.client.recipes.losses import loss_fields
 from unlearnd.client.recipes.optimizers import optimizer_fields, steps_taken, unwrapped
 from unlearnd.client.recipes.refusals import cannot_state, checked
 from unlearnd.client.recipes.schedulers import history_of
-from unlearnd.client.recipes.training_arguments import refuse_departures, shared_fields
+from unlearnd.client.recipes.training_arguments import (
+    memory_fields,
+    refuse_departures,
+    shared_fields,
+)
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.lora import peft_fields
 
+_LIBRARIES = ("transformers.", "trl.trainer.sft_trainer")
 _STEERING = ("training_step", "get_train_dataloader", "_get_train_sampler", "get_batch_samples")
 
 
@@ -37,7 +43,9 @@ class RecipeCallback:
         is_start = not (state.global_step or log.is_resumed)
         self.log, self.init = log if is_start else None, None
         if is_start and state.is_world_process_zero and not (args.deepspeed or args.fsdp):
-            self.init = starts.keep(given["model"], self._keep_in, given.get("processing_class"))
+            model, processor = given["model"], given.get("processing_class")
+            if not hasattr(model, "peft_config"):  # an adapter's start is its base
+                self.init = starts.keep(model, self._keep_in, processor)
 
     def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
         """Notes the rates of the step."""
@@ -62,8 +70,8 @@ def recipe_from_trainer(
     arguments, state, model = trainer.args, trainer.state, trainer.model
     if not state.global_step or trainer.optimizer is None:
         raise InvalidInput("This Trainer has not trained. Read the recipe after its `train`.")
-    if hasattr(model, "peft_config"):
-        raise cannot_state("the training of an adapter")
+    lora = _lora(model)
+    model = model.get_base_model() if hasattr(model, "get_base_model") else model
     if arguments.fsdp:
         raise InvalidInput("FSDP hides the parameters. Use recipe_from_training_arguments.")
     refuse_departures(arguments, ignore, {name: _is_own(trainer, name) for name in _STEERING})
@@ -82,16 +90,35 @@ def recipe_from_trainer(
         {"epochs": steps / an_epoch if steps % an_epoch else steps // an_epoch}
         | shared_fields(arguments, state.train_batch_size or arguments.train_batch_size)
         | optimizer_fields(optimizer, history, model)
+        | ({"lora": lora, "frozen": []} if lora else {})
+        | (memory_fields(arguments) if _generates(model) else {})
         | ({} if loss is None else {"label_smoothing": 0.0} | loss_fields(loss))
         | ({"gradient_scale": scale} if (scale := _gradient_scale(trainer)) != 1 else {})
         | _init(model, callback)
     )
 
 
+def _lora(model: Any) -> dict[str, Any] | None:
+    """Gives the recipe's `lora`, if the model has an adapter."""
+    if not (configs := getattr(model, "peft_config", None)):
+        return None
+    if len(configs) > 1:
+        raise cannot_state("the training of several adapters")
+    [config] = configs.values()
+    fields = peft_fields(config.to_dict())
+    return {
+        key: sorted(value) if isinstance(value, set) else value for key, value in fields.items()
+    }
+
+
+def _generates(model: Any) -> bool:
+    return hasattr(model, "can_generate") and bool(model.can_generate())
+
+
 def _is_own(owner: Any, method: str) -> bool:
-    """Tells whether a class from outside transformers defines the method."""
+    """Tells whether a class from outside transformers and TRL's `SFTTrainer` defines the method."""
     kind = next((kind for kind in type(owner).__mro__ if method in vars(kind)), None)
-    return kind is not None and not kind.__module__.startswith("transformers.")
+    return kind is not None and not kind.__module__.startswith(_LIBRARIES)
 
 
 def _gradient_scale(trainer: Any) -> int:

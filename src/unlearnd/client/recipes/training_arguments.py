@@ -45,7 +45,9 @@ def recipe_from_training_arguments(
         )
     refuse_departures(arguments, ignore, {"optim": kind not in (*_PLAIN_ADAMW, *_OF_TORCH)})
     fields = shared_fields(arguments, arguments.train_batch_size)
-    if fields["batch_size"] > arguments.train_batch_size:
+    if hasattr(arguments, "packing"):  # TRL's SFTConfig, whose loss is a mean over the step
+        fields |= memory_fields(arguments)
+    elif fields["batch_size"] > arguments.train_batch_size:
         _doubt_the_scale(kind)
     length = _Length(arguments, rows, fields)
     schedule = _text(arguments.lr_scheduler_type)
@@ -88,6 +90,10 @@ def refuse_departures(arguments: Any, ignore: Collection[str], more: Mapping[str
         "group_by_length": getattr(arguments, "group_by_length", False),
         "deepspeed": getattr(arguments, "deepspeed", None),  # it may replace the optimiser
         "parallelism_config": getattr(parallelism, "non_data_parallel_size", 1) > 1,
+        # Those of TRL's SFTConfig:
+        "packing": getattr(arguments, "packing", False),
+        "assistant_only_loss": getattr(arguments, "assistant_only_loss", False),
+        "loss_type": getattr(arguments, "loss_type", None) not in (None, "nll", "chunked_nll"),
         **more,
     }
     if found := [name for name, applies in departures.items() if applies and name not in ignore]:
@@ -107,6 +113,15 @@ def shared_fields(arguments: Any, rows_a_process: int) -> dict[str, Any]:
         "drop_last": getattr(arguments, "dataloader_drop_last", False),
         "label_smoothing": arguments.label_smoothing_factor,
         "clip_grad_norm": max(arguments.max_grad_norm or 0, 0) or None,
+    }
+
+
+def memory_fields(arguments: Any) -> dict[str, Any]:
+    """Gives the fields by which a language model's step needs no more memory than the Trainer's."""
+    devices = max(1, arguments.n_gpu) * arguments.world_size
+    return {
+        "gradient_accumulation_steps": arguments.gradient_accumulation_steps * devices,
+        "gradient_checkpointing": bool(arguments.gradient_checkpointing),
     }
 
 

@@ -54,6 +54,8 @@ def publish(
     model.architecture = made.architecture.model_dump(mode="json")
     model.input = made.preprocessing.model_dump(mode="json")
     model.anatomy = made.anatomy.model_dump() if made.anatomy else None
+    if model.training and made.lora and not strategies.trainer_of(model):
+        model.training = model.training | {"lora": made.lora.model_dump(mode="json")}
     if model.training and made.training_seconds:
         model.training = model.training | {"seconds": made.training_seconds}
     if model.training and model.training.get("needs_init"):  # the check has had its say

@@ -5,7 +5,7 @@ import numpy as np
 from unlearnd.contracts.base import TASK_METRICS, TaskName
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import Loss, Recipe
-from unlearnd.contracts.strategies import AVERAGES_NEED_INIT, Sisa
+from unlearnd.contracts.strategies import AVERAGES_NEED_INIT, Layered, Sisa
 from unlearnd.core.models.strategies import recipe_of
 from unlearnd.data.dataset import Summary
 from unlearnd.store.db.tables import Dataset, Model
@@ -14,6 +14,7 @@ _LOSSES: dict[TaskName, tuple[Loss, ...]] = {
     "classification": ("cross_entropy", "binary_cross_entropy"),
     "multilabel": ("binary_cross_entropy",),
     "regression": ("mse", "l1", "huber", "smooth_l1"),
+    "generation": ("cross_entropy",),
 }
 _OF_A_FRESH_START = {"start", "embedding_std"}
 
@@ -53,11 +54,21 @@ def _summary(dataset: Dataset) -> Summary:
 
 
 def _check_task(recipe: Recipe, task: TaskName) -> None:
-    is_regression, strategy = task == "regression", recipe.strategy
+    strategy = recipe.strategy
+    has_no_labels = task in ("regression", "generation")
+    needs_a_head = isinstance(strategy, Layered) or (
+        isinstance(strategy, Sisa) and strategy.is_ensemble
+    )
+    if task == "generation" and needs_a_head:
+        raise InvalidInput(
+            "`layered` and an ensemble of `sisa` are not for language models. Use the strategy "
+            '{"name": "sisa", "aggregate": "weights"}.',
+            fields=["training.strategy"],
+        )
     unsuited = {
-        "class_weights": is_regression and recipe.class_weights,
-        "label_smoothing": is_regression and recipe.label_smoothing,
-        "pos_weight": is_regression and recipe.pos_weight,
+        "class_weights": has_no_labels and recipe.class_weights,
+        "label_smoothing": has_no_labels and recipe.label_smoothing,
+        "pos_weight": has_no_labels and recipe.pos_weight,
         "loss": recipe.loss and recipe.loss not in _LOSSES[task],
         "strategy.aggregate": task != "classification"
         and isinstance(strategy, Sisa)

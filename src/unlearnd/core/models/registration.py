@@ -11,7 +11,7 @@ from unlearnd.contracts.trainers import NO_METRIC, OwnTraining
 from unlearnd.core.access import Transaction
 from unlearnd.core.ledger.changes import reconsider, reopen
 from unlearnd.core.ledger.holdings import Ledger
-from unlearnd.core.models import figures, strategies, trainers, vocabularies
+from unlearnd.core.models import adapters, figures, strategies, trainers, vocabularies
 from unlearnd.core.models.anatomy import record_size
 from unlearnd.core.models.recipes import (
     checked_metric,
@@ -151,6 +151,7 @@ def _set_training(
             own.update(transaction.session.scalars(upload))
         if transaction.get(File, recipe.pretrained_file).sha256 in own:
             raise InvalidInput(OWN_WEIGHTS_AS_START)
+    recipe = adapters.on_its_base(recipe, model)
     if isinstance(recipe, Recipe):
         recipe = fitted_to(with_its_start(recipe, model), dataset)
     model.training = recipe.model_dump(mode="json")

@@ -24,6 +24,7 @@ from unlearnd.core.ledger.holdings import Demand, Ledger
 from unlearnd.core.ledger.levels import Level, Levels, all_held
 from unlearnd.core.ledger.recognition import originals_of
 from unlearnd.core.ledger.recording import Start, name_of
+from unlearnd.core.models.adapters import is_adapter
 from unlearnd.core.models.strategies import training_of
 from unlearnd.data.arrays import Mask
 from unlearnd.store import tombstones
@@ -117,6 +118,13 @@ def start_of(
     holder = _holder(ledger, ledger.get(file.ancestors), demand)
     if holder is None and file.erased is None:
         return Start(file=file.id)
+    if is_adapter(model):  # on another base, its downloads would not fit the one that is deployed
+        why = f"was made from {name_of(holder)}, or is that" if holder else "was destroyed"
+        return Blocked(
+            holder,
+            f"{model.id} is an adapter, and its base {why}. Train it anew on a base that has "
+            "forgotten them, and add that with `replaces`.",
+        )
     if file.copy_of is None:
         why = f"was made from {name_of(holder)}" if holder else "was destroyed"
         return Blocked(

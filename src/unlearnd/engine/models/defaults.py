@@ -12,7 +12,9 @@ from unlearnd.engine.models.checkpoints.matching import ties_in
 from unlearnd.engine.models.checkpoints.reading import read_checkpoint
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.huggingface import SavedModel, texts
+from unlearnd.engine.models.huggingface.causal_checks import with_length_and_padding
 from unlearnd.engine.models.huggingface.kinds import check_kind
+from unlearnd.engine.models.huggingface.opening import saved_class
 from unlearnd.engine.models.loading import open_model, saved_model
 from unlearnd.engine.models.spec import ModelSpec
 
@@ -31,8 +33,14 @@ def with_input_defaults(spec: ModelSpec, uploaded: bool, training_rows: Mask) ->
     if isinstance(architecture, Resnet):
         channels = architecture.in_channels
     if isinstance(architecture, HuggingFace) and spec.saved_folder:
-        check_kind(spec.saved_folder, pictures=len(shape) == 3)
+        check_kind(spec.saved_folder, saved_class(data.summary), pictures=len(shape) == 3)
     if isinstance(architecture, HuggingFace) and (saved := saved_model(spec, data)):
+        architecture = architecture.model_copy(update={"adapter": saved.adapter is not None})
+        if saved.adapter and spec.recipe:
+            spec = replace(spec, recipe=spec.recipe.model_copy(update={"lora": saved.adapter.lora}))
+        if saved.generates:
+            open_model(spec, "cpu")  # it refuses a model that is too large to build
+            return replace(spec, architecture=with_length_and_padding(architecture, saved))
         steps = _with_class_outputs(steps, saved, data) if uploaded else steps
         if data.summary.kind == "text":
             texts.check_tokenizer(saved, data)

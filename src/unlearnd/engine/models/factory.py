@@ -25,6 +25,7 @@ from unlearnd.engine.models.checkpoints.layout import (
 from unlearnd.engine.models.checkpoints.reading import read_checkpoint
 from unlearnd.engine.models.huggingface import PADDING, SavedModel
 from unlearnd.engine.models.huggingface.kinds import check_kind
+from unlearnd.engine.models.huggingface.weights import load_whole
 from unlearnd.engine.models.network import Network
 from unlearnd.engine.models.offsets import starting_at
 from unlearnd.engine.models.recipe_fit import check_recipe_fits
@@ -102,15 +103,26 @@ class ModelFactory:
         It is independent of the forget rows unless the pretrained weights, or a graph's kept
         buffers, were derived from them.
         """
-        model = self.untrained()
+        is_whole = (
+            self.pretrained and self.saved and self.saved.generates and not self.saved.adapter
+        )
+        model = self._unfilled() if is_whole else self.untrained()
         with starting_at(self.label_mean, model.network, self.architecture):
             if self.recipe is not None:
                 self._draw(model, self.recipe)
             elif isinstance(self.architecture, Graph | Sequential):  # others bring their own start
                 start.scale_embeddings(model, start.fitting_std(model, self.input_shape, "sgd"))
-            if self.pretrained is not None:
-                load_pretrained(model, read_checkpoint(self.pretrained))
+            self._load_pretrained(model)
         return self._place(model)
+
+    def _load_pretrained(self, model: TaskModel) -> None:
+        if self.pretrained is None or (self.saved and self.saved.adapter):  # it is on its base
+            return
+        weights = read_checkpoint(self.pretrained)
+        if self.saved and self.saved.generates:
+            load_whole(self.saved, model.network, weights)
+        else:
+            load_pretrained(model, weights)
 
     def _draw(self, model: TaskModel, recipe: Recipe) -> None:
         if recipe.init == "orthogonal":
@@ -126,18 +138,19 @@ class ModelFactory:
     ) -> tuple[TaskModel, CheckpointLayout]:
         """Loads a checkpoint onto the device, and gives the model with the file's layout."""
         if self.saved:
-            check_kind(checkpoint, pictures=self.saved.pictures)
+            check_kind(checkpoint, type(self.saved), pictures=self.saved.pictures)
         model = self._unfilled()
         layout = load_weights(model, read_checkpoint(checkpoint, weights_key))
         return self._place(model), layout
 
     def count_parameters(self) -> int:
-        """Counts the parameters without allocating them.
+        """Counts the parameters without allocating them. Of an adapter, it counts the base's.
 
         A plugin is built for real: its code may need values, and is trusted.
         """
         with nullcontext() if isinstance(self.architecture, Plugin) else torch.device("meta"):
-            return sum(parameter.numel() for parameter in self._network().module.parameters())
+            module = self.saved.module() if self.saved else self._network().module
+            return sum(parameter.numel() for parameter in module.parameters())
 
     def check(self, sample: Tensor) -> TaskModel:
         """Runs an untrained model on `sample`, and gives it.
@@ -156,7 +169,7 @@ class ModelFactory:
                 f"For {len(sample)} rows the architecture gives shape {tuple(logits.shape)}. "
                 "It must end in one logit for each class; add a Flatten or a Linear layer."
             )
-        if not self.task.has_classes and logits.shape[1] != self.classes:
+        if self.task.has_logits and not self.task.has_classes and logits.shape[1] != self.classes:
             raise InvalidInput(
                 f"The dataset has {self.classes} values to predict for each row, and the model "
                 f"{logits.shape[1]} outputs. Give `label` one column for each output, in their "
@@ -215,7 +228,7 @@ class ModelFactory:
             model = self._unfilled()
             for weight in model.parameters():
                 weight.zero_()
-        load_pretrained(model, read_checkpoint(self.pretrained))
+        self._load_pretrained(model)
         return {name: w.detach().to(self.device) for name, w in model.network.named_parameters()}
 
     def _place(self, model: TaskModel) -> TaskModel:
@@ -223,6 +236,9 @@ class ModelFactory:
             if isinstance(layer, nn.Conv2d) and model.channels_last:
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
         model.mixed_precision = self.mixed_precision
+        if self.recipe:
+            model.gradient_checkpointing = self.recipe.gradient_checkpointing
+            model.accumulation_steps = self.recipe.gradient_accumulation_steps
         if self.recipe and self.recipe.decay_to_init:  # a function, so that copies share them
             model.initial_weights = lambda: self._initial_weights
         return model.to(self.device).eval()

@@ -11,15 +11,13 @@ from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.features.encoding import encoded
 from unlearnd.data.ingest.archives import check_unpacked_size
 from unlearnd.data.rotation import as_stored
-from unlearnd.engine.models.checkpoints.folder import (
-    check_tar_size,
-    is_saved_folder,
-    refuse_adapter,
-)
+from unlearnd.engine.models.checkpoints.folder import check_tar_size
 from unlearnd.engine.models.checkpoints.reading import read_checkpoint, same_weights
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.huggingface import SavedModel
+from unlearnd.engine.models.huggingface.conversations import GenerationDataset
 from unlearnd.engine.models.huggingface.inputs import TokenisedDataset, processed
+from unlearnd.engine.models.huggingface.opening import open_saved
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.engine.tasks import task_named
 
@@ -31,17 +29,7 @@ def saved_model(spec: ModelSpec, data: PreparedDataset) -> SavedModel | None:
     if data.summary.kind == "table":
         raise InvalidInput("`huggingface` takes texts or pictures. Name the dataset's `text`.")
     os.environ["HF_HUB_OFFLINE"] = "1"  # whatever an upload names, nothing is fetched
-    pictures, task = len(data.summary.input_shape) == 3, data.summary.task
-    if spec.saved_folder and is_saved_folder(spec.saved_folder):
-        return SavedModel(spec.saved_folder, pictures=pictures, task=task)
-    if spec.pretrained and is_saved_folder(spec.pretrained):
-        refuse_adapter(spec.pretrained)
-        outputs = len(data.summary.classes)
-        return SavedModel(spec.pretrained, pictures=pictures, outputs=outputs, task=task)
-    raise InvalidInput(
-        "`huggingface` needs the folder that save_pretrained wrote, with its config.json, as a zip "
-        "or tar archive: as the checkpoint or, for the service to fine-tune, as `training.init`."
-    )
+    return open_saved(spec, data.summary)
 
 
 def open_model(spec: ModelSpec, device: str) -> tuple[PreparedDataset, ModelFactory]:
@@ -70,7 +58,8 @@ def open_model(spec: ModelSpec, device: str) -> tuple[PreparedDataset, ModelFact
             f"The model has {parameters} parameters, over the limit of {spec.max_parameters}. "
             "Check its layers' sizes, or raise UNLEARND_MAX_PARAMETERS."
         )
-    refuse_as_pretrained(spec, spec.versions)
+    if not (saved and saved.adapter):  # an adapter cannot equal its base
+        refuse_as_pretrained(spec, spec.versions)
     return dataset, factory
 
 
@@ -98,7 +87,8 @@ def _as_the_model_sees_it(
             "Only a `huggingface` model brings the tokenizer that texts need. For another model, "
             "tokenise them yourself, and upload the token ids as an .npz file."
         )
-    return TokenisedDataset(data, saved, spec.architecture.max_length or saved.longest_text)
+    view = GenerationDataset if saved.generates else TokenisedDataset
+    return view(data, saved, spec.architecture.max_length or saved.longest_text)
 
 
 def refuse_as_pretrained(

@@ -29,6 +29,8 @@ class ModelSpec:
     threshold: float | None = None
     saved_folder: Path | None = None
     """For `huggingface`: the head's folder or, before there is a head, the upload."""
+    base: Path | None = None
+    """The folder of an adapter's base. It is needed even where no training may begin from it."""
     max_record_bytes: float = math.inf
     trainer: OwnTraining | None = None
     """Set in place of `recipe`. The engine runs no command: it is given what that has written."""

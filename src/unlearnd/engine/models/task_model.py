@@ -24,6 +24,12 @@ class TaskModel(nn.Module, ABC):
 
     mean: Tensor
     std: Tensor
+    may_hold_unused_weights = True
+    """Whether weights that a sample of rows never reads count as unused, like an EMA copy's."""
+    gradient_checkpointing = False
+    """Whether a backward pass computes the blocks again, if the model can, to save memory."""
+    accumulation_steps = 1
+    """The parts in which its recipe runs a batch, and so do methods."""
 
     def __init__(
         self,
@@ -55,6 +61,14 @@ class TaskModel(nn.Module, ABC):
     @abstractmethod
     def loss(self, x: Tensor, targets: Tensor) -> Tensor:
         """Runs the model on a batch, and gives its task's mean loss."""
+
+    def trial_loss(self, x: Tensor) -> Tensor:
+        """Gives any number whose gradient runs through the network, to try a training step."""
+        return self.forward(x).sum()
+
+    def batch_size(self, x: Tensor) -> int:
+        """Counts the terms of which a batch's `loss` is the mean."""
+        return len(x)
 
     def inspect(self, sample: Tensor) -> None:
         """Finds out what only a run can show of a network that is not built in."""

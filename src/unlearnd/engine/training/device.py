@@ -50,6 +50,8 @@ def tuned_to_device(
     """
     if factory.device.startswith("cuda:"):  # or pinned memory and `seeded` would use the first GPU
         torch.cuda.set_device(factory.device)
+    if (saved := factory.saved) and saved.adapter and saved.generates:
+        saved.adapter.may_keep_bfloat16 = may_mix_precision and _has_bfloat16(factory.device)
     model = factory.check(sample)
     measured = sample
     if model.reads_texts:  # or the choices would depend on whose texts these are
@@ -81,7 +83,7 @@ def _runs_in_bfloat16(model: TaskModel, sample: Tensor, device: str) -> bool:
     model.mixed_precision = True
     try:
         with seeded(0):
-            model.to(device).train()(sample.to(device)).sum().backward()
+            model.to(device).train().trial_loss(sample.to(device)).backward()
     except RuntimeError:
         return False
     return True

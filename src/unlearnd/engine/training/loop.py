@@ -71,12 +71,14 @@ class OptimizerLoop:
         groups: Mapping[Tensor, ParameterGroup] | None = None,
         lr_factors: Mapping[Tensor, Tensor] | None = None,
         part: tuple[float, float] = (0, 1),
+        size: Callable[[Tensor], int] = len,
     ) -> None:
         """Builds the recipe's optimiser, and fits its schedule to `steps`.
 
         `anchors` holds what the recipe's `decay_to_init` draws each parameter to, and `groups`
         comes from `groups_of`. `lr_factors` maps a parameter to element-wise multipliers of its
         learning rate. The steps cover `part` of the schedule, for a training that is run in stages.
+        `size` is the model's `batch_size`, by which the parts of a split batch are weighed.
         """
         self.steps, self.done, self.pace = steps, 0, Pace(steps)
         self._recipe = recipe
@@ -85,7 +87,8 @@ class OptimizerLoop:
         self._anchors = anchors or {}
         self._lr_factors = lr_factors or {}
         self._unread_losses = torch.zeros(())
-        self._splitter = Splitter()
+        self._splitter = Splitter(recipe.gradient_accumulation_steps)
+        self._size = size
         self._optimizer, self._groups = optimizer_for(parameters, recipe, groups or {})
         self._parameters = [w for group in self._optimizer.param_groups for w in group["params"]]
 
@@ -107,7 +110,7 @@ class OptimizerLoop:
 
     def step_on(self, batch: MiniBatch, loss: Callable[[MiniBatch], Tensor]) -> None:
         """Takes one step on a batch's mean loss, in parts if the device's memory is too small."""
-        self.watch(self._splitter.backward(batch, loss, self._parameters))
+        self.watch(self._splitter.backward(batch, loss, self._parameters, self._size))
         self.update()
 
     def watch(self, loss: Tensor) -> None:
@@ -194,6 +197,7 @@ def fit(
     steps = steps_for(rows, settings.batch_size, settings.epochs)
     parameters = [*model.parameters(), *extra_parameters]
     model.start_training(settings.batch_norm)
-    recipe = simple_recipe(settings.optimizer, settings.lr, schedule)
-    loop = OptimizerLoop(parameters, recipe, steps, lr_factors=lr_factors)
+    parts = {"gradient_accumulation_steps": model.accumulation_steps}
+    recipe = simple_recipe(settings.optimizer, settings.lr, schedule).model_copy(update=parts)
+    loop = OptimizerLoop(parameters, recipe, steps, lr_factors=lr_factors, size=model.batch_size)
     loop.run(rows.endless(settings.batch_size), loss, on_step)

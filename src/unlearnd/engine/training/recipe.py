@@ -47,7 +47,13 @@ def train(
     steps = steps_for(rows.at(rows.index[:an_epoch]), recipe.batch_size, epochs or recipe.epochs)
     anchors, groups = model.anchors(), groups_of(model, recipe)
     loop = OptimizerLoop(
-        model.parameters(), recipe, steps, part=part, anchors=anchors, groups=groups
+        model.parameters(),
+        recipe,
+        steps,
+        part=part,
+        anchors=anchors,
+        groups=groups,
+        size=model.batch_size,
     )
     if recipe.patience and validation:
         loop.pace.sure_steps = sure_steps(steps, rows, recipe)
@@ -57,9 +63,8 @@ def train(
     def loss(batch: MiniBatch) -> Tensor:
         return model.loss(augment(batch.x, recipe.augment), batch.y)
 
-    graph_step = (
-        _graph_step(model, rows, recipe.batch_size) if loop.steps >= _FEWEST_REPLAYS else None
-    )
+    is_replayed = loop.steps >= _FEWEST_REPLAYS and recipe.gradient_accumulation_steps == 1
+    graph_step = _graph_step(model, rows, recipe.batch_size) if is_replayed else None
     best_loss, best_state, epochs_without_gain = math.inf, None, 0
     while loop.done < loop.steps and epochs_without_gain < (recipe.patience or math.inf):
         model.start_training()

@@ -17,8 +17,8 @@ class Splitter:
     It raises `torch.OutOfMemoryError` only if a single row does not fit.
     """
 
-    def __init__(self) -> None:
-        self._parts = 1
+    def __init__(self, parts: int = 1) -> None:
+        self._parts = parts
 
     def run(self, work: Callable[[Sequence[MiniBatch]], Result], batch: MiniBatch) -> Result:
         """Calls `work` with the batch's parts, and again with smaller ones if memory runs out."""
@@ -41,9 +41,16 @@ class Splitter:
         return self._until_it_fits(attempt, len(inputs[0]))
 
     def backward(
-        self, batch: MiniBatch, loss: Callable[[MiniBatch], Tensor], parameters: Iterable[Tensor]
+        self,
+        batch: MiniBatch,
+        loss: Callable[[MiniBatch], Tensor],
+        parameters: Iterable[Tensor],
+        size: Callable[[Tensor], int] = len,
     ) -> Tensor:
-        """Sets the parameters' gradients to those of the batch's mean loss, and gives that loss."""
+        """Sets the parameters' gradients to those of the batch's mean loss, and gives that loss.
+
+        `size` counts, from a batch's inputs, the terms of that mean.
+        """
         cleared = list(parameters)
 
         def accumulate(parts: Sequence[MiniBatch]) -> Tensor:
@@ -51,7 +58,9 @@ class Splitter:
                 parameter.grad = None
             values = []
             for part in parts:
-                value = loss(part) if len(parts) == 1 else loss(part) * len(part.y) / len(batch.y)
+                value = loss(part)
+                if len(parts) > 1:
+                    value = value * size(part.x) / max(1, size(batch.x))
                 value.backward()
                 values.append(value.detach())
             return sum(values[1:], values[0])

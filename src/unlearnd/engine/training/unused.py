@@ -22,7 +22,9 @@ _BATCHES, _BATCH_SIZE = 16, 16
 
 def unused_keys(model: TaskModel, inputs: UnlearningInputs) -> list[str]:
     """Lists the floating-point tensors that no forward pass reads, over a sample of rows."""
-    if model.built_in or not trace(model, inputs.retain.example()).unused:
+    if model.built_in or not model.may_hold_unused_weights:
+        return []
+    if not trace(model, inputs.retain.example()).unused:
         return []
     state = model.network.state_dict()
     unused = [key for key, tensor in state.items() if not is_of_the_loss(key, tensor)]

@@ -22,6 +22,8 @@ def check_outputs(
     model: TaskModel, architecture: Architecture, data: PreparedDataset, owner: OwnerOutputs
 ) -> None:
     """Raises `InvalidInput`, with the likely cause, unless the model gives the owner's outputs."""
+    if not model.task.has_logits:
+        raise InvalidInput("`owner_outputs` are not for language models. Leave them out.")
     places = positions_in(data.column("id"), owner.ids)
     row_of = np.full(len(owner.ids), -1)
     for split in (~data.train, data.train):  # an id that is in both means the training row

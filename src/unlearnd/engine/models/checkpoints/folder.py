@@ -15,10 +15,13 @@ from typing import IO
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.ingest.archives import DiskBudget
 
-CONFIG, _ADAPTER = "config.json", "adapter_config.json"
+CONFIG = "config.json"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 HOLDS_AN_ADAPTER = (
     "holds a LoRA or other adapter, which would be left out of the model. Merge it first: "
-    "`model.merge_and_unload().save_pretrained(folder)`, into an empty folder."
+    "`model.merge_and_unload().save_pretrained(folder)`, into an empty folder. Or upload the "
+    "adapter's own folder as the checkpoint, with its base as `training.init`."
 )
 # In the order in which `from_pretrained` looks for them.
 _WEIGHTS = (
@@ -27,6 +30,7 @@ _WEIGHTS = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+_OF_AN_ADAPTER = (ADAPTER_WEIGHTS, "adapter_model.bin")
 _SHARD = re.compile(r"(model|pytorch_model)-\d+-of-(\d+)\.(safetensors|bin)")
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, OSError, NotImplementedError)
 
@@ -36,14 +40,22 @@ Opener = Callable[[], IO[bytes] | None]
 def is_saved_folder(path: Path) -> bool:
     """Tells whether a file is a zip or tar archive that holds a model's or an adapter's config."""
     with archive_members(path) as members:
-        return any(name.name in (CONFIG, _ADAPTER) for name in members)
+        return any(name.name in (CONFIG, ADAPTER_CONFIG) for name in members)
 
 
-def refuse_adapter(path: Path) -> None:
-    """Raises `InvalidInput` if a saved folder is, or holds, a PEFT adapter."""
+def is_adapter(path: Path) -> bool:
+    """Tells whether a saved folder is a PEFT adapter's. Refuses one beside a whole model."""
     with _files(path) as files:
-        if _ADAPTER in files:
-            raise InvalidInput(f"The folder {HOLDS_AN_ADAPTER}")
+        has_a_model = any(name in _WEIGHTS or _SHARD.fullmatch(name) for name in files)
+        if ADAPTER_CONFIG in files and has_a_model:
+            raise InvalidInput(f"Beside a whole model, the folder {HOLDS_AN_ADAPTER}")
+        return ADAPTER_CONFIG in files
+
+
+def refuse_adapter(path: Path, what: str = "The folder") -> None:
+    """Raises `InvalidInput` if a saved folder is, or holds, a PEFT adapter."""
+    if is_adapter(path):
+        raise InvalidInput(f"{what} {HOLDS_AN_ADAPTER}")
 
 
 @contextmanager
@@ -87,7 +99,7 @@ def _files(path: Path) -> Iterator[dict[str, Opener]]:
     Deeper ones are ignored, because a Trainer keeps its checkpoints in subfolders.
     """
     with archive_members(path) as members:
-        folders = sorted({name.parent for name in members if name.name in (CONFIG, _ADAPTER)})
+        folders = sorted({name.parent for name in members if name.name in (CONFIG, ADAPTER_CONFIG)})
         uppermost = [f for f in folders if len(f.parts) == min(len(f.parts) for f in folders)]
         if len(uppermost) != 1:
             raise InvalidInput(
@@ -114,7 +126,8 @@ def read_weight_files(path: Path) -> dict[str, bytes]:
     """Reads the files that `from_pretrained` would, and none that an earlier save left behind."""
     with _files(path) as files:
         explicit = _entry(files, CONFIG, "transformers_weights")
-        chosen = str(explicit) if explicit else next(filter(files.__contains__, _WEIGHTS), None)
+        usual = (*_WEIGHTS, *(_OF_AN_ADAPTER if ADAPTER_CONFIG in files else ()))
+        chosen = str(explicit) if explicit else next(filter(files.__contains__, usual), None)
         if chosen is None:
             names = _shards_without_an_index(files)
         elif chosen.endswith(".index.json") and chosen in files:
@@ -145,8 +158,8 @@ def _shards_without_an_index(names: Iterable[str]) -> set[str]:
     shards = [match for match in found if match[3] == "safetensors"] or found
     if not shards:
         raise InvalidInput(
-            "The folder has neither model.safetensors nor pytorch_model.bin. Save the whole model "
-            "with save_pretrained; merge an adapter into it first."
+            "The folder has neither model.safetensors nor pytorch_model.bin. Save the whole model, "
+            "or its adapter, with save_pretrained."
         )
     if {int(match[2]) for match in shards} != {len(shards)}:
         raise InvalidInput(

@@ -3,7 +3,7 @@
 import re
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import safetensors.torch
@@ -16,7 +16,7 @@ from unlearnd.engine.models.checkpoints.derived import Derived, warnings_about, 
 from unlearnd.engine.models.checkpoints.distributed import refuse_flattened
 from unlearnd.engine.models.checkpoints.matching import match_keys, tied_keys
 from unlearnd.engine.models.checkpoints.reading import Weights, is_finite
-from unlearnd.engine.models.huggingface.weights import convert
+from unlearnd.engine.models.huggingface.weights import as_saved_by, convert
 from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.ensemble import VOTES_KEY
 from unlearnd.graph.run.network import stored_module_versions
@@ -44,6 +44,14 @@ class CheckpointLayout:
     def of(cls, network: nn.Module) -> "CheckpointLayout":
         """Gives the layout that keeps a network's own keys and dtypes."""
         return cls({key: (key, tensor.dtype) for key, tensor in network.state_dict().items()})
+
+    @classmethod
+    def of_a_new(cls, model: TaskModel) -> "CheckpointLayout":
+        """Gives the layout of a model that the service has trained."""
+        layout, saved = cls.of(model.network), model.saved
+        if saved and (saved.adapter or saved.generates):
+            return replace(layout, as_saved=as_saved_by(saved, model.network))
+        return layout
 
     @property
     def warnings(self) -> list[str]:

@@ -1,10 +1,10 @@
-"""Classifiers of `transformers`, built from a saved folder by the library's own classes."""
+"""Models of `transformers`, built from a saved folder by the library's own classes."""
 
 import copy
 import inspect
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,15 @@ from torch import Tensor, nn
 from unlearnd.contracts.architectures import HuggingFace
 from unlearnd.contracts.base import TaskName
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.engine.models.checkpoints.folder import CONFIG, read_files, write_folder
-from unlearnd.engine.models.huggingface import settings
+from unlearnd.engine.models.checkpoints.folder import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    CONFIG,
+    read_files,
+    write_folder,
+)
+from unlearnd.engine.models.huggingface import adapter_config, settings
+from unlearnd.engine.models.huggingface.adapters import Adapter
 from unlearnd.engine.models.huggingface.library import as_invalid, from_files, transformers
 from unlearnd.engine.models.huggingface.tokens import PADDING as PADDING
 from unlearnd.engine.models.huggingface.tokens import TokenRunner
@@ -27,7 +34,14 @@ _LONGEST_BY_DEFAULT = 512
 
 
 class SavedModel:
-    """A `save_pretrained` folder without its weights: configuration, tokenizer and processor."""
+    """A `save_pretrained` folder without its weights: configuration, tokenizer and processor.
+
+    This class is a classifier's. `SavedLanguageModel` changes what differs for a causal model.
+    """
+
+    generates = False
+    adapter: Adapter | None = None
+    """Set if the model is an adapter. The configuration is then its base's."""
 
     def __init__(
         self,
@@ -41,12 +55,25 @@ class SavedModel:
         self._files, self.pictures = read_files(archive, settings.is_setting), pictures
         self.config = settings.read_json(self._files, CONFIG)
         if outputs is not None:
-            labels = {str(n): f"LABEL_{n}" for n in range(outputs)}
-            self.config = _with_labels(settings.for_fine_tuning(self.config) | {"id2label": labels})
+            self.config = self._for_a_new_model(outputs)
         if task is not None:
             self.config = settings.for_task(self.config, task)
         if outputs is not None:
             self.config["architectures"] = [self.model_class.__name__]
+
+    def _for_a_new_model(self, outputs: int) -> dict[str, Any]:
+        labels = {str(n): f"LABEL_{n}" for n in range(outputs)}
+        return _with_labels(settings.for_fine_tuning(self.config) | {"id2label": labels})
+
+    def adapt(self, adapter: Adapter, files: Mapping[str, bytes]) -> None:
+        """Makes this the base of an adapter, whose folder's `files` take the place of its own."""
+        kept = settings.without_tokenizer if settings.has_tokenizer(files) else dict
+        self.adapter, self._files = adapter, kept(self._files) | dict(files)
+
+    @property
+    def task_type(self) -> str | None:
+        """What `peft` calls the model's task."""
+        return None if self.pictures else "SEQ_CLS"
 
     def __deepcopy__(self, _: object) -> "SavedModel":
         return self  # copies of a model share it
@@ -170,14 +197,19 @@ class SavedModel:
         limits = (self.tokenizer.model_max_length, self.positions, _LONGEST_BY_DEFAULT)
         return int(min(filter(None, limits)))
 
-    def module(self) -> Any:
-        """Builds the untrained module, in float32."""
-        config, model_class = copy.deepcopy(self.built_config), self.model_class
+    def model_config(self) -> Any:
+        """Gives a copy of the configuration, as `model_class` is to take it."""
+        config = copy.deepcopy(self.built_config)
         if not self.pictures and not self._names_its_padding:
             # A decoder finds a text's last token by the padding after it.
             of_texts = config.get_text_config()
             end = getattr(of_texts, "eos_token_id", None)
             of_texts.pad_token_id = end if isinstance(end, int) else 0
+        return config
+
+    def module(self) -> Any:
+        """Builds the untrained module, in float32 and without any adapter."""
+        config, model_class = self.model_config(), self.model_class
         with as_invalid("build a model from the folder"):
             module = model_class._from_config(config, dtype=torch.float32).requires_grad_()
         for layer in module.modules():
@@ -204,9 +236,9 @@ class SavedModel:
         )
 
     def network(self, architecture: HuggingFace) -> Network:
-        """Builds the untrained network."""
+        """Builds the untrained network or, for an adapter, a new one on its base."""
         return Network(
-            self.module(),
+            self.adapter.module() if self.adapter else self.module(),
             _run_on_pictures if self.pictures else self.runner(architecture),
             takes_tokens=not self.pictures,
             channels_last=False,
@@ -224,6 +256,12 @@ class SavedModel:
 
         A removed class loses its name, which may be a person's.
         """
+        if self.adapter:
+            defaults = {"task_type": self.task_type, "fan_in_fan_out": self.adapter.is_transposed}
+            own = adapter_config.written(self.adapter.lora, self._files, defaults)
+            files = {key: content for key, content in self._files.items() if key != CONFIG}
+            write_folder(target, files | {ADAPTER_CONFIG: own}, weights, name or ADAPTER_WEIGHTS)
+            return
         config = self.config
         if removed_classes and "id2label" in config:
             unnamed = {str(position): f"LABEL_{position}" for position in removed_classes}

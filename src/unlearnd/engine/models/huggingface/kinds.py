@@ -1,4 +1,4 @@
-"""Refuses an uploaded folder that holds another kind of model than a classifier of the library's.
+"""Refuses an uploaded folder that holds another kind of model than its dataset's task needs.
 
 A folder that is only the start of a fine-tuning may be of any kind, since it gets a new head.
 """
@@ -10,23 +10,24 @@ from typing import NamedTuple
 import torch
 
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.engine.models.checkpoints.folder import is_saved_folder, refuse_adapter
+from unlearnd.engine.models.checkpoints.folder import is_adapter, is_saved_folder
 from unlearnd.engine.models.checkpoints.reading import read_checkpoint
 from unlearnd.engine.models.huggingface import CLASSIFIER, SavedModel
 from unlearnd.engine.models.huggingface.library import transformers
 from unlearnd.engine.models.huggingface.weights import convert
 
-_AS_OPAQUE = "Add it with the architecture `opaque` and a trainer, which retrains it by your code."
+AS_OPAQUE = "Add it with the architecture `opaque` and a trainer, which retrains it by your code."
 
 
 class _Kind(NamedTuple):
-    """A kind of model that the service does not run."""
+    """A kind of model that is no classifier."""
 
     classes: str
     """A pattern for the names of its classes."""
     description: str
     is_a_base: bool = False
     """Whether classifiers are fine-tuned from it. Their config.json may then still name it."""
+    fix: str = AS_OPAQUE
 
 
 _KINDS = (
@@ -35,7 +36,12 @@ _KINDS = (
     _Kind("ForMultipleChoice", "a multiple-choice model"),
     _Kind("Detection", "a detector"),
     _Kind("Segmentation", "a segmentation model"),
-    _Kind("ForCausalLM|(?<!With)LMHeadModel", "a causal language model", is_a_base=True),
+    _Kind(
+        "ForCausalLM|(?<!With)LMHeadModel",
+        "a causal language model",
+        is_a_base=True,
+        fix='Add the dataset again with "task": "generation".',
+    ),
     _Kind("ForMaskedLM|WithLMHead", "a masked language model", is_a_base=True),
     _Kind("ForPreTraining|ForMaskedImage", "a model for pretraining", is_a_base=True),
     _Kind("ForConditionalGeneration", "a model that generates text", is_a_base=True),
@@ -44,27 +50,33 @@ _KINDS = (
 )
 
 
-def check_kind(archive: Path, *, pictures: bool) -> None:
-    """Raises `InvalidInput` if a folder was not saved from a classifier that the library ships."""
-    if not is_saved_folder(archive):  # bare weights do not say
+def check_kind(archive: Path, wanted: type[SavedModel], *, pictures: bool) -> None:
+    """Raises `InvalidInput` unless a folder was saved from the library's class for the task."""
+    if not is_saved_folder(archive) or is_adapter(archive):  # these do not say
         return
-    refuse_adapter(archive)
-    saved = SavedModel(archive, pictures=pictures, task=None)
+    saved = wanted(archive, pictures=pictures, task=None)
     name = next(iter(saved.class_names), "")
     classifiers = saved.classifiers  # this refuses remote code first
     if name and not (name[0].isupper() and hasattr(transformers(), name)):
         raise InvalidInput(
             _about_an_own_class(name, classifiers[0].__name__ if classifiers else "")
         )
+    kind = next(kind for kind in _KINDS if re.search(kind.classes, name))
+    if saved.generates:
+        if name != saved.model_class.__name__ and not kind.is_a_base:
+            raise InvalidInput(
+                f"The folder holds a {name}, and the dataset's task is generation, which needs a "
+                "causal language model. Check that the dataset is this model's."
+            )
+        return
     if CLASSIFIER.fullmatch(name):
         return
-    kind = next(kind for kind in _KINDS if re.search(kind.classes, name))
     if kind.is_a_base and classifiers and _has_a_head(saved, archive):
         return
     may_start = kind.is_a_base and bool(classifiers)
     raise InvalidInput(
-        f"The folder holds {kind.description}{f' ({name})' if name else ''}. The service runs "
-        f"only classifiers of whole texts or pictures. {_AS_OPAQUE}"
+        f"The folder holds {kind.description}{f' ({name})' if name else ''}. The dataset's "
+        f"task needs a classifier of whole texts or pictures. {kind.fix}"
         + " To fine-tune a classifier from it, give it as `training.init`."
         * may_start
     )
@@ -73,7 +85,7 @@ def check_kind(archive: Path, *, pictures: bool) -> None:
 def _about_an_own_class(name: str, usual: str) -> str:
     return (
         f"The folder was saved from the class {name[:100]}, which transformers does not ship. Its "
-        f"code is not run, and another class would give other outputs. {_AS_OPAQUE}"
+        f"code is not run, and another class would give other outputs. {AS_OPAQUE}"
         + f" If it computes the logits of {usual} and changes only the loss, name that class under "
         "`architectures` in config.json." * bool(usual)
     )

@@ -10,21 +10,32 @@ from typing import Any
 from unlearnd.contracts.errors import InvalidInput, UnlearndError
 
 
-def transformers() -> Any:
-    """Gives the library, with its logging turned down."""
+def _imported(name: str) -> Any:
     try:
-        library = importlib.import_module("transformers")
+        return importlib.import_module(name)
     except ImportError as error:
         raise InvalidInput(
             "This worker cannot open Hugging Face models. Install unlearnd[huggingface] on it."
         ) from error
+
+
+def peft() -> Any:
+    """Gives the library of adapters."""
+    return _imported("peft")
+
+
+def transformers() -> Any:
+    """Gives the library, with its logging turned down."""
+    library = _imported("transformers")
     library.logging.set_verbosity_error()
     library.logging.disable_progress_bar()
     return library
 
 
 @contextmanager
-def as_invalid(action: str, fix: str = "Check that from_pretrained opens it.") -> Iterator[None]:
+def as_invalid(
+    action: str, fix: str = "Check that from_pretrained opens it.", library: str = "transformers"
+) -> Iterator[None]:
     """Turns an error of the library into `InvalidInput`, which says that `action` failed."""
     try:
         yield
@@ -33,7 +44,7 @@ def as_invalid(action: str, fix: str = "Check that from_pretrained opens it.") -
     except Exception as error:  # settings that do not fit can raise nearly anything
         cause = " ".join(str(error).split())[:400]
         raise InvalidInput(
-            f"transformers cannot {action} ({type(error).__name__}: {cause}). {fix}"
+            f"{library} cannot {action} ({type(error).__name__}: {cause}). {fix}"
         ) from error
 
 

@@ -97,12 +97,17 @@ def for_task(config: dict[str, Any], task: TaskName) -> dict[str, Any]:
     )
     labels = config.get("id2label")
     one_output = len(labels) == 1 if isinstance(labels, dict) else config.get("num_labels") == 1
-    if own != task and not (task == "classification" and (one_output or own == "regression")):
+    if (
+        task in _PROBLEM_TYPES
+        and own != task
+        and not (task == "classification" and (one_output or own == "regression"))
+    ):
         raise InvalidInput(
             f"By its config.json, the model's problem_type is {config['problem_type']}, but the "
             f'dataset\'s task is {task}. Add the dataset again with "task": "{own}".'
         )
-    return config if task == "classification" else config | {"problem_type": _PROBLEM_TYPES[task]}
+    is_stated = task != "classification" and task in _PROBLEM_TYPES
+    return config | {"problem_type": _PROBLEM_TYPES[task]} if is_stated else config
 
 
 def for_fine_tuning(config: dict[str, Any]) -> dict[str, Any]:
@@ -115,6 +120,12 @@ def has_tokenizer(files: Mapping[str, bytes]) -> bool:
     """Tells whether the folder has a vocabulary, or names a tokenizer that needs none."""
     named = read_json(files, "tokenizer_config.json").get("tokenizer_class")
     return named in _WITHOUT_A_VOCABULARY or any(map(_VOCABULARIES.fullmatch, files))
+
+
+def without_tokenizer(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Leaves out the tokenizer's files."""
+    others = ("config.json", "generation_config.json", PICTURES, _PROCESSOR)
+    return {name: content for name, content in files.items() if name in others}
 
 
 def tokenizer_files(files: Mapping[str, bytes]) -> dict[str, bytes]:

@@ -53,7 +53,7 @@ def with_padding(
     `uploaded` loads the owner's model, if there is one.
     """
     with torch.random.fork_rng(devices=[]):
-        module = _with_random_weights(saved)
+        module = with_random_weights(saved)
     longest, ends_differ = _check_rows(saved, module, data)
     is_text, asked = data.summary.kind == "text", architecture.padding
     width = architecture.max_length if is_text else data.summary.input_shape[0]
@@ -85,7 +85,7 @@ def with_padding(
 
 
 @torch.no_grad()
-def _with_random_weights(saved: SavedModel) -> Any:
+def with_random_weights(saved: SavedModel) -> Any:
     """Builds the model with weights that hide none of its paths, as small ones or zeros would."""
     torch.manual_seed(0)
     module = saved.module().eval()

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.engine.models.checkpoints.entries import Weights
 from unlearnd.engine.models.checkpoints.matching import match_keys, tied_keys
 from unlearnd.engine.models.huggingface import SavedModel
@@ -29,19 +30,69 @@ class Converted:
     """Turns the model's tensors back into those that `save_pretrained` would write."""
 
 
-def convert(saved: SavedModel, network: nn.Module, weights: Weights) -> Converted:
-    """Loads tensors with `from_pretrained`, into a model like `network`, which stays as it is."""
-    model_class, config = saved.model_class, saved.built_config
+def _from_pretrained(saved: SavedModel, weights: Weights, dtype: torch.dtype) -> tuple[Any, Any]:
+    model_class, config = saved.model_class, saved.model_config()
     with as_invalid("load the folder's weights"), torch.random.fork_rng(devices=[]):
         model, report = model_class.from_pretrained(
             None,
             config=config,
             state_dict=dict(weights),
-            dtype=torch.float32,
+            dtype=dtype,
             use_kernels=False,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
+    return model, report
+
+
+def from_tensors(saved: SavedModel, weights: Weights, dtype: torch.dtype) -> tuple[Any, set[str]]:
+    """Builds a model of these tensors. Also gives the keys that they lack, or hold misshapen."""
+    model, report = _from_pretrained(saved, weights, dtype)
+    return model, {*report["missing_keys"], *(key for key, _, _ in report["mismatched_keys"])}
+
+
+def as_saved_by(saved: SavedModel, network: Any) -> Callable[[Weights], Weights]:
+    """Gives the function from a network's tensors to those that `save_pretrained` writes."""
+    if saved.adapter:
+        return partial(_as_peft_saves, network.frozen_base.saved_keys)
+    with torch.device("meta"):
+        empty = saved.module()
+    return partial(_as_saved, empty, {key for group in tied_keys(network) for key in group[1:]})
+
+
+def _as_peft_saves(keys: dict[str, str], weights: Weights) -> Weights:
+    """`weights` may be those of an ensemble, whose keys stay as they are."""
+    named = {theirs: weights[ours].clone() for theirs, ours in keys.items() if ours in weights}
+    return named or weights
+
+
+@torch.no_grad()
+def load_whole(saved: SavedModel, network: nn.Module, weights: Weights) -> None:
+    """Loads the pretrained weights of a language model, which must lack nothing.
+
+    Tokens that were added since begin at the mean of the others, about as transformers has it.
+    """
+    given, state = convert(saved, network, weights).weights, network.state_dict()
+    for key, old in given.items():
+        if old.ndim and old.shape[1:] == state[key].shape[1:] and len(old) < len(state[key]):
+            is_by_token = len(state[key]) == saved.built_config.get_text_config().vocab_size
+            added = old.float().mean(0).expand_as(state[key][len(old) :])
+            given[key] = torch.cat([old.float(), added]) if is_by_token else old
+    given = {key: tensor for key, tensor in given.items() if tensor.shape == state[key].shape}
+    covered = {key for group in tied_keys(network) if given.keys() & group for key in group}
+    if lacking := [key for key, _ in network.named_parameters() if key not in {*given, *covered}]:
+        raise InvalidInput(
+            f"`training.init` does not fit the model: it lacks {some(lacking)}, or has them in "
+            "another shape. Name the model that its training began from."
+        )
+    network.load_state_dict(given, strict=False)
+
+
+def convert(saved: SavedModel, network: nn.Module, weights: Weights) -> Converted:
+    """Loads tensors with `from_pretrained`, into a model like `network`, which stays as it is."""
+    if saved.adapter:
+        return Converted(saved.adapter.renamed(network, weights), {}, as_saved_by(saved, network))
+    model, report = _from_pretrained(saved, weights, torch.float32)
     by_shape = {tuple(tensor.shape): tensor for tensor in weights.values()}
     misfits = {  # such as a head of another size, or an embedding that has grown since
         key: by_shape.get(tuple(shape), torch.zeros(shape))

@@ -1,0 +1,1 @@
+"""The parts of `LanguageModel`: its body, its output layer, sampling and rounding."""
