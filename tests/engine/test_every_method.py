@@ -14,7 +14,7 @@ from tests.support.plain_methods import (
     X,
     make,
 )
-from tests.support.prerequisites import suited
+from tests.support.prerequisites import OF_CLASSIFIERS, suited
 from unlearnd.contracts import methods as m
 from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.errors import Diverged, InvalidInput
@@ -33,7 +33,7 @@ def setting():
     return make()
 
 
-EVERY_METHOD = pytest.mark.parametrize("name", METHODS)
+EVERY_METHOD = pytest.mark.parametrize("name", OF_CLASSIFIERS)
 
 
 def settings(name, **wanted):

@@ -7,13 +7,14 @@ from torch.nn import functional as F
 from tests.engine.test_every_method import made_for, on_network, settings
 from tests.support import own_models
 from tests.support.plain_methods import XR, YR, descend, make, plain, sgd
+from tests.support.prerequisites import OF_CLASSIFIERS
 from unlearnd.contracts import methods as m
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.engine.experiment.stacked.methods import stack_key
-from unlearnd.engine.methods import METHODS, apply_method
+from unlearnd.engine.methods import apply_method
 from unlearnd.engine.models.work import Meter, counting
 
-WITH_LAYERS = [name for name in METHODS if "layers" in m.ALGORITHMS[name].model_fields]
+WITH_LAYERS = [name for name in OF_CLASSIFIERS if "layers" in m.ALGORITHMS[name].model_fields]
 
 
 def changed(original, inputs, params):
@@ -24,7 +25,7 @@ def changed(original, inputs, params):
 
 
 def test_every_method_that_trains_on_from_the_weights_has_it():
-    trains = {name for name in METHODS if "epochs" in m.ALGORITHMS[name].model_fields}
+    trains = {name for name in OF_CLASSIFIERS if "epochs" in m.ALGORITHMS[name].model_fields}
     assert trains - set(WITH_LAYERS) == {"retrain", "restart_top"}
 
 

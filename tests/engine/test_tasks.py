@@ -10,13 +10,13 @@ from torch import nn
 
 from benchmarks.verdicts.controls import impostors
 from tests.support import samples
-from tests.support.prerequisites import suited
+from tests.support.prerequisites import OF_CLASSIFIERS, suited
 from unlearnd.contracts import methods as m
 from unlearnd.contracts.architectures import Mlp, Preprocessing
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.audit.verdict import decide
-from unlearnd.engine.methods import METHODS, apply_method
+from unlearnd.engine.methods import apply_method
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.run import UnlearningRun
 from unlearnd.engine.tasks import task_named
@@ -91,7 +91,7 @@ def test_six_steps_equal_plain_pytorchs(task, fields, loss):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("name", [name for name in METHODS if name != "transpose"])
+@pytest.mark.parametrize("name", [name for name in OF_CLASSIFIERS if name != "transpose"])
 def test_a_method_runs_or_says_that_it_needs_classes(cases, task, name, tmp_path):
     case, kind = cases[task], m.ALGORITHMS[name]
     wanted = {"epochs": 1, "threshold": 0, "dampening": 0.001, "fraction": 0.02}

@@ -103,15 +103,14 @@ class Subject:
 
     def methods(self):
         """Gives the shortest settings of each method that suits the model, by its name."""
-        lacking = {"classes"} if self.task != "classification" else set()
-        lacking |= {"input_gradients"} if self.takes_tokens else set()
+        lacking = {"input_gradients"} if self.takes_tokens else set()
         lacking |= set() if self.has_kernels else {"convolutions"}
         lacking |= set() if self.is_rowwise else {"plain_sgd"}
         lacking |= set() if self.arrays else {"decay_to_init"}  # its start is a whole folder
         return {
             name: kind(**{key: value for key, value in _SHORT.items() if key in kind.model_fields})
             for name, kind in ALGORITHMS.items()
-            if name != "auto" and not lacking & set(kind.needs)
+            if name != "auto" and kind.suits(self.task) and not lacking & set(kind.needs)
         }
 
 

@@ -11,8 +11,10 @@ from unlearnd.engine.strategies.assignment import Assignment
 from unlearnd.engine.strategies.plain import train_from_start
 
 PLAIN_SGD = {"optimizer": "sgd", "momentum": 0.0, "lr": 0.02, "class_weights": None, "augment": []}
-BEYOND_A_PLAIN_MLP = {"transpose", "amnesiac_subtract", "deltagrad", "ntk"}
-"""The methods that need a convolution, a record or a pretrained start."""
+_OF_LANGUAGE = {name for name, kind in ALGORITHMS.items() if "language_model" in kind.needs}
+OF_CLASSIFIERS = [name for name in ALGORITHMS if name not in {"auto", *_OF_LANGUAGE}]
+BEYOND_A_PLAIN_MLP = {"transpose", "amnesiac_subtract", "deltagrad", "ntk", *_OF_LANGUAGE}
+"""The methods that need a convolution, a record, a pretrained start or a language model."""
 
 
 def _by_recipe(inputs, changes, **factory):

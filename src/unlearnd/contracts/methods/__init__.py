@@ -33,6 +33,7 @@ from unlearnd.contracts.methods.boundary import (
     RandomLabels,
 )
 from unlearnd.contracts.methods.earlier import AmnesiacSubtract, DeltaGrad, Ntk, Ssse
+from unlearnd.contracts.methods.language import LanguageMethod, Npo, RefusalDpo, Rmu, SimNpo, Undial
 from unlearnd.contracts.methods.leading import NegGradPlus, SalUn, Scrub, Ssd, Transpose
 from unlearnd.contracts.methods.thesis import Fanchuan, Finetune, Kookmin, Regret, Seif
 from unlearnd.contracts.recipe import Recipe
@@ -59,22 +60,28 @@ __all__ = [
     "Finetune",
     "Fisher",
     "Kookmin",
+    "LanguageMethod",
     "Method",
     "NegGradPlus",
     "NegativeGradient",
+    "Npo",
     "Ntk",
     "RandomLabels",
+    "RefusalDpo",
     "Regret",
     "RestartTop",
     "Retrain",
+    "Rmu",
     "SalUn",
     "Scrub",
     "Seif",
     "Share",
     "ShrinkPerturb",
+    "SimNpo",
     "Ssd",
     "Ssse",
     "Transpose",
+    "Undial",
     "asks_for_the_recipe",
     "for_task",
     "may_retrain",
@@ -106,6 +113,11 @@ ConcreteMethod = (
     | DeltaGrad
     | Ntk
     | Ssse
+    | Npo
+    | SimNpo
+    | RefusalDpo
+    | Rmu
+    | Undial
 )
 Algorithm = Annotated[Auto | ConcreteMethod, Field(discriminator="name")]
 ALGORITHMS: dict[str, type[Method]] = {

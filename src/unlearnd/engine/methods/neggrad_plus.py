@@ -1,5 +1,7 @@
 """NegGrad+ (Kurmanji et al., 2023)."""
 
+import math
+
 from torch import Tensor
 
 from unlearnd.contracts.methods import NegGradPlus
@@ -14,7 +16,7 @@ def neggrad_plus(
 ) -> NegGradPlus:
     """Minimises beta * loss(retained) - (1 - beta) * loss(forget)."""
     forget, size = inputs.forget.share(params.forget_fraction), params.batch_size
-    partners = forget.endless(size)
+    partners = forget.endless(math.ceil(size / model.accumulation_steps))  # for each part
     loss_on = task_loss(model)
 
     def loss(batch: MiniBatch) -> Tensor:

@@ -29,10 +29,11 @@ def scoped(model: TaskModel, inputs: UnlearningInputs, params: ConcreteMethod) -
     anatomy = anatomy_of(model, inputs.retain.example())
     anatomy.check(params, recipe, len(inputs.forget) + len(inputs.retain))
     changed = anatomy.changed_by(params, recipe)
-    share = _backward_share(model, inputs, changed) if params.only_layers else 1
+    can_be_traced = params.only_layers and model.task.has_logits
+    share = _backward_share(model, inputs, changed) if can_be_traced else 1
     with model.changing_only(changed), work.scaled(1, share):
         with work.counting(None), torch.enable_grad():
-            if params.only_layers and not model(inputs.retain.example()).requires_grad:
+            if params.only_layers and not model.trial_loss(inputs.retain.example()).requires_grad:
                 raise InvalidInput("No gradient reaches these `layers`. Name others.")
         yield
 
