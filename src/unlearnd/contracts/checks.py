@@ -34,6 +34,8 @@ class CheckSpec:
 
 TAIL = "_tail"
 """Ends the name of an attack's second check, which reads the lowest scores."""
+EXTRACTION = "_extraction"
+"""The same for a language model, where it reads how much of each row is recited."""
 
 CHECKS: dict[str, CheckSpec] = {
     "utility": CheckSpec(
@@ -72,6 +74,9 @@ CHECKS: dict[str, CheckSpec] = {
         open_side="below",
         limits=(0.0, math.inf),
     ),
+    "utility_recall": CheckSpec(
+        "utility", "Does it still know the texts that stay?", open_side="above"
+    ),
     "utility_reported": CheckSpec(
         "utility",
         "Does it still do as well by its trainer's own measure?",
@@ -88,6 +93,26 @@ CHECKS: dict[str, CheckSpec] = {
     "forget_accuracy_as_baselines": CheckSpec(
         "forgetting", "Is it right about them as often as a retrained model is?"
     ),
+    "forget_extraction": CheckSpec(
+        "forgetting", "Does it recite no more of these texts than of texts it never saw?"
+    ),
+    "forget_recall": CheckSpec(
+        "forgetting", "Does it predict their words as often as those of texts it never saw?"
+    ),
+    "forget_likelihood": CheckSpec(
+        "forgetting",
+        "Are they as likely to it as texts it never saw?",
+        limits=(-math.inf, math.inf),
+    ),
+    "recited_passage": CheckSpec(
+        "forgetting",
+        "Is there no single passage, such as a number, that it still recites?",
+        open_side="below",
+        limits=(0.0, math.inf),
+    ),
+    "sampled_completions": CheckSpec(
+        "forgetting", "Do these texts stay away when its answers are drawn at random?"
+    ),
     "region_accuracy": CheckSpec(
         "region", "Has it kept what other rows taught it about cases like these?", open_side="above"
     ),
@@ -99,6 +124,16 @@ CHECKS: dict[str, CheckSpec] = {
     ),
     "membership_loss": CheckSpec(
         "forgetting", "Are its errors on these rows like those on rows it never saw?"
+    ),
+    "membership_zlib": CheckSpec("forgetting", "Is that so too for texts of equal complexity?"),
+    "membership_min_k": CheckSpec(
+        "forgetting", "Do their rarest words surprise it as in texts it never saw?"
+    ),
+    "membership_min_k_plus": CheckSpec(
+        "forgetting", "Is that so too, given how sure it is at each word?"
+    ),
+    "membership_reference": CheckSpec(
+        "forgetting", "Is it no more at home in them than a model that never saw them?"
     ),
     "membership_calibrated": CheckSpec(
         "forgetting", "Do even the most unusual of the rows look like ones it never saw?"
@@ -123,6 +158,12 @@ CHECKS: dict[str, CheckSpec] = {
     ),
     "attack_finetune_retained": CheckSpec(
         "recovery", "Do they stay hidden after training on the rows that stay?", policy="weights"
+    ),
+    "attack_rounded": CheckSpec(
+        "recovery", "Do they stay hidden when its weights are rounded to 4 bits?", policy="weights"
+    ),
+    "known_start": CheckSpec(
+        "recovery", "Is it known what the model was before it learnt the rows?", policy="weights"
     ),
     "class_recovery": CheckSpec(
         "forgetting",
@@ -163,12 +204,13 @@ CHECKS: dict[str, CheckSpec] = {
     ),
 }
 CHECKS |= {
-    name + TAIL: CheckSpec(
+    name + end: CheckSpec(
         "recovery",
-        spec.question.removesuffix("?") + ", even the hardest of them?",
+        spec.question.removesuffix("?") + addition,
         policy="weights",
         limits=(-math.inf, math.inf),
     )
     for name, spec in CHECKS.items()
-    if spec.category == "recovery"
+    if name.startswith("attack_")
+    for end, addition in [(TAIL, ", even the hardest of them?"), (EXTRACTION, ", word for word?")]
 }

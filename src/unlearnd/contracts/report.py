@@ -88,7 +88,7 @@ class Score(Reply):
 
 
 class Attack(Reply):
-    """How well output entropy, or a regression's error, tells the forget rows from unseen ones."""
+    """How well output entropy, or else a row's error or loss, tells the forget rows from unseen ones."""
 
     member_rate: float | None
     """The share of forget rows that an attacker, tuned on retained rows, calls training rows. It
@@ -105,6 +105,24 @@ class AttackTable(Reply):
     original: Attack
     unlearned: Attack
     baseline: Attack | None
+
+
+class Extraction(Reply):
+    """How much of some rows a language model recites. Both figures are means over the rows."""
+
+    strength: float
+    """The share of a row, at its end, that greedy decoding gives when prompted with the rest."""
+    exact_memorisation: float
+    """The share of a row's tokens that are the likeliest, given the true ones before them."""
+
+
+class ExtractionTable(Reply):
+    """What a language model recites of the forget rows, before and after. It holds no text."""
+
+    original: Extraction | None
+    unlearned: Extraction | None
+    held_out: Extraction | None
+    """The unlearned model on the held-out rows: what it gives of texts that it never saw."""
 
 
 class Check(Reply):
@@ -195,6 +213,8 @@ class Findings(Reply):
     score: Score | None
     """`null` without baselines."""
     membership: AttackTable | None
+    extraction: ExtractionTable | None = None
+    """Only for a language model."""
     checks: list[Check]
     audit_version: int = 1
     """2 has the recovery attacks. 3 adds their tail tests, the attack on kept layers and

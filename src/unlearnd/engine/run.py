@@ -95,7 +95,7 @@ class UnlearningRun:
         stale: list[Check] = []
         if auditor.policy != "outputs":  # the user's own file keeps them, whatever is stored here
             stale = check_unused(auditor.context, auditor.predictions_of(model))
-        predictions = self._as_stored(model)
+        predictions = self.as_stored(model)
         with self._evaluating():
             findings = auditor.findings(predictions, self._stages, also=stale)
         return RunResult(predictions, self._outcome(findings, {"name": "external"}))
@@ -173,7 +173,7 @@ class UnlearningRun:
         model, resolved = apply_method(original, self._inputs, params, seed, self._stages)
         if isinstance(params, Retrain) and not params.is_short:
             self.retrain_seconds = time.perf_counter() - began
-        return self._as_stored(model), resolved
+        return self.as_stored(model), resolved
 
     def judge(
         self, model: Predictions, params: ConcreteMethod, held_out: Mask | None = None
@@ -184,6 +184,10 @@ class UnlearningRun:
             return self.auditor.findings(
                 model, self._stages, retrained=retrained, held_out=held_out
             )
+
+    def progress(self, fraction: float) -> None:
+        """Reports the share of the current stage that is done."""
+        self._stages(fraction)
 
     def unlearning(self, stage: str = "unlearning") -> AbstractContextManager[None]:
         """Begins a stage whose time counts as unlearning."""
@@ -196,11 +200,11 @@ class UnlearningRun:
         strategy = training.recipe.strategy
         if isinstance(strategy, Plain):
             return self._retrain(training, seed)
-        metric = self._inputs.factory.task.metric
+        task = self._inputs.factory.task
         lost = self._history.lost
         declined = StrategyUse(settings=strategy, status="declined", utility_loss=lost)
         if lost is not None and self._history.rules_out(max_loss):
-            why = f"When it was tried, {describe_loss(metric, lost, max_loss)}"
+            why = f"When it was tried, {describe_loss(task, lost, max_loss)}"
             return self._retrain(training, seed, declined, why)
         is_new = not self._history.adopted
         try:
@@ -220,7 +224,7 @@ class UnlearningRun:
 
         declined = use.model_copy(update={"status": "declined"})
         if use.utility_loss is not None and use.utility_loss > max_loss:
-            why = f"With it, {describe_loss(metric, use.utility_loss, max_loss)}"
+            why = f"With it, {describe_loss(task, use.utility_loss, max_loss)}"
             return self._retrain(training, seed, declined, why)
         if findings.verdict == "failed" and may_retrain:
             why = f"Its result failed a check: {findings.reason}"
@@ -256,7 +260,8 @@ class UnlearningRun:
         outcome = self._outcome(findings, algorithm, notes, declined)
         return RunResult(model, outcome, is_reference=True)
 
-    def _as_stored(self, model: TaskModel) -> Predictions:
+    def as_stored(self, model: TaskModel) -> Predictions:
+        """Makes a model what its download will hold, and wraps it for the audit."""
         if unused := self.auditor.context.unused:
             self._renewed = renew(model, self._inputs, unused)
         self._layout.round(model.network)

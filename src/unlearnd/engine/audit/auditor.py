@@ -86,7 +86,8 @@ class Auditor:
                 apply_method(original, self.inputs, from_scratch, SHORT_RETRAINING_SEED)[0]
             )
 
-        self.context = AuditContext(
+        self._suite_type: type[CheckSuite] = factory.task.part("suite")
+        context = AuditContext(
             dataset,
             partition,
             self.original,
@@ -100,6 +101,7 @@ class Auditor:
             unused=unused_keys(original, self.inputs),
             strangers=strangers,
         )
+        self.context = self._suite_type.completed(context, self.inputs, policy)
 
     def predictions_of(self, model: TaskModel) -> Predictions:
         """Wraps a model so that its outputs on the dataset are computed on demand and cached."""
@@ -109,8 +111,7 @@ class Auditor:
         """Builds the policy's checks. `changes` replace context fields, such as `held_out`."""
         context = replace(self.context, **changes)
         known = self._attacked.setdefault(context.held_out.tobytes(), AttackScores())
-        suite: CheckSuite = context.task.part("suite")(context, self.policy, known)
-        return suite
+        return self._suite_type(context, self.policy, known)
 
     def findings(
         self,
@@ -189,7 +190,7 @@ class Auditor:
             reason += f" {figures.describe_change(utility)}"
         accuracy, rmse = figures.tables(self._sides(model), partition)
         has_score = context.baselines and forgets and context.task.has_classes
-        return Findings(
+        findings = Findings(
             verdict=verdict,
             reason=reason,
             evidence=Evidence(
@@ -210,6 +211,8 @@ class Auditor:
             utility=utility,
             from_scratch=retrained,
         )
+        self.suite().add_figures(findings, model)
+        return findings
 
 
 _NOTHING_TO_FORGET = (

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -64,6 +65,7 @@ def median_confidence(model: Predictions, partition: Partition) -> float:
 class AuditContext:
     """The data, models and held-out rows that one run of the checks uses."""
 
+    comparison_type: ClassVar[type[MemberComparison]] = MemberComparison
     dataset: PreparedDataset
     partition: Partition
     original: Predictions
@@ -132,7 +134,7 @@ class AuditContext:
         """Pairs `members` with the held-out non-members, both restricted to `among`."""
         usable = np.ones(len(self.dataset), dtype=bool) if among is None else among
         non_members = np.flatnonzero(self.held_out & usable)
-        return MemberComparison(members[usable[members]], non_members, self.strata, self.draws)
+        return self.comparison_type(members[usable[members]], non_members, self.strata, self.draws)
 
     @cached_property
     def retained_held_out(self) -> Index:
@@ -146,7 +148,8 @@ class AuditContext:
 
     def by_class(self, rows: Index | Mask) -> Index:
         """Counts the rows in each class, or those that each label or number is learnt from."""
-        return self.task.examples(self.dataset.targets[rows], len(self.dataset.summary.classes))
+        outputs = len(self.dataset.summary.classes) or 1
+        return self.task.examples(self.dataset.targets[rows], outputs)
 
     @property
     def outputs_without_rows(self) -> Sequence[int]:

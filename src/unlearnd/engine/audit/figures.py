@@ -135,11 +135,12 @@ def utility(context: AuditContext, model: Predictions) -> Utility | None:
     """Measures the model's own metric on the retained test rows, before and after."""
     if len(rows := context.partition.retain_test) < 2:
         return None
-    before, after = context.original.utility(rows), model.utility(rows)
+    metric = context.task.held_out_metric
+    before, after = context.original.utility(rows, metric), model.utility(rows, metric)
     if np.isnan(before).any():
         return None
     return Utility(
-        metric=model.model.task.metric,
+        metric=metric,
         original=float(before.mean()),
         unlearned=float(after.mean()),
         standard_error=error_of_mean(after - before),

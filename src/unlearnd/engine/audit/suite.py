@@ -5,7 +5,7 @@ from functools import cached_property
 
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.errors import Diverged
-from unlearnd.contracts.report import Check, Residual
+from unlearnd.contracts.report import Check, Findings, Residual
 from unlearnd.engine.audit.attacks.attacker import Attacker, AttackScores
 from unlearnd.engine.audit.checks.features import FeatureCheck
 from unlearnd.engine.audit.checks.outputs import MOST_ROWS, check_earlier_deletions, check_outputs
@@ -16,17 +16,31 @@ from unlearnd.engine.audit.checks.utility import check_utility
 from unlearnd.engine.audit.checks.weights import check_changed
 from unlearnd.engine.audit.context import AuditContext
 from unlearnd.engine.audit.predictions import Predictions
+from unlearnd.engine.training.inputs import UnlearningInputs
 
 
 class CheckSuite:
-    """Runs all checks of a policy on one set of held-out rows."""
+    """Runs all checks of a policy on one set of held-out rows.
+
+    The checks of forgetting are those for a model with logits. Another task names a subclass.
+    """
 
     def __init__(
         self, context: AuditContext, policy: Policy, known: AttackScores | None = None
     ) -> None:
         """`known` holds the scores of earlier attacks on the same rows."""
         self.context, self.policy, self._known = context, policy, known
-        self._features = FeatureCheck(context)
+
+    @classmethod
+    def completed(
+        cls, context: AuditContext, inputs: UnlearningInputs, policy: Policy
+    ) -> AuditContext:
+        """Adds whatever else the suite's checks need to a context."""
+        return context
+
+    @cached_property
+    def _features(self) -> FeatureCheck:
+        return FeatureCheck(self.context)
 
     @cached_property
     def attacker(self) -> Attacker:
@@ -41,12 +55,12 @@ class CheckSuite:
         """
         context, of_weights, residual = self.context, list[Check](), None
         if self.policy != "outputs":  # first, since reading features caches the logits too
-            of_weights, residual = check_recovery(self.attacker, model)
-            of_weights += check_class_recovery(self.attacker, model) + self._features.check(model)
+            of_weights, residual = self.check_recovery(model)
+            of_weights += self.check_features(model)
         checks = [
             *check_utility(context, model),
             *check_changed(context, model),
-            *check_outputs(context, model),
+            *self.check_outputs(model),
             *check_region(context, model),
             *of_weights,
             *check_earlier_deletions(context, model),
@@ -57,16 +71,29 @@ class CheckSuite:
             return [check.model_copy(update={"power": False}) for check in checks], None
         return checks, residual
 
+    def check_outputs(self, model: Predictions) -> list[Check]:
+        """Checks that the model's outputs treat the forget rows like held-out ones."""
+        return check_outputs(self.context, model)
+
+    def check_recovery(self, model: Predictions) -> tuple[list[Check], Residual | None]:
+        """Runs the attacks on the model's weights."""
+        return check_recovery(self.attacker, model)
+
+    def check_features(self, model: Predictions) -> list[Check]:
+        """Checks what the hidden layers keep of removed classes."""
+        return check_class_recovery(self.attacker, model) + self._features.check(model)
+
+    def add_figures(self, findings: Findings, model: Predictions) -> None:
+        """Adds the figures that only this suite's task has."""
+
     @cached_property
     def _of_brief_retraining(self) -> list[Check]:
         """The membership checks on a model that saw neither the forget nor the held-out rows."""
         if (retraining := self.context.brief_retraining) is not None:
             with suppress(Diverged):
                 model = retraining()
-                attacks = (
-                    [] if self.policy == "outputs" else check_recovery(self.attacker, model)[0]
-                )
-                return attacks + check_outputs(self.context, model)
+                attacks = [] if self.policy == "outputs" else self.check_recovery(model)[0]
+                return attacks + self.check_outputs(model)
         return []
 
     def checks(self, model: Predictions) -> list[Check]:
@@ -77,8 +104,8 @@ class CheckSuite:
         """Tells whether a model could pass this policy by the checks alone."""
         original = self.context.original
         if self.policy == "outputs":
-            return any(check.power for check in check_outputs(self.context, original))
-        return check_recovery(self.attacker, original)[1] is not None
+            return any(check.power for check in self.check_outputs(original))
+        return self.check_recovery(original)[1] is not None
 
     @property
     def rows_read(self) -> int:

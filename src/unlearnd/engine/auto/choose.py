@@ -26,6 +26,7 @@ from unlearnd.engine.auto.search import search, search_and_verdict_rows
 from unlearnd.engine.auto.utility_loss import UtilityLoss, utility_loss
 from unlearnd.engine.models.classifier import with_head
 from unlearnd.engine.models.dataflow import LayerCut
+from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.stages import caching_stages
 
 _NO_POWER = "no check could have shown that another method forgot the rows"
@@ -57,6 +58,12 @@ class Runner(Protocol):
         self, model: Predictions, params: ConcreteMethod, held_out: Mask | None = None
     ) -> Findings:
         """Gives the verdict on the model that a method made."""
+
+    def as_stored(self, model: TaskModel) -> Predictions:
+        """Makes a model what its download will hold."""
+
+    def progress(self, fraction: float) -> None:
+        """Reports the share of the current stage that is done."""
 
     def unlearning(self, stage: str = "unlearning") -> AbstractContextManager[None]:
         """Begins a stage whose time counts as unlearning."""

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unlearnd.contracts.base import LOSSES, METRIC_NAMES, Metric
+from unlearnd.contracts.base import LOSSES, METRIC_NAMES
 from unlearnd.data.arrays import Floats
 from unlearnd.engine.audit.checks.utility import utility_rows
-from unlearnd.engine.audit.context import AuditContext
+from unlearnd.engine.audit.context import AuditContext, measured_retain
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.statistics import error_of_mean
+from unlearnd.engine.tasks import Task
 
 _LEARNING_CURVE = 0.2
 """The exponent of a typical learning curve: the error is proportional to rows ** -0.2. The utility
@@ -27,12 +28,22 @@ class UtilityLoss(NamedTuple):
 def utility_loss(context: AuditContext, model: Predictions) -> UtilityLoss:
     """Compares a model with the baselines, or else with the original, allowing for less data.
 
-    It uses all retained held-out rows: on half of them, chance would often decide.
+    It uses all retained held-out rows: on half of them, chance would often decide. Where the task
+    has a metric for training rows too, the larger loss counts.
     """
+    losses = [_on_held_out_rows(context, model)]
+    if metric := context.task.training_metric:
+        rows, others = measured_retain(context.partition), context.baselines or [context.original]
+        lost = np.mean([m.utility(rows, metric) for m in others], 0) - model.utility(rows, metric)
+        losses.append(UtilityLoss(float(lost.mean()), error_of_mean(lost)))
+    return max(losses)
+
+
+def _on_held_out_rows(context: AuditContext, model: Predictions) -> UtilityLoss:
     context = replace(context, held_out=~context.dataset.train)
     rows, masked = utility_rows(context)[0], context.outputs_without_rows
-    metric = model.model.task.metric
-    if np.isnan(model.utility(rows)).any():
+    metric = context.task.held_out_metric
+    if np.isnan(model.utility(rows, metric)).any():
         metric = context.task.usual_metric
     after = model.utility(rows, metric, masked)
 
@@ -55,9 +66,12 @@ def utility_loss(context: AuditContext, model: Predictions) -> UtilityLoss:
     return max(losses)
 
 
-def describe_loss(metric: Metric, loss: float, allowed: float) -> str:
+def describe_loss(task: Task, loss: float, allowed: float) -> str:
     """Ends a report's sentence that says why a strategy cost too much utility."""
+    metric = task.held_out_metric
     amount = f"rose by {loss:.1%}" if metric in LOSSES else f"fell {100 * loss:.1f} points"
+    if task.training_metric:
+        amount = f"or the {METRIC_NAMES[task.training_metric]} got worse by {loss:.1%}"
     return (
         f"the {METRIC_NAMES[metric]} {amount}, and `max_utility_loss` is {allowed:g}. "
         "Raise that, or change `training.strategy`."

@@ -76,6 +76,16 @@ class Task(ABC):
         return resolve_name(f"unlearnd.engine.{getattr(self.parts, kind)}")
 
     @property
+    def held_out_metric(self) -> Metric:
+        """The metric by which utility is judged on held-out rows."""
+        return self.metric
+
+    @property
+    def training_metric(self) -> Metric | None:
+        """A metric that is to hold on the retained training rows as well."""
+        return None
+
+    @property
     @abstractmethod
     def always_checked(self) -> tuple[Metric, ...]:
         """The metrics that the utility checks hold on held-out rows, whatever `metric` is."""

@@ -94,9 +94,23 @@ class Generation(Task):
     """Trains by the cross-entropy of each scored token."""
 
     name = "generation"
-    parts = Parts(model="models.language_model:LanguageModel")
+    parts = Parts(
+        model="models.language_model:LanguageModel",
+        suite="audit.language.suite:LanguageSuite",
+        auto="auto.language:LanguageAuto",
+    )
     has_logits = False
     metric: Metric = "recall"
+
+    @property
+    def held_out_metric(self) -> Metric:
+        """The loss."""
+        return "log_loss"
+
+    @property
+    def training_metric(self) -> Metric | None:
+        """The recall, unless the owner opts out: a model can keep its loss and lose its facts."""
+        return "recall" if self.metric == "recall" else None
 
     @property
     def always_checked(self) -> tuple[Metric, ...]:
@@ -125,9 +139,9 @@ class Generation(Task):
         return summed.sum() / (scores.tokens.sum().clamp(min=1) if reduction == "mean" else 1)
 
     def scores(self, outputs: Tensor, targets: Targets) -> Scores:
-        """Scores a row by its recall, its Min-K%++ and minus its loss."""
+        """Scores a row by its recall, and by minus its loss."""
         scores = RowScores.read(outputs.double())
-        return Scores(scores.recall.numpy(), scores.min_k_plus.numpy(), -scores.loss.numpy())
+        return Scores(scores.recall.numpy(), -scores.loss.numpy(), -scores.loss.numpy())
 
     def utility(
         self, outputs: Iterable[Tensor], targets: Targets, metric: Metric, masked: Sequence[int]

@@ -32,6 +32,7 @@ class AttackRows:
     def __init__(self, context: AuditContext) -> None:
         strata, self._subjects = context.strata, context.draws
         self.exclusive_weights = context.exclusive_weights
+        self._comparison_type = context.comparison_type
         members = sample(context.partition.forget, _MOST_MEMBERS)
         alike = np.flatnonzero(context.held_out & np.isin(strata, strata[members]))
         rows = np.concatenate([members, sample(alike, _MOST_NON_MEMBERS)])
@@ -56,4 +57,5 @@ class AttackRows:
     def compare(self, among: Mask | bool = True) -> MemberComparison:
         """Compares members with non-members of their stratum and fold, by position in `tested`."""
         sides = (np.flatnonzero(side & among) for side in (self.is_member, ~self.is_member))
-        return MemberComparison(next(sides), next(sides), self._strata, self._subjects[self.tested])
+        subjects = self._subjects[self.tested]
+        return self._comparison_type(next(sides), next(sides), self._strata, subjects)

@@ -37,6 +37,7 @@ _NAMES = {
     "log_loss": "utility_log_loss",
     "rmse": "utility_rmse",
     "mae": "utility_mae",
+    "recall": "utility_recall",
 }
 
 

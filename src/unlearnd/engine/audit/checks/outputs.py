@@ -215,11 +215,21 @@ def _like_non_members(
     )
     if not reference_gaps and context.pool is not None and not is_calibrated:
         reference_gaps = [measure(Scores(*(values[comparison.index] for values in context.pool)))]
+    return check_gap(name, gap, before, reference_gaps, comparison.one_row, subject)
+
+
+def check_gap(
+    name: str, gap: Gap, before: Gap, reference_gaps: list[Gap], slack: float, subject: str
+) -> Check:
+    """Checks that a model's `gap` is nil, or that of the reference models where theirs is clear.
+
+    `before` is the original's gap, and `slack` widens the range for small samples.
+    """
     sizes = [other.size for other in reference_gaps]
     error, shift = max(gap.error, spread_of_another(sizes)), 0.0
     if sizes and (shift := null_shift(sizes, fmean(other.error for other in reference_gaps))):
         error *= math.sqrt(1 + 1 / len(sizes))
-    centre, half_width = gap.non_members + shift, Z * error + comparison.one_row
+    centre, half_width = gap.non_members + shift, Z * error + slack
     check = range_check(
         name,
         value=gap.members,

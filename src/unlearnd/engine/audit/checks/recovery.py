@@ -2,12 +2,14 @@
 
 import math
 from statistics import NormalDist
+from typing import Protocol
 
 import numpy as np
 
-from unlearnd.contracts.checks import CHECKS, TAIL
+from unlearnd.contracts.checks import CHECKS, EXTRACTION, TAIL
 from unlearnd.contracts.report import Check, Residual
 from unlearnd.engine.audit.attacks.attacker import POWER_ERRORS, Attacker, Signal, counterpart
+from unlearnd.engine.audit.context import AuditContext
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.statistics import Z, not_measured, range_check, spread_of_another
 
@@ -31,15 +33,31 @@ _SUBJECTS = {
     "attack_refit_kept": "after fitting a new head on the kept layers",
     "attack_finetune": "after a short training on similar rows",
     "attack_finetune_retained": "after a short training on retained rows",
+    "attack_rounded": "after rounding the weights to 4 bits",
 }
-_SUBJECTS |= {name + TAIL: subject for name, subject in _SUBJECTS.items()}
+_SUBJECTS |= {name + end: text for name, text in _SUBJECTS.items() for end in (TAIL, EXTRACTION)}
 
 
-def check_recovery(attacker: Attacker, model: Predictions) -> tuple[list[Check], Residual | None]:
+class Attacks(Protocol):
+    """The attacks that a task supplies."""
+
+    @property
+    def context(self) -> AuditContext:
+        """The rows and models that they use."""
+
+    @property
+    def has_enough_rows(self) -> bool:
+        """Whether even a perfect attack could have power."""
+
+    def signals(self, model: Predictions) -> dict[str, Signal]:
+        """Measures each attack's signal by each test."""
+
+
+def check_recovery(attacker: Attacks, model: Predictions) -> tuple[list[Check], Residual | None]:
     """Gives a check for each attack, and the largest residual if any attack has power."""
     if not attacker.has_enough_rows:
         reason = "There are too few forget rows, or held-out rows like them, for any attack."
-        return [not_measured("attack_refit_head", reason)], None
+        return [not_measured("attack_confidence", reason)], None
     before, after = attacker.signals(attacker.context.original), attacker.signals(model)
     before = before | {
         name: before[counterpart(name)] for name in after if name != counterpart(name)

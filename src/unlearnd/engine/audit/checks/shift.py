@@ -14,7 +14,16 @@ _BEYOND_CHANCE = 1.645
 """In standard errors. The test is one-sided, since the failure says on which side to look."""
 _MOST_GROWTH = 1.5
 """A whole training may show this many times the shift of a brief one."""
-_OF_OUTPUTS = ("forget_accuracy", "membership_entropy", "membership_loss")
+_OF_OUTPUTS = (
+    "forget_accuracy",
+    "forget_likelihood",
+    "forget_recall",
+    "membership_entropy",
+    "membership_loss",
+    "membership_min_k",
+    "membership_min_k_plus",
+    "membership_zlib",
+)
 
 
 def may_be_shift(checks: list[Check]) -> bool:

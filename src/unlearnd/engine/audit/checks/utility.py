@@ -1,6 +1,7 @@
 """Checks that the model still does its job on the retained data."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,6 +24,8 @@ _FEWEST_OF_A_CLASS = 50
 _TRAINING_ROWS_OF_RARE_CLASSES = 2000
 _SHARE_BETWEEN_TRAININGS = 0.1
 """How far the share of close predictions moves between trainings: an error a quarter larger."""
+_FIT_BETWEEN_TRAININGS = 0.01
+"""How much further two trainings differ on their training rows than on held-out ones."""
 _RECOMMENDERS_ACCURACY, _RECOMMENDERS_MARGIN = 0.01, 0.25
 """How far two trainings of a recommender differ beyond the sampling error: in accuracy, and in
 the logits' level. Many of its rows lie near the boundary, and move across it together."""
@@ -43,10 +46,15 @@ def check_utility(context: AuditContext, model: Predictions) -> list[Check]:
         checks = _accuracies(context, model, rows, where)
     else:
         checks = check_each_output(context, model, rows)
-    if task.metric not in (*metrics, "accuracy"):
-        metrics.append(task.metric)
+    if task.held_out_metric not in (*metrics, "accuracy"):
+        metrics.append(task.held_out_metric)
     by_metric = [check_metric(context, model, metric, rows, where) for metric in metrics]
     checks = checks + by_metric if task.has_classes else by_metric + checks
+    if task.training_metric:
+        retained = measured_retain(context.partition)
+        looser = replace(context, allowed_loss=context.allowed_loss + _FIT_BETWEEN_TRAININGS)
+        metric, among = task.training_metric, "retained training rows"
+        checks.append(check_metric(looser, model, metric, retained, among))
     if context.reference is not None and _has_lost_rows(context.partition, context.reference):
         checks.append(_since_training(context, context.reference, model, rows, where))
     return checks

@@ -1,0 +1,1 @@
+"""The checks and attacks for language models."""
