@@ -157,8 +157,7 @@ class UnlearningRun:
                 model, params = self.apply(Retrain(), seed)
             if attacked:
                 return model, self.judge(model, params)
-            with self._evaluating():
-                return model, self.auditor.utility_findings(model)
+            return model, self.judge_utility(model)
 
         model, findings = _with_a_second_seed(attempt, seed)
         return model, recipe_for(self._inputs, Retrain())[1], findings
@@ -184,6 +183,11 @@ class UnlearningRun:
             return self.auditor.findings(
                 model, self._stages, retrained=retrained, held_out=held_out
             )
+
+    def judge_utility(self, model: Predictions) -> Findings:
+        """Gives the verdict on a model that was trained without the rows, and runs no attack."""
+        with self._evaluating():
+            return self.auditor.utility_findings(model)
 
     def progress(self, fraction: float) -> None:
         """Reports the share of the current stage that is done."""

@@ -59,6 +59,9 @@ class Runner(Protocol):
     ) -> Findings:
         """Gives the verdict on the model that a method made."""
 
+    def judge_utility(self, model: Predictions) -> Findings:
+        """Gives the verdict on a model that was trained without the rows."""
+
     def as_stored(self, model: TaskModel) -> Predictions:
         """Makes a model what its download will hold."""
 
