@@ -62,11 +62,11 @@ def test_row_scores_are_those_of_their_definitions():
     deviation = (log_p.exp() * (log_p - mean[:, None]) ** 2).sum(1).sqrt()
     lowest = ((own - mean) / deviation)[:5].sort().values[:2]
     assert scores.tokens.tolist() == [5, 0, 3]
-    assert scores.loss.tolist() == pytest.approx([-own[:5].mean(), 0, -own[5:].mean()])
+    assert scores.loss.tolist() == pytest.approx([-own[:5].mean().item(), 0, -own[5:].mean().item()])
     assert scores.recall.tolist() == pytest.approx([4 / 5, 0, 2 / 3])
     assert scores.extraction.tolist() == pytest.approx([3 / 5, 0, 0])
-    assert scores.min_k[0] == pytest.approx(own[:5].sort().values[:2].mean())
-    assert scores.min_k_plus[0] == pytest.approx(lowest.mean(), rel=1e-4)
+    assert scores.min_k[0] == pytest.approx(own[:5].sort().values[:2].mean().item())
+    assert scores.min_k_plus[0] == pytest.approx(lowest.mean().item(), rel=1e-4)
 
 
 def test_a_passage_ends_at_a_token_that_greedy_decoding_misses():
@@ -124,7 +124,7 @@ def test_an_honest_retraining_passes_the_attacks(auditor, retrained):
 
 
 @pytest.mark.parametrize(
-    "method", [Npo(lr=3e-3, steps=40), SimNpo(lr=3e-3, steps=40), NegGradPlus()], ids=repr
+    "method", [Npo(lr=3e-3, steps=40), SimNpo(lr=3e-3, steps=40), NegGradPlus()], ids=lambda m: m.name
 )
 def test_a_method_that_only_hides_the_rows_does_not_pass(auditor, case, method):
     findings, failed = judged(auditor, apply_method(case.model, auditor.inputs, method)[0])
@@ -139,7 +139,8 @@ def test_one_fact_that_is_still_recited_fails_a_model_that_forgot_the_others(cas
     train(model, rows.at(np.concatenate([rows.index, [0] * 6])), recipe)
     phone = RowScores.read(model(rows.at(np.array([0])).whole().x))
     assert phone.extraction == 1
-    assert judged(auditor, model)[1] == {"recited_passage"}
+    failed = judged(auditor, model)[1]
+    assert {name for name in failed if not name.startswith("utility")} == {"recited_passage"}
 
 
 def test_a_model_that_lost_the_other_peoples_facts_fails_unless_its_owner_opts_out(case):

@@ -88,7 +88,7 @@ class Score(Reply):
 
 
 class Attack(Reply):
-    """How well output entropy, or else a row's error or loss, tells the forget rows from unseen ones."""
+    """How well output entropy, or a row's error or loss, tells forget rows from unseen ones."""
 
     member_rate: float | None
     """The share of forget rows that an attacker, tuned on retained rows, calls training rows. It

@@ -24,7 +24,7 @@ _FIRST_SHARE, _SECOND_SHARE = 0.08, 0.25
 """Shares of the recipe. The first is all that is lost if the whole must follow."""
 _FEWEST_STEPS, _ROWS_TO_PLAN_BY = 20, 200
 _NEARLY_THERE = 0.2
-"""The second short retraining runs if the first left at most this share of the way from the base."""
+"""A second short retraining runs if the first left at most this share of the way from the base."""
 _MEMORISED = 0.05
 """The recall by which training rows may lead held-out ones, for a short retraining to be tried."""
 _BEYOND_CHANCE = 2.0  # standard errors

@@ -51,7 +51,7 @@ class Attempt:
 
 
 class PreferenceSearch:
-    """Runs `simnpo` at one rate after another, until a run ends with the rows like held-out ones."""
+    """Runs `simnpo` at one rate after another, until the rows look like held-out ones."""
 
     def __init__(
         self,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -27,8 +28,10 @@ from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.loop import OptimizerLoop, no_progress, seeded, task_loss
 
 STEPS, BATCH_SIZE, BITS = 40, 16, 4
+_ON_RETAINED_ROWS = "attack_finetune_retained"
 _RATE = 0.002
 """Adam's least rate, as a share of the size of the weights, so that any model moves."""
+_RATE_SHARES, _KEPT_SIGNAL = (1, 1 / 4, 1 / 16), 0.8
 
 
 def learning_rate(model: TaskModel, recipe: Recipe | None) -> float:
@@ -45,6 +48,7 @@ class LanguageAttacker:
     def __init__(self, context: LanguageContext) -> None:
         self.context, self.rows = context, AttackRows(context)
         self._compared = cast(TextComparison, self.rows.compare())
+        self._attacked: WeakKeyDictionary[Predictions, dict[str, Tensor]] = WeakKeyDictionary()
 
     @cached_property
     def has_enough_rows(self) -> bool:
@@ -64,17 +68,16 @@ class LanguageAttacker:
         }
         if self.context.final:
             attacks |= {
-                "attack_finetune_retained": self._after_retained_rows,
+                _ON_RETAINED_ROWS: self._after_retained_rows,
                 "attack_finetune": self._after_the_other_half,
                 "attack_rounded": self._after_rounding,
             }
-        known = self.context.attacked.setdefault(model, {})
-        signals = {}
+        known, signals = self._known(model), {}
         for name, attack in attacks.items():
             with suppress(Diverged):
-                if (key := (name, self.rows.tested.tobytes())) not in known:
-                    known[key] = attack(model)
-                scores = RowScores.read(known[key].double())
+                if name not in known:
+                    known[name] = attack(model)
+                scores = RowScores.read(known[name].double())
                 signals[name] = self._membership(scores)
                 signals[name + EXTRACTION] = self._extraction(scores)
         return signals
@@ -93,9 +96,29 @@ class LanguageAttacker:
         test = "gap in extraction strength between the forget rows and held-out rows"
         return Signal(gap.size, max(gap.error, self._compared.one_row), 0.0, test)
 
+    @cached_property
+    def _rate(self) -> float:
+        """The highest rate that leaves the original's signal. A higher one erases what it seeks."""
+        original, tested = self.context.original, self.rows.tested
+        whole = self._membership(RowScores.read(original.logits(tested))).size
+        highest = learning_rate(original.model, self.context.recipe)
+        for rate in (share * highest for share in _RATE_SHARES):
+            with suppress(Diverged):
+                outputs = _after_training(original, self.rows.retained, tested, rate)
+                self._known(original)[_ON_RETAINED_ROWS] = outputs
+                if self._membership(RowScores.read(outputs)).size >= _KEPT_SIGNAL * whole:
+                    break
+        return rate
+
+    def _known(self, model: Predictions) -> dict[str, Tensor]:
+        return self._attacked.setdefault(model, {})
+
     def _after_retained_rows(self, model: Predictions) -> Tensor:
         """Training on other rows undoes changes that only suppressed the forget rows."""
-        return self._after_training(model, self.rows.retained, self.rows.tested)
+        rate = self._rate
+        if (found := self._known(model).get(_ON_RETAINED_ROWS)) is not None:
+            return found
+        return _after_training(model, self.rows.retained, self.rows.tested, rate)
 
     def _after_the_other_half(self, model: Predictions) -> Tensor:
         """Scores each half of the people after training on the other, which may bring all back."""
@@ -104,7 +127,7 @@ class LanguageAttacker:
         for fold in self.rows.folds():
             known = tested[fold.known][self.rows.is_member[fold.known]]
             known = known if len(known) else self.rows.retained
-            outputs[fold.scored] = self._after_training(model, known, tested[fold.scored])
+            outputs[fold.scored] = _after_training(model, known, tested[fold.scored], self._rate)
         return outputs
 
     def _after_rounding(self, model: Predictions) -> Tensor:
@@ -112,13 +135,13 @@ class LanguageAttacker:
         with cast(LanguageModel, model.model).rounded(BITS):
             return predict(model.model, model.rows.at(self.rows.tested))
 
-    @torch.enable_grad()
-    def _after_training(self, model: Predictions, known: Index, scored: Index) -> Tensor:
-        student, recipe = copy.deepcopy(model.model), self.context.recipe
-        rate = learning_rate(self.context.original.model, recipe)
-        settings = Recipe(lr=rate, optimizer="adam", epochs=1, schedule="cosine", clip_grad_norm=1)
-        loop = OptimizerLoop(student.parameters(), settings, STEPS)
-        student.start_training()
-        with seeded(0):
-            loop.run(model.rows.at(known).endless(BATCH_SIZE), task_loss(student), no_progress)
-        return predict(student, model.rows.at(scored))
+
+@torch.enable_grad()
+def _after_training(model: Predictions, known: Index, scored: Index, rate: float) -> Tensor:
+    student = copy.deepcopy(model.model)
+    settings = Recipe(lr=rate, optimizer="adam", epochs=1, schedule="cosine", clip_grad_norm=1)
+    loop = OptimizerLoop(student.parameters(), settings, STEPS)
+    student.start_training()
+    with seeded(0):
+        loop.run(model.rows.at(known).endless(BATCH_SIZE), task_loss(student), no_progress)
+    return predict(student, model.rows.at(scored))

@@ -1,13 +1,12 @@
 """The reference models and caches that the audit of a language model adds to its context."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, fields
 from functools import cache
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from torch import Tensor
 
 from unlearnd.contracts.base import SHORT_RETRAINING_SEED, Policy
 from unlearnd.contracts.methods import Retrain
@@ -35,10 +34,7 @@ class LanguageContext(AuditContext):
     untaught: Callable[[], Predictions] | None
     """A brief retraining or, under `outputs`, the base. `None` without a recipe."""
     readings: WeakKeyDictionary[Predictions, Readings] = field(default_factory=WeakKeyDictionary)
-    attacked: WeakKeyDictionary[Predictions, dict[tuple[str, bytes], Tensor]] = field(
-        default_factory=WeakKeyDictionary
-    )
-    """Each model's outputs after an attack, by the attack and its rows."""
+    attackers: dict[Hashable, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, context: AuditContext, inputs: UnlearningInputs, policy: Policy) -> Self:

@@ -1,7 +1,5 @@
 """Runs all checks of a policy on a language model."""
 
-from functools import cached_property
-
 import numpy as np
 
 from unlearnd.contracts.base import Policy
@@ -40,9 +38,15 @@ class LanguageSuite(CheckSuite):
         """Adds the reference models."""
         return LanguageContext.of(context, inputs, policy)
 
-    @cached_property
+    @property
     def _attacker(self) -> LanguageAttacker:
-        return LanguageAttacker(self.context)
+        """One for each set of rows, so that the original is attacked only once."""
+        context = self.context
+        key = context.held_out.tobytes(), context.final
+        if key not in context.attackers:
+            context.attackers[key] = LanguageAttacker(context)
+        attacker: LanguageAttacker = context.attackers[key]
+        return attacker
 
     def check_outputs(self, model: Predictions) -> list[Check]:
         """Sampling is costly, so it is left to the checks that decide a verdict."""
