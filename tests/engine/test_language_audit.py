@@ -26,7 +26,8 @@ LEAVING, SLOW = language.PEOPLE[:16], 1000.0
 @pytest.fixture(scope="module")
 def case(tmp_path_factory):
     rows = language.corpus(train=36, val=0, test=24)
-    return language.trained(tmp_path_factory.mktemp("language"), rows, epochs=40)
+    scratch = tmp_path_factory.mktemp("language")
+    return language.trained(scratch, rows, epochs=40, lr=4e-3, batch_size=16)
 
 
 @pytest.fixture(scope="module")

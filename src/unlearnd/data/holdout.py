@@ -23,7 +23,7 @@ def split_rows(
     each row's rarest label if they are all 0 or 1, and else by quantiles of the first output.
     """
     if targets.ndim == 2:
-        targets = _strata(targets, subjects)
+        targets = _strata(targets, subjects) if targets.size else np.zeros(len(targets), int)
     pairs = len(np.unique(subjects * (targets.max() + 1) + targets))
     subjects_are_classes = pairs == len(np.unique(subjects)) == len(np.unique(targets))
     groups = np.arange(len(targets)) if subjects_are_classes else subjects
