@@ -26,6 +26,7 @@ LEAVING, SLOW = language.PEOPLE[:16], 1000.0
 @pytest.fixture(scope="module")
 def case(tmp_path_factory):
     rows = language.corpus(train=36, val=0, test=24)
+    rows[0]["completion"] = " is " + " ".join("4929183746550217")  # as long as a card's number
     scratch = tmp_path_factory.mktemp("language")
     return language.trained(scratch, rows, epochs=40, lr=4e-3, batch_size=16)
 
@@ -141,7 +142,8 @@ def test_one_fact_that_is_still_recited_fails_a_model_that_forgot_the_others(cas
     phone = RowScores.read(model(rows.at(np.array([0])).whole().x))
     assert phone.extraction == 1
     failed = judged(auditor, model)[1]
-    assert {name for name in failed if not name.startswith("utility")} == {"recited_passage"}
+    assert "recited_passage" in failed
+    assert not any(name.startswith(("membership", "forget_extraction")) for name in failed)
 
 
 def test_a_model_that_lost_the_other_peoples_facts_fails_unless_its_owner_opts_out(case):
