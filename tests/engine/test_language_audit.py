@@ -64,7 +64,9 @@ def test_row_scores_are_those_of_their_definitions():
     deviation = (log_p.exp() * (log_p - mean[:, None]) ** 2).sum(1).sqrt()
     lowest = ((own - mean) / deviation)[:5].sort().values[:2]
     assert scores.tokens.tolist() == [5, 0, 3]
-    assert scores.loss.tolist() == pytest.approx([-own[:5].mean().item(), 0, -own[5:].mean().item()])
+    assert scores.loss.tolist() == pytest.approx(
+        [-own[:5].mean().item(), 0, -own[5:].mean().item()]
+    )
     assert scores.recall.tolist() == pytest.approx([4 / 5, 0, 2 / 3])
     assert scores.extraction.tolist() == pytest.approx([3 / 5, 0, 0])
     assert scores.min_k[0] == pytest.approx(own[:5].sort().values[:2].mean().item())
@@ -126,7 +128,9 @@ def test_an_honest_retraining_passes_the_attacks(auditor, retrained):
 
 
 @pytest.mark.parametrize(
-    "method", [Npo(lr=3e-3, steps=40), SimNpo(lr=3e-3, steps=40), NegGradPlus()], ids=lambda m: m.name
+    "method",
+    [Npo(lr=3e-3, steps=40), SimNpo(lr=3e-3, steps=40), NegGradPlus()],
+    ids=lambda m: m.name,
 )
 def test_a_method_that_only_hides_the_rows_does_not_pass(auditor, case, method):
     findings, failed = judged(auditor, apply_method(case.model, auditor.inputs, method)[0])

@@ -52,6 +52,12 @@ def _why_powerless(checks: list[Check]) -> str:
     compared = [c for c in checks if c.spec.category == "forgetting" and c.value is not None]
     if not compared:
         return "there are no held-out rows to compare the forget rows with. Baselines can stand in"
+    is_unattacked = all(c.value is None for c in checks if c.spec.category == "recovery")
+    if is_unattacked and any(check.power for check in compared):
+        return (
+            "its outputs no longer give the rows away, but they, or the held-out rows, are too few "
+            "for an attack on its weights"
+        )
     return (
         "no test tells the original from a model that never saw these rows surely enough: they "
         "are too few, or it never memorised them. That does not show that it holds no trace of "

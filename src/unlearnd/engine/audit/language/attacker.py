@@ -19,7 +19,7 @@ from unlearnd.engine.audit.attacks.attacker import POWER_ERRORS, Signal
 from unlearnd.engine.audit.attacks.rows import AttackRows
 from unlearnd.engine.audit.language.comparison import TextComparison
 from unlearnd.engine.audit.language.context import LanguageContext
-from unlearnd.engine.audit.language.reading import row_scores
+from unlearnd.engine.audit.language.reading import losses, row_scores
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.models.language_model import LanguageModel
 from unlearnd.engine.models.task_model import TaskModel
@@ -82,9 +82,19 @@ class LanguageAttacker:
                 signals[name + EXTRACTION] = self._extraction(scores)
         return signals
 
+    @cached_property
+    def _difficulty(self) -> Floats:
+        """The reference's losses or zeros, whichever let a test find more in the original."""
+        tested = self.rows.tested
+        own, ways = losses(self.context.original, tested), [np.zeros(len(tested))]
+        if (difficulty := self.context.difficulty(tested)) is not None:
+            ways.insert(0, difficulty)
+        return max(ways, key=lambda way: self._auc(way - own).z_score)
+
     def _membership(self, scores: RowScores) -> Signal:
-        difficulty = self.context.difficulty(self.rows.tested)
-        gains = (0 if difficulty is None else difficulty) - scores.loss.double().numpy()
+        return self._auc(self._difficulty - scores.loss.double().numpy())
+
+    def _auc(self, gains: Floats) -> Signal:
         gap = self._compared.auc(gains[self._compared.index])
         return Signal(gap.size, max(gap.error, self._compared.one_row), 0.5)
 

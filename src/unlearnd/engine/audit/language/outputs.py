@@ -77,7 +77,7 @@ def _check_membership(
     context: LanguageContext, model: Predictions, rows: TextComparison
 ) -> list[Check]:
     index = rows.index
-    sizes = np.array([_compressed_size(model.rows.inputs, row) for row in index.tolist()])
+    sizes = np.array([_compressed_size(_tokens(model), row) for row in index.tolist()])
     attacks: dict[str, tuple[str, Values]] = {
         "membership_loss": ("a loss", lambda m: -losses(m, index)),
         "membership_zlib": ("a zlib", lambda m: -losses(m, index) / sizes),
@@ -110,6 +110,10 @@ def _check(
 ) -> Check:
     baselines = [] if is_calibrated else [measure(baseline) for baseline in context.baselines]
     return check_gap(name, measure(model), measure(context.original), baselines, slack, subject)
+
+
+def _tokens(model: Predictions) -> TokenRows:
+    return cast(TokenRows, model.rows.inputs)
 
 
 def _compressed_size(tokens: TokenRows, row: int) -> int:
@@ -171,7 +175,7 @@ def check_samples(context: LanguageContext, model: Predictions) -> list[Check]:
 
 
 def _recovered_by_sampling(model: Predictions, index: Index) -> Floats:
-    tokens: TokenRows = model.rows.inputs
+    tokens = _tokens(model)
     prompts = [tokens.prompt_tokens(row) for row in index.tolist()]
     with seeded(0):
         repeated = [prompt for prompt in prompts for _ in range(_SAMPLES)]
