@@ -17,7 +17,7 @@ class LanguageMethod(ReadsForgetRows):
 
     needs = ("forget_rows", "retain_rows", "language_model")
     suits_language_models = True
-    rate_share: ClassVar[float] = 0.2
+    rate_share: ClassVar[float] = 0.3
     """The default rate, as a share of the recipe's."""
     optimizer: Optimizer | None = None
     """By default the recipe's, as is `batch_size`."""
