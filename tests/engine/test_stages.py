@@ -18,7 +18,7 @@ from unlearnd.core.ledger.lineage import _was_retrained_untried
 from unlearnd.engine import run as running
 from unlearnd.engine.audit import Auditor
 from unlearnd.engine.auto.augmentation import estimated_augmentation
-from unlearnd.engine.auto.cut import leaks
+from unlearnd.engine.auto.cut import leak_of
 from unlearnd.engine.auto.gap import is_closing
 from unlearnd.engine.auto.restarts import RejectedRestart, Restart, RestartPlanner
 from unlearnd.engine.auto.utility_loss import UtilityLoss
@@ -227,15 +227,25 @@ def test_only_a_near_miss_may_spend_more_than_the_wager(cases, loss, goes_on):
     assert (following and following.stage_ends) == ((first.epochs,) if goes_on else None)
 
 
-@pytest.mark.parametrize(("name", "leaking"), [("original", True), ("retrained", False)])
-def test_new_layers_that_show_the_rows_are_noticed_before_the_audit(cases, name, leaking):
+@pytest.mark.parametrize("policy", ["outputs", "weights"])
+def test_new_layers_that_show_the_rows_are_noticed_before_the_audit(cases, policy):
     case = cases["rows"]
-    auditor = case.auditor()
-    model = case.setup.original() if name == "original" else case.retrained(0)
-    assert leaks(auditor.suite().attacker, auditor.predictions_of(model)) == leaking
+    auditor = case.auditor(policy=policy)
+    suite = auditor.suite(final=False)
+    assert leak_of(suite, auditor.predictions_of(case.setup.original())).share == 1
+    assert leak_of(suite, auditor.predictions_of(case.retrained(0))) is None
 
 
-def test_a_leak_doubles_the_share_that_is_restarted_until_that_is_all(cases):
+@pytest.mark.parametrize(
+    ("leak", "verdict", "tried"),
+    [
+        (0.2, None, [0.3, 0.45, 0.62]),
+        (0.3, None, [0.3, 0.62]),
+        (0.6, None, [0.3]),
+        (0, "failed", [0.3, 0.62]),
+    ],
+)
+def test_a_larger_leak_lowers_the_cut_further_until_all_is_restarted(cases, leak, verdict, tried):
     auditor = cases["rows"].auditor()
     suite, shares = auditor.suite(), [1, 0.8, 0.62, 0.45, 0.3]
     cuts = [LayerCut(str(n), frozenset(map(str, range(n))), s) for n, s in enumerate(shares)]
@@ -243,9 +253,9 @@ def test_a_leak_doubles_the_share_that_is_restarted_until_that_is_all(cases):
     planner = RestartPlanner(suite, auditor.inputs, float("inf"), may_retrain=False)
     rejected, restart = [], Restart(cuts[-1], 3)
     while restart.cut.lower:
-        rejected.append(RejectedRestart(restart, None, UtilityLoss(0.02, 0.003), leaks=True))
+        rejected.append(RejectedRestart(restart, verdict, UtilityLoss(0.02, 0.003), leak))
         restart = planner.next(rejected)
-    assert [earlier.restart.cut.share for earlier in rejected] == [0.3, 0.62]
+    assert [earlier.restart.cut.share for earlier in rejected] == tried
 
 
 @pytest.mark.parametrize("algorithm", [Auto(), Retrain()])

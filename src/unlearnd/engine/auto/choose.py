@@ -19,7 +19,7 @@ from unlearnd.engine.audit.attacks.attacker import Attacker
 from unlearnd.engine.audit.checks.utility import check_utility
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.auto.budget import QUICK_SECONDS, QUICK_SECONDS_FOR_A_FEW_ROWS, CostModel
-from unlearnd.engine.auto.cut import leaks, with_stand_ins
+from unlearnd.engine.auto.cut import leak_of, with_stand_ins
 from unlearnd.engine.auto.proposals import Proposer, last_distill, tolerated_rate
 from unlearnd.engine.auto.restarts import RejectedRestart, Restart, RestartPlanner
 from unlearnd.engine.auto.search import search, search_and_verdict_rows
@@ -89,7 +89,7 @@ class _Trial:
     params: ConcreteMethod
     candidate: Candidate
     loss: UtilityLoss
-    leaks: bool
+    leak: float
     findings: Findings | None = None
 
     @property
@@ -98,7 +98,7 @@ class _Trial:
 
     @property
     def is_sound(self) -> bool:
-        return not (self.leaks or self.candidate.failed_checks)
+        return not (self.leak or self.candidate.failed_checks)
 
     @property
     def failed_only_on_utility(self) -> bool:
@@ -122,6 +122,8 @@ class AutoRun:
         self._may_retrain = auto.fallback == "retrain" and inputs.factory.recipe is not None
         search_rows, self._verdict_rows = search_and_verdict_rows(context.dataset)
         self._suite = self._auditor.suite(held_out=search_rows, short_retraining=None, final=False)
+        self._watch = self._suite
+        """Tests what kept layers leak."""
         self.search = Search(
             budget=self._budget.model_dump(exclude_none=True), retrained_because=None
         )
@@ -193,8 +195,8 @@ class AutoRun:
             if (trial := self._try(restart, params, rejected)) is None:
                 rejected.append(RejectedRestart(restart))
                 continue
-            rejected.append(RejectedRestart(restart, None, trial.loss, trial.leaks))
-            earlier = None if trial.leaks else best.get(restart.cut)
+            rejected.append(RejectedRestart(restart, None, trial.loss, trial.leak))
+            earlier = None if trial.leak else best.get(restart.cut)
             trial = best[restart.cut] = max(trial, earlier or trial, key=lambda t: t.merit)
             is_allowed = trial.loss.value <= self._max_loss
             is_last_hope = not (self._may_retrain or planner.next_stage(rejected))
@@ -227,11 +229,14 @@ class AutoRun:
             allowance, wager = self._allowance(), self._costs.wager
         else:
             self.search.budget = {}
-        probing, context = self._suite.attacker, self._auditor.context
+        probing, context = [self._suite.attacker], self._auditor.context
         if self._whole_classes:
-            probing = Attacker(with_stand_ins(self._suite.context))
             removed = context.in_removed_class(np.arange(len(context.dataset)))
             self._verdict_rows = self._verdict_rows | (context.dataset.test & removed)
+            # A hard class is memorised lower down than others, and only its own rows show that.
+            # They are the verdict's rows, so they may lower the cut and never raise it.
+            self._watch = self._auditor.suite(held_out=self._verdict_rows, final=False)
+            probing = [Attacker(with_stand_ins(self._suite.context)), self._watch.attacker]
         return RestartPlanner(
             self._auditor.suite(held_out=self._verdict_rows, final=False),
             self._auditor.inputs,
@@ -266,18 +271,17 @@ class AutoRun:
                 model, params = self._runner.apply(params, self._seed, stage)
                 checks = check_utility(self._suite.context, model)
                 loss = utility_loss(self._auditor.context, model)
-                is_testable = bool(restart.cut.lower) and not self._whole_classes
-                is_leaking = is_testable and leaks(self._suite.attacker, model)
+                leak = leak_of(self._watch, model) if restart.cut.lower else None
             except Diverged:
                 return None
             finally:
                 candidate.seconds = time.perf_counter() - began
         candidate.algorithm, candidate.utility_loss = params.model_dump(), loss.value
         _note_failures(candidate, checks)
-        if is_leaking:
+        if leak:
             candidate.outcome = "failed"
-            candidate.failed_checks.append("attack_confidence")
-        return _Trial(model, params, candidate, loss, is_leaking)
+            candidate.failed_checks.append(leak.check)
+        return _Trial(model, params, candidate, loss, leak.share if leak else 0)
 
     def _judged(self, trial: _Trial) -> AutoChoice:
         if trial.findings is None:

@@ -4,23 +4,36 @@ Frozen layers leak exactly what they leaked before, so one pass and a few linear
 cut. New layers read more than a linear fit does, so each of their stages is tested as well.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
+from unlearnd.engine.audit import CheckSuite
 from unlearnd.engine.audit.attacks.attacker import Attacker
+from unlearnd.engine.audit.checks.recovery import check_recovery
 from unlearnd.engine.audit.context import AuditContext, sample
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.statistics import Z
 from unlearnd.engine.models.dataflow import LayerCut
 
 _MOST_PROBED_CUTS = 12
-_MOST_ERRORS = 1.96
-"""A signal counts from this many standard errors: one-sided, at 5% over the two tests."""
+_ALPHA = 0.05
 _MOST_LEAKED = 0.2
 """The share of the original's signal that new layers may show before the cut is lowered."""
+_AIMED_LEAK = _MOST_LEAKED / 2
+_LARGEST_LEAK = 0.9  # keeps the logarithm away from zero
 _STAND_INS = 2000
+
+
+class Leak(NamedTuple):
+    """The test that finds most in a model, and its share of the original's strongest signal."""
+
+    check: str
+    share: float
 
 
 def highest_clean_cut(attacker: Attacker) -> LayerCut:
@@ -38,7 +51,8 @@ def highest_clean_cut(attacker: Attacker) -> LayerCut:
     by_cut = attacker.layer_signals(attacker.context.original, cuts)
     for cut, signals in zip(cuts, by_cut, strict=True):
         place = inner.index(cut)
-        if all(signal.size < (Z if place else _MOST_ERRORS) * signal.error for signal in signals):
+        most = Z if place else _beyond_chance(len(signals))
+        if all(signal.size < most * signal.error for signal in signals):
             return inner[max(0, place - 1)]
     return first
 
@@ -46,7 +60,8 @@ def highest_clean_cut(attacker: Attacker) -> LayerCut:
 def with_stand_ins(context: AuditContext) -> AuditContext:
     """Puts retained rows in the place of removed classes, to learn which layers memorise.
 
-    A class has few held-out rows, and the verdict needs them all.
+    A class has few held-out rows, and the verdict needs them all. Were the cut chosen on those
+    alone, their luck could raise it and then pass it.
     """
     retain = context.partition.retain
     members = sample(retain, min(_STAND_INS, len(retain) // 2))
@@ -55,16 +70,38 @@ def with_stand_ins(context: AuditContext) -> AuditContext:
     return replace(context, partition=partition, held_out=held_out, baselines=[], pool=None)
 
 
-def leaks(attacker: Attacker, model: Predictions) -> bool:
-    """Tells whether a model's own scores show too much of the original's signal."""
+def leak_of(suite: CheckSuite, model: Predictions) -> Leak | None:
+    """Measures what a model shows of the original's signal. Gives `None` if that is little enough.
+
+    It is too much above a fifth, or where the attacks that need no training would not pass it.
+    """
+    attacker, is_missed = suite.attacker, False
     if not attacker.has_enough_rows:
-        return False
-    whole = max(signal.z_score for signal in attacker.output_signals(attacker.context.original))
-    left = max(signal.size / signal.error for signal in attacker.output_signals(model))
-    return left > max(_MOST_ERRORS, _MOST_LEAKED * whole)
+        return None
+    signals = attacker.output_signals
+    if suite.policy != "outputs":
+        signals = attacker.signals
+        checks, residual = check_recovery(attacker, model)
+        is_missed = residual is not None and any(check.outcome != "passed" for check in checks)
+    whole = max(signal.z_score for signal in signals(suite.context.original).values())
+    found = {name: signal.z_score for name, signal in signals(model).items()}
+    check = max(found, key=found.__getitem__)
+    if is_missed or found[check] > max(_beyond_chance(2 * len(found)), _MOST_LEAKED * whole):
+        return Leak(check, found[check] / max(whole, found[check]))
+    return None
 
 
-def lower_cut(cuts: Sequence[LayerCut], leaking: LayerCut) -> LayerCut:
-    """Gives the cut that restarts about twice as much of the network as one that leaked."""
+def lower_cut(cuts: Sequence[LayerCut], leaking: LayerCut, leak: float = 0) -> LayerCut:
+    """Gives a cut below one that showed the share `leak` of the original's signal.
+
+    The leak is taken to fall exponentially with the share of the network that is restarted. Where
+    it was not measured, that share doubles.
+    """
+    growth = math.log(_AIMED_LEAK) / math.log(min(leak, _LARGEST_LEAK)) if leak else 2
     below = cuts[: cuts.index(leaking)]
-    return min(below, key=lambda cut: abs(cut.share - 2 * leaking.share))
+    return min(below, key=lambda cut: abs(cut.share - growth * leaking.share))
+
+
+def _beyond_chance(tests: int) -> float:
+    """Gives the standard errors from which the largest of some one-sided signals counts."""
+    return NormalDist().inv_cdf(1 - _ALPHA / tests)

@@ -34,7 +34,7 @@ _FIRST_EPOCHS = 3
 _MOST_EPOCHS_WITHOUT_RECIPE = 200
 _LARGE_BATCH = 128
 _FEWEST_HOPEFUL_STEPS = 100
-_MOST_GROWTH = 4
+_MOST_GROWTH = 6
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ class RejectedRestart:
     """`None` if it was not audited."""
     utility_loss: UtilityLoss | None = None
     """`None` if it diverged."""
-    leaks: bool = False
-    """Whether its kept layers were seen to give the rows away."""
+    leak: float = 0
+    """The share of the original's signal that it showed, if that was too much."""
 
 
 class RestartPlanner:
@@ -79,14 +79,14 @@ class RestartPlanner:
         may_retrain: bool,
         wager: float = math.inf,
         max_loss: float = MAX_UTILITY_LOSS,
-        probing: Attacker | None = None,
+        probing: Sequence[Attacker] = (),
         worked_before: Sequence[Mapping[str, Any]] = (),
     ) -> None:
-        """`suite` has the verdict's rows, and `probing` those on which the cut is chosen.
+        """`suite` has the verdict's rows, and `probing` those on which the cut must be clean.
 
         `wager` is the part of the allowance that may be spent with no sign that it will pay.
         """
-        self._suite, self._probing = suite, probing or suite.attacker
+        self._suite, self._probing = suite, probing or [suite.attacker]
         self._allowance, self._wager = allowance, min(wager, allowance)
         self._may_retrain, self._max_loss = may_retrain, max_loss
         self._has_recipe, self._rows = inputs.factory.recipe is not None, len(inputs.retain)
@@ -152,7 +152,7 @@ class RestartPlanner:
         """
         last = rejected[-1]
         restart, loss = last.restart, last.utility_loss
-        if loss is None or last.leaks or last.verdict not in (None, "passed"):
+        if loss is None or last.leak or last.verdict not in (None, "passed"):
             return None
         losses = [
             r.utility_loss for r in rejected if r.utility_loss and r.restart.cut == restart.cut
@@ -190,8 +190,8 @@ class RestartPlanner:
         cut = last.restart.cut
         if last.utility_loss is None and tried.count(cut) == 1 and not self._may_retrain:
             return [replace(last.restart, rate=0.25), *self._untried(tried)]
-        if cut.lower and (last.leaks or last.verdict):
-            lower = lower_cut(self._suite.attacker.cuts, cut)
+        if cut.lower and (last.leak or last.verdict):
+            lower = lower_cut(self._suite.attacker.cuts, cut, last.leak)
             if lower.share <= _LARGEST_LOWERED_TOP:
                 return [self._as_before(Restart(lower, self._first_epochs)), *self._untried(tried)]
         return self._untried(tried)
@@ -235,14 +235,14 @@ class RestartPlanner:
     def _top(self) -> Restart:
         if self._reads_subjects:  # the items' embeddings hold most of what a person taught
             return self._short
-        cut = highest_clean_cut(self._probing)
+        cut = min(map(highest_clean_cut, self._probing), key=lambda clean: len(clean.lower))
         if self._worked and self._worked.cut.lower and self._worked.cut.lower < cut.lower:
             cut = self._worked.cut
         return self._as_before(Restart(cut, self._first_epochs))
 
     @cached_property
     def _augment(self) -> list[Augmentation] | None:
-        return None if self._has_recipe else estimated_augmentation(self._probing.context)
+        return None if self._has_recipe else estimated_augmentation(self._probing[0].context)
 
     @cached_property
     def _overhead(self) -> float:

@@ -34,6 +34,7 @@ _HARDEST_SHARE = 0.3
 _MOST_BASELINES = 3
 _MOST_DRIFT = 0.3
 """A layer counts as kept if its weights have moved by at most this share of their norm."""
+_CONFIDENCE = "attack_confidence"
 _EARLIER, _KEPT = "attack_refit_earlier", "attack_refit_kept"
 
 
@@ -101,7 +102,7 @@ class Attacker:
             layers = self._probed_layers(model)
             hidden, *lower = probes.read_features(model, self.rows, list(layers.values()))
             self._scores[model] = {
-                "attack_confidence": model.scores(self.rows.tested),
+                _CONFIDENCE: model.scores(self.rows.tested),
                 "attack_refit_head": probes.probe(model, self.rows, hidden, probes.logistic),
             } | {
                 name: probes.probe(model, self.rows, x, probes.discriminant)
@@ -176,9 +177,10 @@ class Attacker:
             scores = probes.probe(model, self.rows, x, probes.discriminant)
             yield self._raw_signals(scores.confidence)
 
-    def output_signals(self, model: Predictions) -> list[Signal]:
+    def output_signals(self, model: Predictions) -> dict[str, Signal]:
         """Gives the signals in the model's own scores, which need no fitting."""
-        return self._raw_signals(model.scores(self.rows.tested).confidence)
+        signals = self._raw_signals(model.scores(self.rows.tested).confidence)
+        return dict(zip((_CONFIDENCE, _CONFIDENCE + TAIL), signals, strict=False))
 
     def _raw_signals(self, confidence: Floats) -> list[Signal]:
         tests = (_auc, _tail) if self._everything.has_a_tail else (_auc,)
