@@ -16,8 +16,10 @@ from unlearnd.contracts.recipe import Recipe
 from unlearnd.data.ingest.prepare import prepare_dataset
 from unlearnd.data.selection.partition import partition_rows
 from unlearnd.engine.audit import Auditor
+from unlearnd.engine.audit.checks.utility import check_utility
 from unlearnd.engine.audit.context import measured_retain
 from unlearnd.engine.audit.predictions import Predictions
+from unlearnd.engine.audit.versions import measure_version
 from unlearnd.engine.experiment import Trials
 from unlearnd.engine.methods import apply_in_place
 from unlearnd.engine.models.classifier import Classifier
@@ -127,6 +129,23 @@ def test_many_retained_rows_are_sampled_with_the_error_stated_and_none_is_run_tw
     assert accuracy.unlearned.retain == pytest.approx(truth, abs=3 * error)
 
 
+@pytest.mark.parametrize(("held_out", "rows_run"), [(2000, 2000 + 1194), (100, 100 + 59_700)])
+def test_a_large_retrained_model_is_run_on_few_rows_unless_few_are_held_out(
+    large, monkeypatch, held_out, rows_run
+):
+    dataset, factory, model = large
+    monkeypatch.setattr("unlearnd.engine.audit.context._WEIGHTS_TIMES_ROWS", 1)
+    leaves = np.arange(len(dataset)) < 300
+    leaves[np.flatnonzero(dataset.test)[held_out:]] = True
+    partition = partition_rows(dataset, leaves)
+    auditor = Auditor(dataset, partition, factory, model)
+    predictions = auditor.predictions_of(model)
+    measured = measure_version(predictions, dataset, partition, reference=True)
+    assert predictions.known.sum() == rows_run
+    assert measured.correct[dataset.train].any() == (held_out == 100)
+    assert auditor.utility_findings(predictions).accuracy.retain_sample.rows == 1194
+
+
 def test_stored_outputs_serve_the_next_request(large, tmp_path):
     dataset, _, model = large
     first = measured_retain(partition_rows(dataset, dataset.targets == 0))
@@ -184,3 +203,20 @@ def test_correct_among_counts_every_row_and_keeps_only_a_bounded_number(
     with np.load(tmp_path / "outputs.npz") as stored:
         assert stored["logits"].size <= 70_000
         assert stored["known"][dataset.test].all()
+
+
+@pytest.mark.parametrize("is_harmed", [False, True])
+def test_a_large_model_is_run_on_a_rare_classs_rows_only_if_it_got_worse(
+    large, monkeypatch, is_harmed
+):
+    dataset, factory, original = large
+    monkeypatch.setattr("unlearnd.engine.audit.context._WEIGHTS_TIMES_ROWS", 1)
+    leaves = dataset.test & (dataset.targets == 3)
+    leaves[np.flatnonzero(leaves)[:10]] = False
+    auditor = Auditor(dataset, partition_rows(dataset, leaves), factory, original)
+    model = copy.deepcopy(original)
+    model.output_layer.bias.data[3] -= 2 * is_harmed
+    predictions = auditor.predictions_of(model)
+    worst = check_utility(auditor.context, predictions)[1]
+    assert predictions.known[dataset.train].sum() == (2000 if is_harmed else 40)
+    assert (worst.outcome == "failed") == is_harmed

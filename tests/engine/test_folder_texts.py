@@ -17,6 +17,7 @@ from unlearnd.contracts.datasets import ReadOptions
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.data.ingest.prepare import prepare_dataset
 from unlearnd.engine.models.huggingface.settings import is_setting
+from unlearnd.engine.training import inference
 
 TOKENS = {"vocab_size": 4 + len(WORDS), "pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
 TYPED = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}
@@ -60,6 +61,17 @@ def test_each_text_of_a_batch_gets_what_it_gets_alone(
     torch.testing.assert_close(logits, library_logits(folder, rows=rows))
     assert len(features) == len(rows)
     assert ours.spec.architecture.padding == padding
+
+
+def test_texts_are_run_by_length_and_come_back_in_their_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(inference, "inference_batch_size", lambda *_: 2)
+    rows = ["good1", "good1 bad1 good1 bad1 good1", "bad1", "bad1 bad1 good1 bad1 good1"] * 3
+    folder = save(tmp_path, "Bert")
+    ours, widths = upload(folder, folders.text_dataset(tmp_path, rows)), []
+    ours.model.network.register_forward_pre_hook(lambda _, x: widths.append(x[0].shape[1]))
+    logits = inference.predict(ours.model, ours.rows)
+    torch.testing.assert_close(logits, library_logits(folder, rows=rows))
+    assert sorted(widths) == [min(widths)] * 3 + [min(widths) + 4] * 3
 
 
 def test_a_tokenizers_settings_hold_unless_they_could_name_a_file(tmp_path):

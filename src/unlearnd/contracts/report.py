@@ -65,7 +65,7 @@ class AccuracyTable(Reply):
     unlearned: Accuracies
     baseline: Accuracies | None
     retain_sample: Sample | None = None
-    """Set where `retain` was measured on a sample, as it is beyond 10,000 retained rows."""
+    """Set where `retain` was measured on a sample, as it is for many rows or a large model."""
 
 
 class Score(Reply):

@@ -24,7 +24,7 @@ from unlearnd.engine.audit import figures
 from unlearnd.engine.audit.attacks.attacker import AttackScores
 from unlearnd.engine.audit.checks.utility import check_utility
 from unlearnd.engine.audit.comparison import strata_of
-from unlearnd.engine.audit.context import AuditContext, UtilityReference, measured_retain
+from unlearnd.engine.audit.context import AuditContext, UtilityReference
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.strangers import strangers_in
 from unlearnd.engine.audit.suite import CheckSuite
@@ -135,7 +135,7 @@ class Auditor:
         )
         forgets = len(partition.forget) > 0
         held = np.flatnonzero(context.held_out)
-        reported = np.concatenate([measured_retain(partition), partition.forget, held])
+        reported = np.concatenate([context.reported_retain, partition.forget, held])
         checks, residual = suite.assess(model) if forgets else ([], None)
         checks += also
         for done, predictions in enumerate(models):
@@ -188,7 +188,7 @@ class Auditor:
             verdict, reason = "nothing_to_forget", _NOTHING_TO_FORGET
         elif verdict != "failed":
             reason += f" {figures.describe_change(utility)}"
-        accuracy, rmse = figures.tables(self._sides(model), partition)
+        accuracy, rmse = figures.tables(self._sides(model), context)
         has_score = context.baselines and forgets and context.task.has_classes
         findings = Findings(
             verdict=verdict,

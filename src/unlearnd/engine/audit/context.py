@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from unlearnd.data.arrays import Floats, Index, Mask
 from unlearnd.data.dataset import PreparedDataset
@@ -17,6 +17,8 @@ from unlearnd.engine.tasks import Scores, Task
 from unlearnd.engine.training.exclusive import exclusive_weights
 
 MOST_RETAINED_ROWS = 10_000
+_FEWEST_RETAINED_ROWS, _LEAST_RETAINED_SHARE = 200, 0.02
+_WEIGHTS_TIMES_ROWS = 2_500_000_000
 
 
 @dataclass(frozen=True)
@@ -38,17 +40,27 @@ def sample(index: Index, most: int) -> Index:
     return index if len(index) <= most else np.sort(random.permutation(index)[:most])
 
 
-def measured_retain(partition: Partition) -> Index:
+def affordable_rows(partition: Partition, model: nn.Module) -> int:
+    """Gives how many retained rows a report runs a model on: the fewer, the larger the model.
+
+    A pass over all of them would cost a tenth of a fine-tuning of three epochs.
+    """
+    weights = sum(weight.numel() for weight in model.parameters())
+    least = max(_FEWEST_RETAINED_ROWS, int(_LEAST_RETAINED_SHARE * len(partition.retain)))
+    return min(MOST_RETAINED_ROWS, max(least, _WEIGHTS_TIMES_ROWS // max(1, weights)))
+
+
+def measured_retain(partition: Partition, most: int = MOST_RETAINED_ROWS) -> Index:
     """Gives the retained rows that accuracies are measured on: all, or a uniform sample of many.
 
     Each row has a fixed place in a random order, so the next request's sample is mostly the same,
     and the stored outputs can be reused.
     """
     retain = partition.retain
-    if len(retain) <= MOST_RETAINED_ROWS:
+    if len(retain) <= most:
         return retain
     places = np.random.Generator(np.random.PCG64(0)).random(len(partition.excluded))[retain]
-    return retain[np.sort(np.argpartition(places, MOST_RETAINED_ROWS)[:MOST_RETAINED_ROWS])]
+    return retain[np.sort(np.argpartition(places, most)[:most])]
 
 
 def median_confidence(model: Predictions, partition: Partition) -> float:
@@ -140,6 +152,11 @@ class AuditContext:
     def retained_held_out(self) -> Index:
         """The held-out rows that no request excludes."""
         return np.flatnonzero(self.held_out & ~self.partition.excluded)
+
+    @cached_property
+    def reported_retain(self) -> Index:
+        """The retained rows behind the report's figures."""
+        return measured_retain(self.partition, affordable_rows(self.partition, self.original.model))
 
     @cached_property
     def retained_by_class(self) -> Index:

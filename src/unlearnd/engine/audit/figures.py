@@ -22,25 +22,31 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
-def accuracies(models: Sequence[Predictions], partition: Partition) -> Accuracies:
-    """Gives the models' mean accuracy, or RMSE, on each set of the partition."""
+def accuracies(
+    models: Sequence[Predictions], partition: Partition, retain: Index | None = None
+) -> Accuracies:
+    """Gives the models' mean accuracy, or RMSE, on each set of the partition.
+
+    `retain` is the sample that stands for the retained rows.
+    """
     sets = {name: getattr(partition, name) for name in Accuracies.model_fields}
-    sets["retain"] = measured_retain(partition)
+    sets["retain"] = measured_retain(partition) if retain is None else retain
     return Accuracies(
         **{name: _mean(model.measure(rows) for model in models) for name, rows in sets.items()}
     )
 
 
 def tables(
-    sides: Mapping[str, Sequence[Predictions]], partition: Partition
+    sides: Mapping[str, Sequence[Predictions]], context: AuditContext
 ) -> tuple[AccuracyTable, AccuracyTable | None]:
     """Gives each side's accuracies and, for regression, which has none, its RMSE."""
-    measured = {k: accuracies(models, partition) if models else None for k, models in sides.items()}
+    partition, rows = context.partition, context.reported_retain
+    measured = {k: accuracies(m, partition, rows) if m else None for k, m in sides.items()}
     [original] = sides["original"]
     if original.model.task.has_probabilities:
-        sample = _retain_sample(measured.values(), partition)
+        sample = _retain_sample(measured.values(), len(rows), len(partition.retain))
         return AccuracyTable(**measured, retain_sample=sample), None
-    rows, sample = measured_retain(partition), None
+    sample = None
     if (share := len(rows) / len(partition.retain)) < 1:
         errors = (error_of_mean(m.utility(rows, "rmse")) for side in sides.values() for m in side)
         sample = Sample(rows=len(rows), standard_error=max(errors) * math.sqrt(1 - share))
@@ -48,9 +54,8 @@ def tables(
     return AccuracyTable(**empty), AccuracyTable(**measured, retain_sample=sample)
 
 
-def _retain_sample(table: Iterable[Accuracies | None], partition: Partition) -> Sample | None:
+def _retain_sample(table: Iterable[Accuracies | None], rows: int, among: int) -> Sample | None:
     """Describes the sample behind the `retain` accuracies; `None` if all rows were measured."""
-    rows, among = len(measured_retain(partition)), len(partition.retain)
     if rows == among:
         return None
     shares = [side.retain for side in table if side and side.retain is not None]
@@ -65,7 +70,7 @@ def thesis_score(context: AuditContext, model: Predictions) -> Score:
     retained ones.
     """
     test, partition = np.flatnonzero(context.dataset.test), context.partition
-    retain = measured_retain(partition)
+    retain = context.reported_retain
 
     def loss(predictions: Predictions) -> float:
         return float(predictions.utility(retain, "log_loss").mean())
@@ -110,7 +115,7 @@ def entropy_attack(context: AuditContext, models: Sequence[Predictions]) -> Atta
     def on(model: Predictions) -> Attack:
         rate = None
         if len(partition.retain_test):
-            retained = model.scores(measured_retain(partition)).certainty
+            retained = model.scores(context.reported_retain).certainty
             threshold = best_threshold(retained, model.scores(partition.retain_test).certainty)
             rate = float((model.scores(partition.forget).certainty > threshold).mean())
         scores = model.scores(comparison.index).certainty

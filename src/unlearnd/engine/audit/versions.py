@@ -8,9 +8,11 @@ from unlearnd.contracts.resources import ModelAccuracy
 from unlearnd.data.arrays import Mask
 from unlearnd.data.dataset import SPLITS, PreparedDataset
 from unlearnd.data.selection.partition import Partition
-from unlearnd.engine.audit.context import measured_retain, median_confidence
+from unlearnd.engine.audit.context import affordable_rows, measured_retain, median_confidence
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.training.loop import OnStep, no_progress, portion
+
+_MANY_HELD_OUT = 200
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,16 @@ def measure_version(
 ) -> MeasuredVersion:
     """Runs the model on the held-out rows that stay, and on a sample of the retained ones.
 
-    A utility `reference` is run on all that stay, since later versions may be compared with it on
-    any of them.
+    Later versions are compared with a utility `reference` on training rows only once hardly any
+    held-out row is left. So a deletion's result is run on all of those only if that may come soon.
     """
     stays = ~partition.excluded
     audited = stays & ~dataset.train
-    audited[measured_retain(partition)] = True
-    measured = stays if reference else audited
+    is_whole = reference and (
+        not len(partition.forget) or len(partition.retain_test) < _MANY_HELD_OUT
+    )
+    audited[measured_retain(partition, affordable_rows(partition, model.model))] = True
+    measured = stays if is_whole else audited
     share = audited.sum() / measured.sum()
     model.compute(np.flatnonzero(audited), portion(on_step, 0, share))
     least = None if model.model.task.has_classes else median_confidence(model, partition)
@@ -50,4 +55,6 @@ def measure_version(
         by_split = {split: float(h.mean()) if len(h) else None for split, h in hits.items()}
     else:
         by_split = {s: model.measure(np.flatnonzero(audited & dataset.split(s))) for s in SPLITS}
+    if not is_whole:  # a sample's hits would pass for those of all rows
+        correct[dataset.train] = False
     return MeasuredVersion(ModelAccuracy(**by_split), correct, least)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from unlearnd.contracts.errors import Diverged
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.huggingface.tokens import PADDING
 from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.folding import folded
 from unlearnd.engine.training.loop import OnStep, no_progress
@@ -77,15 +78,25 @@ def read_out(
     # Preallocated: small results kept between a batch's large, short-lived tensors would fragment
     # the heap, and memory would grow with the rows.
     whole: list[Tensor] = []
-    done = 0
-    for parts in batch_outputs(model, rows, on_step, reader, as_in_training):
+    done, order = 0, _cheapest_order(model, rows)
+    in_order = rows.at(rows.index[order.numpy()])
+    for parts in batch_outputs(model, in_order, on_step, reader, as_in_training):
         whole = whole or [torch.empty(len(rows), *p.shape[1:], dtype=p.dtype) for p in parts]
         for result, part in zip(whole, parts, strict=True):
-            result[done : done + len(part)] = part
+            result[order[done : done + len(part)]] = part.cpu()
         done += len(parts[0])
     if not whole[0].isfinite().all():
         raise Diverged("The model diverged: its outputs are not finite. Lower `lr`.")
     return whole
+
+
+def _cheapest_order(model: Classifier, rows: Rows) -> Tensor:
+    """Sorts texts by length, since a batch is as wide as its longest. Leaves other rows be."""
+    size = inference_batch_size(model, rows)
+    if not model.reads_texts or len(rows) <= size:
+        return torch.arange(len(rows))
+    lengths = [(batch.x != PADDING).sum(1).cpu() for batch in rows.in_order(size)]
+    return torch.cat(lengths).argsort(descending=True, stable=True)
 
 
 def predict(model: TaskModel, rows: Rows, on_step: OnStep = no_progress) -> Tensor:

@@ -14,7 +14,13 @@ from unlearnd.engine.audit.checks.metric import (
     check_metric,
     utility_check,
 )
-from unlearnd.engine.audit.context import AuditContext, UtilityReference, measured_retain, sample
+from unlearnd.engine.audit.context import (
+    AuditContext,
+    UtilityReference,
+    affordable_rows,
+    measured_retain,
+    sample,
+)
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.statistics import error_of_mean, spread_of_another, z_for
 
@@ -130,16 +136,14 @@ def _worst_class(context: AuditContext, model: Predictions, rows: Index, accurac
 
     `accuracy` is the original's on `rows`.
     """
-    targets, retain = context.dataset.targets, context.partition.retain
+    targets = context.dataset.targets
     kept = context.retained_by_class
     had = kept + context.by_class(context.partition.forget)
     counts, memorised = context.by_class(rows), 0.0
     if len(rare := np.flatnonzero((counts < _FEWEST_OF_A_CLASS) & (kept > 0))):
-        each = max(_FEWEST_OF_A_CLASS, _TRAINING_ROWS_OF_RARE_CLASSES // len(rare))
-        added = [sample(retain[targets[retain] == target], each) for target in rare]
-        rows = np.unique(np.concatenate([rows, *added]))
+        rows = np.union1d(rows, _training_rows(context, model, rows, rare))
         # The original may be right on training rows by memorising them; a new model need not be.
-        on_training = context.original.utility(measured_retain(context.partition), "accuracy")
+        on_training = context.original.utility(context.reported_retain, "accuracy")
         memorised = max(0.0, on_training.mean() - accuracy)
     correct, before, *baselines = (
         m.utility(rows, "accuracy") for m in (model, context.original, *context.baselines)
@@ -163,6 +167,27 @@ def _worst_class(context: AuditContext, model: Predictions, rows: Index, accurac
         # A class that cannot be judged is reported, unless another has failed.
         checks.append((0.0 if check.cannot_tell else correct[own].mean() - floor, check))
     return min(checks, key=lambda pair: pair[0])[1]
+
+
+def _training_rows(context: AuditContext, model: Predictions, rows: Index, rare: Index) -> Index:
+    """Chooses the training rows on which the `rare` classes are judged, beside the held-out `rows`.
+
+    A large model is tried on few rows of each class, and on more only where it has got worse.
+    """
+    targets, retain = context.dataset.targets, context.partition.retain
+    each = max(_FEWEST_OF_A_CLASS, _TRAINING_ROWS_OF_RARE_CLASSES // len(rare))
+    added = np.concatenate([sample(retain[targets[retain] == target], each) for target in rare])
+    if len(added) <= affordable_rows(context.partition, context.original.model):
+        return added
+    lacking = _FEWEST_OF_A_CLASS - context.by_class(rows)
+    few = np.concatenate([sample(added[targets[added] == n], lacking[n]) for n in rare])
+    tried = np.concatenate([rows, few])
+    before, after = (m.correct(tried) for m in (context.original, model))
+    lost, gained = (
+        context.by_class(tried[changed]) for changed in (before > after, after > before)
+    )
+    is_worse = lost - gained > np.sqrt(lost + gained)  # by McNemar's standard error
+    return np.union1d(few, added[is_worse[targets[added]]])
 
 
 def _at_least(
