@@ -2,9 +2,10 @@
 
 python -m benchmarks.attacker.resnet20 CIFAR10.npz CHECKPOINT CACHE FORGET...
 
-The attacker holds 3,000 retained rows and 1,500 of the forget rows. It probes the output of each
+The attacker holds 2,000 retained rows and 1,500 of the forget rows. It probes the output of each
 upper block, and then trains the last stage further. Each score is tested on the other forget rows
 against like test rows: by its AUC, and by how much more often test rows are in its lowest 5%.
+Signals are in standard errors, so that the two tests can be compared.
 """
 
 import sys
@@ -24,13 +25,27 @@ from torch.nn import functional as F
 from benchmarks.pictures import print_table
 from benchmarks.resnet20 import CLASSES, forgotten, opened, scaled
 
-_RETAINED, _KNOWN_MEMBERS, _MOST_NON_MEMBERS = 3000, 1500, 4000
+_RETAINED, _KNOWN_MEMBERS, _MOST_NON_MEMBERS = 2000, 1500, 4000
 _STEPS, _BATCH_SIZE, _LOWEST = 200, 64, 0.05
 
 
 def _margins(logits: Tensor, y: Tensor) -> np.ndarray:
+    logits = logits.float()
     others = logits.scatter(1, y[:, None], -torch.inf).logsumexp(1)
     return (logits.gather(1, y[:, None])[:, 0] - others).numpy()
+
+
+def _fast() -> torch.autocast:
+    has_bfloat16 = torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast("cpu", torch.bfloat16, has_bfloat16, cache_enabled=False)
+
+
+def _probe(features: Tensor, y: Tensor, known: int) -> np.ndarray:
+    features = StandardScaler().fit_transform(features.float().numpy())
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        strength = 10 / features.shape[1]
+        head = LogisticRegression(C=strength, max_iter=60).fit(features[:known], y[:known])
+    return _margins(torch.from_numpy(head.decision_function(features[known:])), y[known:])
 
 
 @torch.no_grad()
@@ -42,14 +57,8 @@ def _scores(path: Path, x: Tensor, y: Tensor, known: int) -> Iterator[tuple[str,
     for name, block in (("layer2", torch.nn.Identity()), *net.layer3.named_children()):
         maps = torch.cat([block(part) for part in maps.split(100)])
         pooled = F.adaptive_avg_pool2d(maps, 1 if name == "2" else 3).flatten(1)
-        pooled = StandardScaler().fit_transform(pooled)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            head = LogisticRegression(C=0.1, max_iter=60).fit(pooled[:known], y[:known])
-        logits = torch.from_numpy(head.decision_function(pooled[known:]))
-        yield (
-            f"probe on {name if name == 'layer2' else f'layer3.{name}'}",
-            _margins(logits, y[known:]),
-        )
+        layer = name if name == "layer2" else f"layer3.{name}"
+        yield f"probe on {layer}", _probe(pooled, y, known)
 
     def top(rows: Tensor) -> Tensor:
         return net.linear(net.layer3(rows).mean((2, 3)))
@@ -68,10 +77,13 @@ def _scores(path: Path, x: Tensor, y: Tensor, known: int) -> Iterator[tuple[str,
     yield "training layer3", _margins(logits, y[known:])
 
 
-def _signals(scores: np.ndarray, is_member: np.ndarray) -> tuple[float, float]:
+def _signals(scores: np.ndarray, is_member: np.ndarray) -> np.ndarray:
+    """Gives the AUC over one half, and the tail, in standard errors."""
     is_low = scores <= np.quantile(scores, _LOWEST)
     tail = is_low[~is_member].mean() - is_low[is_member].mean()
-    return roc_auc_score(is_member, scores) - 0.5, tail
+    variances = np.array([1 / 12, _LOWEST * (1 - _LOWEST)])
+    errors = np.sqrt(variances * (1 / is_member.sum() + 1 / (~is_member).sum()))
+    return np.array([roc_auc_score(is_member, scores) - 0.5, tail]) / errors
 
 
 def main(data: Path, checkpoint: Path, cache: Path, names: list[str]) -> None:
@@ -86,18 +98,16 @@ def main(data: Path, checkpoint: Path, cache: Path, names: list[str]) -> None:
         y = torch.from_numpy(np.r_[y_train[rows], y_test[unseen]]).long()
         known = _RETAINED + _KNOWN_MEMBERS
         is_member = np.arange(known, len(y)) < len(rows)
-        before, after = (
-            {attack: _signals(s, is_member) for attack, s in _scores(path, x, y, known)}
-            for path in (checkpoint, cache / f"{name}.safetensors")
-        )
-        whole = np.max(list(before.values()), axis=0)
-        spread = np.sqrt(1 / is_member.sum() + 1 / len(unseen))
-        errors = spread * np.sqrt([1 / 12, _LOWEST * (1 - _LOWEST)]) / whole
+        with _fast():
+            before, after = (
+                {attack: _signals(s, is_member) for attack, s in _scores(path, x, y, known)}
+                for path in (checkpoint, cache / f"{name}.safetensors")
+            )
+        whole, left = (np.max(list(signals.values())) for signals in (before, after))
         print_table(
-            f"{name}: shares of the original's strongest signal, an AUC of {whole[0] + 0.5:.3f} "
-            f"and a tail of {whole[1]:.3f}. Their standard errors are {errors.round(2)}",
+            f"{name}: {left / whole:.2f} ± {1 / whole:.2f} of the strongest signal is left",
             ["Attack", "Original: AUC", "Tail", "Download: AUC", "Tail"],
-            ([a, *np.r_[before[a] / whole, after[a] / whole].round(2)] for a in before),
+            ([a, *np.r_[before[a], after[a]].round(1)] for a in before),
         )
 
 

@@ -13,11 +13,12 @@ parser.add_argument("--cifar10", type=Path, required=True)
 parser.add_argument("--cache", type=Path, required=True, help="trained models are kept here")
 parser.add_argument("--only", default="", help="cases whose name holds this text")
 parser.add_argument("--seeds", type=int, default=3, help="runs of `auto` for each case")
+parser.add_argument("--small", action="store_true", help="small picture models, and no references")
 options = parser.parse_args()
 
-cases = all_cases(options.data, options.cifar10, options.cache)
+cases = all_cases(options.data, options.cifar10, options.cache, small=options.small)
 cases = [case for case in cases if options.only in case.name]
 if options.table == "controls":
-    tables.controls(cases)
+    tables.controls(cases, with_references=not options.small)
 else:
     tables.auto(cases, options.seeds)

@@ -172,20 +172,28 @@ def _a_tenth_of(column: str) -> Callable[[PreparedDataset], ForgetRule]:
     return rule
 
 
-def all_cases(data: Path, cifar10: Path, cache: Path) -> list[Case]:
+def all_cases(data: Path, cifar10: Path, cache: Path, *, small: bool = False) -> list[Case]:
+    """`small` gives the picture models 3,000 rows and 15 epochs, in a cache of their own."""
+    pictures = cache / "small" if small else cache
     mnist = Setup(
-        cache / "mnist",
-        lambda: datasets.pictures(data / "mnist.npz", 12_000),
+        pictures / "mnist",
+        lambda: datasets.pictures(data / "mnist.npz", 3000 if small else 12_000),
         convnet([1, 16, 32], 28, batch_norm=False),
         Preprocessing(mean=[0.1307], std=[0.3081]),
-        Recipe(optimizer="adam", lr=0.002, epochs=45, schedule="cosine"),
+        Recipe(optimizer="adam", lr=0.002, epochs=15 if small else 45, schedule="cosine"),
     )
     cifar = Setup(
-        cache / "cifar10",
-        lambda: datasets.pictures(cifar10, 8_000),
+        pictures / "cifar10",
+        lambda: datasets.pictures(cifar10, 3000 if small else 8_000),
         convnet([3, 16, 32, 64], 32, batch_norm=True),
         Preprocessing(mean=[0.5], std=[0.25]),
-        Recipe(optimizer="sgd", lr=0.02, epochs=40, schedule="cosine", weight_decay=5e-4),
+        Recipe(
+            optimizer="sgd",
+            lr=0.02,
+            epochs=15 if small else 40,
+            schedule="cosine",
+            weight_decay=5e-4,
+        ),
     )
     table_recipe = Recipe(optimizer="adam", lr=0.002, epochs=30, batch_size=128, schedule="cosine")
     adult = Setup(

@@ -41,7 +41,7 @@ def _failed(checks: list[Check]) -> list[str]:
     return [check.name for check in checks if check.outcome == "failed"]
 
 
-def controls(cases: list[Case]) -> None:
+def controls(cases: list[Case], *, with_references: bool = True) -> None:
     """With baselines, each retrained model is judged against two others."""
     _header("Case", "Evidence", "Retrained models", "Their largest residual", "Impostors")
     for case in cases:
@@ -52,11 +52,11 @@ def controls(cases: list[Case]) -> None:
             for name, m in impostors(case.setup.original(), case.inputs)
         }
         evidence = {"held-out rows": [auditor.suite()] * len(honest)}
-        if not case.partition.only_whole_classes:
+        if with_references and not case.partition.only_whole_classes:
             evidence["pool"] = [auditor.suite(pool=case.setup.pool())] * len(honest)
-        evidence["2 baselines"] = [
-            auditor.suite(baselines=(honest * 2)[run + 1 : run + 3]) for run in range(len(honest))
-        ]
+        if with_references:
+            others = ((honest * 2)[run + 1 : run + 3] for run in range(len(honest)))
+            evidence["2 baselines"] = [auditor.suite(baselines=two) for two in others]
         for kind, suites in evidence.items():
             verdicts, residuals = [], []
             for suite, model in zip(suites, honest, strict=True):

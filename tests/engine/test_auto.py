@@ -62,7 +62,7 @@ def test_auto_earns_a_pass_without_retraining(cases, name, recipe, policy):
 @pytest.fixture
 def cheap_top(cases, monkeypatch):
     """This small network's top is half of it, and would never go first."""
-    monkeypatch.setattr("unlearnd.engine.auto.restarts._TOP_SHARE_OF_SHORT", 2)
+    monkeypatch.setattr("unlearnd.engine.auto.restarts._LARGEST_TOP", 2)
     return cases["memorised on top"]
 
 

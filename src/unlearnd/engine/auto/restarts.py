@@ -25,10 +25,9 @@ from unlearnd.engine.training.short_recipe import short_recipe
 
 _SHORT_SHARE = 0.08
 """A short retraining's share of the recipe's work."""
-_TOP_SHARE_OF_SHORT = 0.5
-"""Restarting the upper layers is tried first if it costs at most this share of the whole network's
-training, audit included. It may be rejected, and then both are paid for."""
-_LARGEST_LOWERED_TOP = 2 / 3  # of the network; a larger one saves too little over an exact result
+_LARGEST_TOP = 2 / 3
+"""Upper layers that cost over this share of the whole network's training save too little to give
+up an exact result for."""
 _FIRST_EPOCHS = 3
 """The first stage of new upper layers, and of any training without a recipe."""
 _MOST_EPOCHS_WITHOUT_RECIPE = 200
@@ -176,7 +175,7 @@ class RestartPlanner:
             return max(self._top, short, key=self._affordable)
         # Without a recipe, the whole network is expected to need the assumed one's epochs.
         whole = short if self._has_recipe else replace(short, epochs=self._recipe.epochs)
-        most = _TOP_SHARE_OF_SHORT * self._work(whole)
+        most = _LARGEST_TOP * self._work(whole)
         if self._overhead >= most or self._work(replace(whole, cut=self._top.cut)) > most:
             return short
         self.lacks_power = not self._suite.has_power()
@@ -192,7 +191,7 @@ class RestartPlanner:
             return [replace(last.restart, rate=0.25), *self._untried(tried)]
         if cut.lower and (last.leak or last.verdict):
             lower = lower_cut(self._suite.attacker.cuts, cut, last.leak)
-            if lower.share <= _LARGEST_LOWERED_TOP:
+            if lower.share <= _LARGEST_TOP:
                 return [self._as_before(Restart(lower, self._first_epochs)), *self._untried(tried)]
         return self._untried(tried)
 
