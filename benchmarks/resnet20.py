@@ -8,6 +8,7 @@ settings, so all start from the published weights. CACHE keeps the service and t
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -86,11 +87,15 @@ def main(data: Path, checkpoint: Path, cache: Path, names: list[str]) -> None:
         for name in names:
             rows, classes = forgotten(name, y_train), [n for n in range(10) if CLASSES[n] == name]
             rule = {"classes": classes} if classes else {"ids": rows.tolist()}
-            plain = _retraining_seconds(arrays["x_train"], y_train, len(y_train) - len(rows))
+            retained = len(y_train) - len(rows)
+            time_retraining = partial(_retraining_seconds, arrays["x_train"], y_train, retained)
+            plain = time_retraining()
             began = time.perf_counter()
             job = client.wait(client.unlearn(model, rule, promote=False))
             download = client.download(job, cache / f"{name}.safetensors", force=True)
             seconds, report = time.perf_counter() - began, client.report(job)
+            # Other work on the machine can only slow the few steps, so the faster timing counts.
+            plain = min(plain, time_retraining())
             (cache / f"{name}.json").write_text(report.model_dump_json(), encoding="utf-8")
 
             stays, masked = ~np.isin(y_test, classes), published.copy()

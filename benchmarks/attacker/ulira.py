@@ -7,6 +7,7 @@ never seen. Each model is attacked with the Gaussians of all the others.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,19 +32,21 @@ from unlearnd.engine.training.rows import Rows
 
 _TRAINING_ROWS, _TARGETS, _TEST_ROWS = 4000, 800, 3000
 _RECIPE = Recipe(lr=0.002, epochs=60, batch_size=128, schedule="cosine")
-_KEPT_RATES = (0.003, 0.03, 1)
+_KEPT_RATES = (0.0001, 0.0004, 0.0016)
+_KEPT_TRAINING_ROWS = 2000
+_KEPT_RECIPE = Recipe(lr=0.01, epochs=80, batch_size=128, schedule="cosine")
 _SHARE = 0.2
 """About what `auto` trains for here: 300 steps of the recipe's 1,700."""
 
 
-def _arrays(data: Path) -> datasets.Arrays:
+def _arrays(data: Path, training_rows: int) -> datasets.Arrays:
     arrays = datasets.diabetes(data / "diabetic_data.csv.gz")
     first_visits = {
         split: np.unique(arrays[f"subject_{split}"], return_index=True)[1]
         for split in ("train", "test")
     }
     random = np.random.default_rng(0)
-    sizes = {"train": _TRAINING_ROWS, "test": _TEST_ROWS}
+    sizes = {"train": training_rows, "test": _TEST_ROWS}
     rows = {split: random.permutation(first_visits[split])[: sizes[split]] for split in sizes}
     return {f"{x}_{split}": arrays[f"{x}_{split}"][rows[split]] for x in "xy" for split in sizes}
 
@@ -85,12 +88,9 @@ def _targets(setup: Setup) -> Rows:
     return Rows.of(setup.dataset, np.flatnonzero(setup.dataset.train)[:_TARGETS])
 
 
-def _setup(data: Path, folder: Path, recipe: Recipe) -> Setup:
-    return Setup(folder, lambda: _arrays(data), Mlp(hidden=[128, 64]), Preprocessing(), recipe)
-
-
 def table(data: Path, cache: Path, models: int) -> None:
-    setup = _setup(data, cache / "ulira", _RECIPE)
+    arrays = partial(_arrays, data, _TRAINING_ROWS)
+    setup = Setup(cache / "ulira", arrays, Mlp(hidden=[128, 64]), Preprocessing(), _RECIPE)
     targets, test = _targets(setup), Rows.of(setup.dataset, np.flatnonzero(setup.dataset.test))
     was_member = np.random.default_rng(0).random((models, _TARGETS)) < 0.5
     confidences, accuracies, verdicts = defaultdict(list), defaultdict(list), Counter()
@@ -131,10 +131,12 @@ def kept_layers(data: Path, cache: Path, models: int) -> None:
     """
     # Each row is a member of half the models, so that few models give it both Gaussians.
     was_member = np.random.default_rng(0).random((models, _TARGETS)).argsort(0) < models // 2
+    arrays, network = partial(_arrays, data, _KEPT_TRAINING_ROWS), Mlp(hidden=[128, 128])
     lines = []
     for rate in _KEPT_RATES:
         groups = [ParameterGroup(parameters=["0"], lr_factor=rate)]
-        setup = _setup(data, cache / f"ulira-{rate}", _RECIPE.model_copy(update={"groups": groups}))
+        recipe = _KEPT_RECIPE.model_copy(update={"groups": groups})
+        setup = Setup(cache / f"kept-{rate}", arrays, network, Preprocessing(), recipe)
         before, after, verdicts, residuals = [], [], [], []
         for shadow, auditor in enumerate(_shadows(setup, was_member)):
             result, outcome, _ = UnlearningRun(auditor).unlearn(RestartTop(layer="2"), shadow)
@@ -150,7 +152,9 @@ def kept_layers(data: Path, cache: Path, models: int) -> None:
                 *(rate, f"{whole:.3f}", dict(Counter(verdicts))),
                 f"{np.mean(residuals):.2f}" if residuals else "no power",
                 f"{shares.mean():.2f}",
-                f"{passed.mean():.2f}, at most {passed.max():.2f}" if len(passed) else "",
+                f"{passed.mean():.2f} ± {shares.std(ddof=1) / len(passed) ** 0.5:.2f}"
+                if len(passed)
+                else "",
             ]
         )
     header = ["Its rate", "The original's AUC", "Verdicts", "Residual", "Share", "Where `passed`"]

@@ -3,13 +3,15 @@ from dataclasses import replace
 from itertools import chain, repeat
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from benchmarks.verdicts.cases import Case
 from unlearnd.contracts.architectures import Mlp
 from unlearnd.contracts.errors import Diverged
-from unlearnd.contracts.methods import Auto, Budget, Distill, Retrain, ShrinkPerturb
+from unlearnd.contracts.methods import Auto, Budget, Distill, RestartTop, Retrain, ShrinkPerturb
 from unlearnd.contracts.requests import ForgetRule
+from unlearnd.data.selection.partition import partition_rows
 from unlearnd.engine import run as running
 from unlearnd.engine.audit import Auditor, CheckSuite
 from unlearnd.engine.audit.statistics import range_check
@@ -80,6 +82,41 @@ def test_auto_keeps_no_layer_where_the_audit_could_not_vouch_for_it(cheap_top, m
     outcome = run(cheap_top, Auto(), SLOW)
     assert outcome.retrained
     assert "no check could have shown" in outcome.search.retrained_because
+
+
+@pytest.mark.slow
+def test_a_class_that_is_memorised_lower_down_than_the_others_lowers_the_cut(cases, monkeypatch):
+    def showing_nothing(context):
+        return replace(context, partition=replace(context.partition, forget=np.arange(3)))
+
+    monkeypatch.setattr("unlearnd.engine.auto.restarts._LARGEST_TOP", 2)
+    monkeypatch.setattr("unlearnd.engine.auto.choose.with_stand_ins", showing_nothing)
+    outcome = run(cases["memorised throughout"], Auto(), recipe=False)
+    assert (outcome.verdict, outcome.candidates[0].algorithm["layer"]) == ("passed", "0")
+
+
+@pytest.mark.slow
+def test_a_cut_that_leaks_a_class_is_given_up_before_the_audit(cases, monkeypatch):
+    judged, judge = [], UnlearningRun.judge
+    monkeypatch.setattr(UnlearningRun, "judge", lambda *a: judged.append(a[2].layer) or judge(*a))
+    monkeypatch.setattr("unlearnd.engine.auto.restarts._LARGEST_TOP", 2)
+    monkeypatch.setattr("unlearnd.engine.auto.restarts.highest_clean_cut", lambda a: a.cuts[1])
+    outcome = run(cases["memorised throughout"], Auto(), recipe=False)
+    first = outcome.candidates[0]
+    assert (first.algorithm["layer"], first.failed_checks[-1][:7]) == ("2", "attack_")
+    assert (outcome.verdict, judged) == ("passed", ["0"])
+
+
+@pytest.mark.slow
+def test_a_second_deletion_is_exact_if_the_new_top_has_memorised_too_little_to_tell(cheap_top):
+    setup, labels = cheap_top.setup, cheap_top.setup.dataset.targets
+    short = RestartTop(layer="2", epochs=2)
+    first, params = apply_method(setup.original(), cheap_top.inputs, short)
+    partition = partition_rows(setup.dataset, labels == 1, labels == 0)
+    auditor = Auditor(setup.dataset, partition, setup.factory, first)
+    assert not auditor.suite(final=False).has_power()
+    outcome = UnlearningRun(auditor).unlearn(NO_RETRAINING, 0, [params.model_dump()]).outcome
+    assert (outcome.verdict, outcome.retrained) == ("passed", True)
 
 
 def test_a_top_that_saves_little_comes_only_after_the_short_retraining_missed(cases):
