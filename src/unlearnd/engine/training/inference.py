@@ -90,7 +90,7 @@ def read_out(
     return whole
 
 
-def _cheapest_order(model: Classifier, rows: Rows) -> Tensor:
+def _cheapest_order(model: TaskModel, rows: Rows) -> Tensor:
     """Sorts texts by length, since a batch is as wide as its longest. Leaves other rows be."""
     size = inference_batch_size(model, rows)
     if not model.reads_texts or len(rows) <= size:
