@@ -94,7 +94,7 @@ def undial(network, original, forget, retain):
 
 
 def neggrad_plus(network, original, forget, retain):
-    return 0.5 * usual(network, retain) - 0.5 * usual(network, forget.whole().x)
+    return 0.8 * usual(network, retain) - 0.2 * usual(network, forget.whole().x)
 
 
 def negative_gradient(network, original, forget, retain):

@@ -55,7 +55,7 @@ class NegativeGradient(ForgetTraining):
 
     def language_defaults(self, recipe: Recipe | None) -> dict[str, Any]:
         """Gives a small share of the recipe's rate, since nothing holds the retained rows."""
-        return like_the_recipe(recipe, 0.05)
+        return like_the_recipe(recipe, 0.02)
 
 
 class RandomLabels(ForgetTraining):

@@ -63,7 +63,9 @@ class RefusalDpo(LanguageMethod):
 class Rmu(LanguageMethod):
     """Steers one block's output on the forget rows to a random vector (Li et al., 2024)."""
 
+    rate_share = 0.2
     name: Literal["rmu"] = "rmu"
+    retain_weight: Rate = 10.0
     block: StrictInt | None = Field(default=None, ge=0)
     """Counted from 0. By default the last of the lower half. Those above it do not change."""
     scale: float | None = Field(default=None, gt=0, le=1e9)
@@ -73,6 +75,7 @@ class Rmu(LanguageMethod):
 class Undial(LanguageMethod):
     """Distils the original with each true token's logit lowered (Dong et al., 2025)."""
 
+    rate_share = 0.1
     name: Literal["undial"] = "undial"
     retain_weight: Rate = 0.0
     beta: float = Field(default=10.0, gt=0, le=1000)

@@ -30,8 +30,8 @@ class NegGradPlus(ReadsForgetRows, RetainTraining):
     """The rows over which an epoch is one pass."""
 
     def language_defaults(self, recipe: Recipe | None) -> dict[str, Any]:
-        """Gives gradient difference (Liu et al., 2022), which weighs both sets alike."""
-        return like_the_recipe(recipe, 0.1) | {"beta": 0.5, "epochs_of": "forget"}
+        """Gives gradient difference (Liu et al., 2022), with more weight on retained rows."""
+        return like_the_recipe(recipe, 0.1) | {"beta": 0.8, "epochs_of": "forget"}
 
 
 class Scrub(ReadsForgetRows, RetainTraining):
