@@ -173,11 +173,26 @@ def test_bfloat16_keeps_the_gradient_where_logits_lie_far_from_zero(llama):
     model.network.lm_head.weight.data += 30 * torch.randn(64, generator=torch.manual_seed(0))
     model.start_training()
     exact = gradients(loss := model.loss(x, y), model.network)
-    model.mixed_precision = True
+    model.mixed_precision = model.gradient_checkpointing = True
     for mixed in (model.loss(x, y), model.row_losses(x)[0].sum() / model.batch_size(x)):
         assert mixed.item() == pytest.approx(loss.item(), abs=0.01)
         for key, gradient in gradients(mixed, model.network).items():
             assert (gradient - exact[key]).norm() < 0.05 * exact[key].norm(), key
+
+
+def test_blocks_that_bfloat16_would_spoil_stay_in_float32(data, tmp_path, llama):
+    theirs = language.base_folder(tmp_path / "base", attention_bias=True)
+    attention = theirs.model.layers[0].self_attn
+    attention.v_proj.bias.data[:] = 1000  # the next layer takes it off again
+    attention.o_proj.bias.data[:] = -1000 * attention.o_proj.weight.sum(1)
+    theirs.save_pretrained(tmp_path / "base")
+    case = language.opened(data, init=tmp_path / "base")
+    found = [each.spec.architecture.blocks_in_float32 for each in (case, llama[1])]
+    assert found == [True, False]
+    model, (x, y, _) = case.factory.fresh(), case.rows.take(torch.arange(9))
+    model.mixed_precision = True
+    expected = theirs(**language.library_batch(x)).loss
+    torch.testing.assert_close(model.train().loss(x, y), expected, atol=0.01, rtol=0)
 
 
 def test_rounding_leaves_16_values_in_a_group_and_is_undone(llama):

@@ -57,8 +57,10 @@ def test_an_adapter_stays_an_adapter_on_its_base(client, corpus, tmp_path):
         [],
         [trained.id],
     ]
-    assert (uploaded.training.lora.r, uploaded.architecture["adapter"]) == (16, True)
-    assert client.update_model(uploaded, training=recipe | {"epochs": 3}).training.lora.r == 16
+    assert (uploaded.training["lora"]["r"], uploaded.architecture["adapter"]) == (16, True)
+    assert (
+        client.update_model(uploaded, training=recipe | {"epochs": 3}).training["lora"]["r"] == 16
+    )
     with pytest.raises(ApiError, match=r"stays its `training\.init`"):
         client.update_model(uploaded, training=SHORT | {"init": "default"})
 

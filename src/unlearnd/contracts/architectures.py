@@ -102,6 +102,9 @@ class HuggingFace(Contract):
     it has by itself: the service pads on the right or, where that would change them, sets this to
     `left`, or to `none`, which runs each text alone. Give `max_length` if you pad every text to
     that length, on the tokenizer's side, and the model's outputs depend on it."""
+    blocks_in_float32: bool | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Whether only a language model's output layer may compute in bfloat16. By default the service
+    sets it where bfloat16 clearly changes the predictions of `training.init`, as for Pythia."""
     adapter: bool = Field(default=False, exclude_if=lambda adapter: not adapter)
     """Whether the model is a LoRA adapter on its `training.init`. The service sets it."""
 

@@ -1,7 +1,10 @@
 """Fills in what a model's description leaves to its data and files. The result is stored."""
 
+import gc
 from dataclasses import replace
 from pathlib import Path
+
+import torch
 
 from unlearnd.contracts.architectures import HuggingFace, Mlp, Preprocessing, Resnet, Sequential
 from unlearnd.data.arrays import Mask
@@ -12,11 +15,16 @@ from unlearnd.engine.models.checkpoints.matching import ties_in
 from unlearnd.engine.models.checkpoints.reading import read_checkpoint
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.huggingface import SavedModel, texts
-from unlearnd.engine.models.huggingface.causal_checks import with_length_and_padding
+from unlearnd.engine.models.huggingface.causal_checks import (
+    suffers_in_bfloat16,
+    with_length_and_padding,
+)
 from unlearnd.engine.models.huggingface.kinds import check_kind
 from unlearnd.engine.models.huggingface.opening import saved_class
 from unlearnd.engine.models.loading import open_model, saved_model
 from unlearnd.engine.models.spec import ModelSpec
+
+_WORTH_COLLECTING = 50_000_000
 
 
 def with_input_defaults(spec: ModelSpec, uploaded: bool, training_rows: Mask) -> ModelSpec:
@@ -39,8 +47,7 @@ def with_input_defaults(spec: ModelSpec, uploaded: bool, training_rows: Mask) ->
         if saved.adapter and spec.recipe:
             spec = replace(spec, recipe=spec.recipe.model_copy(update={"lora": saved.adapter.lora}))
         if saved.generates:
-            open_model(spec, "cpu")  # it refuses a model that is too large to build
-            return replace(spec, architecture=with_length_and_padding(architecture, saved))
+            return _as_a_language_model(replace(spec, architecture=architecture))
         steps = _with_class_outputs(steps, saved, data) if uploaded else steps
         if data.summary.kind == "text":
             texts.check_tokenizer(saved, data)
@@ -65,6 +72,24 @@ def with_ties(
         return spec
     tied = ties_in(factory.untrained().network, read_checkpoint(checkpoint, weights_key))
     return replace(spec, architecture=spec.architecture.model_copy(update={"tied": tied}))
+
+
+def _as_a_language_model(spec: ModelSpec) -> ModelSpec:
+    """Checks that a causal model can be scored, and finds its padding and its precision."""
+    _, factory = open_model(spec, "cpu")  # it refuses a model that is too large to build
+    assert isinstance(spec.architecture, HuggingFace)
+    assert factory.saved is not None
+    architecture = with_length_and_padding(spec.architecture, factory.saved)
+    if architecture.blocks_in_float32 is None:
+        own = None if spec.pretrained or factory.saved.adapter else spec.saved_folder
+        with torch.random.fork_rng(devices=[]):
+            model = factory.load(own)[0] if own else factory.fresh()
+        found = {"blocks_in_float32": suffers_in_bfloat16(model.network, factory.saved)}
+        architecture = architecture.model_copy(update=found)
+        if factory.count_parameters() > _WORTH_COLLECTING:
+            del model, factory
+            gc.collect()  # the job is about to load the same weights again
+    return replace(spec, architecture=architecture)
 
 
 def _with_padding(spec: ModelSpec, uploaded: bool, training_rows: Mask) -> ModelSpec:

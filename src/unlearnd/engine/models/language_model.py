@@ -1,7 +1,8 @@
 """A causal language model: rows of tokens in, a few scores for each row out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -12,7 +13,13 @@ from torch.utils.checkpoint import checkpoint
 from unlearnd.contracts.methods import BatchNormMode
 from unlearnd.engine.models import work
 from unlearnd.engine.models.causal import head
-from unlearnd.engine.models.causal.body import Body, blocks_of, is_scored, recomputing_blocks
+from unlearnd.engine.models.causal.body import (
+    Body,
+    ShortAttentionInFloat32,
+    blocks_of,
+    is_scored,
+    recomputing_blocks,
+)
 from unlearnd.engine.models.causal.rounding import rounding
 from unlearnd.engine.models.causal.sampling import continuations
 from unlearnd.engine.models.huggingface.causal import SavedLanguageModel
@@ -82,7 +89,7 @@ class LanguageModel(TaskModel):
         tokens = x[:, 1:][is_scored(x)]
         if self._has_a_plain_head and torch.is_grad_enabled():
             size = head.tokens_a_part(self.network, x.device) * 4  # it holds them but once
-            with self._precision():
+            with self._autocast(self._in_bfloat16):
                 loss = head.mean_loss(self.network.get_output_embeddings(), hidden, tokens, size)
         else:
             loss = self._read(hidden, tokens, _token_losses).sum() / max(1, len(tokens))
@@ -129,7 +136,7 @@ class LanguageModel(TaskModel):
         It ignores the folder's generation_config, and leaves the model in eval mode.
         """
         ends, positions = self.saved.end_tokens, self.saved.positions
-        with self.eval()._precision():
+        with self.eval()._computing():
             return continuations(self.network, prompts, new_tokens, temperature, ends, positions)
 
     def rounded(self, bits: int) -> AbstractContextManager[None]:
@@ -138,15 +145,17 @@ class LanguageModel(TaskModel):
 
     def _logits_of(self) -> Callable[[Tensor], Tensor]:
         """Gives the function from hidden states to float32 logits, in the present precision."""
-        with self._precision():
+        in_bfloat16 = self._in_bfloat16
+        with self._autocast(in_bfloat16):
             if self._has_a_plain_head:
                 logits_of = head.linear_logits(self.network.get_output_embeddings())
             else:
                 logits_of = head.library_logits(self.network)
-        in_bfloat16 = self._in_bfloat16
 
         def in_float32(states: Tensor) -> Tensor:
-            with torch.autocast(states.device.type, torch.bfloat16, enabled=in_bfloat16):
+            with torch.autocast(
+                states.device.type, torch.bfloat16, in_bfloat16, cache_enabled=False
+            ):
                 return logits_of(states).float()
 
         return in_float32
@@ -172,17 +181,29 @@ class LanguageModel(TaskModel):
         asked = torch.is_autocast_enabled(self.device.type)
         return asked or (self.training and self.mixed_precision) or self.saved.has_a_bfloat16_base
 
-    def _precision(self) -> AbstractContextManager[object]:
-        if self._in_bfloat16:  # the cache lets a batch's groups share one rounding of the weights
-            return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=True)
-        return without_tf32() if self.mean.is_cuda else ExitStack()
+    def _autocast(self, enabled: bool) -> AbstractContextManager[object]:
+        """Its cache lets a batch's groups of rows share one rounding of the weights."""
+        return torch.autocast(self.device.type, torch.bfloat16, enabled, cache_enabled=True)
+
+    @contextmanager
+    def _precision(self, mixed: bool, exact: bool) -> Iterator[None]:
+        """Computes the blocks in bfloat16 if `mixed`, and on a GPU without TF32 if `exact`."""
+        is_gpu = self.mean.is_cuda
+        attention = ShortAttentionInFloat32() if mixed and not is_gpu else nullcontext()
+        with (
+            self._autocast(mixed),
+            attention,
+            without_tf32() if exact and is_gpu else nullcontext(),
+        ):
+            yield
 
     @contextmanager
     def _computing(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            stack.enter_context(self._precision())
-            if self.gradient_checkpointing and torch.is_grad_enabled():
-                stack.enter_context(recomputing_blocks(self.network))
+        """Sets the precision of the blocks, and has them computed again if the recipe says so."""
+        mixed = self._in_bfloat16
+        precision = partial(self._precision, mixed and not self.run.in_float32, not mixed)
+        again = self.gradient_checkpointing and torch.is_grad_enabled()
+        with precision(), recomputing_blocks(self.network, precision) if again else nullcontext():
             yield
 
 

@@ -50,7 +50,8 @@ def tuned_to_device(
     """
     if factory.device.startswith("cuda:"):  # or pinned memory and `seeded` would use the first GPU
         torch.cuda.set_device(factory.device)
-    if (saved := factory.saved) and saved.adapter and saved.generates:
+    in_float32 = getattr(factory.architecture, "blocks_in_float32", None)
+    if (saved := factory.saved) and saved.adapter and saved.generates and not in_float32:
         saved.adapter.may_keep_bfloat16 = may_mix_precision and _has_bfloat16(factory.device)
     model = factory.check(sample)
     measured = sample

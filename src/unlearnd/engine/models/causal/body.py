@@ -5,14 +5,16 @@ before it, so this needs no mask, and suits models without attention too.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 from unlearnd.engine.models.huggingface.tokens import PADDING
@@ -20,6 +22,7 @@ from unlearnd.engine.tasks.generation import UNSCORED
 
 # A further group reads all weights again, which costs about as much as this many tokens.
 _TOKENS_A_GROUP, _TOKENS_A_GROUP_ON_A_GPU = 96, 2048
+_SHORT_ROW = 384
 
 
 def is_scored(x: Tensor) -> Tensor:
@@ -59,13 +62,32 @@ def running(layer: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
 
 
 @contextmanager
-def recomputing_blocks(module: nn.Module) -> Iterator[None]:
-    """Keeps only each block's input for the backward pass, which computes the block again."""
+def recomputing_blocks(
+    module: nn.Module, precision: Callable[[], AbstractContextManager[object]]
+) -> Iterator[None]:
+    """Keeps only each block's input for the backward pass, which reruns it in `precision`."""
+    options = {"use_reentrant": False, "context_fn": lambda: (nullcontext(), precision())}
     with ExitStack() as stack:
         for block in blocks_of(module):
-            again = partial(checkpoint, block.forward, use_reentrant=False)
-            stack.enter_context(running(block, again))
+            stack.enter_context(running(block, partial(checkpoint, block.forward, **options)))
         yield
+
+
+class ShortAttentionInFloat32(TorchFunctionMode):
+    """Exempts attention over short rows from autocast. On a CPU, bfloat16 takes twice as long."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is not F.scaled_dot_product_attention or not args or args[0].shape[-2] > _SHORT_ROW:
+            return func(*args, **kwargs)
+
+        def widened(value: object) -> object:
+            is_float = isinstance(value, Tensor) and value.is_floating_point()
+            return cast(Tensor, value).float() if is_float else value
+
+        with torch.autocast("cpu", enabled=False):
+            result = func(*map(widened, args), **{key: widened(v) for key, v in kwargs.items()})
+        return result.bfloat16()
 
 
 @dataclass(frozen=True)
@@ -74,6 +96,8 @@ class Body:
 
     alone: bool = False
     """Whether each row is run by itself, because any padding would change its outputs."""
+    in_float32: bool = False
+    """Whether it stays in float32 where the output layer computes in bfloat16."""
 
     def __call__(self, module: Any, x: Tensor) -> Tensor:
         """Gives a tensor of (scored tokens, features)."""

@@ -1,5 +1,6 @@
 """Applies a causal model's output layer to a bounded number of tokens at a time."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -102,30 +103,28 @@ class _MeanLoss(torch.autograd.Function):
     def forward(
         context: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, tokens: Tensor, size: int
     ) -> Tensor:
-        of_weight = torch.zeros_like(weight) if context.needs_input_grad[1] else None
-        of_bias = (
-            torch.zeros(len(weight)).to(hidden.device) if context.needs_input_grad[2] else None
-        )
         weight = _for_the_precision(weight)
         hidden = hidden.to(weight.dtype)
-        of_hidden = torch.empty_like(hidden)
         total = hidden.new_zeros((), dtype=torch.float32)
-        parts = max(1, -(-len(hidden) // size))
-        room = hidden.new_empty(-(-len(hidden) // parts), len(weight))
-        product = None if of_weight is None else torch.empty_like(weight)
-        split = (values.tensor_split(parts) for values in (hidden, tokens[:, None], of_hidden))
+        of_hidden = torch.empty_like(hidden)
+        of_weight = torch.zeros_like(weight) if context.needs_input_grad[1] else None
+        of_bias = total.new_zeros(len(weight)) if context.needs_input_grad[2] else None
+        parts = max(1, math.ceil(len(hidden) / size))
+        room = hidden.new_empty(math.ceil(len(hidden) / parts), len(weight))
+        split = (values.tensor_split(parts) for values in (hidden, tokens, of_hidden))
         with torch.autocast(hidden.device.type, enabled=False):
             for states, true, of_states in zip(*split, strict=True):
                 p = torch.mm(states, weight.T, out=room[: len(states)])
                 if bias is not None:
-                    p.add_(bias)
+                    p.add_(bias.to(p.dtype))
                 torch.softmax(p, 1, out=p)
-                total -= p.gather(1, true).float().clamp(min=1e-37).log().sum()
-                # p - 1 would lose a memorised token's gradient to rounding.
-                p.scatter_(1, true, 0).scatter_(1, true, -p.sum(1, keepdim=True))
+                own = torch.arange(len(true), device=true.device), true
+                total -= p[own].float().clamp(min=1e-37).log().sum()
+                p[own] = 0
+                p[own] = -p.sum(1)  # p - 1 would lose a memorised token's gradient to rounding
                 torch.mm(p, weight, out=of_states)
                 if of_weight is not None:
-                    of_weight.add_(torch.mm(p.T, states, out=product))
+                    of_weight.addmm_(p.T, states)
                 if of_bias is not None:
                     of_bias.add_(p.sum(0))
         context.count = max(1, len(hidden))

@@ -85,7 +85,7 @@ class SavedLanguageModel(SavedModel):
         for path, layer in list(module.named_modules()):
             if type(layer).__name__ == "NewGELUActivation":  # the same function, in one kernel
                 module.set_submodule(path, nn.GELU("tanh"))
-        run = Body(alone=architecture.padding == "none")
+        run = Body(architecture.padding == "none", bool(architecture.blocks_in_float32))
         return Network(module, run, takes_tokens=True, channels_last=False, built_in=False)
 
     def _for_a_new_model(self, outputs: int) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Checks at upload that the service computes a causal model's own logits, and how it may pad."""
+"""Checks at upload that the service computes a causal model's own logits, and how to run it."""
 
 from typing import Any
 
@@ -17,6 +17,11 @@ from unlearnd.engine.models.huggingface.texts import with_random_weights
 
 _MADE_UP_LENGTHS = (7, 13, 18)
 _TOLERANCE = 1e-3  # of the largest logit
+_MOST_DIVERGENCE = 0.01  # nats a token
+_MADE_UP_TEXT = (
+    "The river rose during the night, and by morning the lower road was under water. People from "
+    "the village carried their tools up to the school, where they waited for the rain to stop."
+)
 
 
 @torch.no_grad()
@@ -37,6 +42,24 @@ def with_length_and_padding(architecture: HuggingFace, saved: SavedModel) -> Hug
                 Body(alone=True)(module, torch.full((1, length), 5))
     padding = "none" if padding_matters else architecture.padding
     return architecture.model_copy(update={"max_length": length, "padding": padding})
+
+
+@torch.no_grad()
+def suffers_in_bfloat16(module: Any, saved: SavedModel) -> bool:
+    """Tells whether blocks in bfloat16 clearly change a model's predictions on a made-up text."""
+    known = len(module.get_output_embeddings().weight)
+    tokens = saved.tokenizer(_MADE_UP_TEXT)["input_ids"][: saved.longest_text]
+    if len(tokens) < 2:
+        return False
+    x, body = torch.tensor([tokens]) % known, Body(alone=True)
+    try:
+        with torch.autocast("cpu", torch.bfloat16):
+            rounded = body(module, x).float()
+    except RuntimeError:  # a layer whose dtypes autocast does not unify
+        return True
+    logits_of = library_logits(module)
+    exact, found = (logits_of(each).log_softmax(1) for each in (body(module, x), rounded))
+    return bool((exact.exp() * (exact - found)).nansum(1).mean() > _MOST_DIVERGENCE)
 
 
 def _padding_matters(module: Any, longest: int) -> bool:
