@@ -44,6 +44,13 @@ def test_a_failed_deletion_is_retried_and_its_class_stays_listed(client, http, m
     assert client.model(model).versions[-1].removed_classes == ["purged-2"]
 
 
+def test_a_weaker_policy_takes_the_place_of_the_one_that_failed(client, model):
+    failed = client.wait(client.unlearn(model, {"classes": ["deer"]}, algorithm=samples.QUICK))
+    again = client.wait(client.retry(failed, policy="outputs"))
+    assert (client.report(again).policy, again.deletion) == ("outputs", "applied")
+    assert client.job(failed).deletion == "withdrawn"
+
+
 def test_only_a_deletion_that_stands_can_be_retried(client, model):
     rule = {"classes": ["deer"]}
     trial = client.wait(client.unlearn(model, rule, algorithm=samples.QUICK, promote=False))

@@ -3,22 +3,20 @@
 from unlearnd.contracts.plots import EntropyPlot, Side
 from unlearnd.contracts.report import Check
 from unlearnd_service.reports.svg import Chart, Scale, draw_axes, staircase
-from unlearnd_service.reports.words import SIDES
+from unlearnd_service.reports.words import SIDES, Signal
 
 
-def entropy_charts(plot: EntropyPlot, *, of_errors: bool = False) -> dict[Side, Chart]:
-    """Draws each model's histograms of entropy, or of errors, on forget and held-out rows."""
-    what, axis = (
-        ("errors", "Error") if of_errors else ("uncertainty", "Uncertainty (entropy, nats)")
-    )
+def entropy_charts(plot: EntropyPlot, signal: Signal) -> dict[Side, Chart]:
+    """Draws each model's histograms of the signal, on forget and held-out rows."""
     tallest = max(max(shares) for shares in (*plot.forget.values(), *plot.held_out.values()))
     x = Scale(plot.edges[0], plot.edges[-1], 46, 220, plot.logarithmic)
     y = Scale(0, tallest, 128, 8)
     charts = {}
     for side in plot.forget:
-        chart = Chart(f"{SIDES[side]}: {what} on forget rows and on held-out rows", 230, 162)
+        title = f"{SIDES[side]}: {signal.plotted} on forget rows and on held-out rows"
+        chart = Chart(title, 230, 162)
         ticks = x.ticks(4), y.ticks(4, percent=True)
-        draw_axes(chart, x, y, ticks, (axis, "Share of rows"))
+        draw_axes(chart, x, y, ticks, (signal.axis, "Share of rows"))
         for style, shares in (("held-out", plot.held_out[side]), ("forget", plot.forget[side])):
             outline = staircase(plot.edges, shares)
             chart.line(f"histogram {style}", [(x(edge), y(share)) for edge, share in outline])

@@ -29,6 +29,58 @@ MEASURES: dict[TaskName, tuple[str, str]] = {
     "classification": ("Accuracy", "How often the model is right."),
     "multilabel": ("Accuracy", "How often the model is right about whether a row has a label."),
     "regression": ("Error (RMSE)", "How far the model is off, in the unit of what it predicts."),
+    "generation": (
+        "Token recall",
+        "How often the model's first guess for the next token of a text is right.",
+    ),
+}
+
+RECITED = {
+    "original": "Rows to forget, before",
+    "unlearned": "Rows to forget, after",
+    "held_out": "Rows that it never saw",
+}
+
+
+@dataclass(frozen=True)
+class Signal:
+    """The words for the score of a row by which an attacker takes it for a training row."""
+
+    attack: str
+    title: str
+    plotted: str
+    axis: str
+    sign: str
+    tendency: str
+
+
+_ENTROPY = Signal(
+    attack="entropy",
+    title="Entropy: how sure the model is",
+    plotted="uncertainty",
+    axis="Uncertainty (entropy, nats)",
+    sign="certainty",
+    tendency="surer, further left, of",
+)
+SIGNALS: dict[TaskName, Signal] = {
+    "classification": _ENTROPY,
+    "multilabel": _ENTROPY,
+    "regression": Signal(
+        attack="loss",
+        title="Errors: how far the model is off",
+        plotted="errors",
+        axis="Error",
+        sign="a small error",
+        tendency="closer, further left, on",
+    ),
+    "generation": Signal(
+        attack="loss",
+        title="Loss: how much a text surprises the model",
+        plotted="loss",
+        axis="Loss (nats a token)",
+        sign="a low loss",
+        tendency="less surprised, further left, by",
+    ),
 }
 
 ROW_SETS = {
@@ -37,6 +89,7 @@ ROW_SETS = {
     "retain": ("Rows that stay", "trained on"),
     "retain_test": ("Rows that stay", "held out"),
 }
+_RECITALS = ("forget_extraction", "recited_passage", "sampled_completions")
 
 
 def fault(check: Check) -> str:
@@ -49,6 +102,8 @@ def fault(check: Check) -> str:
         return "The weights are the same as before."
     if check.value is not None and check.expected and check.value < check.expected[0]:
         return "The rows were forgotten so hard that this gives them away."
+    if check.name in _RECITALS:
+        return "The model still recites some of the rows."
     if check.spec.policy == "weights":
         return "Someone who holds the model's file could still find traces of the rows."
     return "The model's answers still give the rows away."

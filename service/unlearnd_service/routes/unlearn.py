@@ -5,6 +5,7 @@ import inspect
 from fastapi import APIRouter
 
 from unlearnd.contracts import resources
+from unlearnd.contracts.base import TASK_METRICS
 from unlearnd.contracts.methods import ALGORITHMS
 from unlearnd.contracts.requests import AuditRequest, DeletionRetry, UnlearnRequest
 from unlearnd.core.deletions import retrying
@@ -69,6 +70,7 @@ def list_algorithms(_: Access, paging: Paging) -> resources.Page[resources.Algor
             name=name,
             description=inspect.getdoc(method) or "",
             needs=list(method.needs),
+            tasks=[task for task in TASK_METRICS if method.suits(task)],
             parameters=method.model_json_schema(),
         )
         for name, method in ALGORITHMS.items()

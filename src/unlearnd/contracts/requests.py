@@ -175,6 +175,7 @@ class DeletionRetry(Contract):
     """What to change when a deletion is sent again. A field that is left out keeps its value."""
 
     policy: Policy | None = None
+    """A weaker one withdraws the earlier deletion, if that is still pending."""
     max_utility_loss: float | None = Field(default=None, ge=0, le=1)
 
 

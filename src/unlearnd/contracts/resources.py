@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from unlearnd.contracts.base import Metric, Reply
+from unlearnd.contracts.base import Metric, Reply, TaskName
 from unlearnd.contracts.recipe_check import RecipeCheck
 from unlearnd.contracts.report import Accuracies, Verdict
 from unlearnd.contracts.strategies import Estimate
@@ -286,5 +286,7 @@ class AlgorithmInfo(Reply):
     `decay_to_init`: the recipe has that penalty. `record`: the strategy `recorded` left a record
     that it may use. `plain_sgd`: the recipe has SGD without momentum, clipping, class weights or
     augmentation, and the network has no BatchNorm or dropout."""
+    tasks: list[TaskName] = []
+    """The tasks of the datasets whose models it can serve."""
     parameters: dict[str, Any]
     """The JSON Schema of its parameters."""

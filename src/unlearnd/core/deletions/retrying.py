@@ -3,11 +3,13 @@
 from unlearnd.contracts.errors import Conflict
 from unlearnd.contracts.requests import DeletionRetry
 from unlearnd.core.access import Transaction
+from unlearnd.core.deletions import cancelling
 from unlearnd.core.deletions.admission import refuse_for_an_ensemble
 from unlearnd.core.deletions.enqueue import NewDeletion, submit
 from unlearnd.core.deletions.intake import Intake
 from unlearnd.core.deletions.payloads import UnlearnPayload, payload_of
 from unlearnd.core.identity.linked_datasets import DatasetRows
+from unlearnd.core.ledger.levels import Level
 from unlearnd.core.models.recipes import require_training
 from unlearnd.core.models.retirement import refuse_if_retired
 from unlearnd.data.arrays import pack
@@ -25,6 +27,9 @@ def retry(transaction: Transaction, id: str, changes: DeletionRetry) -> Job:
     if payload.policy == "exact":
         require_training(model)
     refuse_for_an_ensemble(transaction.session, model, payload.algorithm, payload.policy)
+    # A deletion that stayed pending would impose its own policy on the new one.
+    if deletion.state == "pending" and Level.of(payload.policy) < Level.of(deletion.policy):
+        cancelling.cancel(transaction.session, job, transaction.caller.key_id)
     assert job.matches is not None
     assert job.selection is not None
     rows = DatasetRows(model.dataset)
