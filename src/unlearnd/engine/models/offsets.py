@@ -14,6 +14,7 @@ from unlearnd.contracts.architectures import Architecture
 from unlearnd.contracts.graph import Graph, LooseTensor
 from unlearnd.data.arrays import Index
 from unlearnd.data.dataset import PreparedDataset
+from unlearnd.engine.tasks import task_named
 from unlearnd.graph.run.values import stored_values
 
 _ADDING = {"add", "add_", "iadd"}
@@ -39,11 +40,12 @@ def with_offsets(
     if not isinstance(graph, Graph):
         return graph
     tensors = dict(graph.tensors)
+    predicts_numbers = not task_named(data.summary.task).has_probabilities
     for path, tensor in graph.tensors.items():
         is_flat = tensor.dtype == "float32" and sum(side > 1 for side in tensor.shape) < 2
         if tensor.start or tensor.kind == "constant" or not (is_flat and _is_added(graph, path)):
             continue
-        if data.summary.task == "regression" and math.prod(tensor.shape) == 1:
+        if predicts_numbers and math.prod(tensor.shape) == 1:
             value = uploaded().get(path, stored_values(tensor) if tensor.data else None)
             if value is not None and _is_the_mean(tensor, float(value), data, retain):
                 tensors[path] = tensor.model_copy(update={"start": "label_mean", "data": None})
