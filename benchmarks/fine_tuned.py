@@ -64,7 +64,8 @@ def main(banking77: Path, cifar10: Path) -> None:
             )
             print(
                 f"{report.verdict}, {report.guarantee}, after {len(report.candidates)} candidates: "
-                f"{seconds:.1f} s to the download, {seconds / retraining:.2f} retrainings",
+                f"{seconds:.1f} s to the download, {seconds / retraining:.2f} retrainings, "
+                f"or {seconds / report.seconds.retrain:.2f} times the one in the job",
                 flush=True,
             )
 

@@ -96,12 +96,20 @@ def test_a_class_that_is_memorised_lower_down_than_the_others_lowers_the_cut(cas
 
 
 @pytest.mark.slow
-def test_a_cut_that_leaks_a_class_is_given_up_before_the_audit(cases, monkeypatch):
+@pytest.mark.parametrize("rule", [ForgetRule(classes=[0]), ForgetRule(ids=list(range(500)))])
+def test_a_cut_that_leaks_on_the_verdicts_rows_is_given_up_before_the_audit(
+    cases, monkeypatch, rule
+):
+    def without_search_rows(dataset):
+        return np.zeros(len(dataset), dtype=bool), dataset.test
+
+    monkeypatch.setattr("unlearnd.engine.auto.choose.search_and_verdict_rows", without_search_rows)
     judged, judge = [], UnlearningRun.judge
     monkeypatch.setattr(UnlearningRun, "judge", lambda *a: judged.append(a[2].layer) or judge(*a))
     monkeypatch.setattr("unlearnd.engine.auto.restarts._LARGEST_TOP", 2)
     monkeypatch.setattr("unlearnd.engine.auto.restarts.highest_clean_cut", lambda a: a.cuts[1])
-    outcome = run(cases["memorised throughout"], Auto(), recipe=False)
+    case = replace(cases["memorised throughout"], rule=lambda _: rule)
+    outcome = run(case, Auto(), recipe=False)
     first = outcome.candidates[0]
     assert (first.algorithm["layer"], first.failed_checks[-1][:7]) == ("2", "attack_")
     assert (outcome.verdict, judged) == ("passed", ["0"])

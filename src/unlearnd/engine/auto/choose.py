@@ -122,8 +122,8 @@ class AutoRun:
         self._may_retrain = auto.fallback == "retrain" and inputs.factory.recipe is not None
         search_rows, self._verdict_rows = search_and_verdict_rows(context.dataset)
         self._suite = self._auditor.suite(held_out=search_rows, short_retraining=None, final=False)
-        self._watch = self._suite
-        """Tests what kept layers leak."""
+        self._watches = [self._suite]
+        """These test what kept layers leak."""
         self.search = Search(
             budget=self._budget.model_dump(exclude_none=True), retrained_because=None
         )
@@ -229,22 +229,23 @@ class AutoRun:
             allowance, wager = self._allowance(), self._costs.wager
         else:
             self.search.budget = {}
-        probing, context = [self._suite.attacker], self._auditor.context
+        choosing, context = self._suite.attacker, self._auditor.context
         if self._whole_classes:
+            choosing, self._watches = Attacker(with_stand_ins(self._suite.context)), []
             removed = context.in_removed_class(np.arange(len(context.dataset)))
             self._verdict_rows = self._verdict_rows | (context.dataset.test & removed)
-            # A hard class is memorised lower down than others, and only its own rows show that.
-            # They are the verdict's rows, so they may lower the cut and never raise it.
-            self._watch = self._auditor.suite(held_out=self._verdict_rows, final=False)
-            probing = [Attacker(with_stand_ins(self._suite.context)), self._watch.attacker]
+        # A leak that only the audit finds has cost every stage. So the verdict's rows are tested
+        # early too. They can only lower the cut, which helps no leaking one to pass.
+        verdicts = self._auditor.suite(held_out=self._verdict_rows, final=False)
+        self._watches.append(verdicts)
         return RestartPlanner(
-            self._auditor.suite(held_out=self._verdict_rows, final=False),
+            verdicts,
             self._auditor.inputs,
             allowance,
             may_retrain=self._may_retrain,
             wager=wager,
             max_loss=self._max_loss,
-            probing=probing,
+            probing=[choosing, verdicts.attacker],
             worked_before=worked_before,
         )
 
@@ -271,7 +272,8 @@ class AutoRun:
                 model, params = self._runner.apply(params, self._seed, stage)
                 checks = check_utility(self._suite.context, model)
                 loss = utility_loss(self._auditor.context, model)
-                leak = leak_of(self._watch, model) if restart.cut.lower else None
+                leaks = (leak_of(watch, model) for watch in self._watches if restart.cut.lower)
+                leak = next(filter(None, leaks), None)
             except Diverged:
                 return None
             finally:
