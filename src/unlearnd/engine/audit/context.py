@@ -13,6 +13,7 @@ from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition
 from unlearnd.engine.audit.comparison import MemberComparison
 from unlearnd.engine.audit.predictions import Predictions
+from unlearnd.engine.models.huggingface.frozen_base import all_parameters
 from unlearnd.engine.tasks import Scores, Task
 from unlearnd.engine.training.exclusive import exclusive_weights
 
@@ -45,7 +46,8 @@ def affordable_rows(partition: Partition, model: nn.Module) -> int:
 
     A pass over all of them would cost a tenth of a fine-tuning of three epochs.
     """
-    weights = sum(weight.numel() for weight in model.parameters())
+    with_a_base = {w for layer in model.modules() for w in all_parameters(layer).values()}
+    weights = sum(weight.numel() for weight in with_a_base)
     least = max(_FEWEST_RETAINED_ROWS, int(_LEAST_RETAINED_SHARE * len(partition.retain)))
     return min(MOST_RETAINED_ROWS, max(least, _WEIGHTS_TIMES_ROWS // max(1, weights)))
 

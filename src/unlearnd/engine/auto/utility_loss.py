@@ -8,7 +8,7 @@ import numpy as np
 from unlearnd.contracts.base import LOSSES, METRIC_NAMES
 from unlearnd.data.arrays import Floats
 from unlearnd.engine.audit.checks.utility import utility_rows
-from unlearnd.engine.audit.context import AuditContext, measured_retain
+from unlearnd.engine.audit.context import AuditContext
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.statistics import error_of_mean
 from unlearnd.engine.tasks import Task
@@ -33,7 +33,7 @@ def utility_loss(context: AuditContext, model: Predictions) -> UtilityLoss:
     """
     losses = [_on_held_out_rows(context, model)]
     if metric := context.task.training_metric:
-        rows, others = measured_retain(context.partition), context.baselines or [context.original]
+        rows, others = context.reported_retain, context.baselines or [context.original]
         lost = np.mean([m.utility(rows, metric) for m in others], 0) - model.utility(rows, metric)
         losses.append(UtilityLoss(float(lost.mean()), error_of_mean(lost)))
     return max(losses)

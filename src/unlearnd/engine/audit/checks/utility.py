@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from unlearnd.contracts.base import Metric
 from unlearnd.contracts.report import Check
 from unlearnd.data.arrays import Floats, Index
 from unlearnd.data.selection.partition import Partition
@@ -30,8 +31,9 @@ _FEWEST_OF_A_CLASS = 50
 _TRAINING_ROWS_OF_RARE_CLASSES = 2000
 _SHARE_BETWEEN_TRAININGS = 0.1
 """How far the share of close predictions moves between trainings: an error a quarter larger."""
-_FIT_BETWEEN_TRAININGS = 0.01
-"""How much further two trainings differ on their training rows than on held-out ones."""
+_FIT_BETWEEN_TRAININGS, _LEAST_FIT_BETWEEN_TRAININGS = 0.25, 0.01
+"""How far two trainings differ on their training rows: a share of the way to the nearer of knowing
+none of them and knowing all by heart. Halfway, a small difference in pace moves the figure most."""
 _RECOMMENDERS_ACCURACY, _RECOMMENDERS_MARGIN = 0.01, 0.25
 """How far two trainings of a recommender differ beyond the sampling error: in accuracy, and in
 the logits' level. Many of its rows lie near the boundary, and move across it together."""
@@ -57,13 +59,20 @@ def check_utility(context: AuditContext, model: Predictions) -> list[Check]:
     by_metric = [check_metric(context, model, metric, rows, where) for metric in metrics]
     checks = checks + by_metric if task.has_classes else by_metric + checks
     if task.training_metric:
-        retained = measured_retain(context.partition)
-        looser = replace(context, allowed_loss=context.allowed_loss + _FIT_BETWEEN_TRAININGS)
-        metric, among = task.training_metric, "retained training rows"
-        checks.append(check_metric(looser, model, metric, retained, among))
+        checks.append(_on_training_rows(context, model, task.training_metric, rows))
     if context.reference is not None and _has_lost_rows(context.partition, context.reference):
         checks.append(_since_training(context, context.reference, model, rows, where))
     return checks
+
+
+def _on_training_rows(
+    context: AuditContext, model: Predictions, metric: Metric, held_out: Index
+) -> Check:
+    rows = context.reported_retain
+    seen, unseen = (float(context.original.utility(r, metric).mean()) for r in (rows, held_out))
+    slack = max(_LEAST_FIT_BETWEEN_TRAININGS, _FIT_BETWEEN_TRAININGS * min(seen - unseen, 1 - seen))
+    allowing = replace(context, allowed_loss=context.allowed_loss + slack)
+    return check_metric(allowing, model, metric, rows, "retained training rows")
 
 
 def _accuracies(context: AuditContext, model: Predictions, rows: Index, where: str) -> list[Check]:
