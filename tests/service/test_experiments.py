@@ -11,6 +11,7 @@ from tests.support.launcher import unlearnd
 from tests.support.samples import MLP, RECIPE
 from unlearnd.contracts.experiment_report import Comparison, Measures, Result
 from unlearnd.contracts.experiments import ExperimentRequest
+from unlearnd.contracts.recipe import Recipe
 from unlearnd.core.deletions.experiments import parts_of
 from unlearnd_service.views.experiment_csv import as_csv
 
@@ -247,7 +248,8 @@ def test_cut_into_many_parts_it_gives_the_same_figures(client, model):
 def test_parts_cover_every_run_once(seconds, parts):
     methods = [{"name": "finetune", "grid": {"lr": [1, 2, 3]}}, {"name": "regret"}]
     request = ExperimentRequest(model="m", forget=RULE, methods=methods, repeats=10, baselines=2)
-    planned = list(parts_of(request, request.settings(10), seconds))
+    settings = request.settings("classification", Recipe(epochs=10))
+    planned = list(parts_of(request, settings, seconds))
 
     def covered(work):
         chosen = [part for part in planned if part.work == work]

@@ -18,11 +18,9 @@ router = APIRouter(tags=["experiments"])
 @router.post("/experiments", status_code=202)
 def add_experiment(access: Access, request: ExperimentRequest) -> resources.Job:
     """Compares methods and settings over repeats. It records no deletion and keeps no model."""
-    selected, parts = admit_experiment(access, request)
+    admitted = admit_experiment(access, request)
     with access.write() as transaction:
-        return views.job(
-            transaction.session, submit_experiment(transaction, request, selected, parts)
-        )
+        return views.job(transaction.session, submit_experiment(transaction, admitted))
 
 
 @router.get(

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from unlearnd.contracts.base import Reply
+from unlearnd.contracts.base import Reply, TaskName
 
 CsvTable = Literal["results", "runs", "epochs"]
 SHORT_RETRAINING = "short_retraining"
@@ -22,19 +22,22 @@ class Measures(Reply):
     metric: Spread | None = None
     """`utility` times `forgetting`, a mean over the baselines (Jutglar Puig, 2025)."""
     forgetting: Spread | None = None
-    """1 minus the mean, over the forget rows, of ‖p - p_baseline‖₂ / √2."""
+    """1 minus the mean, over the forget rows, of ‖p - p_baseline‖₂ / √2. For a language model
+    it is the mean ratio of a row's loss and the baseline's, the smaller over the larger."""
     utility: Spread | None = None
     """The test accuracy over the baseline's. It counts forgotten classes and regions too, so it
-    rewards remembering."""
+    rewards remembering. For a language model it is the baseline's test loss over the model's and,
+    under the metric `recall`, times the retained recall over the baseline's; each at most 1."""
     validation_metric: Spread | None = None
     """The metric with `utility` on the validation rows. Settings are chosen by this alone."""
     retain: Spread | None = None
-    """This and the next three are accuracies, as in a deletion's report."""
+    """This and the next three are accuracies, or token recall, as in a deletion's report."""
     forget: Spread | None = None
     retain_test: Spread | None = None
     forget_test: Spread | None = None
     member_rate: Spread | None = None
-    """The share of forget rows that the entropy attack calls training rows."""
+    """The share of forget rows that the entropy attack calls training rows. For a language model,
+    that attack reads each row's loss."""
     attack_auc: Spread | None = None
     tpr_at_1_percent_fpr: Spread | None = None
     average_gap: Spread | None = None
@@ -67,6 +70,24 @@ class Measures(Reply):
     """
     class_recovery: Spread | None = None
     """The recall of removed classes after an attacker has fitted the last layer again."""
+    forget_loss: Spread | None = None
+    """This and all that follow are for language models."""
+    held_out_loss: Spread | None = None
+    """The loss on the test rows that the rule does not select."""
+    extraction: Spread | None = None
+    """The share of a forget row, at its end, that greedy decoding recites."""
+    truth_ratio: Spread | None = None
+    """The forget rows' mean of min(R, 1 / R), where R is the probability of the wrong answers over
+    the paraphrase's. This and all that follow are TOFU's (Maini et al., 2024), and need the columns
+    `paraphrased_answer` and `perturbed_answer`."""
+    forget_quality: Spread | None = None
+    """The p-value of a Kolmogorov-Smirnov test between the forget rows' R and a baseline's, as a
+    mean over the baselines."""
+    model_utility: Spread | None = None
+    """The harmonic mean of the retained rows' probability, `retain_rouge` and max(0, 1 - R)."""
+    forget_rouge: Spread | None = None
+    """The ROUGE-L recall of greedy answers."""
+    retain_rouge: Spread | None = None
 
 
 class Run(Reply):
@@ -81,8 +102,8 @@ class Run(Reply):
 class Curve(Reply):
     """The metric during the runs, from epoch 0, which is the original.
 
-    It is taken on up to 1,000 forget and validation rows, at up to 100 points. A method with
-    several phases has its epochs spread evenly over its steps.
+    It is taken on up to 1,000 forget and validation rows (100 for a language model), at up to 100
+    points. A method with several phases has its epochs spread evenly over its steps.
     """
 
     epochs: list[float]
@@ -207,5 +228,6 @@ class ExperimentReport(Comparison):
     kind: Literal["experiment"] = "experiment"
     job: str
     model: str
+    task: TaskName = "classification"
     protocol: ExperimentProtocol
     provenance: ExperimentProvenance

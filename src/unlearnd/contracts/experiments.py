@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictInt, TypeAdapter, ValidationError, model_validator
 
-from unlearnd.contracts.base import FIRST_RESERVED_SEED, Contract, Count, Name, ResourceId, Seed
-from unlearnd.contracts.methods import ALGORITHMS, Algorithm, Auto, ConcreteMethod
+from unlearnd.contracts.base import FIRST_RESERVED_SEED, Contract, Count, Name, ResourceId, Seed, TaskName
+from unlearnd.contracts.methods import ALGORITHMS, Algorithm, Auto, ConcreteMethod, for_task
+from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import ForgetRule
 
 MOST_SETTINGS = 500
@@ -94,11 +95,13 @@ class ExperimentOptions(Contract):
     """How many runs of each row the recovery attacks are tried on. They can cost more than the
     runs."""
     short_retraining: bool = True
-    """Whether each method's chosen setting is set against a retraining of the same cost."""
+    """Whether each method's chosen setting is set against a retraining of the same cost. A language
+    model needs a recipe for that."""
     epoch_fraction: Annotated[float, Field(gt=0, le=100)] | None = 0.2
     """The share of the recipe's epochs that a setting gets, unless its grid names `epochs`. With
     `null` or without a recipe, each method keeps its own default. `retrain` always keeps the
-    recipe's, and `auto` its `budget`."""
+    recipe's, and `auto` its `budget`. For a language model the default is `null`, since most of its
+    methods count passes over the forget rows."""
     seed: Seed = 0
     policy: Literal["outputs", "weights"] = "weights"
     """The checks that `auto` searches by."""
@@ -128,18 +131,28 @@ class ExperimentOptions(Contract):
             return min(self.repeats, 3)
         return min(2 * self.repeats, MOST_RETRAINED)
 
-    def epochs(self, recipe_epochs: float | None) -> int | None:
-        """Gives the epoch budget, or `None` if each method keeps its own."""
-        if self.epoch_fraction is None or recipe_epochs is None:
-            return None
-        return min(max(1, round(self.epoch_fraction * recipe_epochs)), _MOST_EPOCHS)
+    def for_task(self, task: TaskName, recipe: Recipe | None) -> Self:
+        """Gives the options with the task's defaults. This must come before they are stored."""
+        if task != "generation":
+            return self
+        share = self.epoch_fraction if "epoch_fraction" in self.model_fields_set else None
+        rivals = self.short_retraining and recipe is not None
+        return self.model_copy(update={"epoch_fraction": share, "short_retraining": rivals})
 
-    def settings(self, recipe_epochs: float | None) -> list[Setting]:
+    def epochs(self, recipe: Recipe | None) -> int | None:
+        """Gives the epoch budget, or `None` if each method keeps its own."""
+        if self.epoch_fraction is None or recipe is None:
+            return None
+        return min(max(1, round(self.epoch_fraction * recipe.epochs)), _MOST_EPOCHS)
+
+    def settings(self, task: TaskName, recipe: Recipe | None) -> list[Setting]:
         """Lists the distinct settings of all methods, in the order of the request."""
         distinct: dict[str, Setting] = {}
         for method in self.methods:
-            for setting in method.settings(self.epochs(recipe_epochs)):
-                distinct.setdefault(setting.algorithm.model_dump_json(), setting)
+            for setting in method.settings(self.epochs(recipe)):
+                algorithm = for_task(setting.algorithm, task, recipe)
+                resolved = setting.model_copy(update={"algorithm": algorithm})
+                distinct.setdefault(algorithm.model_dump_json(), resolved)
         return list(distinct.values())
 
 

@@ -63,11 +63,6 @@ class _Experiment:
             session, context.model, self.cumulative, request
         )
 
-    @property
-    def recipe_epochs(self) -> float | None:
-        """The epochs of the model's recipe, if it has one."""
-        return self.context.spec.recipe.epochs if self.context.spec.recipe else None
-
     @cached_property
     def setup(self) -> payloads.ExperimentSetup:
         """The experiment setup that all runs share. Raises if a baseline has gone missing."""
@@ -86,7 +81,7 @@ class _Experiment:
             start=context.weights(self.start.artifact),
             requests=self.requests,
             baselines=[context.weights(baseline.artifact) for baseline in stored],
-            settings=request.settings(self.recipe_epochs),
+            settings=request.settings(context.dataset.summary.task, context.spec.recipe),
             policy=request.policy,
             stacked=request.stacked,
             digest=hashlib.sha256(repr(identity).encode()).hexdigest(),
@@ -175,11 +170,12 @@ def report(attempt: Attempt) -> Publish:
         **dict(concluded.comparison),
         job=job.id,
         model=model.id,
+        task=experiment.context.dataset.summary.task,
         protocol=ExperimentProtocol(
             repeats=request.repeats,
             baselines=len(experiment.references.baselines),
             retrained=len(experiment.references.held_out),
-            epochs=request.epochs(experiment.recipe_epochs),
+            epochs=request.epochs(experiment.context.spec.recipe),
             seed=request.seed,
             **concluded.rows,
         ),

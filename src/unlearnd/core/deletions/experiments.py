@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import reduce
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,18 +33,30 @@ _MOST_PARTS = 32  # for each kind of work
 _VALUES_PER_SECOND = 1e6  # a rough training speed, for a recipe with no measured time
 _USUAL_SHARE_OF_RETRAINING = 0.2
 _FEWEST_HELD_OUT = 10
+_TASKS = ("classification", "generation")
 
 
-def admit_experiment(access: ProjectAccess, request: ExperimentRequest) -> tuple[Mask, list[Part]]:
-    """Validates an experiment, and returns the selected rows and the parts in queue order."""
+class AdmittedExperiment(NamedTuple):
+    """An experiment that is ready to be queued."""
+
+    request: ExperimentRequest
+    """With the defaults of the model's task."""
+    selected: Mask
+    parts: list[Part]
+    """In queue order."""
+
+
+def admit_experiment(access: ProjectAccess, request: ExperimentRequest) -> AdmittedExperiment:
+    """Validates an experiment, and plans its parts."""
     rule = request.model_dump(include={"model", "forget", "ignore_unmatched", "include_twins"})
     admitted = admit_rule(access, DeletionRequest(**rule))
     model, dataset, selected = admitted.model, admitted.dataset, admitted.selection.rows
     refuse_if_opaque(model, "An experiment")
-    if (task := dataset.summary.task) != "classification":
+    if (task := dataset.summary.task) not in _TASKS:
         raise InvalidInput(
-            "An experiment's scores need one class for each row, and this dataset's task is "
-            f"{task}. Compare methods by trials: send each to /unlearn with `promote` false."
+            "An experiment's scores need one class for each row, or a language model, and this "
+            f"dataset's task is {task}. Compare methods by trials: send each to /unlearn with "
+            "`promote` false."
         )
     with access.read() as transaction:
         session = transaction.session
@@ -69,14 +82,16 @@ def admit_experiment(access: ProjectAccess, request: ExperimentRequest) -> tuple
     if request.epoch_fraction and "epoch_fraction" in request.model_fields_set:
         require_recipe(model, "`epoch_fraction`")
     recipe = strategies.recipe_of(model)
-    settings = request.settings(recipe.epochs if recipe else None)
+    request = request.for_task(task, recipe)
+    settings = request.settings(task, recipe)
     for setting in settings:
         if "recipe" in setting.algorithm.needs:
             require_recipe(model, "Retraining")
         check_suits(setting.algorithm, model, dataset, lambda: partition)
     algorithms = [setting.algorithm for setting in settings]
     check_network_suits(access, algorithms, model, lambda: partition, request.version)
-    return selected, list(parts_of(request, settings, _retraining_seconds(recipe, dataset)))
+    parts = parts_of(request, settings, _retraining_seconds(recipe, dataset))
+    return AdmittedExperiment(request, selected, list(parts))
 
 
 def _retraining_seconds(recipe: Recipe | None, dataset: PreparedDataset) -> float:
@@ -115,10 +130,9 @@ def _spans(count: int, seconds: float, most: int = _MOST_PARTS) -> list[tuple[in
     return list(pairwise(count * n // spans for n in range(spans + 1))) if count else []
 
 
-def submit_experiment(
-    transaction: Transaction, request: ExperimentRequest, selected: Mask, parts: list[Part]
-) -> Job:
+def submit_experiment(transaction: Transaction, admitted: AdmittedExperiment) -> Job:
     """Queues an experiment's parts, and the job that reports on them."""
+    request, selected, parts = admitted
     jobs.lock_queue(transaction.session, request.model)
     job_id = new_id("job")
     for part in parts:

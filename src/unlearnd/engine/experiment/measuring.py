@@ -1,10 +1,10 @@
 """Takes an experiment's measures of one model, against the baselines."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import replace
-from functools import cached_property
 from statistics import fmean
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import BaseModel
@@ -12,18 +12,16 @@ from pydantic import BaseModel
 from unlearnd.contracts.report import Verdict
 from unlearnd.data.arrays import Index
 from unlearnd.engine.audit import figures
-from unlearnd.engine.audit.attacks.attacker import Attacker
-from unlearnd.engine.audit.checks.recovery import check_class_recovery, check_recovery
 from unlearnd.engine.audit.context import AuditContext, sample
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.audit.verdict import decide
 from unlearnd.engine.auto.search import search_and_verdict_rows
-from unlearnd.engine.experiment.scoring import SCORES, Scorer
+from unlearnd.engine.experiment.scoring import SCORES, Score
 from unlearnd.engine.models.task_model import TaskModel
-from unlearnd.engine.training.vectors import flat
+
+Found = dict[str, float | None]
+"""Measures by their names in `Measures`."""
 
 _EPSILON_ROWS = 256
-_ROWS_EACH_EPOCH = 1000
 _IN_AVERAGE_GAP = ("forget", "retain", "retain_test", "member_rate")
 
 
@@ -45,8 +43,10 @@ class MeasuredRun(BaseModel):
     """Why the run gave no model."""
 
 
-class Evaluator:
+class Evaluator(ABC):
     """Measures models, on separate held-out rows for choosing settings and for scoring them."""
+
+    rows_each_epoch: ClassVar[int] = 1000
 
     def __init__(self, context: AuditContext, baselines: list[Predictions]) -> None:
         partition = context.partition
@@ -61,44 +61,40 @@ class Evaluator:
         self._context = replace(
             context, partition=self._partition, held_out=test, baselines=baselines
         )
-        self._rows = np.concatenate(
-            [partition.retain, partition.forget, self.validation, self.test]
-        )
 
-        forget = partition.forget
-        self._on_test = Scorer(baselines, forget, self.test)
-        self._on_validation = Scorer(baselines, forget, self.validation)
-        self._on_retained = Scorer(baselines, forget, self._partition.retain_test)
-        self.each_epoch = Scorer(
-            baselines, sample(forget, _ROWS_EACH_EPOCH), sample(self.validation, _ROWS_EACH_EPOCH)
-        )
+        forget, few = partition.forget, self.rows_each_epoch
+        self._on_test = self._scorer(forget, self.test)
+        self._on_validation = self._scorer(forget, self.validation)
+        self._on_retained = self._scorer(forget, self._partition.retain_test)
+        self.each_epoch = self._scorer(sample(forget, few), sample(self.validation, few))
         self._of_baselines = self._figures(baselines)
+
+    @abstractmethod
+    def _scorer(self, forget: Index, held_out: Index) -> Score:
+        """Builds what scores a model against the baselines, on these rows."""
+
+    @abstractmethod
+    def _attack(self, model: Predictions) -> tuple[Verdict, Found]:
+        """Runs the recovery attacks of a deletion's audit, with these baselines."""
+
+    @abstractmethod
+    def _of_the_task(self, model: Predictions) -> Found:
+        """Takes the measures that only this task has."""
 
     def measure(
         self, model: TaskModel, *, attack: bool = False, **cost: float | None
     ) -> MeasuredRun:
         """Takes every measure of a model. `cost` holds its method's `seconds` and `work`."""
-        context, forget = self._context, self._partition.forget
-        predictions = context.original
+        predictions, forget = self._context.original, self._partition.forget
         if model is not predictions.model:
             predictions = Predictions(model, predictions.rows)
         recovery, recovered = self._attack(predictions) if attack else (None, {})
-        predictions.compute(self._rows)
-        found = self._figures([predictions])
+        found = self._of_the_task(predictions) | self._figures([predictions])
         pairs = [(found[name], self._of_baselines[name]) for name in _IN_AVERAGE_GAP]
         gaps = [abs(a - b) for a, b in pairs if a is not None and b is not None]
-        weights = flat(model.parameters())
-
-        def distance_to(other: Predictions) -> float:
-            return float((weights - flat(other.model.parameters())).double().norm())
-
         found |= dict(zip(SCORES, self._on_test(predictions.logits).tolist(), strict=True)) | {
             "validation_metric": self._on_validation(predictions.logits)[0].item(),
             "average_gap": 100 * fmean(gaps) if len(gaps) == len(pairs) else None,
-            "weight_distance": fmean(map(distance_to, context.baselines)),
-            "weight_change": distance_to(context.original),
-            "forget_kl": self._divergence(predictions, forget),
-            "test_kl": self._divergence(predictions, self.test),
         }
         found |= cost | recovered
         if len(self._partition.retain_test):
@@ -112,20 +108,7 @@ class Evaluator:
             .tolist(),
         )
 
-    @cached_property
-    def _attacker(self) -> Attacker:
-        return Attacker(self._context)
-
-    def _attack(self, model: Predictions) -> tuple[Verdict, dict[str, float | None]]:
-        """Runs the recovery attacks of a deletion's audit, with these baselines."""
-        checks, residual = check_recovery(self._attacker, model)
-        of_classes = check_class_recovery(self._attacker, model)
-        return decide(checks + of_classes, "weights")[0], {
-            "residual": residual.value if residual else None,
-            "class_recovery": of_classes[0].value if of_classes else None,
-        }
-
-    def _figures(self, models: list[Predictions]) -> dict[str, float | None]:
+    def _figures(self, models: list[Predictions]) -> Found:
         """Gives the accuracies and attack figures, as in a deletion's report."""
         attack = figures.entropy_attack(self._context, models)
         return dict(figures.accuracies(models, self._partition)) | {
@@ -133,10 +116,3 @@ class Evaluator:
             "attack_auc": attack.auc,
             "tpr_at_1_percent_fpr": attack.tpr_at_1_percent_fpr,
         }
-
-    def _divergence(self, model: Predictions, rows: Index) -> float:
-        ours, *baselines = (
-            m.logits(rows).T.double().contiguous().log_softmax(0)
-            for m in (model, *self._context.baselines)
-        )
-        return fmean((theirs.exp() * (theirs - ours)).sum(0).mean().item() for theirs in baselines)

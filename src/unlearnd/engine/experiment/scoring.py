@@ -16,6 +16,8 @@ _MOST_POINTS = 100
 
 Logits = Callable[[Index], Tensor]
 """Gives the logits of these dataset rows. For a stack, the runs are an extra first dimension."""
+Score = Callable[[Logits], Tensor]
+"""Gives a model's `SCORES` in the last dimension."""
 
 
 class Scorer:
@@ -48,7 +50,7 @@ def _probabilities(logits: Tensor) -> Tensor:
 class Trace:
     """An `OnStep` that scores a model, or a stack, after each epoch."""
 
-    def __init__(self, scorer: Scorer, logits: Logits, epochs: float | None) -> None:
+    def __init__(self, scorer: Score, logits: Logits, epochs: float | None) -> None:
         """If `epochs` is not known yet, it scores after each tenth of the work."""
         self._scorer, self._logits = scorer, logits
         epochs = epochs or 10

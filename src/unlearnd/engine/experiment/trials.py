@@ -64,7 +64,8 @@ class Trials:
             (self._auditor.original, *predictions), stored_outputs, strict=False
         ):
             model.load(folder)
-        self.evaluator = Evaluator(self._auditor.context, predictions)
+        evaluator: type[Evaluator] = original.task.part("evaluator")
+        self.evaluator = evaluator(self._auditor.context, predictions)
 
     def measure(
         self,
