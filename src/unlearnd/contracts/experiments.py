@@ -6,7 +6,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictInt, TypeAdapter, ValidationError, model_validator
 
-from unlearnd.contracts.base import FIRST_RESERVED_SEED, Contract, Count, Name, ResourceId, Seed, TaskName
+from unlearnd.contracts.base import (
+    FIRST_RESERVED_SEED,
+    Contract,
+    Count,
+    Name,
+    ResourceId,
+    Seed,
+    TaskName,
+)
 from unlearnd.contracts.methods import ALGORITHMS, Algorithm, Auto, ConcreteMethod, for_task
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import ForgetRule

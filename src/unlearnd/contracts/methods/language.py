@@ -9,7 +9,7 @@ from pydantic import Field, StrictInt
 
 from unlearnd.contracts.base import Count
 from unlearnd.contracts.methods.base import Layers, Passes, ReadsForgetRows
-from unlearnd.contracts.recipe import Optimizer, Rate
+from unlearnd.contracts.recipe import Optimizer, Rate, Schedule
 
 
 class LanguageMethod(ReadsForgetRows):
@@ -22,14 +22,20 @@ class LanguageMethod(ReadsForgetRows):
     optimizer: Optimizer | None = None
     """By default the recipe's, as is `batch_size`."""
     lr: Rate | None = None
-    """By default a share of the recipe's rate. It is constant after the warm-up."""
+    """By default a share of the recipe's rate."""
+    schedule: Schedule = "constant"
+    """As in a recipe. It spans the steps after the warm-up."""
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    """Of SGD, or the first of Adam's betas."""
     epochs: Passes | None = Field(default=None, exclude_if=lambda epochs: epochs is None)
     """Passes over the forget rows. By default 5, or as many as 20 steps take."""
     steps: Count | None = None
-    """Overrides `epochs`. A run of fewer steps is the beginning of a longer one."""
+    """Overrides `epochs`. At a constant rate, a shorter run is the beginning of a longer one."""
     warmup_steps: StrictInt = Field(default=3, ge=0, le=1_000_000_000)
     batch_size: Count | None = None
-    """Each step takes this many forget rows, and as many retained rows."""
+    """The forget rows of one step."""
+    retain_batch_size: Count | None = None
+    """The retained rows of one step. By default `batch_size`."""
     forget_weight: Rate = 1.0
     retain_weight: Rate = 1.0
     layers: Layers = None
@@ -51,6 +57,11 @@ class SimNpo(LanguageMethod):
     beta: float = Field(default=4.5, gt=0, le=1000)
     delta: float = Field(default=0.0, ge=0, le=1000)
     """The mean loss beyond which a row is pushed ever more gently."""
+    per_token: bool = False
+    """Whether each token's loss takes the place of its row's. A row's mean can be high while one
+    of its passages is still recited."""
+    stop_loss: float | None = Field(default=None, gt=0, le=1000, exclude_if=lambda loss: not loss)
+    """The push fades as the forget rows' mean loss nears this, and rests while it is above."""
 
 
 class RefusalDpo(LanguageMethod):

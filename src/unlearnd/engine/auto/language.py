@@ -122,15 +122,20 @@ class LanguageAuto(AutoRun):
         rate = next((a.get("lr") for a in worked_before if a["name"] == "simnpo"), None)
         with runner.unlearning():
             search = PreferenceSearch(
-                self._suite, auditor.inputs, self._seed, self._is_useful, runner.progress
+                self._suite,
+                auditor.inputs,
+                self._seed,
+                runner.as_stored,
+                self._is_useful,
+                runner.progress,
             )
-            attempts = search.attempts(self._allowance(), rate)
-        self.candidates, best = [attempt.candidate for attempt in attempts], attempts[-1]
+            is_a_limit = self._may_retrain or self._auto.budget is not None
+            best = search.best(self._allowance(), is_a_limit=is_a_limit, rate=rate)
+        self.candidates, model = search.candidates, best.model
         if self._may_retrain and best.ending != "alike":
             return self._retrain("no candidate passed within the budget", attacked=False)
-        if best.candidate.outcome == "diverged":
+        if model is None:
             raise Diverged("Every candidate diverged. Name a method, with a low `lr`.")
-        model = runner.as_stored(best.model)
         findings = runner.judge(model, best.params, self._verdict_rows)
         if failed := [check.name for check in findings.checks if check.outcome == "failed"]:
             best.candidate.outcome, best.candidate.failed_checks = "failed", failed

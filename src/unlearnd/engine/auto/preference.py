@@ -1,15 +1,15 @@
-"""For a language model under the policy `outputs`: `simnpo`, at a rate and length that it finds.
+"""For a language model under the policy `outputs`: `simnpo`, at a rate that it finds.
 
-A run is watched on a few rows. It is given up early if its rate proves too high or too low, and
-ends once the forget rows look like the search's held-out rows. The verdict has other ones.
+In one cycle of the rate, the forget rows are pushed until their loss is that of the search's
+held-out rows. The rest of the cycle repairs the retained rows. The verdict has other held-out rows.
 """
 
 import copy
+import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -22,32 +22,43 @@ from unlearnd.engine.audit.context import sample
 from unlearnd.engine.audit.language.attacker import learning_rate
 from unlearnd.engine.audit.language.reading import losses
 from unlearnd.engine.audit.predictions import Predictions
+from unlearnd.engine.auto.budget import SMALLEST_USEFUL_SHARE
 from unlearnd.engine.methods import apply_in_place
 from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep
 
-_WATCHED_ROWS, _BATCH_SIZE = 24, 8
-_FEWEST_STEPS, _MOST_STEPS, _MOST_EPOCHS, _LOOKS = 48, 200, 10, 12
-_MOST_RUNS, _FIRST_RATE_SHARE, _RATE_STEP = 4, 0.2, 3
-_NEAR, _LEAST_PROGRESS, _MOST_HARM = 0.7, 0.05, 0.25
+_WATCHED_ROWS, _ROWS_FOR_THE_GOAL, _RETAINED_A_STEP = 16, 256, 16
+_FEWEST_STEPS, _MOST_STEPS, _FEWEST_EPOCHS = 48, 200, 4
+_FIRST_SHARE = 0.55  # of the allowance
+_MOST_RUNS, _FIRST_RATE_SHARE, _RATE_STEP = 4, 0.8, 3
+_LOOK_AT = 0.4  # of a run, soon after its rate has peaked
+_LEAST_PROGRESS, _MOST_HARM = 0.1, 0.5
 """Shares of the way from the original's loss on the forget rows to that on held-out rows."""
 
-Ending = Literal["alike", "too fast", "too slow", "out of steps"]
+Ending = Literal["diverged", "too fast", "too slow", "too short", "alike"]
+"""From the worst to the best. A run that is `too short` hides the rows, and loses utility."""
 
 
-class _Stop(Exception):
-    """Ends a run."""
+class _GivenUp(Exception):
+    """Ends a run whose rate is plainly wrong."""
 
 
 @dataclass
 class Attempt:
-    """A run's model, the settings that make it again, and why it ended."""
+    """A run's model, the settings that make it again, and what became of it."""
 
-    model: TaskModel
+    model: Predictions | None
+    """`None` if the run was given up."""
     params: SimNpo
     ending: Ending
     candidate: Candidate
+
+    @property
+    def merit(self) -> tuple[bool, int, int]:
+        """Orders the attempts."""
+        rank = get_args(Ending).index(self.ending)
+        return self.model is not None, -len(self.candidate.failed_checks), rank
 
 
 class PreferenceSearch:
@@ -58,78 +69,117 @@ class PreferenceSearch:
         suite: CheckSuite,
         inputs: UnlearningInputs,
         seed: int,
+        as_stored: Callable[[TaskModel], Predictions],
         is_useful: Callable[[Predictions], bool],
         on_step: OnStep,
     ) -> None:
         """`is_useful` tells whether a model keeps enough of its utility."""
         self._suite, self._inputs, self._seed = suite, inputs, seed
-        self._is_useful, self._on_step = is_useful, on_step
-        self._original = original = suite.context.original
-        self._forget, self._retain, held_out = (
-            sample(rows, _WATCHED_ROWS)
-            for rows in (inputs.forget.index, inputs.retain.index, suite.context.retained_held_out)
-        )
-        self._start = _mean_loss(original, self._forget)
-        self._goal = _mean_loss(original, held_out)
+        self._as_stored, self._is_useful, self._on_step = as_stored, is_useful, on_step
+        self._original = suite.context.original
+        self._held_out = sample(suite.context.retained_held_out, _ROWS_FOR_THE_GOAL)
+        self._forget = sample(inputs.forget.index, _ROWS_FOR_THE_GOAL)
+        self._spent = 0.0
+        self.candidates: list[Candidate] = []
 
-    def attempts(self, allowance: float, rate: float | None = None) -> list[Attempt]:
-        """Gives every run, the most promising last. The first runs whatever the `allowance`."""
-        inputs, tried = self._inputs, list[Attempt]()
-        rate = rate or _FIRST_RATE_SHARE * learning_rate(
-            self._original.model, inputs.factory.recipe
-        )
-        longest = max(_MOST_STEPS, _MOST_EPOCHS * inputs.forget.batch_count(_BATCH_SIZE))
-        steps = int(np.clip(allowance / (2 * _BATCH_SIZE), _FEWEST_STEPS, longest))
-        while len(tried) < _MOST_RUNS:
-            params = SimNpo(
-                lr=float(f"{rate:.3g}"),
-                steps=steps,
-                batch_size=_BATCH_SIZE,
-                beta=2,
-                delta=round(self._goal, 2),
-                forget_weight=0.25,
-            )
-            tried.append(last := self._run(params))
-            endings = {attempt.ending for attempt in tried}
-            if last.ending not in ("too fast", "too slow") or len(endings) > 1:
-                break
-            rate = rate / _RATE_STEP if last.ending == "too fast" else rate * _RATE_STEP
-        return tried
+    def best(self, allowance: float, *, is_a_limit: bool, rate: float | None = None) -> Attempt:
+        """Gives the best of up to four runs. The first runs whatever the `allowance`."""
+        params = self._first_settings(allowance, rate)
+        best, endings, factor = None, list[Ending](), float(_RATE_STEP)
+        while True:
+            last_chance = len(endings) + 1 == _MOST_RUNS
+            run = self._run(params, may_give_up=not last_chance)
+            self.candidates.append(run.candidate)
+            endings.append(run.ending)
+            best = run if best is None or run.merit >= best.merit else best
+            assert params.lr is not None
+            assert params.steps is not None
+            if "too slow" in endings and not {"too fast", "diverged"}.isdisjoint(endings):
+                factor = math.sqrt(factor)  # the right rate lies between two that were tried
+            lr = params.lr * {"too slow": factor, "too short": 1}.get(run.ending, 1 / factor)
+            steps = params.steps * (2 if run.ending == "too short" else 1)
+            params = params.model_copy(update={"lr": float(f"{lr:.3g}"), "steps": steps})
+            needed = self._spent + SMALLEST_USEFUL_SHARE * _work(params)
+            is_spent = is_a_limit and needed > allowance and best.model is not None
+            if run.ending == "alike" or last_chance or is_spent:
+                return best
 
-    def _run(self, params: SimNpo) -> Attempt:
+    def _first_settings(self, allowance: float, rate: float | None) -> SimNpo:
+        recipe, goal = self._inputs.factory.recipe, _mean_loss(self._original, self._held_out)
+        retained = min(_RETAINED_A_STEP, recipe.batch_size if recipe else _RETAINED_A_STEP)
+        size = math.ceil(retained / 2)
+        affordable = np.clip(
+            _FIRST_SHARE * allowance / (size + retained), _FEWEST_STEPS, _MOST_STEPS
+        )
+        rate = rate or _FIRST_RATE_SHARE * learning_rate(self._original.model, recipe)
+        return SimNpo(
+            optimizer="adamw",
+            lr=float(f"{rate:.3g}"),
+            schedule="one_cycle",
+            warmup_steps=0,
+            momentum=0.5,  # with more, the push runs on long after it has stopped
+            steps=max(int(affordable), _FEWEST_EPOCHS * self._inputs.forget.batch_count(size)),
+            batch_size=size,
+            retain_batch_size=retained,
+            forget_weight=0.25,
+            beta=2,
+            delta=min(round(goal, 2), 1000),
+            stop_loss=min(max(round(goal, 2), 0.01), 1000),
+        )
+
+    def _run(self, params: SimNpo, may_give_up: bool) -> Attempt:
         began, model = time.perf_counter(), copy.deepcopy(self._original.model)
-        steps, done = params.steps or 1, 0
-        ending: Ending = "out of steps"
+        candidate = Candidate(algorithm={}, outcome="narrow", failed_checks=[], seconds=0)
+        attempt, done = Attempt(None, params, "diverged", candidate), 0.0
 
         def watch(share: float) -> None:
-            nonlocal done, ending
+            nonlocal done
             self._on_step(share)
-            done += 1
-            if done % max(1, steps // _LOOKS) == 0 and (found := self._look(model, share)):
-                ending = found
-                raise _Stop
+            is_time, done = done < _LOOK_AT <= share, share
+            if is_time and may_give_up and (ending := self._glance(model)):
+                attempt.ending = ending
+                raise _GivenUp
 
-        candidate = Candidate(algorithm={}, outcome="narrow", failed_checks=[], seconds=0)
         try:
-            with suppress(_Stop):
-                apply_in_place(model, self._inputs, params, self._seed, watch)
+            resolved = apply_in_place(model, self._inputs, params, self._seed, watch)
+            stored = self._as_stored(model)
+            attempt.ending = self._ending(stored, candidate)
+            attempt.model, attempt.params = stored, SimNpo.model_validate(resolved)
+        except _GivenUp:
+            candidate.outcome = "failed"
         except Diverged:
-            ending, candidate.outcome = "too fast", "diverged"
-        params = params.model_copy(update={"steps": max(1, done)})
-        candidate.algorithm, candidate.seconds = params.model_dump(), time.perf_counter() - began
-        model.eval().zero_grad()
-        return Attempt(model, params, ending, candidate)
+            candidate.outcome = "diverged"
+        self._spent += done * _work(params)
+        candidate.algorithm = attempt.params.model_dump()
+        candidate.seconds = time.perf_counter() - began
+        return attempt
 
-    def _look(self, model: TaskModel, share: float) -> Ending | None:
-        now, way = Predictions(model, self._inputs.retain), max(self._goal - self._start, 1e-3)
-        progress = (_mean_loss(now, self._forget) - self._start) / way
-        harm = (_mean_loss(now, self._retain) - _mean_loss(self._original, self._retain)) / way
+    def _glance(self, model: TaskModel) -> Ending | None:
+        """Tells from a few rows whether a run in progress is hopeless."""
+        original, now = self._original, Predictions(model, self._inputs.retain)
+        way = max(_mean_loss(original, self._held_out) - _mean_loss(original, self._forget), 1e-3)
+        progress, harm = (
+            (_mean_loss(now, rows) - _mean_loss(original, rows)) / way
+            for rows in (
+                sample(r, _WATCHED_ROWS) for r in (self._forget, self._inputs.retain.index)
+            )
+        )
         if harm > _MOST_HARM:
             return "too fast"
-        if progress < _NEAR:
-            return "too slow" if share >= 0.25 and progress < _LEAST_PROGRESS else None
-        is_alike = all(check.outcome != "failed" for check in self._suite.check_outputs(now))
-        return "alike" if is_alike and self._is_useful(now) else None
+        return "too slow" if progress < _LEAST_PROGRESS else None
+
+    def _ending(self, model: Predictions, candidate: Candidate) -> Ending:
+        checks = self._suite.check_outputs(model)
+        candidate.failed_checks = [check.name for check in checks if check.outcome == "failed"]
+        if not candidate.failed_checks:
+            return "alike" if self._is_useful(model) else "too short"
+        candidate.outcome = "failed"
+        has_overshot = _mean_loss(model, self._forget) > _mean_loss(model, self._held_out)
+        return "too fast" if has_overshot else "too slow"
+
+
+def _work(params: SimNpo) -> float:
+    return (params.steps or 0) * ((params.batch_size or 0) + (params.retain_batch_size or 0))
 
 
 def _mean_loss(model: Predictions, index: Index) -> float:

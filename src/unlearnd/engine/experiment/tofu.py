@@ -70,14 +70,16 @@ class _Questions:
         counts = [len(answers) for answers in self._answers.values()]
         answers = [answer for answers in self._answers.values() for answer in answers]
         losses = _losses(model, self._tokens.with_completions(self.index.repeat(counts), answers))
-        return np.array([own[0] - own[1:].mean() for own in np.split(losses, np.cumsum(counts)[:-1])])
+        return np.array(
+            [own[0] - own[1:].mean() for own in np.split(losses, np.cumsum(counts)[:-1])]
+        )
 
     def probability(self, model: TaskModel) -> float:
         """Gives the mean, over the rows, of the true answer's probability for each token."""
         return float(np.exp(-_losses(model, self._tokens[self.index])).mean())
 
     def rouge(self, model: TaskModel) -> float:
-        """Gives the mean ROUGE-L recall of greedy answers that are as long as the longest true one."""
+        """Gives the mean ROUGE-L recall of greedy answers, cut to the longest true one."""
         tokens, decode = self._tokens, self._tokens.tokeniser.decode
         prompts = [tokens.prompt_tokens(row) for row in self.index.tolist()]
         true = [

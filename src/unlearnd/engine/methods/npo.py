@@ -11,9 +11,9 @@ from unlearnd.engine.training.loop import OnStep
 from unlearnd.engine.training.rows import MiniBatch
 
 
-def preference_loss(margins: Tensor, beta: float) -> Tensor:
-    """Gives the mean of -(2 / beta) * log sigmoid(beta * margin)."""
-    return -2 / beta * F.logsigmoid(beta * margins).mean()
+def preference_losses(margins: Tensor, beta: float) -> Tensor:
+    """Gives -(2 / beta) * log sigmoid(beta * margin), which flattens as a margin grows."""
+    return -2 / beta * F.logsigmoid(beta * margins)
 
 
 def npo(model: LanguageModel, inputs: UnlearningInputs, params: Npo, on_step: OnStep) -> Npo:
@@ -23,6 +23,6 @@ def npo(model: LanguageModel, inputs: UnlearningInputs, params: Npo, on_step: On
 
     def loss(batch: MiniBatch) -> Tensor:
         summed, _ = model.row_losses(batch.x)
-        return preference_loss(summed - original[batch.positions], params.beta)
+        return preference_losses(summed - original[batch.positions], params.beta).mean()
 
     return loop.run(loss, on_step)

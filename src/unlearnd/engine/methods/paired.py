@@ -9,7 +9,7 @@ from torch import Tensor
 
 from unlearnd.contracts.methods import LanguageMethod
 from unlearnd.contracts.methods.base import like_the_recipe
-from unlearnd.contracts.recipe import Recipe
+from unlearnd.contracts.recipe import ADAM_BETAS, Recipe
 from unlearnd.engine.models.inspection import gpus_in_use
 from unlearnd.engine.models.language_model import LanguageModel
 from unlearnd.engine.training.inputs import UnlearningInputs
@@ -35,18 +35,23 @@ class PairedLoop(Generic[Params]):
         settings = like_the_recipe(inputs.factory.recipe, params.rate_share)
         settings |= params.model_dump(include=set(settings), exclude_none=True)
         size = settings["batch_size"]
+        self._partners = params.retain_batch_size or size
         usual = max(steps_for(self.forget, size, _USUAL_EPOCHS), _FEWEST_STEPS)
         asked = params.epochs and steps_for(self.forget, size, params.epochs)
         self._steps = int(params.steps or asked or usual)
         epochs = self._steps / self.forget.batch_count(size)
         self.resolved = params.model_copy(
-            update=settings | {"steps": self._steps, "epochs": epochs}
+            update=settings
+            | {"steps": self._steps, "epochs": epochs, "retain_batch_size": self._partners}
         )
         # With twice the recipe's parts, a step needs no more memory than one of the fine-tuning.
         parts = 2 * model.accumulation_steps
         # An "epoch" of one step makes the warm-up independent of the run's length.
         self._recipe = Recipe.model_construct(
             **settings,
+            momentum=params.momentum,
+            betas=(params.momentum, ADAM_BETAS[1]),
+            schedule=params.schedule,
             epochs=self._steps,
             warmup_epochs=params.warmup_steps,
             clip_grad_norm=_CLIP_GRAD_NORM,
@@ -67,7 +72,7 @@ class PairedLoop(Generic[Params]):
         """
         model, size = self._model, self._recipe.batch_size
         loop = OptimizerLoop(model.parameters(), self._recipe, self._steps)
-        pairs = zip(self.forget.endless(size), self._retain.endless(size), strict=True)
+        pairs = zip(self.forget.endless(size), self._retain.endless(self._partners), strict=True)
         for forget, retained in islice(pairs, loop.steps):
             model.start_training(dropout=False)
             loop.step_on(
@@ -101,6 +106,6 @@ class PairedLoop(Generic[Params]):
         return both, loss
 
 
-def mean_over_rows(values: Tensor, rows: Tensor, count: int) -> Tensor:
-    """Averages the tokens' values within each of `count` rows, and then over the rows."""
-    return (values / rows.bincount()[rows]).sum() / count
+def row_means(values: Tensor, rows: Tensor, count: int) -> Tensor:
+    """Averages the tokens' values within each of `count` rows. A row without a token gets 0."""
+    return values.new_zeros(count).index_add(0, rows, values / rows.bincount()[rows])

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from unlearnd.contracts.methods import RefusalDpo
-from unlearnd.engine.methods.npo import preference_loss
+from unlearnd.engine.methods.npo import preference_losses
 from unlearnd.engine.methods.paired import PairedLoop
 from unlearnd.engine.models.huggingface.conversations import TokenRows
 from unlearnd.engine.models.language_model import LanguageModel
@@ -49,6 +49,7 @@ def refusal_dpo(
     original = loop.of_the_original(preference)
 
     def loss(batch: MiniBatch) -> Tensor:
-        return preference_loss(preference(batch) - original[batch.positions], params.beta)
+        margins = preference(batch) - original[batch.positions]
+        return preference_losses(margins, params.beta).mean()
 
     return loop.run(loss, on_step)

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.methods import Rmu
-from unlearnd.engine.methods.paired import PairedLoop, mean_over_rows
+from unlearnd.engine.methods.paired import PairedLoop, row_means
 from unlearnd.engine.models.language_model import LanguageModel
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep
@@ -34,7 +34,7 @@ def rmu(model: LanguageModel, inputs: UnlearningInputs, params: Rmu, on_step: On
 
     def on_forget(batch: MiniBatch) -> Tensor:
         outputs, rows = model.block_output(batch.x, block)
-        return mean_over_rows((outputs - target).square().mean(1), rows, len(batch.x))
+        return row_means((outputs - target).square().mean(1), rows, len(batch.x)).mean()
 
     def on_retained(batch: MiniBatch) -> Tensor:
         ours, theirs = (one.block_output(batch.x, block)[0] for one in (model, original))

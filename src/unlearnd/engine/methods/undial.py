@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unlearnd.contracts.methods import Undial
-from unlearnd.engine.methods.paired import PairedLoop, mean_over_rows
+from unlearnd.engine.methods.paired import PairedLoop, row_means
 from unlearnd.engine.models.language_model import LanguageModel
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep
@@ -30,6 +30,6 @@ def undial(
             # Some models rule tokens out by -inf, and 0 times that is no number.
             return -(lowered.softmax(1) * F.log_softmax(logits, 1).clamp(min=-1e4)).sum(1)
 
-        return mean_over_rows(*model.by_token(batch.x, cross_entropy), len(batch.x))
+        return row_means(*model.by_token(batch.x, cross_entropy), len(batch.x)).mean()
 
     return PairedLoop(model, inputs, params).run(loss, on_step)

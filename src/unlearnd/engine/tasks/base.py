@@ -53,6 +53,8 @@ class Parts(NamedTuple):
     suite: str = "audit.suite:CheckSuite"
     """Its checks and attacks."""
     auto: str = "auto.choose:AutoRun"
+    evaluator: str = "experiment.classifiers:ClassifierEvaluator"
+    """Its measures in an experiment."""
 
 
 class Task(ABC):
@@ -71,7 +73,7 @@ class Task(ABC):
     loss_metric: ClassVar[Metric] = "log_loss"
     """The metric that stands for a row's loss."""
 
-    def part(self, kind: Literal["model", "suite", "auto"]) -> Any:
+    def part(self, kind: Literal["model", "suite", "auto", "evaluator"]) -> Any:
         """Imports one of the task's `parts`."""
         return resolve_name(f"unlearnd.engine.{getattr(self.parts, kind)}")
 

@@ -98,6 +98,7 @@ class Generation(Task):
         model="models.language_model:LanguageModel",
         suite="audit.language.suite:LanguageSuite",
         auto="auto.language:LanguageAuto",
+        evaluator="experiment.language:LanguageEvaluator",
     )
     has_logits = False
     metric: Metric = "recall"
