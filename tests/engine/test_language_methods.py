@@ -67,6 +67,12 @@ def simnpo(network, original, forget, retain):
     return 0.125 * -2 / 4.5 * torch.sigmoid(4.5 * margin).log().mean() + usual(network, retain)
 
 
+def simnpo_per_token(network, original, forget, retain):
+    rows = [F.cross_entropy(z, y, reduction="none") for y, z, _ in read(network, forget.whole().x)]
+    pushes = [-2 / 4.5 * torch.sigmoid(4.5 * losses).log().mean() for losses in rows]
+    return 0.125 * torch.stack(pushes).mean() + usual(network, retain)
+
+
 def refusal_dpo(network, original, forget, retain):
     with seeded(0):
         refusals = [REFUSALS[n] for n in torch.randint(len(REFUSALS), (len(forget),))]
@@ -106,14 +112,18 @@ def finetune(network, original, forget, retain):
 
 
 FORMULAS = [npo, simnpo, refusal_dpo, rmu, undial, neggrad_plus, negative_gradient, finetune]
-FURTHER = {"simnpo": {"delta": 0.2}, "rmu": {"scale": 2, "retain_weight": 3}}
+FURTHER = {
+    "simnpo": {"delta": 0.2},
+    "simnpo_per_token": {"per_token": True},
+    "rmu": {"scale": 2, "retain_weight": 3},
+}
 
 
-@pytest.mark.parametrize("formula", FORMULAS)
+@pytest.mark.parametrize("formula", [*FORMULAS, simnpo_per_token])
 def test_a_method_follows_its_formula_however_a_step_is_split(case, formula):
-    inputs, name = case.inputs(LEAVING), formula.__name__
+    inputs, name = case.inputs(LEAVING), formula.__name__.removesuffix("_per_token")
     inputs = replace(inputs, retain=inputs.retain.at(inputs.retain.index[:11]))
-    given = {"optimizer": "sgd", "lr": RATE, "epochs": STEPS, **FURTHER.get(name, {})}
+    given = {"optimizer": "sgd", "lr": RATE, "epochs": STEPS, **FURTHER.get(formula.__name__, {})}
     params = m.ALGORITHMS[name](**given | ({"warmup_steps": 0} if name in OWN else {}))
     start = copy.deepcopy(case.model)
     start.accumulation_steps = 3 if inputs.factory.recipe.lora else 1
@@ -136,6 +146,17 @@ def test_a_method_follows_its_formula_however_a_step_is_split(case, formula):
         return torch.cat([(w - before[key]).flatten() for key, w in trainable(network).items()])
 
     assert (change(model.network) - change(plain)).norm() < 2e-3 * change(plain).norm()
+
+
+def test_simnpo_per_token_rests_once_the_forget_rows_reach_its_stop_loss(case):
+    inputs = case.inputs(LEAVING)
+
+    def forget_loss(**given):
+        params = m.SimNpo(per_token=True, beta=0.5, forget_weight=0.5, momentum=0.5, **given)
+        model, _ = apply_method(case.model, inputs, params)
+        return float(RowScores.read(predict(model, inputs.forget)).loss.mean())
+
+    assert 1 < forget_loss(stop_loss=2) < 2.5 < forget_loss()
 
 
 @pytest.mark.parametrize("name", OWN + SHARED)

@@ -26,6 +26,19 @@ app = typer.Typer()
 _METHOD_HELP = (
     "A name with its grid, such as 'regret lr=0.001,0.01 c=1,50'; or JSON, or @FILE. Repeat it."
 )
+_OF_A_CLASSIFIER = {
+    "forget test": ("forget_test", ".3f"),
+    "retain test": ("retain_test", ".3f"),
+    "residual": ("residual", ".2f"),
+    "gap": ("average_gap", ".1f"),
+}
+"""The table's middle columns: each title, with its measure and format."""
+_OF_A_LANGUAGE_MODEL = {
+    "extraction": ("extraction", ".3f"),
+    "retained recall": ("retain", ".3f"),
+    "residual": ("residual", ".2f"),
+    "forget quality": ("forget_quality", ".1g"),
+}
 
 
 def _parse_method(text: str) -> dict[str, Any] | None:
@@ -119,15 +132,8 @@ def compare(
 
 def render_report(report: ExperimentReport) -> None:
     """Prints an experiment's results as a table, then its errors and its best settings."""
-    titles = (
-        "validation",
-        "test metric",
-        "forget test",
-        "retain test",
-        "residual",
-        "gap",
-        "seconds",
-    )
+    own = _OF_A_LANGUAGE_MODEL if report.task == "generation" else _OF_A_CLASSIFIER
+    titles = ("validation", "test metric", *own, "seconds")
     figures = (Column(title, justify="right", overflow="fold") for title in titles)
     table = Table(Column("Method", overflow="fold"), *figures, box=box.SIMPLE_HEAD, padding=0)
     for row in report.results:
@@ -136,11 +142,8 @@ def render_report(report: ExperimentReport) -> None:
             _title(row) + " *" * row.chosen,
             _mean(row.validation_metric),
             _mean(row.metric) + spread,
-            _mean(row.forget_test),
-            _mean(row.retain_test),
-            _mean(row.residual, 2),
-            _mean(row.average_gap, 1),
-            _mean(row.seconds, 2),
+            *(_mean(getattr(row, measure), form) for measure, form in own.values()),
+            _mean(row.seconds, ".2f"),
             style="bold" if row.chosen else None,
         )
     out.print(table)
@@ -166,5 +169,5 @@ def _title(row: Result) -> str:
     return " ".join([row.method, *values, *rivals])
 
 
-def _mean(spread: Spread | None, digits: int = 3) -> str:
-    return "-" if spread is None else f"{spread.mean:.{digits}f}"
+def _mean(spread: Spread | None, form: str = ".3f") -> str:
+    return "-" if spread is None else f"{spread.mean:{form}}"

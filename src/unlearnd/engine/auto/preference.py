@@ -30,7 +30,6 @@ from unlearnd.engine.training.loop import OnStep
 
 _WATCHED_ROWS, _ROWS_FOR_THE_GOAL, _RETAINED_A_STEP = 16, 256, 16
 _FEWEST_STEPS, _MOST_STEPS, _FEWEST_EPOCHS = 48, 200, 4
-_FIRST_SHARE = 0.55  # of the allowance
 _MOST_RUNS, _FIRST_RATE_SHARE, _RATE_STEP = 4, 0.8, 3
 _LOOK_AT = 0.4  # of a run, soon after its rate has peaked
 _LEAST_PROGRESS, _MOST_HARM = 0.1, 0.5
@@ -105,12 +104,11 @@ class PreferenceSearch:
                 return best
 
     def _first_settings(self, allowance: float, rate: float | None) -> SimNpo:
-        recipe, goal = self._inputs.factory.recipe, _mean_loss(self._original, self._held_out)
+        recipe = self._inputs.factory.recipe
+        goal = float(np.clip(_mean_loss(self._original, self._held_out), 0.01, 100).round(2))
         retained = min(_RETAINED_A_STEP, recipe.batch_size if recipe else _RETAINED_A_STEP)
         size = math.ceil(retained / 2)
-        affordable = np.clip(
-            _FIRST_SHARE * allowance / (size + retained), _FEWEST_STEPS, _MOST_STEPS
-        )
+        affordable = np.clip(allowance / (size + retained), _FEWEST_STEPS, _MOST_STEPS)
         rate = rate or _FIRST_RATE_SHARE * learning_rate(self._original.model, recipe)
         return SimNpo(
             optimizer="adamw",
@@ -122,9 +120,9 @@ class PreferenceSearch:
             batch_size=size,
             retain_batch_size=retained,
             forget_weight=0.25,
-            beta=2,
-            delta=min(round(goal, 2), 1000),
-            stop_loss=min(max(round(goal, 2), 0.01), 1000),
+            per_token=True,
+            beta=round(2 / goal, 3),
+            stop_loss=goal,
         )
 
     def _run(self, params: SimNpo, may_give_up: bool) -> Attempt:
