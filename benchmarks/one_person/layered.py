@@ -1,7 +1,7 @@
-"""`layered` on pretrained models and on networks trained from scratch."""
+"""`layered` and averaged shards on pretrained models, and `layered` on networks from scratch."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import numpy as np
@@ -11,6 +11,7 @@ from benchmarks.verdicts.cases import convnet
 
 OUTSIDERS, MEMBERS = 5, 1
 """How many people are deleted from outside the core, and from it."""
+AVERAGED = {"name": "sisa", "shards": 10, "aggregate": "weights"}
 
 
 @dataclass
@@ -21,18 +22,27 @@ class Case:
     strategies: list
 
 
-def banking77(bench, arguments):
-    folder, client = arguments.data / "banking77", bench.client
-    files = ["*.json", "model.safetensors", "vocab.txt"]
-    base = snapshot_download("sentence-transformers/all-MiniLM-L6-v2", allow_patterns=files)
+def _banking77(bench, folder, name, **recipe):
+    base = snapshot_download(name, allow_patterns=["*.json", "model.safetensors", "vocab.txt"])
     options = {"test_file": folder / "test.csv", "text": "text", "label": "category"}
-    recipe = {"optimizer": "adamw", "lr": 2e-4, "epochs": 4, "batch_size": 32, "init": base}
+    recipe |= {"optimizer": "adamw", "batch_size": 32, "init": base}
     return Case(
-        lambda: client.add_dataset(folder / "train.csv", **options),
+        lambda: bench.client.add_dataset(folder / "train.csv", **options),
         {"training": recipe | {"schedule": "one_cycle", "weight_decay": 0.01}},
         list(range(10_000)),
         ["layered"],
     )
+
+
+def banking77(bench, arguments):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    return _banking77(bench, arguments.data / "banking77", name, lr=2e-4, epochs=4)
+
+
+def small_bert(bench, arguments):
+    name = "google/bert_uncased_L-2_H-128_A-2"
+    case = _banking77(bench, arguments.data / "banking77", name, lr=1e-3, epochs=4)
+    return replace(case, strategies=["layered", AVERAGED])
 
 
 def _pictures(bench, path, train, test):
@@ -75,7 +85,7 @@ def cifar10(bench, arguments):
     return Case(dataset, design, list(range(50_000)), strategies)
 
 
-CASES = {case.__name__: case for case in (banking77, resnet18, mnist, cifar10)}
+CASES = {case.__name__: case for case in (banking77, small_bert, resnet18, mnist, cifar10)}
 
 
 def _random_people(bench, model, ids):
@@ -86,31 +96,70 @@ def _random_people(bench, model, ids):
     return outside[:OUTSIDERS], [id for id in drawn if id not in outside][:MEMBERS]
 
 
-def run(bench, case, *, with_plain):
+def _delete_from_layers(bench, model, ids):
+    """Gives the mean seconds of a deletion, the reports, and a line on the two kinds of people."""
+    outside, members = (
+        [bench.delete(model, {"ids": [id]}) for id in drawn]
+        for drawn in _random_people(bench, model, ids)
+    )
+    assert all(report.strategy.retrained == ["top"] for _, report in outside)
+    assert all(report.strategy.retrained == ["lower", "top"] for _, report in members)
+    report, usual = outside[-1][1], fmean(seconds for seconds, _ in outside)
+    core, in_core = report.strategy.settings.core, fmean([s for s, _ in members] or [0])
+    line = (
+        f"a deletion {usual:.2f} s (unlearning {report.seconds.unlearn:.2f}, checks "
+        f"{report.seconds.evaluate:.2f}), in the core {in_core:.1f} s"
+    )
+    return (1 - core) * usual + core * in_core, [report for _, report in outside + members], line
+
+
+def _delete_from_a_shard(bench, model, ids):
+    seconds, report = bench.delete(model, {"ids": ids[:1]})
+    return seconds, [report], f"unlearning {report.seconds.unlearn:.2f} s"
+
+
+def _adopt(bench, model, case, max_utility_loss):
+    """Has a plainly trained model adopt `layered`, and tells whether it did."""
+    client = bench.client
+    client.update_model(model, training=model.training | {"strategy": "layered"})
+    job = client.unlearn(model, {"ids": [case.ids.pop()]}, max_utility_loss=max_utility_loss)
+    report = client.report(client.wait(job))
+    use = report.strategy
+    print(*use.tried, sep="\n")
+    print(
+        f"{use.status} after {sum(tried.seconds for tried in use.tried):.0f} s of search: accuracy "
+        f"{report.utility.unlearned:.4f}",
+        flush=True,
+    )
+    return use.made_the_result
+
+
+def _measure(bench, model, case, plain):
+    is_layered = model.training["strategy"]["name"] == "layered"
+    delete = _delete_from_layers if is_layered else _delete_from_a_shard
+    mean, reports, line = delete(bench, model, case.ids)
+    accuracies = [report.utility.unlearned for report in reports]
+    print(
+        f"{reports[0].algorithm}: after the deletions, accuracy {min(accuracies):.4f} to "
+        f"{max(accuracies):.4f}; {line}; on average {mean:.2f} s, estimated "
+        f"{bench.client.model(model).estimate.seconds:.2f} s"
+        + (f"; {plain / mean:.0f} times faster" if plain else ""),
+        flush=True,
+    )
+
+
+def run(bench, case, *, with_plain, adopt_within=None):
     plain = None
     if with_plain:
         model = bench.train(case.add_dataset, case.design, "plain")
         plain = model.training["seconds"]
         print(f"plain: accuracy {model.accuracy.test:.4f}, {plain:.0f} s", flush=True)
+        if adopt_within is not None:
+            case.strategies.remove("layered")
+            if _adopt(bench, model, case, adopt_within):
+                _measure(bench, bench.client.model(model), case, plain)
     for strategy in case.strategies:
         model = bench.train(case.add_dataset, case.design, strategy)
-        outside, members = (
-            [bench.delete(model, {"ids": [id]}) for id in ids]
-            for ids in _random_people(bench, model, case.ids)
-        )
-        assert all(report.strategy.retrained == ["top"] for _, report in outside)
-        assert all(report.strategy.retrained == ["lower", "top"] for _, report in members)
-        report, usual = outside[-1][1], fmean(seconds for seconds, _ in outside)
-        core, in_core = report.strategy.settings.core, fmean([s for s, _ in members] or [0])
-        mean = (1 - core) * usual + core * in_core
-        accuracies = [report.utility.unlearned for _, report in outside + members]
-        print(
-            f"{report.algorithm}: accuracy {model.accuracy.test:.4f} at first, then "
-            f"{min(accuracies):.4f} to {max(accuracies):.4f}; first training "
-            f"{model.training['seconds']:.0f} s; a deletion {usual:.2f} s (unlearning "
-            f"{report.seconds.unlearn:.2f}, checks {report.seconds.evaluate:.2f}), in the core "
-            f"{in_core:.1f} s, on average {mean:.2f} s, estimated "
-            f"{bench.client.model(model).estimate.seconds:.2f} s"
-            + (f"; {plain / mean:.0f} times faster" if plain else ""),
-            flush=True,
-        )
+        seconds = model.training["seconds"]
+        print(f"{strategy}: accuracy {model.accuracy.test:.4f}, {seconds:.0f} s", flush=True)
+        _measure(bench, model, case, plain)

@@ -184,6 +184,20 @@ def test_averaged_shards_share_the_start_of_a_new_head(tmp_path):
         )
 
 
+def test_a_core_fine_tunes_under_the_pretrained_statistics(tmp_path):
+    model, start = pretrained_graph(tmp_path, "resnet", strategy=LAYERED)
+    model.factory = replace(model.factory, mixed_precision=True)
+    first = model.train()
+    state, test = first.model.network.state_dict(), np.flatnonzero(model.dataset.test)
+    assert not torch.equal(state["conv1.weight"], start["conv1.weight"])
+    assert all(torch.equal(state[key], start[key]) for key in start if "running" in key)
+    whole = predict(first.model, model.training.rows.at(test))
+    torch.testing.assert_close(first.logits(test), whole, atol=0.01, rtol=0.001)
+
+    gone = [model.person(in_core=False)]
+    assert same_bits(model.train(gone), model.train(gone, first=True))
+
+
 def test_the_states_of_an_ensemble_are_not_averaged(tmp_path):
     model, _ = pretrained_graph(tmp_path, "mlp", strategy=SISA)
     model.train()

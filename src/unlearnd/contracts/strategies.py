@@ -12,6 +12,11 @@ PRETRAINED_SCOPE = (
     "The guarantee covers the training on this dataset, and not what the pretrained weights had "
     "seen before."
 )
+FITTED_SCOPE = (
+    "The core and the cut of `layered` were chosen once, from at most five settings, by a search "
+    "on data that may have held the removed people. That choice stays, and the guarantee is for a "
+    "training with these settings."
+)
 IS_AN_ENSEMBLE = (
     "These weights are an ensemble of `sisa`, and named methods, audits and experiments need a "
     "single network. Use `auto`, or set `training.strategy` to `plain` and retrain first."
@@ -52,7 +57,10 @@ def _name_as_layer(value: object) -> object:
 
 
 class Layered(Contract):
-    """Lower layers stay pretrained or learn from a core of people; upper layers learn from all."""
+    """Lower layers stay pretrained or learn from a core of people; upper layers learn from all.
+
+    If neither `core` nor `top` is given, a search on validation rows chooses them.
+    """
 
     name: Literal["layered"] = "layered"
     core: float | None = Field(default=None, ge=0, le=1)
@@ -107,6 +115,17 @@ Strategy = Annotated[
 ]
 
 
+class TriedSettings(Reply):
+    """One candidate of the search that fitted `layered`."""
+
+    settings: Layered
+    on_validation_rows: float
+    """The model's `metric` there, or its task's usual one where those rows cannot measure it."""
+    deletion_cost: float
+    """The expected arithmetic of one person's deletion, as a share of a plain training's."""
+    seconds: float
+
+
 class StrategyUse(Reply):
     """What a model's strategy did in one request."""
 
@@ -117,6 +136,11 @@ class StrategyUse(Reply):
     before. `declined`: its result was not used, and the request retrained plainly."""
     utility_loss: float | None = None
     """What adopting it costs of the model's `metric`, as `max_utility_loss` counts it."""
+    fitted: bool = False
+    """Whether a search chose the `settings`, now or when the strategy was adopted. They stay,
+    though people whose rows took part in it leave."""
+    tried: list[TriedSettings] = []
+    """What that search tried, if it was part of this run."""
     retrained: list[str] = []
     """The parts that were trained in this run, such as `top` or `shard-3`."""
     damaged_states: list[str] = []
@@ -151,6 +175,8 @@ class Adoption(Reply):
     """Whether the utility reference was trained by them."""
     lost: float | None = None
     """The utility that the strategy cost, when it was last declined."""
+    fitted: Layered | None = None
+    """The settings that a search chose, when the strategy was adopted."""
     saves_work: bool = False
     """Whether it is adopted, and makes a deletion cheaper than a retraining."""
 

@@ -10,7 +10,14 @@ from unlearnd.contracts.base import FIRST_RESERVED_SEED, MAX_UTILITY_LOSS
 from unlearnd.contracts.errors import Diverged, InvalidInput
 from unlearnd.contracts.methods import Auto, ConcreteMethod, Retrain
 from unlearnd.contracts.report import Check, Findings, Outcome, Seconds, UnusedWeights
-from unlearnd.contracts.strategies import PRETRAINED_SCOPE, Adoption, Plain, Recorded, StrategyUse
+from unlearnd.contracts.strategies import (
+    FITTED_SCOPE,
+    PRETRAINED_SCOPE,
+    Adoption,
+    Plain,
+    Recorded,
+    StrategyUse,
+)
 from unlearnd.data.arrays import Mask
 from unlearnd.engine.audit import Auditor
 from unlearnd.engine.audit.checks.weights import check_unused
@@ -18,6 +25,7 @@ from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.shards import from_changed_shards
 from unlearnd.engine.audit.verdict import RECIPE_IN_DOUBT
 from unlearnd.engine.auto.choose import AutoRun
+from unlearnd.engine.auto.strategy_search import adopt
 from unlearnd.engine.auto.utility_loss import describe_loss, utility_loss
 from unlearnd.engine.methods import apply_method, starts_from_scratch
 from unlearnd.engine.methods.retrain import recipe_for
@@ -213,7 +221,11 @@ class UnlearningRun:
         is_new = not self._history.adopted
         try:
             with self.unlearning():
-                trained = train_by_strategy(replace(training, on_step=self._stages))
+                training = replace(training, on_step=self._stages)
+                if is_new:
+                    trained = adopt(training, self.auditor, max_loss)
+                else:
+                    trained = train_by_strategy(training)
             with self._evaluating():
                 shortcut = trained.logits or from_changed_shards(self._original, trained.model)
                 model = Predictions(trained.model, self._inputs.retain, shortcut)
@@ -226,14 +238,15 @@ class UnlearningRun:
                 raise
             return self._retrain(training, seed, declined, str(error))
 
-        declined = use.model_copy(update={"status": "declined"})
+        declined = use.model_copy(update={"status": "declined", "fitted": False})
         if use.utility_loss is not None and use.utility_loss > max_loss:
-            why = f"With it, {describe_loss(task, use.utility_loss, max_loss)}"
+            tried = "the best settings of its search" if use.tried else "it"
+            why = f"With {tried}, {describe_loss(task, use.utility_loss, max_loss)}"
             return self._retrain(training, seed, declined, why)
         if findings.verdict == "failed" and may_retrain:
             why = f"Its result failed a check: {findings.reason}"
             return self._retrain(training, seed, declined, why)
-        notes = [PRETRAINED_SCOPE] if use.pretrained else []
+        notes = [PRETRAINED_SCOPE] * use.pretrained + [FITTED_SCOPE] * use.fitted
         if is_new:
             gain = "each step" if isinstance(strategy, Recorded) else "deletions cheap"
             notes.append(f"The model now trains by `{strategy.name}`, which keeps {gain}.")

@@ -17,6 +17,7 @@ from unlearnd.data.ingest.archives import check_unpacked_size
 from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.engine.audit.context import measured_retain
 from unlearnd.engine.audit.predictions import Predictions
+from unlearnd.engine.auto.strategy_search import train_first
 from unlearnd.engine.models.anatomy import Anatomy
 from unlearnd.engine.models.checkpoints.bundles import fingerprint_of_bundle, is_bundle
 from unlearnd.engine.models.checkpoints.fingerprints import fingerprint
@@ -111,7 +112,9 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
         workspace.stages.begin("training")
         began = time.perf_counter()
         if training:
-            classifier = (trained := train_by_strategy(training)).model
+            may_fit = payload.strategy and payload.strategy.may_fit
+            trained = train_first(training, data) if may_fit else train_by_strategy(training)
+            classifier = trained.model
         else:
             classifier = train_from_start(inputs, payload.seed, workspace.stages)
         seconds, layout = (

@@ -48,6 +48,7 @@ def training_of(
         spec.max_parameters,
         workspace.stages,
         spec.max_record_bytes,
+        given.adoption.fitted,
     )
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from unlearnd.contracts.strategies import Adoption, Plain
+from unlearnd.contracts.strategies import Plain
 from unlearnd.core.deletions.scope import model_of
 from unlearnd.core.ledger import recording
 from unlearnd.core.ledger.holdings import Ledger
@@ -40,7 +40,9 @@ def _replay_next(attempt: Attempt) -> bool:
         seed, key = strategies.seeds_of(session, model)
         payload = PrepareModel(spec, None, seed, [pack(without)])
         if spec.recipe and not isinstance(spec.recipe.strategy, Plain):
-            payload = replace(payload, strategy=StrategyInputs(seed, key, [], Adoption()))
+            adoption = strategies.adoption_of(session, model)
+            given = StrategyInputs(seed, key, [], adoption, may_fit=False)
+            payload = replace(payload, strategy=given)
         stage, levels = recording.trained(
             ledger.rows(model.dataset), without, strategies.level_of_training(model), start
         )

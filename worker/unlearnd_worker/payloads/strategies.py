@@ -20,6 +20,8 @@ class StrategyInputs:
     """The key of the hashes that place its people."""
     saved: list[EarlierState]
     adoption: Adoption
+    may_fit: bool = True
+    """Whether a first training may hold a search. A replayed stage has no report to name one."""
 
 
 @dataclass(frozen=True)

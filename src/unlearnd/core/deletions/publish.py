@@ -255,7 +255,11 @@ def _predicate(job: Job, report: Report, plan: RunPlan, behind: list[Json]) -> d
         "guarantee": report.guarantee,
         "verdict": report.verdict,
         "audit_version": report.audit_version,
-        "scope": trainers.scope_of(is_pretrained=is_pretrained, has_trainer=bool(behind)),
+        "scope": trainers.scope_of(
+            is_pretrained=is_pretrained,
+            is_fitted=bool(report.strategy and report.strategy.fitted),
+            has_trainer=bool(behind),
+        ),
         "trainers": behind,
         "batch": report.batch.model_dump() if report.batch else None,
     }

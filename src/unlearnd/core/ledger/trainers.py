@@ -4,7 +4,7 @@ import numpy as np
 
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import OWN_WEIGHTS_AS_START
-from unlearnd.contracts.strategies import PRETRAINED_SCOPE
+from unlearnd.contracts.strategies import FITTED_SCOPE, PRETRAINED_SCOPE
 from unlearnd.contracts.trainers import TRAINER_SCOPE
 from unlearnd.core.identity.linked_datasets import DatasetRows
 from unlearnd.core.ledger.holdings import Demand, Ledger
@@ -30,9 +30,10 @@ def distinct(trainers: list[Json | None]) -> list[Json]:
     return list({(t["name"], t["command_sha256"]): t for t in trainers if t}.values())
 
 
-def scope_of(*, is_pretrained: bool, has_trainer: bool) -> str | None:
+def scope_of(*, is_pretrained: bool, is_fitted: bool, has_trainer: bool) -> str | None:
     """Words what a certificate's guarantee leaves out, or rests on."""
-    return " ".join([PRETRAINED_SCOPE] * is_pretrained + [TRAINER_SCOPE] * has_trainer) or None
+    parts = {PRETRAINED_SCOPE: is_pretrained, FITTED_SCOPE: is_fitted, TRAINER_SCOPE: has_trainer}
+    return " ".join(text for text, applies in parts.items() if applies) or None
 
 
 def copies_of(ledger: Ledger, model: Model, tensors: bytes | None, sha256: str) -> list[Exposure]:

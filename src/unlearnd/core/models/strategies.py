@@ -12,7 +12,15 @@ from unlearnd.contracts.graph import Graph
 from unlearnd.contracts.methods import Retrain, asks_for_the_recipe
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import UnlearnRequest
-from unlearnd.contracts.strategies import Adoption, Estimate, Plain, Recorded, Sisa, StrategyUse
+from unlearnd.contracts.strategies import (
+    Adoption,
+    Estimate,
+    Layered,
+    Plain,
+    Recorded,
+    Sisa,
+    StrategyUse,
+)
 from unlearnd.contracts.trainers import OwnTraining, read_training
 from unlearnd.core.identity.digests import Digester
 from unlearnd.core.ledger import lineage
@@ -78,6 +86,7 @@ def record_of(
     """Returns what a version keeps of its run, if that used or declined a strategy."""
     if recipe is None or use is None or change is None:
         return None
+    on_others = sum(each.seconds for each in use.tried if each.settings != use.settings)
     return {
         "recipe": _digest(recipe),
         "status": use.status,
@@ -85,13 +94,19 @@ def record_of(
         "ensemble": use.made_the_result
         and isinstance(use.settings, Sisa)
         and use.settings.is_ensemble,
-        "fixed_seconds": change.fixed_seconds,
+        "fixed_seconds": change.fixed_seconds - on_others,
+        "fitted": use.settings.model_dump(mode="json") if use.fitted else None,
     }
 
 
 def is_ensemble(version: Version) -> bool:
     """Tells whether a version's weights are an ensemble's."""
     return bool(version.strategy and version.strategy["ensemble"])
+
+
+def is_fitted(version: Version) -> bool:
+    """Tells whether a version was trained with settings that a search chose."""
+    return bool(version.strategy and version.strategy.get("fitted"))
 
 
 def was_trained_by(version: Version, recipe: Recipe) -> bool:
@@ -109,8 +124,13 @@ def adoption_of(session: Session, model: Model) -> Adoption:
     if record is None or record["recipe"] != _digest(recipe):
         return Adoption()
     if record["status"] == "declined":
-        return Adoption(lost=record["utility_loss"])
-    return Adoption(adopted=True, saves_work=not isinstance(recipe.strategy, Recorded))
+        awaits_a_search = recipe.strategy == Layered() and "fitted" not in record
+        return Adoption(lost=None if awaits_a_search else record["utility_loss"])
+    return Adoption(
+        adopted=True,
+        fitted=record.get("fitted"),
+        saves_work=not isinstance(recipe.strategy, Recorded),
+    )
 
 
 def estimate_for(session: Session, model: Model, request: UnlearnRequest, forget: Mask) -> Estimate:

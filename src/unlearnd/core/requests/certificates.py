@@ -12,7 +12,7 @@ from unlearnd.core.identity import near_matches
 from unlearnd.core.ledger import lineage
 from unlearnd.core.ledger.holdings import Ledger
 from unlearnd.core.ledger.trainers import scope_of, trainers_behind
-from unlearnd.core.models.strategies import is_opaque
+from unlearnd.core.models.strategies import is_fitted, is_opaque
 from unlearnd.core.requests import lifecycle
 from unlearnd.core.requests.assessment import weakest
 from unlearnd.proof import canonical, envelope
@@ -32,6 +32,7 @@ class Certifier:
         self._jobs = jobs
         self._head = cache(self._read_head)
         self._is_pretrained = cache(self._read_pretrained)
+        self._is_fitted = cache(lambda id: is_fitted(lineage.head_of(ledger.session, id)))
         self._trainers = cache(lambda id: trainers_behind(ledger, ledger.versions(id)[-1:]))
 
     def close(self, finished: dict[SubjectRequest, list[RequestModel]]) -> None:
@@ -66,6 +67,7 @@ class Certifier:
             "guarantee": weakest(models),
             "scope": scope_of(
                 is_pretrained=any(map(self._is_pretrained, heads)),
+                is_fitted=any(map(self._is_fitted, heads)),
                 has_trainer=any(map(self._trainers, heads)),
             ),
             "models": [

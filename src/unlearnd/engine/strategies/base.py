@@ -13,7 +13,15 @@ from unlearnd.contracts.columns import CategoryColumn, Column
 from unlearnd.contracts.digested import recipe_text
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.report import UnusedWeights
-from unlearnd.contracts.strategies import Layered, Recorded, Sisa, StrategyStatus, StrategyUse
+from unlearnd.contracts.strategies import (
+    Layered,
+    Recorded,
+    Sisa,
+    Strategy,
+    StrategyStatus,
+    StrategyUse,
+    TriedSettings,
+)
 from unlearnd.data.arrays import Index, Mask
 from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.models.task_model import TaskModel
@@ -42,6 +50,13 @@ class Training:
     """The limit for an ensemble's networks together."""
     on_step: OnStep = no_progress
     max_record_bytes: float = math.inf
+    fitted: Layered | None = None
+    """Settings from a search, which replace the recipe's strategy."""
+
+    @property
+    def strategy(self) -> Strategy:
+        """The strategy to train by."""
+        return self.fitted or self.recipe.strategy
 
     @property
     def recipe(self) -> Recipe:
@@ -75,6 +90,10 @@ class Training:
         mask = np.zeros_like(self.stays)
         mask[rows] = True
         return mask
+
+    def fine_tunes_on(self, core: Rows) -> bool:
+        """Tells whether a core changes pretrained layers."""
+        return len(core) > 0 and self.recipe.pretrained_file is not None
 
     def classes_missing_from(self, rows: Rows) -> int:
         """Counts the retained classes or labels that have no row in the set."""
@@ -115,6 +134,7 @@ class Trained:
     unused_weights: UnusedWeights | None = None
     logits: Callable[[Index], Tensor] | None = None
     """Gives the model's logits for rows of the dataset, faster than running it."""
+    tried: list[TriedSettings] = field(default_factory=list)
 
     def use(self, training: Training, status: StrategyStatus) -> StrategyUse:
         """Describes this result for a report."""
@@ -122,6 +142,8 @@ class Trained:
         return StrategyUse(
             settings=self.settings,
             status=status,
+            fitted=bool(self.tried or training.fitted),
+            tried=self.tried,
             retrained=self.retrained,
             damaged_states=list(training.states.damaged),
             pretrained=training.recipe.pretrained_file is not None,

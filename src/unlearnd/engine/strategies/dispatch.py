@@ -11,7 +11,7 @@ from unlearnd.engine.strategies.sisa import check_settings, train_sisa
 
 def train_by_strategy(training: Training) -> Trained:
     """Trains a model on the rows that stay, with whatever saved states are of use."""
-    strategy = training.recipe.strategy
+    strategy = training.strategy
     if isinstance(strategy, Layered):
         return train_layered(training, strategy)
     if isinstance(strategy, Recorded):
@@ -22,7 +22,7 @@ def train_by_strategy(training: Training) -> Trained:
 
 def check_strategy(training: Training) -> None:
     """Raises `InvalidInput` if the strategy cannot train this network."""
-    strategy = training.recipe.strategy
+    strategy = training.strategy
     if isinstance(strategy, Layered):
         plan_for(with_head(training.blank()), training.rows, training.recipe, strategy)
     elif isinstance(strategy, Sisa):

@@ -5,7 +5,9 @@ and a deletion is fast because it finds most of its work done.
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,6 +43,23 @@ class States:
     def earlier(self) -> list[State]:
         """The states that the run began with."""
         return [saved.state for saved in self._saved.values()]
+
+    @contextmanager
+    def draft(self) -> Iterator["States"]:
+        """Gives the states of a training that is only tried. They are dropped unless taken."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._folder) as folder:
+            yield States(self._saved.values(), Path(folder))
+
+    def take(self, draft: "States") -> None:
+        """Makes a draft's states this run's, in place of any that it had."""
+        for slot in self.written:
+            self.path(slot).unlink()
+        for slot in draft.written:
+            draft.path(slot).rename(self.path(slot))
+        self.current = draft.current
+        self.written = draft.written
+        self.damaged = draft.damaged
 
     def keep(self, slot: str, key: str) -> None:
         """Carries a state over to the next run unread, if it has this key."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, optim
 
 _MOMENTUM = 0.9
-_ITERATIONS, _COEFFICIENTS = 5, (3.4445, -4.775, 2.0315)  # the authors'
+_ITERATIONS, COEFFICIENTS = 5, (3.4445, -4.775, 2.0315)  # the authors'
 _STEP_SIZE = 0.6
 """A step's root mean square, as a share of the learning rate."""
 _HELD_SIZE = 0.06
@@ -67,7 +67,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     """Brings a matrix's singular values near one, by Newton-Schulz iterations."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T.contiguous()
-    a, b, c = _COEFFICIENTS
+    a, b, c = COEFFICIENTS
     x: Tensor = matrix / (matrix.norm() + 1e-12)
     # Kernels are wide, so the iterations are much cheaper on the Gram matrix.
     gram, product = x @ x.T, torch.eye(len(x), dtype=x.dtype, device=x.device)

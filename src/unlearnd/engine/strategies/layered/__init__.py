@@ -6,19 +6,17 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.strategies import Layered
 from unlearnd.data.arrays import Index
 from unlearnd.engine.models.classifier import Classifier, with_head
 from unlearnd.engine.strategies.base import Trained, Training
+from unlearnd.engine.strategies.layered.core import train_core
 from unlearnd.engine.strategies.layered.features import Features, cached_features
 from unlearnd.engine.strategies.layered.linear import fit_linear
 from unlearnd.engine.strategies.layered.plan import LayerPlan, plan_for
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.loop import OnStep, portion, seeded, steps_for
-from unlearnd.engine.training.recipe import train
 from unlearnd.engine.training.rows import Rows
-from unlearnd.engine.training.short_recipe import short_recipe
 from unlearnd.engine.training.splitter import Splitter
 from unlearnd.engine.training.top import fit_top
 
@@ -57,28 +55,19 @@ def train_layered(training: Training, settings: Layered) -> Trained:
 
 def _load_lower(training: Training, model: Classifier, core: Rows, on_step: OnStep) -> None:
     """Gives the model the weights of a training on the core alone."""
-    states, key = training.states, training.key(core.index, training.rounded)
+    # Earlier releases fine-tuned the core by the recipe as it stands, so their states differ.
+    revision = ["few steps"] if training.fine_tunes_on(core) else []
+    states, key = training.states, training.key(core.index, training.rounded, *revision)
     if not (weights := states.tensors(_LOWER, key)):
         began = time.perf_counter()
         with seeded(training.seed_for(_LOWER)):
             trained = training.inputs.factory.fresh()
             if len(core):
-                train(trained, core, _core_recipe(training, with_head(trained)), on_step)
+                train_core(training, with_head(trained), core, on_step)
         training.round(trained)
         states.save(_LOWER, weights := trained.network.state_dict())
         states.add(_LOWER, key, training.mask(core.index), time.perf_counter() - began)
     model.network.load_state_dict(weights)
-
-
-def _core_recipe(training: Training, model: Classifier) -> Recipe:
-    """Adapts the recipe to the core, whose few rows give it only a small share of the steps."""
-    recipe = training.recipe
-    if recipe.pretrained_file:
-        return recipe
-    short = short_recipe(model, training.inputs).recipe
-    return recipe.with_schedule(
-        short.schedule, **short.model_dump(include={"optimizer", "lr", "weight_decay"})
-    )
 
 
 def _train_top(

@@ -5,6 +5,7 @@ same place in a batch of the same shape, and synthetic rows fill the places that
 """
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
@@ -15,12 +16,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unlearnd.data.arrays import Hashes, Index
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.classifier import Classifier, with_head
 from unlearnd.engine.models.huggingface import PADDING
 from unlearnd.engine.strategies import row_cache
 from unlearnd.engine.strategies.base import Training
 from unlearnd.engine.strategies.layered.plan import LayerPlan, any_token, synthetic_rows
 from unlearnd.engine.strategies.states import key_of
+from unlearnd.engine.training.folding import folded
 from unlearnd.engine.training.inference import inference_batch_size
 from unlearnd.engine.training.loop import OnStep
 from unlearnd.engine.training.rows import Rows
@@ -83,11 +85,13 @@ def cached_features(
 ) -> Features:
     """Gives the features of all rows that stay, and computes only those that no file holds.
 
-    `lower` is the digest of the lower layers' weights.
+    `lower` is the digest of the lower layers' weights. Where a core has fine-tuned them, this pass
+    is most of a deletion. It then folds BatchNorm, and reads training rows in training precision.
     """
     assert plan.reader is not None
     states, hashes, rows = training.states, training.assignment.row, training.rows
-    shape = tuple(plan.reader(synthetic_rows(model.eval(), rows, 2)).shape[1:])
+    sample = synthetic_rows(model, rows, 2)
+    shape = tuple(plan.reader(model.eval(), sample).shape[1:])
     key = key_of(lower, plan.cut.layer, repr(shape))
     stays = training.assignment.ordered(np.flatnonzero(training.stays))
     file_of = (training.assignment.turn[stays] * _FILES).astype(int)
@@ -106,11 +110,17 @@ def cached_features(
     order, places = np.concatenate(list(held.values())), np.full(len(hashes), -1)
     places[order] = np.arange(len(order))
     joined, to_do, done = _Joined(tables), np.concatenate(missing), 0
+    is_fine_tuned = training.fine_tunes_on(core) and len(to_do) > 0
+    reader = partial(plan.reader, with_head(folded(model, sample)) if is_fine_tuned else model)
     # Texts are never split: a part's width would depend on whose texts it holds.
-    read = plan.reader if model.reads_texts else partial(Splitter().map, plan.reader)
-    for index, x, at in _fixed_batches(model, rows.at(to_do), hashes[to_do]):
-        joined[places[index]] = read(x)[at].float().cpu().numpy()
-        on_step((done := done + len(index)) / len(to_do))
+    read = reader if model.reads_texts else partial(Splitter().map, reader)
+    is_rough = training.mask(rows.index)[to_do] & is_fine_tuned
+    passes = (to_do[is_rough], model.training_precision), (to_do[~is_rough], nullcontext)
+    for own, precision in passes:
+        for index, x, at in _fixed_batches(model, rows.at(own), hashes[own]):
+            with precision():
+                joined[places[index]] = read(x)[at].float().cpu().numpy()
+            on_step((done := done + len(index)) / len(to_do))
     for slot in written:  # what the lower layers compute depends on the core too
         states.add(slot, key, training.mask(held[slot]) | training.mask(core.index), by_row=True)
 

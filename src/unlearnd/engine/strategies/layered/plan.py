@@ -21,6 +21,7 @@ from unlearnd.engine.training.rows import Rows
 from unlearnd.engine.training.top import can_cache, run_top
 
 Step = Callable[[Tensor], Tensor]
+FeatureReader = Callable[[Classifier, Tensor], Tensor]
 
 _CORE = 0.1
 _TOP_COST = 0.02  # of a plain training's arithmetic
@@ -37,8 +38,8 @@ class LayerPlan:
 
     core: float
     cut: LayerCut
-    reader: Step | None
-    """Gives a batch's features. None if they cannot be cached."""
+    reader: FeatureReader | None
+    """Gives a batch's features, from the network or a copy. None if they cannot be cached."""
     top: Step
     """Gives the logits for a batch of features."""
     schedule: Recipe | None
@@ -56,7 +57,7 @@ def plan_for(model: Classifier, rows: Rows, recipe: Recipe, settings: Layered) -
     sample, others = synthetic_rows(model, rows, 2 * _SAMPLE_ROWS).split(_SAMPLE_ROWS)
     is_pretrained, top = recipe.pretrained_file is not None, settings.top
     core = settings.core if settings.core is not None else 0.0 if is_pretrained else _CORE
-    cuts = _cuts(model, sample, recipe)
+    cuts = cuts_of(model, sample, recipe)
     if top.layer is not None:
         cut = _named(cuts, top.layer)
     else:
@@ -64,10 +65,11 @@ def plan_for(model: Classifier, rows: Rows, recipe: Recipe, settings: Layered) -
 
     has_schedule = top != Top(layer=top.layer)
     reader = None if has_schedule else _linear_input(model, cut, sample, recipe)
-    if reader and _ignores_neighbours(reader, sample, others):
+    if reader and _ignores_neighbours(partial(reader, model), sample, others):
         return LayerPlan(core, cut, reader, partial(_run_output_layer, model), None)
-    example, reader = others[:2], partial(input_of, model, cut.layer)
-    cached = can_cache(model, cut, sample, example) and _ignores_neighbours(reader, sample, others)
+    example, reader = others[:2], partial(_input_of, cut.layer)
+    cached = can_cache(model, cut, sample, example)
+    cached = cached and _ignores_neighbours(partial(reader, model), sample, others)
     return LayerPlan(
         core,
         cut,
@@ -77,7 +79,7 @@ def plan_for(model: Classifier, rows: Rows, recipe: Recipe, settings: Layered) -
     )
 
 
-def _cuts(model: Classifier, sample: Tensor, recipe: Recipe) -> list[LayerCut]:
+def cuts_of(model: Classifier, sample: Tensor, recipe: Recipe) -> list[LayerCut]:
     """Lists the cuts that have weights below them, and weights to train above them."""
     flow, frozen = trace(model, sample), model.parameters_under(recipe.frozen)
     named = model.network.named_parameters()
@@ -135,7 +137,9 @@ def _schedule(recipe: Recipe, top: Top, cut: LayerCut) -> Recipe:
 
 
 @torch.no_grad()
-def _linear_input(model: Classifier, cut: LayerCut, sample: Tensor, recipe: Recipe) -> Step | None:
+def _linear_input(
+    model: Classifier, cut: LayerCut, sample: Tensor, recipe: Recipe
+) -> FeatureReader | None:
     """Finds the features from which the output layer alone gives the logits, if it is the top."""
     layer = model.output_layer
     if cut.layer != model.output_path or type(layer) is not nn.Linear:
@@ -147,9 +151,9 @@ def _linear_input(model: Classifier, cut: LayerCut, sample: Tensor, recipe: Reci
         return outputs.log_softmax(1) if model.task.has_classes else outputs
 
     expected = normalised(model.eval()(sample))
-    for reader in (partial(input_of, model, cut.layer), partial(_pooled_input, model)):
+    for reader in (partial(_input_of, cut.layer), _pooled_input):
         try:
-            features = reader(sample)
+            features = reader(model, sample)
         except (RuntimeError, ValueError):  # what follows the layer needs its real output
             continue
         if features.shape == (len(sample), layer.in_features):
@@ -157,6 +161,10 @@ def _linear_input(model: Classifier, cut: LayerCut, sample: Tensor, recipe: Reci
             if logits.shape == expected.shape and torch.allclose(logits, expected, atol=1e-5):
                 return reader
     return None
+
+
+def _input_of(layer: str, model: Classifier, x: Tensor) -> Tensor:
+    return input_of(model, layer, x)
 
 
 def _pooled_input(model: Classifier, x: Tensor) -> Tensor:
