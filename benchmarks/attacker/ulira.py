@@ -32,9 +32,16 @@ from unlearnd.engine.training.rows import Rows
 
 _TRAINING_ROWS, _TARGETS, _TEST_ROWS = 4000, 800, 3000
 _RECIPE = Recipe(lr=0.002, epochs=60, batch_size=128, schedule="cosine")
-_KEPT_RATES = (0.0001, 0.0004, 0.0016)
-_KEPT_TRAINING_ROWS = 2000
-_KEPT_RECIPE = Recipe(lr=0.01, epochs=80, batch_size=128, schedule="cosine")
+_KEPT = {
+    "usual": (_TRAINING_ROWS, [128, 64], _RECIPE, (0.003, 0.03, 1)),
+    "small": (
+        2000,
+        [128, 128],
+        _RECIPE.model_copy(update={"lr": 0.01, "epochs": 80}),
+        (1e-4, 4e-4),
+    ),
+}
+"""Training rows, hidden widths, the recipe, and the first layer's shares of its rate."""
 _SHARE = 0.2
 """About what `auto` trains for here: 300 steps of the recipe's 1,700."""
 
@@ -124,18 +131,19 @@ def table(data: Path, cache: Path, models: int) -> None:
     )
 
 
-def kept_layers(data: Path, cache: Path, models: int) -> None:
+def kept_layers(data: Path, cache: Path, models: int, size: str) -> None:
     """Keeps the first layer, and compares the audit's verdicts with what U-LiRA finds.
 
     That layer is trained at several shares of the rate. The lower it is, the less it memorises.
     """
     # Each row is a member of half the models, so that few models give it both Gaussians.
     was_member = np.random.default_rng(0).random((models, _TARGETS)).argsort(0) < models // 2
-    arrays, network = partial(_arrays, data, _KEPT_TRAINING_ROWS), Mlp(hidden=[128, 128])
+    rows, hidden, usual, rates = _KEPT[size]
+    arrays, network = partial(_arrays, data, rows), Mlp(hidden=hidden)
     lines = []
-    for rate in _KEPT_RATES:
+    for rate in rates:
         groups = [ParameterGroup(parameters=["0"], lr_factor=rate)]
-        recipe = _KEPT_RECIPE.model_copy(update={"groups": groups})
+        recipe = usual.model_copy(update={"groups": groups})
         setup = Setup(cache / f"kept-{rate}", arrays, network, Preprocessing(), recipe)
         before, after, verdicts, residuals = [], [], [], []
         for shadow, auditor in enumerate(_shadows(setup, was_member)):
