@@ -16,8 +16,9 @@ import torch
 
 from benchmarks.language.tofu_case import TofuCase
 from benchmarks.language.tofu_models import SEEDS, prepare
-from unlearnd.contracts.methods import ALGORITHMS, Auto
+from unlearnd.contracts.methods import ALGORITHMS, ROWS_BUDGET, Auto
 from unlearnd.engine.audit import Auditor
+from unlearnd.engine.auto.utility_loss import utility_loss
 from unlearnd.engine.experiment.tofu import TofuMeasures
 from unlearnd.engine.methods import apply_method
 from unlearnd.engine.run import NoProgress, UnlearningRun
@@ -70,10 +71,13 @@ class Study:
             clock = Stopwatch()
             auditor = self._auditor_for("outputs")
             run = UnlearningRun(auditor, retrain_seconds=case.seconds, stages=clock)
-            result, outcome, _ = run.unlearn(Auto(fallback="none"))
+            # The default budget, without the retraining that may follow.
+            result, outcome, _ = run.unlearn(Auto(fallback="none", budget=ROWS_BUDGET))
             return result.model, {
                 "seconds": clock.seconds,
                 "algorithm": outcome.algorithm,
+                "runs": len(outcome.candidates),
+                "utility_loss": utility_loss(auditor.context, result),
                 "own_verdict": f"{outcome.verdict}: {outcome.reason}",
             }
         began = time.process_time()

@@ -30,7 +30,7 @@ from unlearnd.engine.training.loop import OnStep
 
 _WATCHED_ROWS, _ROWS_FOR_THE_GOAL, _RETAINED_A_STEP = 16, 256, 16
 _FEWEST_STEPS, _MOST_STEPS, _FEWEST_EPOCHS = 48, 200, 4
-_MOST_RUNS, _FIRST_RATE_SHARE, _RATE_STEP = 4, 0.8, 3
+_MOST_RUNS, _FIRST_RATE_SHARE, _RATE_STEP = 4, 0.6, 3
 _LOOK_AT = 0.4  # of a run, soon after its rate has peaked
 _LEAST_PROGRESS, _MOST_HARM = 0.1, 0.5
 """Shares of the way from the original's loss on the forget rows to that on held-out rows."""
@@ -100,7 +100,7 @@ class PreferenceSearch:
             params = params.model_copy(update={"lr": float(f"{lr:.3g}"), "steps": steps})
             needed = self._spent + SMALLEST_USEFUL_SHARE * _work(params)
             is_spent = is_a_limit and needed > allowance and best.model is not None
-            if run.ending == "alike" or last_chance or is_spent:
+            if run.ending == "alike" or endings.count("too short") > 1 or last_chance or is_spent:
                 return best
 
     def _first_settings(self, allowance: float, rate: float | None) -> SimNpo:

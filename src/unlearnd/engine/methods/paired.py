@@ -40,10 +40,8 @@ class PairedLoop(Generic[Params]):
         asked = params.epochs and steps_for(self.forget, size, params.epochs)
         self._steps = int(params.steps or asked or usual)
         epochs = self._steps / self.forget.batch_count(size)
-        self.resolved = params.model_copy(
-            update=settings
-            | {"steps": self._steps, "epochs": epochs, "retain_batch_size": self._partners}
-        )
+        lengths = {"steps": self._steps, "epochs": epochs, "retain_batch_size": self._partners}
+        self.resolved = params.model_copy(update=settings | lengths)
         # With twice the recipe's parts, a step needs no more memory than one of the fine-tuning.
         parts = 2 * model.accumulation_steps
         # An "epoch" of one step makes the warm-up independent of the run's length.
@@ -71,13 +69,12 @@ class PairedLoop(Generic[Params]):
         loss. `on_step` may run the model and draw random numbers, without changing the result.
         """
         model, size = self._model, self._recipe.batch_size
+        on_retained = on_retained or task_loss(model)
         loop = OptimizerLoop(model.parameters(), self._recipe, self._steps)
         pairs = zip(self.forget.endless(size), self._retain.endless(self._partners), strict=True)
         for forget, retained in islice(pairs, loop.steps):
             model.start_training(dropout=False)
-            loop.step_on(
-                *self._joined(forget, retained, on_forget, on_retained or task_loss(model))
-            )
+            loop.step_on(*self._joined(forget, retained, on_forget, on_retained))
             with torch.random.fork_rng(devices=gpus_in_use()):
                 on_step(loop.done / loop.steps)
         return self.resolved
