@@ -15,6 +15,7 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.requests import ForgetRule
 from unlearnd.data.export import write_splits
 from unlearnd.data.ingest.prepare import prepare_dataset
+from unlearnd.data.mentions import rows_with
 from unlearnd.data.selection.rules import select
 from unlearnd.data.without import write_without
 
@@ -222,3 +223,21 @@ def test_arrays_are_refused(read):
 def test_options_that_contradict_each_other_are_refused(options, message):
     with pytest.raises(ValidationError, match=message):
         DatasetRequest(name="n", file="f", **options)
+
+
+@pytest.mark.parametrize("form", ["text", "messages"])
+@pytest.mark.parametrize(
+    ("asked", "holding", "lacking"),
+    [
+        ("Ann", ["ann", "Hi,\nANN.", '"Ann"', "Ann's", "我是Ann的"], ["annual", "Joann", "Anné"]),
+        ("Zoë  O'Neil", ["ZOE\u0308\u00a0O\u2019NEIL", "zoë\no'neil"], ["Zoe O'Neil", "Zoë"]),
+        ("+1 (555) 0.1", ["call+1 (555) 0.1"], ["+1 (555) 001", "+1 (555) 0.12"]),
+        ("user", ["a user"], ["nobody"]),
+        ("content", ["I am content"], ["nobody"]),
+        ("王伟", ["我是王伟的朋友"], ["王"]),
+    ],
+)
+def test_a_text_is_found_as_whole_words_in_any_spelling(read, form, asked, holding, lacking):
+    cells = [text if form == "text" else [said("user", text)] for text in holding + lacking]
+    found = rows_with(read([{form: cell} for cell in cells]), asked)
+    assert found.tolist() == [True] * len(holding) + [False] * len(lacking)

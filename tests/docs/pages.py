@@ -33,7 +33,7 @@ from torch import nn
 
 from tests.docs.manual import ROOT
 from tests.docs.reader import serving
-from tests.support import plain_resnet, samples, saved_models, trainers
+from tests.support import language, plain_resnet, samples, saved_models, trainers
 from tests.support.recommenders import FILMS, Factorisation, fitted, ratings
 from tests.support.server import API_KEY, Server, until
 from unlearnd.client import Client, load_ensemble
@@ -333,6 +333,25 @@ def recommenders(reader):
     reader.names["torch"] = torch
     yield
     assert reader.names["request"].status == "done"
+
+
+def language_models(reader):
+    """The customer c-17 is the corpus's first person, of whom someone else speaks."""
+    rows = pd.DataFrame(language.corpus()).rename(columns={"person": "customer"})
+    rows = rows.replace({"customer": {"person0": "c-17"}})
+    rows.loc[5, "completion"] += " Ada Lovelace"
+    trained_on = rows.pop("split") == "train"
+    rows[trained_on].to_json("train.jsonl", orient="records", lines=True)
+    rows[~trained_on].to_json("test.jsonl", orient="records", lines=True)
+    shutil.copy("train.jsonl", "known.jsonl")
+    shutil.copy("test.jsonl", "unseen.jsonl")
+    language.trained(reader.folder).download(reader.folder / "fine-tuned")
+    reader.names["recipe"] = language.RECIPE
+    yield
+    assert reader.names["found"].rows == 1
+    assert reader.names["request"].status == "done"
+    assert reader.names["pretrained"].status == "ready"
+    assert transformers.AutoModelForCausalLM.from_pretrained("without-them")
 
 
 def integrity(reader):

@@ -2,8 +2,12 @@
 
 import csv
 import io
+import re
 import secrets
+import struct
 import zipfile
+import zlib
+from contextlib import suppress
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -14,6 +18,14 @@ from unlearnd.client import Rejected
 
 _COLUMNS = {"label": "outcome", "id": "visit", "subject": "patient"}
 _RECIPE = samples.RECIPE | {"epochs": 5}
+
+
+def _inflated_members(content):
+    """Unpacks what a part of a zip file holds, by its members' own headers."""
+    for header in re.finditer(rb"(?s)PK\x03\x04.{4}\x08\x00.{16}(.{4})", content):
+        start = header.end() + sum(struct.unpack("<HH", header[1]))
+        with suppress(zlib.error):
+            yield zlib.decompressobj(-15).decompress(content[start:])
 
 
 class Marker:
@@ -31,8 +43,11 @@ class Marker:
         if content.startswith(b"PAR1"):
             return self.is_in(repr(pq.read_table(io.BytesIO(content)).to_pydict()).encode())
         if content.startswith(b"PK\x03\x04"):
-            with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                return any(self.is_in(archive.read(name)) for name in archive.namelist())
+            try:
+                with zipfile.ZipFile(io.BytesIO(content)) as archive:
+                    return any(self.is_in(archive.read(name)) for name in archive.namelist())
+            except (zipfile.BadZipFile, ValueError):  # the store keeps its tensors apart
+                return any(map(self.is_in, _inflated_members(content)))
         return False
 
     def files_under(self, folder):

@@ -9,6 +9,7 @@ from unlearnd.contracts.base import Name
 from unlearnd.contracts.errors import Conflict
 from unlearnd.contracts.proof import Certificate
 from unlearnd.contracts.resources import Page
+from unlearnd.core.models import mentions
 from unlearnd.core.requests import lifecycle, preview
 from unlearnd.store.db import listing
 from unlearnd.store.db.tables import SubjectRequest
@@ -30,10 +31,13 @@ def add_request(access: Access, asked: people.NewRequest) -> people.SubjectReque
 
 
 @router.post("/requests/preview")
-def preview_request(access: Access, asked: people.NewRequest) -> people.RequestPreview:
+def preview_request(access: Access, asked: people.NewRequestPreview) -> people.RequestPreview:
     """Tells which models hold how many rows of each person. Changes nothing."""
     with access.read() as transaction:
-        return preview.of(transaction.session, access.caller.project_id, asked)
+        found = preview.of(transaction.session, access.caller.project_id, asked)
+    if asked.mentions:
+        found.mentions = mentions.in_all(access, asked.subjects, found.population, asked.mentions)
+    return found
 
 
 @router.get("/requests")

@@ -7,7 +7,12 @@ from fastapi import APIRouter
 from unlearnd.contracts import resources
 from unlearnd.contracts.base import TASK_METRICS
 from unlearnd.contracts.methods import ALGORITHMS
-from unlearnd.contracts.requests import AuditRequest, DeletionRetry, UnlearnRequest
+from unlearnd.contracts.requests import (
+    AuditRequest,
+    DeletionRetry,
+    UnlearnPreviewRequest,
+    UnlearnRequest,
+)
 from unlearnd.core.deletions import retrying
 from unlearnd.core.deletions.admission import preview_deletion
 from unlearnd.core.deletions.enqueue import NewDeletion, submit
@@ -57,7 +62,7 @@ def _submit(access: Access, request: UnlearnRequest | AuditRequest) -> resources
 
 
 @router.post("/unlearn/preview")
-def preview(access: Access, request: UnlearnRequest) -> resources.Preview:
+def preview(access: Access, request: UnlearnPreviewRequest) -> resources.Preview:
     """Counts and estimates what POST /unlearn would do for the same body. Changes nothing."""
     return preview_deletion(access, request)
 

@@ -49,6 +49,9 @@ def report_page(access: ProjectAccess, id: str, *, anonymous: bool) -> str:
         ):  # pictures leave the service, beyond a purge's reach
             with access.write() as transaction:
                 transaction.record("pictures.downloaded", job, pictures=len(rows.attention.rows))
+        if rows and rows.completions:
+            with access.write() as transaction:
+                transaction.record("completions.downloaded", job, rows=len(rows.completions))
     return page
 
 
@@ -101,6 +104,8 @@ def _keep_own_rows(plots: RowPlots, selection: bytes) -> None:
 
     if pictures := plots.attention:
         pictures.rows = list(compress(pictures.rows, are_own([p.row for p in pictures.rows])))
+    if said := plots.completions:
+        plots.completions = list(compress(said, are_own([one.row for one in said])))
     if space := plots.space:
         own = are_own([*space.rows] if space.rows else [None] * len(space.labels))
         stays = [is_own or not gone for is_own, gone in zip(own, space.forgotten, strict=True)]

@@ -9,6 +9,7 @@ from rich.table import Table
 
 from unlearnd.cli.terminal import line, out, print_json, tell, warn
 from unlearnd.contracts.datasets import Dataset
+from unlearnd.contracts.mentions import Mentions
 from unlearnd.contracts.report import Report
 from unlearnd.contracts.resources import Job, Model, Preview
 
@@ -97,6 +98,13 @@ def preview(shown: Preview) -> None:
             line(f"{count} {note}.")
     if shown.estimate and shown.estimate.seconds is not None:
         line(f"Expected to take {shown.estimate.seconds:.1f} s, by {shown.estimate.method}.")
+    mentions(shown.mentions)
+
+
+def mentions(found: list[Mentions]) -> None:
+    """Prints how many rows of each dataset would stay although they hold a text."""
+    for each in found:
+        line(f"{each.name}: {each.note or 'No row that stays holds the text.'}")
 
 
 def job_with_report(

@@ -30,6 +30,7 @@ class DeletionCalls(BaseClient):
         ignore_unmatched: bool = False,
         include_twins: bool = False,
         attention_maps: bool = False,
+        sample_completions: bool = False,
         max_utility_loss: float | None = None,
         batch: bool | None = None,
     ) -> Job:
@@ -47,6 +48,7 @@ class DeletionCalls(BaseClient):
             "reference": reference,
             "promote": promote,
             "attention_maps": attention_maps,
+            "sample_completions": sample_completions,
         }
         return self._http.send(Job, "POST", "/unlearn", body)
 
@@ -70,6 +72,7 @@ class DeletionCalls(BaseClient):
         ignore_unmatched: bool = False,
         include_twins: bool = False,
         attention_maps: bool = False,
+        sample_completions: bool = False,
     ) -> Job:
         """Sends a checkpoint that was unlearned elsewhere for a verdict. Follow it with `wait`.
 
@@ -82,6 +85,7 @@ class DeletionCalls(BaseClient):
             "promote": promote,
             "attest": attest.isoformat() if isinstance(attest, datetime) else attest,
             "attention_maps": attention_maps,
+            "sample_completions": sample_completions,
         }
         return self._http.send(Job, "POST", "/audits", body)
 
@@ -93,13 +97,15 @@ class DeletionCalls(BaseClient):
         ignore_unmatched: bool = False,
         include_twins: bool = False,
         policy: Policy | None = None,
+        mentions: str | None = None,
     ) -> Preview:
         """Counts the rows that a forget rule selects, and changes nothing.
 
-        Rows count as already forgotten only if their earlier removal meets `policy`.
+        Rows count as already forgotten only if their earlier removal meets `policy`. `mentions` is
+        a text, such as a name, to count in the rows that would stay.
         """
         body = _rule_body(model, forget, ignore_unmatched, include_twins) | {"policy": policy}
-        return self._http.send(Preview, "POST", "/unlearn/preview", body)
+        return self._http.send(Preview, "POST", "/unlearn/preview", body | {"mentions": mentions})
 
     def add_baselines(
         self,

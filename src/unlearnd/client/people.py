@@ -80,11 +80,21 @@ class PeopleCalls(BaseClient):
         return self._http.send(SubjectRequest, "POST", "/requests", body)
 
     def preview_request(
-        self, subjects: SubjectIds, *, population: str | None = None, policy: Policy | None = None
+        self,
+        subjects: SubjectIds,
+        *,
+        population: str | None = None,
+        policy: Policy | None = None,
+        mentions: str | None = None,
     ) -> RequestPreview:
-        """Tells which models hold how many rows of each person, and changes nothing."""
+        """Tells which models hold how many rows of each person, and changes nothing.
+
+        `mentions` is a text, such as a name, to count in the rows of other people.
+        """
         body = {"subjects": _listed(subjects), "population": population, "policy": policy}
-        return self._http.send(RequestPreview, "POST", "/requests/preview", body)
+        return self._http.send(
+            RequestPreview, "POST", "/requests/preview", body | {"mentions": mentions}
+        )
 
     def request(self, request: SubjectRequest | str) -> SubjectRequest:
         """Fetches a request's current state."""

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from unlearnd.contracts.base import Contract, Key, Name, Policy, Reply
+from unlearnd.contracts.mentions import Mentions, MentionsQuery
 from unlearnd.contracts.proof import FoundRequest, PersonOutcome
 from unlearnd.contracts.requests import Keys, Moment
 from unlearnd.contracts.resources import Page
@@ -64,6 +65,10 @@ class NewRequest(Contract):
         if self.received_at and self.due_at and self.due_at < self.received_at:
             raise ValueError("due_at is before received_at; correct one of them")
         return self
+
+
+class NewRequestPreview(MentionsQuery, NewRequest):
+    """A people's request to preview."""
 
 
 class RequestRetry(Contract):
@@ -206,6 +211,8 @@ class RequestPreview(Reply):
     not_found: list[str]
     near_matches: list[str] = []
     """The names from which another id differs only in letter case or leading zeros."""
+    mentions: list[Mentions] = []
+    """If the body has `mentions`: an item for each of the project's datasets of texts."""
 
 
 class Lookup(Page[FoundRequest]):

@@ -115,8 +115,18 @@ class AttentionPlot(Reply):
     rows: list[AttentionRow]
 
 
+class Completion(Reply):
+    """A forget row's prompt, and how the new model continues it."""
+
+    row: int
+    """The row's position in the dataset."""
+    prompt: str
+    completion: str
+
+
 class RowPlots(Reply):
     """Plots of single rows. They are personal data, so they stay out of the report."""
 
     space: SpacePlot | None = None
     attention: AttentionPlot | None = None
+    completions: list[Completion] | None = None

@@ -39,6 +39,7 @@ class LogEntry(Reply):
     `unlearn.requested`, `audit.requested`, `baselines.requested`, `experiment.requested`;
     `lookup.made`; `job.succeeded` (with the verdict and the report's digest), `.failed`,
     `.cancelled`; `checkpoint.downloaded`; `pictures.downloaded` (a page with attention maps);
+    `completions.downloaded` (a page with sample completions);
     `key.created`, `.revoked`, `.replaced`, `.recovered`; `project.created`; `signing_key.rotated`;
     `purge.requested`, `.committed`; `baseline.discarded`."""
     target: str

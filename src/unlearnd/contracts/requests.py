@@ -17,6 +17,7 @@ from unlearnd.contracts.base import (
     Seed,
     Threshold,
 )
+from unlearnd.contracts.mentions import MentionsQuery
 from unlearnd.contracts.methods import Algorithm, Auto
 from unlearnd.contracts.samples import OwnerOutputs
 from unlearnd.contracts.trainers import OwnTraining, Training
@@ -146,6 +147,9 @@ class DeletionRequest(_RuleOptions):
     """`false` makes it a trial, which records no deletion and leaves the model's head as it is."""
     attention_maps: bool = False
     """For pictures: `report.html` also shows where the model looks, before and after."""
+    sample_completions: bool = False
+    """For a language model: `report.html` also shows the prompts of a few forget rows, and how the
+    new model continues them. A purge destroys those texts."""
 
 
 class UnlearnRequest(DeletionRequest):
@@ -177,6 +181,10 @@ class DeletionRetry(Contract):
     policy: Policy | None = None
     """A weaker one withdraws the earlier deletion, if that is still pending."""
     max_utility_loss: float | None = Field(default=None, ge=0, le=1)
+
+
+class UnlearnPreviewRequest(MentionsQuery, UnlearnRequest):
+    """A deletion request to preview."""
 
 
 class AuditRequest(DeletionRequest):

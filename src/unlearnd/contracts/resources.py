@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
 from unlearnd.contracts.base import Metric, Reply, TaskName
+from unlearnd.contracts.mentions import Mentions
 from unlearnd.contracts.recipe_check import RecipeCheck
 from unlearnd.contracts.report import Accuracies, Verdict
 from unlearnd.contracts.strategies import Estimate
@@ -256,6 +257,8 @@ class Preview(Reply):
     removed_classes: list[str] = []
     """The classes of which `rows` are the last training rows."""
     estimate: Estimate | None = None
+    mentions: list[Mentions] = []
+    """If the body has `mentions`: one item, for the model's dataset."""
 
 
 class Baseline(Reply):

@@ -131,10 +131,10 @@ class PreparedDataset:
         with pq.ParquetFile(self.folder / ROWS_FILE) as table:
             yield lambda name: table.read(columns=[name]).column(0).combine_chunks()
 
-    def batches(self, *names: str) -> Iterator[pa.RecordBatch]:
+    def batches(self, *names: str, rows: int = ROWS_A_BATCH) -> Iterator[pa.RecordBatch]:
         """Yield the named columns in batches, so that memory does not grow with the table."""
         with pq.ParquetFile(self.folder / ROWS_FILE) as table:
-            yield from table.iter_batches(ROWS_A_BATCH, columns=names, use_threads=False)
+            yield from table.iter_batches(rows, columns=names, use_threads=False)
 
     def _numbers(
         self, name: str, dtype: DTypeLike, convert: Callable[[pa.Array], ArrayLike] = np.asarray

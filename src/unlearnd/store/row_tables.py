@@ -61,8 +61,8 @@ class _Remembering(RowTable):
             self.kept.update(zip(missing, super().columns(missing), strict=True))
         return iter([self.kept[name] for name in wanted])
 
-    def batches(self, *names: str) -> Iterator[pa.RecordBatch]:
+    def batches(self, *names: str, rows: int = ROWS_A_BATCH) -> Iterator[pa.RecordBatch]:
         if self.kept is None or not _KEPT_COLUMNS.issuperset(names):
-            return super().batches(*names)
+            return super().batches(*names, rows=rows)
         whole = pa.record_batch(list(self.columns(names)), names=list(names))
-        return (whole.slice(at, ROWS_A_BATCH) for at in range(0, len(whole), ROWS_A_BATCH))
+        return (whole.slice(at, rows) for at in range(0, len(whole), rows))

@@ -22,7 +22,12 @@ from unlearnd.data.rotation import as_stored
 from unlearnd.data.without import categories_in
 from unlearnd.engine.models.checkpoints import bundles
 from unlearnd.engine.models.checkpoints.fingerprints import fingerprint
-from unlearnd.engine.models.checkpoints.folder import CONFIG, is_saved_folder, read_files
+from unlearnd.engine.models.checkpoints.folder import (
+    ADAPTER_CONFIG,
+    CONFIG,
+    is_saved_folder,
+    read_files,
+)
 from unlearnd.engine.models.defaults import with_input_defaults
 from unlearnd.engine.models.huggingface import settings
 from unlearnd.engine.models.loading import check_sizes, open_model
@@ -162,9 +167,9 @@ def _network(
 
 def _saved_folder(spec: ModelSpec, files: dict[str, Path]) -> dict[str, Path | bytes]:
     """Returns the folder's own files. A tokenizer or configuration that it lacks is the model's."""
-    described = [PurePosixPath(name) for name in files if PurePosixPath(name).name == CONFIG]
-    root = min(described, key=lambda path: len(path.parts), default=PurePosixPath(CONFIG)).parent
     paths = {PurePosixPath(name): path for name, path in files.items()}
+    described = [path for path in paths if path.name in (CONFIG, ADAPTER_CONFIG)]
+    root = min(described, key=lambda path: len(path.parts), default=PurePosixPath(CONFIG)).parent
     own: dict[str, Path | bytes] = {p.name: paths[p] for p in paths if p.parent == root}
     if "model.pt" in own:
         own["pytorch_model.bin"] = own.pop("model.pt")

@@ -8,7 +8,7 @@ import torch
 
 import unlearnd
 from unlearnd.contracts.errors import InvalidInput
-from unlearnd.contracts.plots import ROW_PLOTS_FILE
+from unlearnd.contracts.plots import ROW_PLOTS_FILE, RowPlots
 from unlearnd.contracts.report import Outcome
 from unlearnd.contracts.strategies import IS_AN_ENSEMBLE
 from unlearnd.data.arrays import union, unpack
@@ -21,6 +21,7 @@ from unlearnd.engine.models.ensembles import EnsembleClassifier, load_version
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.plots import make_plots
+from unlearnd.engine.plots.completions import sample_completions
 from unlearnd.engine.results import Unlearned, Weights
 from unlearnd.engine.run import RunResult, UnlearningRun
 from unlearnd.engine.strategies import row_cache
@@ -80,8 +81,8 @@ def run(payload: Unlearn, workspace: Workspace) -> Unlearned:
 
     saved = None
     if result.model is not auditor.original:
-        if training is None:  # a strategy is judged on utility alone, and has no plots
-            add_plots(result.outcome, payload, auditor, result.model, workspace)
+        # A strategy is judged on utility alone, and has no plots.
+        add_plots(result.outcome, payload, auditor, result.model, workspace, drawn=not training)
         saved = workspace.save_version(
             result.model, layout, dataset, partition, reference=result.is_reference
         )
@@ -90,18 +91,30 @@ def run(payload: Unlearn, workspace: Workspace) -> Unlearned:
 
 
 def add_plots(
-    outcome: Outcome, payload: Unlearn, auditor: Auditor, model: Predictions, workspace: Workspace
+    outcome: Outcome,
+    payload: Unlearn,
+    auditor: Auditor,
+    model: Predictions,
+    workspace: Workspace,
+    *,
+    drawn: bool = True,
 ) -> None:
-    """Gives an outcome its plots, and writes those of single rows beside the checkpoint."""
-    pictured = payload.requests.to_remove if payload.attention_maps else []
-    count = len(auditor.context.dataset)
-    outcome.plots, of_rows = make_plots(
-        auditor.context,
-        model,
-        attention_maps=payload.attention_maps,
-        requests=[np.flatnonzero(unpack(rows, count)) for rows in pictured],
-    )
-    (workspace.output / ROW_PLOTS_FILE).write_text(of_rows.model_dump_json(), "utf-8")
+    """Gives an outcome its plots, and writes all that shows single rows beside the checkpoint.
+
+    Unless plots are `drawn`, that is only the sample completions.
+    """
+    context, of_rows = auditor.context, RowPlots()
+    shows_rows = payload.attention_maps or payload.sample_completions
+    selections = payload.requests.to_remove if shows_rows else []
+    requests = [np.flatnonzero(unpack(rows, len(context.dataset))) for rows in selections]
+    if drawn:
+        outcome.plots, of_rows = make_plots(
+            context, model, attention_maps=payload.attention_maps, requests=requests
+        )
+    if payload.sample_completions:
+        of_rows.completions = sample_completions(context, model.model, requests)
+    if drawn or of_rows.completions:
+        (workspace.output / ROW_PLOTS_FILE).write_text(of_rows.model_dump_json(), "utf-8")
 
 
 def auditor_for(

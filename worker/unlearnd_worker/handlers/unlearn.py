@@ -75,6 +75,7 @@ def _work(context: ModelContext, plan: RunPlan) -> Unlearn:
         retrain_seconds=plan.retrain_seconds,
         worked_before=lineage.settings_that_passed(context.session, plan.model.id),
         attention_maps=payload.attention_maps,
+        sample_completions=payload.sample_completions,
         max_utility_loss=payload.max_utility_loss,
         head_sha256=plan.head.sha256,
         record=record,

@@ -43,6 +43,7 @@ class Unlearn:
     must_retrain: bool = False
     """Whether to train by the recipe even if there is no row to forget."""
     attention_maps: bool = False
+    sample_completions: bool = False
     head_sha256: str = ""
     strategy: StrategyInputs | None = None
     """Set if the request is carried out by the recipe's strategy, or the head is an ensemble."""

@@ -46,6 +46,14 @@ AttentionMaps = Annotated[
     bool,
     typer.Option("--attention-maps", help="For pictures: report.html shows where the model looks."),
 ]
+SampleCompletions = Annotated[
+    bool,
+    typer.Option("--sample-completions", help="report.html shows what a language model now says."),
+]
+Mentions = Annotated[
+    str | None,
+    typer.Option(help="Only preview, and count the rows that would stay and hold this text."),
+]
 Force = Annotated[bool, typer.Option("--force", help="Save the model even if its verdict failed.")]
 
 
@@ -110,8 +118,10 @@ def forget(
     ] = None,
     reference: Reference = None,
     attention_maps: AttentionMaps = False,
+    sample_completions: SampleCompletions = False,
     trial: Annotated[bool, typer.Option("--trial", help="Record nothing; keep the head.")] = False,
     preview: Annotated[bool, typer.Option("--preview", help="Only count the rows.")] = False,
+    mentions: Mentions = None,
     wait: WaitForJob = False,
     output: Output = None,
     force: Force = False,
@@ -124,13 +134,14 @@ def forget(
     """
     rule = rules.forget_rule(model, classes, ids, ids_file, subjects, subjects_file, where)
     check_folder(output, "-o")
-    if preview:
+    if preview or mentions is not None:
         counted = Client().preview(
             model,
             rule,
             ignore_unmatched=ignore_unmatched,
             include_twins=include_twins,
             policy=policy,
+            mentions=mentions,
         )
         show(counted, as_json, render.preview)
         return
@@ -144,6 +155,7 @@ def forget(
         batch=batch,
         reference=reference,
         attention_maps=attention_maps,
+        sample_completions=sample_completions,
         promote=not trial,
         ignore_unmatched=ignore_unmatched,
         include_twins=include_twins,
@@ -187,6 +199,7 @@ def audit(
     policy: PolicyOption = None,
     reference: Reference = None,
     attention_maps: AttentionMaps = False,
+    sample_completions: SampleCompletions = False,
     promote: Annotated[bool, typer.Option("--promote", help="Make it the model's head.")] = False,
     attest: Attest = None,
     wait: WaitForJob = False,
@@ -202,6 +215,7 @@ def audit(
             policy=policy,
             reference=reference,
             attention_maps=attention_maps,
+            sample_completions=sample_completions,
             promote=promote,
             attest=attest,
             ignore_unmatched=ignore_unmatched,

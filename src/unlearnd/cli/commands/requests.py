@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from unlearnd.cli import rules
+from unlearnd.cli import render, rules
 from unlearnd.cli.commands import people
-from unlearnd.cli.commands.deletions import PolicyOption, Reference
+from unlearnd.cli.commands.deletions import Mentions, PolicyOption, Reference
 from unlearnd.cli.commands.people import Population
 from unlearnd.cli.terminal import AsJson, ExitCode, connect, line, say_waiting, show, show_all, warn
 from unlearnd.client import Client
@@ -38,6 +38,7 @@ def add_request(
     purge: Annotated[bool, typer.Option("--purge", help="Then destroy their rows.")] = False,
     accept_inconclusive: Accept = False,
     preview: Annotated[bool, typer.Option("--preview", help="Only show who matches.")] = False,
+    mentions: Mentions = None,
     wait: WaitForRequest = False,
     as_json: AsJson = False,
 ) -> None:
@@ -50,8 +51,10 @@ def add_request(
         columns = (c.name for d in client.datasets() for c in d.columns if c.role == "subject")
         headers = headers_for("subject", columns)
         names += rules.listed_values(subjects_file.read(), headers, "--subjects-file")
-    if preview:
-        found = client.preview_request(names, population=population, policy=policy)
+    if preview or mentions is not None:
+        found = client.preview_request(
+            names, population=population, policy=policy, mentions=mentions
+        )
         show(found, as_json, _print_preview)
         return
     request = client.add_request(
@@ -145,3 +148,4 @@ def _print_preview(preview: RequestPreview) -> None:
         line(f"{name}: another id differs only in letter case or leading zeros", "yellow")
     for name in preview.not_found:
         line(f"{name}: matches nobody", "yellow")
+    render.mentions(preview.mentions)

@@ -15,16 +15,22 @@ from unlearnd.contracts.requests import (
     BaselinesRequest,
     DeletionRequest,
     ForgetRule,
+    UnlearnPreviewRequest,
     UnlearnRequest,
 )
 from unlearnd.contracts.resources import Preview
 from unlearnd.contracts.strategies import IS_AN_ENSEMBLE
 from unlearnd.core.access import ProjectAccess
-from unlearnd.core.deletions.suitability import check_network_suits, check_suits, refuse_if_opaque
+from unlearnd.core.deletions.suitability import (
+    check_completions,
+    check_network_suits,
+    check_suits,
+    refuse_if_opaque,
+)
 from unlearnd.core.identity import purged
 from unlearnd.core.identity.digests import Digester, people_in
 from unlearnd.core.ledger.lineage import head_of, lineage_of, most_requested, reopened
-from unlearnd.core.models import strategies
+from unlearnd.core.models import mentions, strategies
 from unlearnd.core.models.recipes import require_training
 from unlearnd.core.models.retirement import refuse_if_retired
 from unlearnd.core.models.vocabularies import columns_of
@@ -92,6 +98,7 @@ def admit_rule(access: ProjectAccess, request: DeletionRequest | BaselinesReques
         digester = Digester.of(transaction.session, model.project_id)
         gone = purged.named_by(digester, model.dataset.purged_digests, request.forget)
     dataset = access.row_tables.open(model.dataset)
+    check_completions(request, model, dataset)
     selection = select(
         dataset,
         request.forget,
@@ -125,7 +132,7 @@ def admit_rule(access: ProjectAccess, request: DeletionRequest | BaselinesReques
     return admitted
 
 
-def preview_deletion(access: ProjectAccess, request: UnlearnRequest) -> Preview:
+def preview_deletion(access: ProjectAccess, request: UnlearnPreviewRequest) -> Preview:
     """Validates a deletion request, counts its rows and estimates its cost."""
     admitted = admit_deletion(access, request)
     preview = admitted.preview(request.forget)
@@ -134,6 +141,10 @@ def preview_deletion(access: ProjectAccess, request: UnlearnRequest) -> Preview:
     with access.read() as transaction:
         model = transaction.get_ready(Model, request.model)
         preview.estimate = strategies.estimate_for(transaction.session, model, request, forget)
+    if request.mentions:
+        preview.mentions = mentions.in_one(
+            admitted.model.dataset, admitted.dataset, admitted.partition().retain, request.mentions
+        )
     return preview
 
 

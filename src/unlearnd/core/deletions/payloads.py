@@ -21,6 +21,7 @@ class _Payload(BaseModel):
     policy: Policy = "weights"
     promote: bool = True
     attention_maps: bool = False
+    sample_completions: bool = False
     max_utility_loss: float = MAX_UTILITY_LOSS
 
     @classmethod
@@ -40,6 +41,8 @@ class UnlearnPayload(_Payload):
     def batch_key(self) -> str:
         """Returns a digest that is equal for jobs whose runs would differ only in their rows."""
         options = self.model_dump(mode="json") | {"algorithm": method_fields(self.algorithm)}
+        if not self.sample_completions:  # so that the key is that of earlier releases
+            del options["sample_completions"]
         return canonical.digest(options)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.methods import Auto, ConcreteMethod, asks_for_the_recipe, for_task
+from unlearnd.contracts.requests import DeletionRequest
 from unlearnd.core.access import ProjectAccess
 from unlearnd.core.models import experiments, strategies, training_records
 from unlearnd.core.models.anatomy import anatomy_of
@@ -26,6 +27,18 @@ def refuse_if_opaque(model: Model, purpose: str) -> None:
             f"{purpose} needs to run the model, and the service cannot run an `opaque` one. Its "
             "trainer removes rows, with `auto` or with `retrain` without parameters.",
             code="opaque_model",
+        )
+
+
+def check_completions(request: object, model: Model, dataset: PreparedDataset) -> None:
+    """Raises `InvalidInput` if a request asks for completions that the model cannot give."""
+    if not (isinstance(request, DeletionRequest) and request.sample_completions):
+        return
+    refuse_if_opaque(model, "`sample_completions`")
+    if dataset.summary.task != "generation":
+        raise InvalidInput(
+            "`sample_completions` is for language models, and this model is none. Leave it out.",
+            fields=["sample_completions"],
         )
 
 

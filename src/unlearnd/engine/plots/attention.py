@@ -6,21 +6,18 @@ import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unlearnd.contracts.plots import Attention, AttentionPlot, AttentionRow, Side
 from unlearnd.data.arrays import Index
-from unlearnd.engine.audit.context import AuditContext, sample
+from unlearnd.engine.audit.context import AuditContext
 from unlearnd.engine.models.classifier import Classifier, with_head
-from unlearnd.engine.plots.sides import NoPlot, Sides
+from unlearnd.engine.plots.sides import NoPlot, Sides, rows_to_show
 from unlearnd.engine.training.rows import MiniBatch
 from unlearnd.engine.training.splitter import Splitter
 
-MOST_PICTURES = 6
-_MOST_OF_A_RUN = 60
 _LONGEST_SIDE = 96
 _SMALLEST_MAP = 3
 _HEAT = torch.tensor([[0, 0, 40], [90, 20, 130], [210, 60, 80], [250, 150, 20], [255, 250, 170]])
@@ -32,7 +29,7 @@ def attention_plot(
     """Draws a few forget pictures of each request, with every side's map for their true class."""
     if len(context.dataset.summary.input_shape) != 3:
         raise NoPlot("They are for pictures, and this dataset has none.")
-    rows = context.original.rows.at(_chosen(context.partition.forget, requests))
+    rows = context.original.rows.at(rows_to_show(context.partition.forget, requests))
     x, labels, _ = batch = rows.whole()
     pictures = _for_display(x.cpu().float(), from_zero_to_one=context.dataset.summary.pictures)
     made = [_maps_in_parts(with_head(models[0].model), batch) for models in sides.values()]
@@ -54,13 +51,6 @@ def attention_plot(
             for picture, label, row, own in zip(pictures, labels, rows.index, maps, strict=True)
         ],
     )
-
-
-def _chosen(forget: Index, requests: Sequence[Index]) -> Index:
-    """Shares the pictures among the requests. Of very many, only the first get one."""
-    groups = [own for rows in requests if len(own := np.intersect1d(rows, forget))] or [forget]
-    each = max(1, min(MOST_PICTURES, _MOST_OF_A_RUN // len(groups)))
-    return np.unique(np.concatenate([sample(rows, each) for rows in groups[:_MOST_OF_A_RUN]]))
 
 
 def _maps_in_parts(model: Classifier, batch: MiniBatch) -> tuple[Tensor, bool]:

@@ -8,8 +8,11 @@ from numpy.typing import ArrayLike
 
 from unlearnd.contracts.plots import Side
 from unlearnd.data.arrays import Index
-from unlearnd.engine.audit.context import AuditContext
+from unlearnd.engine.audit.context import AuditContext, sample
 from unlearnd.engine.audit.predictions import Predictions
+
+_MOST_OF_A_REQUEST = 6
+_MOST_OF_A_RUN = 60
 
 Sides = dict[Side, Sequence[Predictions]]
 """Each side's models. Aggregate plots average them, and plots of single rows show the first."""
@@ -45,3 +48,10 @@ def first_distinct(*rankings: Index, most: int) -> Index:
     """Concatenates rankings of classes, and returns the first `most` distinct ones, sorted."""
     distinct = dict.fromkeys(np.concatenate(rankings).tolist())
     return np.array(sorted(list(distinct)[:most]), dtype=np.int64)
+
+
+def rows_to_show(forget: Index, requests: Sequence[Index]) -> Index:
+    """Chooses a few forget rows of each request. Of very many, only the first get one."""
+    groups = [own for rows in requests if len(own := np.intersect1d(rows, forget))] or [forget]
+    each = max(1, min(_MOST_OF_A_REQUEST, _MOST_OF_A_RUN // len(groups)))
+    return np.unique(np.concatenate([sample(rows, each) for rows in groups[:_MOST_OF_A_RUN]]))

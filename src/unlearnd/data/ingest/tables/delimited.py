@@ -23,6 +23,11 @@ def read_delimited(file: TextFile, expected: Expected, options: ReadOptions) -> 
         dialect = _choose_quoting(dialect, expected, warnings)
     if options.generates and not _pads_its_cells(dialect, start):
         dialect = replace(dialect, keeps_blanks=True)  # a completion often begins with one
+    elif options.generates:
+        warnings.append(
+            f"The header of {file.title} has a blank after each separator, so texts lose the "
+            "blanks that they begin with, unless they stand in quotes."
+        )
     dialect = replace(dialect, advice=' If quotes are plain characters here, send "quotes": false.')
     read_as = {"format": "csv", "encoding": file.encoding, "separator": dialect.separator}
     table = read_grid(dialect.rows(), expected, file.title, "line", read_as)
