@@ -19,7 +19,7 @@ from unlearnd.contracts.architectures import CifarResnet, Mlp, Preprocessing
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.engine.models.checkpoints.matching import ties_in
-from unlearnd.engine.models.checkpoints.reading import read_checkpoint, same_weights
+from unlearnd.engine.models.checkpoints.reading import map_checkpoint, read_checkpoint, same_weights
 from unlearnd.engine.models.checkpoints.uploads import review_upload
 from unlearnd.engine.models.factory import ModelFactory
 
@@ -351,3 +351,14 @@ def test_an_adapter_is_refused_and_never_dropped(net, path, tmp_path):
     for upload in (Path(shutil.make_archive(folder, "zip", folder)), path):
         with pytest.raises(InvalidInput, match="LoRA.*merge_and_unload"):  # noqa: RUF043
             review_upload(upload, is_huggingface=True)
+
+
+def test_a_mapped_checkpoint_is_read_like_any_other_even_if_it_is_not_aligned(tmp_path):
+    header = b'{"w": {"dtype": "F32", "shape": [99], "data_offsets": [0, 396]}}'.ljust(81)
+    content = len(header).to_bytes(8, "little") + header + np.arange(99, dtype="<f4").tobytes()
+    (path := tmp_path / "model.safetensors").write_bytes(content)
+    (damaged := tmp_path / "damaged.safetensors").write_bytes(content[:-1])
+
+    torch.testing.assert_close(map_checkpoint(path), {"w": torch.arange(99.0)})
+    with pytest.raises(InvalidInput, match="truncated or damaged"):
+        map_checkpoint(damaged)

@@ -1,5 +1,7 @@
 """Known weights are recognised in uploads, and pass on whom they hold."""
 
+import hashlib
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -7,6 +9,7 @@ import torch
 
 from tests.support import samples
 from tests.support.witnesses import FORMATS, RECIPE, shown, train
+from unlearnd.core.ledger.recognition import has_other_matrix
 from unlearnd.data.arrays import TENSOR
 from unlearnd.engine.models.checkpoints.fingerprints import fingerprint
 
@@ -73,6 +76,28 @@ def test_a_buffer_is_no_match_by_itself(tmp_path):
     found = np.frombuffer(fingerprint(path, [tensors["positions"]]), TENSOR)
 
     assert sorted(found["size"]) == [0, 12]
+
+
+@pytest.mark.smoke
+def test_a_large_matrix_has_the_digests_of_all_its_values_and_tells_weights_apart(tmp_path):
+    def fingerprint_of(**tensors):
+        safetensors.torch.save_file(tensors, path := tmp_path / "model.safetensors")
+        return fingerprint(path)
+
+    matrix, bias = (
+        torch.rand(600, 500, generator=torch.Generator().manual_seed(0)),
+        torch.arange(9.0),
+    )
+    own = fingerprint_of(matrix=matrix, bias=bias)
+
+    rounded = (matrix.to(dtype) for dtype in (torch.float32, torch.float16, torch.bfloat16))
+    digests = [hashlib.sha256(t.view(torch.uint8).numpy().tobytes()).digest() for t in rounded]
+    expected = [int.from_bytes(digest[:8]) for digest in digests]
+    assert expected in np.frombuffer(own, TENSOR)["digests"].tolist()
+    assert not has_other_matrix(own, fingerprint_of(other_key=matrix.half(), bias=bias + 1))
+    assert not has_other_matrix(own, None)
+    matrix[-1, -1] += 1
+    assert has_other_matrix(own, fingerprint_of(matrix=matrix, bias=bias))
 
 
 def test_parents_name_the_init_the_version_before_and_a_replayed_stage(owner):

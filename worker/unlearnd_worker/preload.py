@@ -1,5 +1,6 @@
 """Imports, in the fork server, what a child would otherwise spend seconds on."""
 
+import gc
 import os
 from contextlib import suppress
 from importlib import import_module
@@ -16,5 +17,8 @@ os.environ["HF_HUB_OFFLINE"] = "1"  # it is read on import
 with suppress(Exception):
     for _name in ("modeling_utils", "models.auto.modeling_auto", "models.auto.tokenization_auto"):
         import_module(f"transformers.{_name}")
+    # The first call compiles the patterns of every kind of model, which takes most of a second.
+    import_module("transformers.conversion_mapping").get_checkpoint_conversion_mapping("bert")
 
 del os.environ[_ASK_NVML]
+gc.freeze()  # or each child's collections would visit all these objects, and copy their pages

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.architectures import HuggingFace, Preprocessing
 from unlearnd.contracts.base import Metric
 from unlearnd.core.ledger.recording import Start
-from unlearnd.core.models import adapters, replay, strategies
+from unlearnd.core.models import adapters, fingerprints, replay, strategies
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.store import catalog
 from unlearnd.store.artifacts.base import WEIGHTS_FILE
@@ -37,11 +37,11 @@ def model_spec(session: Session, model: Model, attempt: Attempt, start: Start | 
         replayed = {"init": f"stage_{start.substitute.seq}", "trained_weights": None}
         recipe = recipe and recipe.model_copy(update=replayed)
     elif start and start.file:
-        pretrained = catalog.upload_path(
-            artifacts, catalog.get(session, File, model.project_id, start.file)
-        )
+        init = catalog.get(session, File, model.project_id, start.file)
+        pretrained = catalog.upload_path(artifacts, init)
         if recipe and not strategies.adoption_of(session, model).adopted:  # else compared then
-            versions = [artifacts.file(v.artifact, WEIGHTS_FILE) for v in model.kept_versions]
+            alike = fingerprints.versions_like(session, model, init)
+            versions = [artifacts.file(version.artifact, WEIGHTS_FILE) for version in alike]
     if is_folder and model.kept_versions:
         saved_folder = artifacts.file(model.kept_versions[-1].artifact, "model.zip")
     base = None

@@ -18,6 +18,7 @@ from unlearnd.data.arrays import TENSOR
 from unlearnd.store.db.tables import Exposure, File, Model, Version
 
 _LEAST_SIZE = 8  # a smaller tensor may be equal by chance, once it is rounded
+_LONGEST_VECTOR = 2**18  # a fingerprint has only the sizes of tensors, and not their shapes
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,15 @@ def _tensors(stored: bytes | None) -> NDArray[Any]:
 
 def _digests(stored: bytes | None, precision: int = 0) -> set[int]:
     return set(_tensors(stored)["digests"][:, precision].tolist())
+
+
+def has_other_matrix(ours: bytes | None, theirs: bytes | None) -> bool:
+    """Tells whether a fingerprint is sure to have a matrix that another lacks, even in float16."""
+    if not theirs:
+        return False
+    tensors = _tensors(ours)
+    matrices = tensors[tensors["size"] > _LONGEST_VECTOR]
+    return not _digests(theirs, 1).issuperset(matrices["digests"][:, 1].tolist())
 
 
 def originals_of(session: Session, weights: Exposure) -> list[Exposure]:

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from unlearnd.core.ledger import changes
 from unlearnd.core.ledger.holdings import Ledger
-from unlearnd.core.ledger.recognition import KnownWeights
+from unlearnd.core.ledger.recognition import KnownWeights, has_other_matrix
 from unlearnd.core.ledger.recording import binding_parents
 from unlearnd.core.models.strategies import training_of
 from unlearnd.store import catalog
@@ -35,6 +35,17 @@ def unread(session: Session, artifacts: Artifacts, model: Model) -> Unread:
         with suppress(Damaged):  # whatever needs the file reports that
             found[seq] = artifacts.file(artifact, WEIGHTS_FILE)
     return found
+
+
+def versions_like(session: Session, model: Model, init: File) -> list[Version]:
+    """Lists the kept versions that may have the same matrices as `init`, and reads no file."""
+    own = select(Exposure.version, Exposure.tensors).filter_by(model_id=model.id)
+    kept = {version.number: version for version in model.kept_versions}
+    found = session.execute(own.where(Exposure.version.in_(kept)))
+    tensors = {exposure.version: exposure.tensors for exposure in found}
+    return [
+        v for number, v in kept.items() if not has_other_matrix(tensors.get(number), init.tensors)
+    ]
 
 
 def store(session: Session, model: Model, found: dict[str | int, bytes]) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from unlearnd.engine.models.checkpoints.derived import Derived
 from unlearnd.engine.models.checkpoints.layout import CheckpointLayout, load_weights
-from unlearnd.engine.models.checkpoints.reading import Weights, read_checkpoint
+from unlearnd.engine.models.checkpoints.reading import Weights, map_checkpoint
 from unlearnd.engine.models.classifier import Classifier, with_head
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.network import Network, Run
@@ -60,7 +60,7 @@ def first_member(model: TaskModel) -> TaskModel:
 
 def load_version(factory: ModelFactory, checkpoint: Path) -> tuple[TaskModel, CheckpointLayout]:
     """Loads a stored version, which may be an ensemble. The layout is that of one network."""
-    weights, blank = read_checkpoint(checkpoint), factory.blank()
+    weights, blank = map_checkpoint(checkpoint), factory.blank()
     if VOTES_KEY not in weights:
         return blank, load_weights(blank, weights)
     members = []

@@ -241,7 +241,7 @@ class Artifacts(ABC):
         """Tells whether the store itself has a file as it was written. A copy cannot tell that."""
         try:
             return self.verify(key, name) if self.cache_name else bool(self.checked(key, name))
-        except Damaged:
+        except (Damaged, StoreRefused):
             return False
 
     def check_room(self) -> None:

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from unlearnd.data.arrays import TENSOR
-from unlearnd.engine.models.checkpoints.reading import read_checkpoint
+from unlearnd.engine.models.checkpoints.reading import map_checkpoint
 
 _PRECISIONS = (torch.float32, torch.float16, torch.bfloat16)
+_VALUES_AT_ONCE = 2**17  # they stay in the processor's cache
 
 
 def fingerprint(path: Path, buffers: Iterable[torch.Tensor] = ()) -> bytes:
@@ -21,7 +22,7 @@ def fingerprint(path: Path, buffers: Iterable[torch.Tensor] = ()) -> bytes:
     """
     fixed = {digest for buffer in buffers if _varies(buffer) for digest in _digests(buffer)}
     found = []
-    for tensor in filter(_varies, read_checkpoint(path, None).values()):
+    for tensor in filter(_varies, map_checkpoint(path).values()):
         digests = _digests(tensor)
         found.append((digests, tensor.numel() if fixed.isdisjoint(digests) else 0))
     return np.array(found, dtype=TENSOR).tobytes()
@@ -29,10 +30,15 @@ def fingerprint(path: Path, buffers: Iterable[torch.Tensor] = ()) -> bytes:
 
 def _varies(tensor: torch.Tensor) -> bool:
     values = tensor.detach().flatten()
-    return bool(values.is_floating_point() and len(values) and (values != values[0]).any())
+    if not (values.is_floating_point() and len(values)):
+        return False
+    return bool(values[-1] != values[0] or (values != values[0]).any())
 
 
 def _digests(tensor: torch.Tensor) -> list[int]:
-    values = tensor.detach().cpu().flatten().float().contiguous()
-    rounded = (values.to(dtype).view(torch.uint8).numpy() for dtype in _PRECISIONS)
-    return [int.from_bytes(hashlib.sha256(each.data).digest()[:8]) for each in rounded]
+    digests = {dtype: hashlib.sha256() for dtype in _PRECISIONS}
+    for part in tensor.detach().cpu().flatten().split(_VALUES_AT_ONCE):
+        values = part.float().contiguous()
+        for dtype, digest in digests.items():
+            digest.update(values.to(dtype).view(torch.uint8).numpy().data)
+    return [int.from_bytes(digest.digest()[:8]) for digest in digests.values()]

@@ -7,6 +7,7 @@ import re
 import warnings
 import zipfile
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -39,11 +40,24 @@ def read_checkpoint(path: Path, weights_key: str | None = None) -> Weights:
     return weights
 
 
+def map_checkpoint(path: Path) -> Weights:
+    """Works like `read_checkpoint` for a file that will not change, and copies no safetensors."""
+    if _is_safetensors(path):
+        with suppress(safetensors.SafetensorError, RuntimeError):  # the next read says why
+            _check_tensors(weights := take(safetensors.torch.load_file(path), None)[0])
+            return weights
+    return read_checkpoint(path)
+
+
+def _is_safetensors(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(9)[8:] == b"{"
+
+
 def sets_of_weights(path: Path) -> tuple[str | None, list[str]]:
     """Gives the entry of a file that `read_checkpoint` takes, and its other sets of weights."""
-    with path.open("rb") as file:
-        if file.read(9)[8:] == b"{":
-            return None, []
+    if _is_safetensors(path):
+        return None, []
     saved = _saved_in(path)
     taken = take(saved, None)[1]
     return taken, [name for name, _ in sets_in(saved) if name != taken]

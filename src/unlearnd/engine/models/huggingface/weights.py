@@ -164,6 +164,8 @@ def _as_saved(model: Any, copies: set[str], weights: Weights) -> Weights:
     kept = {key: tensor for key, tensor in weights.items() if key not in copies}
     reverted: Weights = revert_weight_conversion(model, kept)
     # The parts of a split tensor share memory, which safetensors refuses.
+    whole = set(kept.values())
     return {
-        key: part.clone(memory_format=torch.contiguous_format) for key, part in reverted.items()
+        key: part if part in whole else part.clone(memory_format=torch.contiguous_format)
+        for key, part in reverted.items()
     }
