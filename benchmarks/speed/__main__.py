@@ -4,11 +4,11 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import deletion, growth, loops, memory
+from benchmarks.speed import deletion, growth, loops, memory, profile
 from benchmarks.speed.original import Original
 from tests.support.server import Server
 
-TABLES = ("deletion", "retrained", "loops", "overhead", "retained-rows", "memory")
+TABLES = ("deletion", "retrained", "loops", "profile", "overhead", "retained-rows", "memory")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
 parser.add_argument("--data", type=Path, required=True, help="a folder that holds adult.data")
@@ -32,6 +32,8 @@ with (
         deletion.retrained(original)
     if "loops" in given.only:
         loops.measure(original, given.data, given.repeats)
+    if "profile" in given.only:
+        profile.measure(original, given.repeats)
     if "overhead" in given.only:
         growth.overhead(client, scratch, given.repeats)
     if "retained-rows" in given.only:

@@ -23,8 +23,8 @@ from unlearnd.engine.training.rows import Rows
 
 _CENSUS = ReadOptions(columns=[*(f"c{n}" for n in range(14)), "income"], label="income")
 SGD = Recipe(optimizer="sgd", lr=0.01, epochs=1, batch_size=128)
-_RESNET_20 = ModelFactory(CifarResnet(), INPUT, (3, 32, 32), 10, SGD)
-RESNET_18 = replace(_RESNET_20, architecture=Resnet(depth=18, stem="cifar"))
+RESNET_20 = ModelFactory(CifarResnet(), INPUT, (3, 32, 32), 10, SGD)
+RESNET_18 = replace(RESNET_20, architecture=Resnet(depth=18, stem="cifar"))
 
 
 def _census(data: Path, cache: Path) -> PreparedDataset:
@@ -41,7 +41,7 @@ def measure(original: Original, data: Path, repeats: int) -> None:
     shape = tuple(census.summary.input_shape)
     mlp = ModelFactory(Mlp(hidden=[128, 64]), Preprocessing(), shape, 2, Recipe(epochs=1))
     cases = {
-        "ResNet-20": (_RESNET_20, Rows.of(pictures, np.arange(2560))),
+        "ResNet-20": (RESNET_20, Rows.of(pictures, np.arange(2560))),
         "MLP on a table": (mlp, Rows.of(census, np.arange(32_000))),
     }
     compare(cases, repeats)

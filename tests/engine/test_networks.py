@@ -174,3 +174,20 @@ def test_pictures_are_made_grey_resized_and_cropped_as_pillow_does_it(interpolat
     ours = reshaped(torch.tensor(picture).permute(2, 0, 1)[None].float(), steps)
     assert steps.shape_of((3, 30, 40)) == ours.shape[1:]
     np.testing.assert_allclose(ours[0, 0], np.asarray(theirs), atol=1.5)
+
+
+def test_every_gradient_in_the_small_resnet_stays_in_channels_last_order():
+    model = ModelFactory(specs.CifarResnet(), Preprocessing(), (3, 16, 16), 10).fresh().train()
+    in_order = []
+
+    def note(gradient):
+        in_order.append(gradient.is_contiguous(memory_format=torch.channels_last))
+
+    def watch(_layer, _inputs, output):
+        output.register_hook(note)
+
+    for norm in model.batch_norms():
+        norm.register_forward_hook(watch)
+    model(torch.rand(2, 3, 16, 16)).sum().backward()
+
+    assert in_order == [True] * 19
