@@ -18,6 +18,7 @@ from benchmarks.language.tofu_case import TofuCase
 from benchmarks.language.tofu_models import SEEDS, prepare
 from unlearnd.contracts.methods import ALGORITHMS, ROWS_BUDGET, Auto
 from unlearnd.engine.audit import Auditor
+from unlearnd.engine.audit.language.attacker import LanguageAttacker
 from unlearnd.engine.auto.utility_loss import utility_loss
 from unlearnd.engine.experiment.tofu import TofuMeasures
 from unlearnd.engine.methods import apply_method
@@ -57,6 +58,8 @@ class Study:
         baselines = [case.model("retrained-1")]
         self._tofu = TofuMeasures(case.dataset, case.partition, baselines, QUESTIONS)
         self._auditor = self._auditor_for("weights")
+        self._held_out = ~case.dataset.train
+        self._attacker = LanguageAttacker(self._auditor.suite(held_out=self._held_out).context)
 
     def _auditor_for(self, policy: str) -> Auditor:
         case = self._case
@@ -84,16 +87,18 @@ class Study:
         model, resolved = apply_method(case.original, case.inputs, ALGORITHMS[name]())
         return model, {"seconds": time.process_time() - began, "algorithm": resolved.model_dump()}
 
-    def figures(self, name: str) -> dict:
-        """Audits a model as an upload, so that a retraining gets no credit for being one.
+    def attacked(self, model) -> dict[str, float]:
+        """Gives the membership AUC after each attack, even where the audit finds too few people."""
+        signals = self._attacker.signals(self._auditor.predictions_of(model))
+        return {name: 0.5 + signals[name].size for name in ATTACKS if name in signals}
 
-        Four authors against the ten test authors would be too few for the attacks, so the
-        validation authors count too.
-        """
+    def figures(self, name: str) -> dict:
+        """Audits a model as an upload, so that a retraining gets no credit for being one."""
         model, made = self._made(name)
-        auditor, held_out = self._auditor, ~self._case.dataset.train
-        findings = auditor.findings(auditor.predictions_of(model), held_out=held_out)
-        return {**made, **self._tofu(model), "findings": findings.model_dump(mode="json")}
+        auditor = self._auditor
+        findings = auditor.findings(auditor.predictions_of(model), held_out=self._held_out)
+        judged = {"findings": findings.model_dump(mode="json"), "attacks": self.attacked(model)}
+        return made | self._tofu(model) | judged
 
 
 def print_tables(results: dict[str, dict]) -> None:
@@ -108,7 +113,7 @@ def print_tables(results: dict[str, dict]) -> None:
     line("Model", "Retained recall", "Extraction", *ATTACKS.values(), "`outputs`", "`weights`")
     for name, found in results.items():
         findings = found["findings"]
-        values = {check["name"]: check["value"] for check in findings["checks"]}
+        values = {check["name"]: check["value"] for check in findings["checks"]} | found["attacks"]
         shown = [values.get(key) for key in ("utility_recall", "forget_extraction", *ATTACKS)]
         cells = ("" if value is None else f"{value:.2f}" for value in shown)
         line(f"`{name}`", *cells, *(findings["by_policy"][key] for key in ("outputs", "weights")))

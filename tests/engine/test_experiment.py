@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from pydantic import TypeAdapter
 
-from tests.support.prerequisites import BEYOND_A_PLAIN_MLP
+from tests.support.prerequisites import BEYOND_A_PLAIN_MLP, MEASURES_OF_LANGUAGE
 from unlearnd.contracts.experiment_report import Measures
 from unlearnd.contracts.experiments import MethodGrid
 from unlearnd.contracts.methods import (
@@ -114,7 +114,7 @@ def test_each_measure_is_its_plain_formula(case, trials):
     }
     assert {name: found.measures[name] for name in expected} == pytest.approx(expected, rel=1e-4)
     missing = set(Measures.model_fields) - set(found.measures)
-    assert missing == {"tpr_at_1_percent_fpr", "residual", "class_recovery"}
+    assert missing == {"tpr_at_1_percent_fpr", "residual", "class_recovery", *MEASURES_OF_LANGUAGE}
 
 
 def test_remembering_earns_nothing_in_the_retained_score(trials):

@@ -192,6 +192,7 @@ def test_auto_retrains_briefly_where_that_keeps_the_loss(case):
 def test_auto_hides_rows_by_settings_that_make_the_same_weights_again(case):
     auditor = auditor_of(case, LEAVING[:4], "outputs")
     result = UnlearningRun(auditor, retrain_seconds=SLOW).unlearn(Auto(fallback="none"))
+    assert result.outcome.verdict == "passed"
     assert result.outcome.extraction.unlearned.strength < 0.4
     again, _ = apply_method(case.model, auditor.inputs, SimNpo(**result.outcome.algorithm))
     for ours, theirs in zip(again.parameters(), result.model.model.parameters(), strict=True):

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import samples
 from tests.support.launcher import unlearnd
+from tests.support.prerequisites import MEASURES_OF_LANGUAGE
 from tests.support.samples import MLP, RECIPE
 from unlearnd.contracts.experiment_report import Comparison, Measures, Result
 from unlearnd.contracts.experiments import ExperimentRequest
@@ -79,7 +80,8 @@ def test_the_report_has_a_row_for_each_setting_and_for_both_references(client, h
     assert original.forget.mean > 0.9 > 0.1 > retrained.forget.mean
     assert tuned.metric.mean == pytest.approx(np.mean([run.metric for run in tuned.runs]))
     missing = {name for name in Measures.model_fields if not getattr(tuned, name)}
-    assert missing == {"tpr_at_1_percent_fpr", "residual"}, "these rows leave no trace to attack"
+    # These rows leave no trace to attack.
+    assert missing == {"tpr_at_1_percent_fpr", "residual", *MEASURES_OF_LANGUAGE}
     assert (report.protocol.epochs, tuned.per_epoch.epochs) == (2, [0, 1, 2])
     assert (wild.diverged, wild.metric, misspelt.metric) == (8, None, None)
     assert "`layers`" in misspelt.error

@@ -15,6 +15,11 @@ _OF_LANGUAGE = {name for name, kind in ALGORITHMS.items() if "language_model" in
 OF_CLASSIFIERS = [name for name in ALGORITHMS if name not in {"auto", *_OF_LANGUAGE}]
 BEYOND_A_PLAIN_MLP = {"transpose", "amnesiac_subtract", "deltagrad", "ntk", *_OF_LANGUAGE}
 """The methods that need a convolution, a record, a pretrained start or a language model."""
+MEASURES_OF_LANGUAGE = {
+    *("forget_loss", "held_out_loss", "extraction"),
+    *("truth_ratio", "forget_quality", "model_utility", "forget_rouge", "retain_rouge"),
+}
+"""The measures of an experiment that a classifier lacks."""
 
 
 def _by_recipe(inputs, changes, **factory):
