@@ -32,6 +32,8 @@ CMD ["api", "--host", "0.0.0.0"]
 FROM base AS worker
 ARG TORCH_INDEX_URL=""
 RUN pip install --constraint constraints.txt ${TORCH_INDEX_URL:+--extra-index-url "$TORCH_INDEX_URL"} torch
+# Or torch would compile some GPU kernels with Triton, and this image has no C compiler.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 COPY --from=source /opt/unlearnd .
 RUN pip install --constraint constraints.txt '.[huggingface]'
 USER 10001

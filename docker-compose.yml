@@ -7,7 +7,8 @@ x-settings: &settings
   UNLEARND_STORE_URL: ${UNLEARND_STORE_URL:-/var/lib/unlearnd/store}
 
 x-part: &part
-  # Optional: further UNLEARND_* settings, and AWS_* for a store in S3.
+  # Optional: further UNLEARND_* settings, and AWS_* for a store in S3. A name under `environment`
+  # hides this file's value, even if it has none itself.
   env_file: [{ path: unlearnd.env, required: false }]
   volumes: [store:/var/lib/unlearnd/store]
   depends_on:
@@ -39,7 +40,6 @@ services:
     environment:
       <<: *settings
       UNLEARND_API_KEY: ${UNLEARND_API_KEY:?see docs/how-to/deployment.md}
-      UNLEARND_WEBHOOK_HOSTS: ${UNLEARND_WEBHOOK_HOSTS:-}
     ports: ["127.0.0.1:8000:8000"]
     healthcheck:
       test:

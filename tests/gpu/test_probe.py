@@ -1,5 +1,8 @@
 """A worker tries its GPU before it takes a job, and says why it cannot use it."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -37,6 +40,45 @@ def test_a_listed_gpu_whose_kernels_fail_is_refused(monkeypatch, tmp_path, said,
     monkeypatch.setattr(torch.nn.functional, "conv2d", failing)
     with pretend_cuda() as gpu, pytest.raises(UnlearndError, match=fix):
         compute.execute(ProbeDevice(required=False), tmp_path, gpu, None)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        RuntimeError("Failed to find C compiler. Please specify via CC environment variable."),
+        subprocess.CalledProcessError(1, ["gcc", "cuda_utils.c"]),
+    ],
+)
+def test_the_probe_meets_the_product_that_torch_gives_to_triton(monkeypatch, error):
+    from torch._native.ops.bmm_outer_product.triton_impl import _is_outer_product
+
+    def without_a_compiler(a, b, bmm=torch.bmm):
+        if _is_outer_product(a, b):
+            raise error
+        return bmm(a, b)
+
+    monkeypatch.setattr(torch, "bmm", without_a_compiler)
+    with pretend_cuda() as gpu, pytest.raises(UnlearndError, match="TORCH_DISABLE_NATIVE_JIT=1"):
+        probe(gpu)
+
+
+def test_a_worker_turns_triton_off_before_it_imports_torch(monkeypatch):
+    from torch._native.common_utils import check_native_jit_disabled
+
+    name = "TORCH_DISABLE_NATIVE_JIT"
+    script = f"""
+import os, sys
+def stop_at_torch(event, arguments):
+    if event == "import" and arguments[0] == "torch":
+        print(os.getenv("{name}", "0"), end="", flush=True)
+        os._exit(0)
+sys.addaudithook(stop_at_torch)
+import unlearnd_worker.preload
+"""
+    monkeypatch.delenv(name, raising=False)
+    seen = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    monkeypatch.setenv(name, seen.stdout)
+    assert check_native_jit_disabled.__wrapped__()
 
 
 @pytest.mark.parametrize(

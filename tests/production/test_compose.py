@@ -15,6 +15,7 @@ from tests.support import backing, samples
 from tests.support.cluster import Api, Worker
 from tests.support.launcher import unlearnd
 from tests.support.server import API_KEY, clean_environment, until
+from unlearnd.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 SECRETS = {"POSTGRES_PASSWORD": "0a1b2c", "REDIS_PASSWORD": "3d4e5f", "UNLEARND_API_KEY": API_KEY}
@@ -24,14 +25,20 @@ SECRETS = {"POSTGRES_PASSWORD": "0a1b2c", "REDIS_PASSWORD": "3d4e5f", "UNLEARND_
 def compose_config(skip_if_missing, tmp_path_factory):
     with skip_if_missing():
         compose = backing.program("docker-compose")
-    # Another project folder, so that a developer's own .env is not read.
-    place = ["-f", ROOT / "docker-compose.yml", "--project-directory", tmp_path_factory.mktemp("c")]
-    return lambda variables: subprocess.run(
-        [compose, *place, "--profile", "gpu", "config", "--format", "json"],
-        env={"PATH": os.environ["PATH"], **variables},
-        capture_output=True,
-        text=True,
-    )
+
+    def config(variables, options=("--profile", "gpu"), files=None):
+        folder = tmp_path_factory.mktemp("c")  # so that a developer's own .env is not read
+        for name, text in (files or {}).items():
+            (folder / name).write_text(text)
+        place = ["-f", ROOT / "docker-compose.yml", "--project-directory", folder]
+        return subprocess.run(
+            [compose, *place, *options, "config", "--format", "json"],
+            env={"PATH": os.environ["PATH"], **variables},
+            capture_output=True,
+            text=True,
+        )
+
+    return config
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +53,22 @@ def test_no_secret_has_a_default(compose_config, secret):
     refused = compose_config(SECRETS | {secret: ""})
     assert refused.returncode != 0
     assert secret in refused.stderr
+
+
+def test_unlearnd_env_gives_every_setting_that_the_manual_puts_there(compose_config):
+    own = {"database_url", "broker_url", "store_url", "api_key"}
+    settings = {f"UNLEARND_{name.upper()}": "given" for name in Settings.model_fields.keys() - own}
+    file = "".join(f"{name}={value}\n" for name, value in settings.items())
+    found = json.loads(compose_config(SECRETS, files={"unlearnd.env": file}).stdout)["services"]
+    for name in ("api", "worker", "gpu-worker"):
+        assert found[name]["environment"].items() >= settings.items()
+
+
+@pytest.mark.parametrize("page", ["upgrade.md", "gpu.md"])
+def test_the_manual_rebuilds_and_starts_the_gpu_s_worker(compose_config, page):
+    text = (ROOT / "docs/how-to" / page).read_text()
+    (options,) = re.findall(r"^docker compose (.*)up --build", text, flags=re.M)
+    assert "gpu-worker" in json.loads(compose_config(SECRETS, options.split()).stdout)["services"]
 
 
 def test_each_image_is_a_stage_that_leaves_root(services):

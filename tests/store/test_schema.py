@@ -8,7 +8,7 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text
 
 from tests.support.backing import free_port
-from unlearnd.contracts.errors import Unavailable
+from unlearnd.contracts.errors import InvalidInput, Unavailable
 from unlearnd.store.db import keys
 from unlearnd.store.db.database import Database, lock
 from unlearnd.store.db.tables import Base
@@ -78,3 +78,17 @@ def test_a_writer_that_freezes_loses_its_locks(postgres):
 
     with pytest.raises(Unavailable):
         freeze_while_another_writes()
+
+
+@pytest.mark.parametrize(("threshold", "prepares"), [("None", False), ("2", True)])
+def test_the_url_can_turn_prepared_statements_off(postgres, threshold, prepares):
+    database = Database(f"{postgres.new_database()}?prepare_threshold={threshold}")
+    prepared = text("SELECT count(*) FROM pg_prepared_statements")
+    with database.read() as session:
+        counts = [session.scalar(prepared) for _ in range(9)]
+    assert bool(counts[-1]) == prepares
+
+
+def test_a_threshold_that_is_no_number_is_named():
+    with pytest.raises(InvalidInput, match="None or a whole number"):
+        Database("postgresql://nobody@127.0.0.1/none?prepare_threshold=off")

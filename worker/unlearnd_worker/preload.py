@@ -8,6 +8,8 @@ from importlib import import_module
 # An import that asks for a GPU in the usual way starts CUDA, which no forked child could then use.
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 os.environ[_ASK_NVML] = "1"
+# Or torch gives some matrix products to Triton, which needs a C compiler. It is read on import.
+os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
 
 import_module("unlearnd_worker.compute")
 import_module("torch._dynamo")  # optimisers import it on first use

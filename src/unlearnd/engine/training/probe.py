@@ -1,5 +1,7 @@
 """Finds out whether torch can compute on a GPU. A driver that is too old still lists its GPUs."""
 
+from subprocess import CalledProcessError
+
 import torch
 from torch.nn import functional as F
 
@@ -30,9 +32,10 @@ def probe(device: str) -> str:
     try:
         x = torch.ones(2, 2, 3, 3, device=device, requires_grad=True)
         features = F.conv2d(x, x).flatten(1).relu()
-        (loss := (features @ features).sum()).backward()
+        outer = torch.bmm(features[:, :, None], features[:, None, :])  # Triton may compile this one
+        (loss := (features @ outer).sum()).backward()
         loss.item()  # a kernel's error shows only when the host waits for it
-    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+    except (RuntimeError, CalledProcessError, torch.cuda.DeferredCudaCallError) as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise UnlearndError(f"torch cannot compute on {device}: {cause}. {_fix(cause)}") from error
     return torch.cuda.get_device_name(device)
@@ -41,6 +44,8 @@ def probe(device: str) -> str:
 def _fix(cause: str) -> str:
     if any(words in cause for words in ("out of memory", "ALLOC_FAILED", "busy or unavailable")):
         return "Another process holds the GPU or its memory; `nvidia-smi` lists them."
+    if "C compiler" in cause or "non-zero exit status" in cause:
+        return "Set TORCH_DISABLE_NATIVE_JIT=1, or install a C compiler and Python's headers."
     build = f"torch {torch.__version__} is built for CUDA {torch.version.cuda}"
     if "no kernel image" in cause or "not compatible with devices" in cause:
         return f"{build}, without kernels for this GPU. Install a build for its compute capability."

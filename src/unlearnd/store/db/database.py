@@ -213,12 +213,27 @@ def _engine(location: str | Path) -> Engine:
         )
     return create_engine(
         url.set(drivername="postgresql+psycopg"),
-        connect_args={k: v for k, v in _POSTGRESQL_OPTIONS.items() if k not in url.query},
+        connect_args=_postgresql_options(url),
         hide_parameters=True,
         pool_pre_ping=True,
         pool_size=10,
         max_overflow=5,
     )
+
+
+def _postgresql_options(url: URL) -> dict[str, int | None]:
+    """Returns our defaults for libpq, and psycopg's own option, which it does not take as text."""
+    options: dict[str, int | None] = {
+        name: value for name, value in _POSTGRESQL_OPTIONS.items() if name not in url.query
+    }
+    if "prepare_threshold" in url.query:
+        threshold = str(url.query["prepare_threshold"]).lower()
+        if threshold != "none" and not threshold.isdecimal():
+            raise InvalidInput(
+                "`prepare_threshold` in UNLEARND_DATABASE_URL must be None or a whole number."
+            )
+        options["prepare_threshold"] = None if threshold == "none" else int(threshold)
+    return options
 
 
 def _code_of(error: BaseException | None) -> str:
