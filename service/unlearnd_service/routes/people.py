@@ -45,14 +45,13 @@ async def read_list(
 ) -> people.ReadList:
     """Reads a list of subjects or row ids as the command line does, and stores nothing.
 
-    The body is the file, or pasted text. Unless `column` names it, a table's column is headed as
-    in the model's dataset or, without a model, as in any dataset.
+    The body is a text or xlsx file, or pasted text. Unless `column` names it, a table's column is
+    headed as in the model's dataset or, without a model, as in any dataset.
     """
 
     def read(content: bytes) -> people.ReadList:
         with access.read() as transaction:
             named = datasets.columns_with_role(transaction, role, model)
-        headers = [column] if column else lists.headers_for(role, named)
-        return lists.read_list(content, headers, "the list")
+        return lists.read_list(content, lists.headers_for(role, named), "the list", column)
 
     return await run_in_threadpool(read, await request.body())

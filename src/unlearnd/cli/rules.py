@@ -20,10 +20,14 @@ Subjects = Annotated[
 ]
 IdsFile = Annotated[
     typer.FileBinaryRead | None,
-    typer.Option(help="Row ids: one a line, a CSV or JSON. - is stdin.", rich_help_panel=_PANEL),
+    typer.Option(help="Row ids: text, CSV, xlsx or JSON. - is stdin.", rich_help_panel=_PANEL),
 ]
 SubjectsFile = Annotated[
     typer.FileBinaryRead | None, typer.Option(help="People, likewise.", rich_help_panel=_PANEL)
+]
+Column = Annotated[
+    str | None,
+    typer.Option(help="The column of that file, if it has several.", rich_help_panel=_PANEL),
 ]
 Where = Annotated[
     str | None, typer.Option(help="Such as 'x0 > 1 and label == 1'.", rich_help_panel=_PANEL)
@@ -36,9 +40,11 @@ IncludeTwins = Annotated[
 ]
 
 
-def listed_values(content: bytes, headers: Collection[str], title: str) -> list[str]:
+def listed_values(
+    content: bytes, headers: Collection[str], title: str, column: Column = None
+) -> list[str]:
     """Returns the values of a list file, and prints the reader's warnings."""
-    found = read_list(content, headers, title)
+    found = read_list(content, headers, title, column)
     warn(*found.warnings)
     return found.values
 
@@ -51,10 +57,11 @@ def forget_rule(
     subjects: Subjects,
     subjects_file: SubjectsFile,
     where: Where,
+    column: Column = None,
 ) -> dict[str, object]:
     """Builds a forget rule from the options, of which exactly one kind must be given."""
-    ids = [*(ids or []), *_in_file(ids_file, "id", model)]
-    subjects = [*(subjects or []), *_in_file(subjects_file, "subject", model)]
+    ids = [*(ids or []), *_in_file(ids_file, "id", model, column)]
+    subjects = [*(subjects or []), *_in_file(subjects_file, "subject", model, column)]
     options = {"classes": classes, "ids": ids, "subjects": subjects, "where": where}
     rule: dict[str, object] = {key: value for key, value in options.items() if value}
     if len(rule) != 1:
@@ -62,11 +69,11 @@ def forget_rule(
     return rule
 
 
-def _in_file(file: typer.FileBinaryRead | None, role: str, model: str) -> list[str]:
+def _in_file(file: typer.FileBinaryRead | None, role: str, model: str, column: Column) -> list[str]:
     """Reads a list, whose header may be the name that the model's dataset gives the column."""
     if file is None:
         return []
     client = Client()
     columns = client.dataset(client.model(model).dataset).columns
-    headers = headers_for(role, (column.name for column in columns if column.role == role))
-    return listed_values(file.read(), headers, f"--{role}s-file")
+    headers = headers_for(role, (each.name for each in columns if each.role == role))
+    return listed_values(file.read(), headers, f"--{role}s-file", column)

@@ -102,6 +102,7 @@ def forget(
     subjects: rules.Subjects = None,
     ids_file: rules.IdsFile = None,
     subjects_file: rules.SubjectsFile = None,
+    column: rules.Column = None,
     where: rules.Where = None,
     ignore_unmatched: rules.IgnoreUnmatched = False,
     include_twins: rules.IncludeTwins = False,
@@ -132,7 +133,7 @@ def forget(
     Exit code: 0 passed or nothing to forget, 1 refused or the job failed, 3 the verdict is
     failed, 4 the verdict is inconclusive.
     """
-    rule = rules.forget_rule(model, classes, ids, ids_file, subjects, subjects_file, where)
+    rule = rules.forget_rule(model, classes, ids, ids_file, subjects, subjects_file, where, column)
     check_folder(output, "-o")
     if preview or mentions is not None:
         counted = Client().preview(
@@ -193,6 +194,7 @@ def audit(
     subjects: rules.Subjects = None,
     ids_file: rules.IdsFile = None,
     subjects_file: rules.SubjectsFile = None,
+    column: rules.Column = None,
     where: rules.Where = None,
     ignore_unmatched: rules.IgnoreUnmatched = False,
     include_twins: rules.IncludeTwins = False,
@@ -206,7 +208,7 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Judge a checkpoint that was unlearned elsewhere. Exit codes are those of `forget`."""
-    rule = rules.forget_rule(model, classes, ids, ids_file, subjects, subjects_file, where)
+    rule = rules.forget_rule(model, classes, ids, ids_file, subjects, subjects_file, where, column)
     with connect() as client:
         job = client.audit(
             model,
@@ -232,6 +234,7 @@ def baselines(
     subjects: rules.Subjects = None,
     ids_file: rules.IdsFile = None,
     subjects_file: rules.SubjectsFile = None,
+    column: rules.Column = None,
     where: rules.Where = None,
     ignore_unmatched: rules.IgnoreUnmatched = False,
     include_twins: rules.IncludeTwins = False,
@@ -246,7 +249,7 @@ def baselines(
 
     Without a rule, --count trains a reference pool that serves every later request.
     """
-    options = (classes, ids, ids_file, subjects, subjects_file, where)
+    options = (classes, ids, ids_file, subjects, subjects_file, where, column)
     rule = rules.forget_rule(model, *options) if any(options) else None
     with connect() as client:
         job = client.add_baselines(

@@ -80,6 +80,7 @@ def compare(
     where: rules.Where = None,
     ids_file: rules.IdsFile = None,
     subjects_file: rules.SubjectsFile = None,
+    column: rules.Column = None,
     ignore_unmatched: rules.IgnoreUnmatched = False,
     include_twins: rules.IncludeTwins = False,
     version: Annotated[int | None, typer.Option(help="By default, the head.")] = None,
@@ -97,7 +98,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Compare methods and settings on a model, over repeats. It changes nothing."""
-    rule = rules.forget_rule(model, classes, ids, ids_file, subjects, subjects_file, where)
+    rule = rules.forget_rule(model, classes, ids, ids_file, subjects, subjects_file, where, column)
     grids = [_parse_method(method) or {} for method in methods]
     check_folder(csv, "--csv")
     report = None
