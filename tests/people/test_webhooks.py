@@ -3,48 +3,35 @@
 import asyncio
 import json
 import runpy
-import threading
-from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
 from pathlib import Path
 
-import httpx
 import pytest
-from sqlalchemy import update
+from sqlalchemy import select, update
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from tests.support.people import Office
+from tests.support.receivers import Receiver, SocksProxy, self_signed
 from tests.support.server import until
-from unlearnd.store.db import webhooks
+from unlearnd.store.db import tables, webhooks
+from unlearnd.store.db.database import clock
 from unlearnd.store.db.tables import Delivery
-from unlearnd_service.background.deliveries import Courier
+from unlearnd_service.background.deliveries import Courier, _client
 from unlearnd_service.background.reconciler import Reconciler
-
-
-class Receiver(HTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url, self.calls, self.statuses = f"http://127.0.0.1:{self.server_port}/hook", [], []
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["content-length"]))
-        self.server.calls.append((self.path, dict(self.headers), body))
-        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 204)
-        self.send_header("Location", "/elsewhere")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture
 def receiver():
     with Receiver() as running:
-        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         yield running
-        running.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def no_proxies(monkeypatch):
+    for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
 
 
 @pytest.fixture
@@ -57,7 +44,7 @@ def deliver(office):
     courier = Courier(office.http.app.state.service)
 
     async def round():
-        async with httpx.AsyncClient() as http:
+        async with _client() as http:
             for id in courier._due():
                 await courier._drain(http, id)
 
@@ -127,6 +114,65 @@ def test_a_delivery_is_given_up_at_last_and_a_410_disables_the_webhook(office, r
     assert after(lambda o: make_due(o, attempts=webhooks.MOST_ATTEMPTS - 1)) == [0, 1, False]
     assert after(event, event) == [0, 3, True]
     assert after(event) == [0, 3, True]
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [
+        (lambda: "120", 120),
+        (lambda: format_datetime(datetime.now(UTC) + timedelta(hours=1), usegmt=True), 3600),
+        (lambda: "9" * 400, 86_400),
+        (lambda: "soon", None),
+    ],
+)
+def test_retry_after_pauses_all_of_a_webhook_s_events(office, receiver, header, seconds):
+    receiver.statuses, receiver.headers = [429], {"Retry-After": header()}
+    office.post("/webhooks", url=receiver.url)
+    for _ in range(2):
+        office.post("/requests", subjects=["nobody"])
+        make_due(office)
+        deliver(office)
+
+    assert len(receiver.calls) == (1 if seconds else 3)
+    with office.store.database.write() as session:
+        left = session.scalar(select(tables.Webhook.paused_until - clock(session)))
+        assert left == pytest.approx(seconds, abs=60)
+        session.execute(update(tables.Webhook).values(paused_until=1))
+    deliver(office)
+    assert len(receiver.calls) == 3
+
+
+@pytest.mark.parametrize("through_socks", [False, True])
+def test_https_needs_a_trusted_certificate(tmp_path, monkeypatch, through_socks):
+    office = Office(tmp_path, monkeypatch, webhook_hosts="127.0.0.1")
+    certificate = self_signed(tmp_path)
+    with Receiver(certificate) as receiver, SocksProxy(receiver) as proxy:
+        if through_socks:
+            monkeypatch.setenv("ALL_PROXY", proxy.url)
+        hook = office.post("/webhooks", url=receiver.url)
+        office.post("/requests", subjects=["nobody"])
+        deliver(office)
+        assert "TLS certificate" in office.get(f"/webhooks/{hook['id']}")["last_error"]
+        assert receiver.calls == []
+
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        make_due(office)
+        with office.http:
+            until(lambda: not office.get(f"/webhooks/{hook['id']}")["waiting"])
+
+    ((_, headers, body),) = receiver.calls
+    assert Webhook(hook["secret"]).verify(body, headers)["type"] == "request.needs_attention"
+    assert proxy.connections == 2 * through_socks
+
+
+@pytest.mark.parametrize("variable", ["ALL_PROXY", "SSL_CERT_FILE"])
+def test_an_unusable_environment_shows_on_the_webhook(office, receiver, monkeypatch, variable):
+    monkeypatch.setenv(variable, f"socks4://user:word@127.0.0.1:{receiver.server_port}")
+    url = f"/webhooks/{office.post('/webhooks', url=receiver.url)['id']}"
+    office.post("/requests", subjects=["nobody"])
+    with office.http:
+        said = until(lambda: office.get(url)["last_error"])
+    assert (variable in said, "word" in said, receiver.calls) == (True, False, [])
 
 
 def test_an_event_is_part_of_its_transaction(tmp_path, monkeypatch, receiver):

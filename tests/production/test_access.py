@@ -16,6 +16,7 @@ PUBLIC = {"/livez", "/readyz", "/public-key"}
 POSTS_THAT_READ = {
     "/unlearn/preview",
     "/requests/preview",
+    "/requests/{id}/check",
     "/lookup",
     "/exclusions/check",
     "/lists",

@@ -165,3 +165,15 @@ def test_what_needs_a_recipe_or_another_projects_trainer_is_refused(lab):
     ):
         why = lab.refusal("/unlearn", model=model, forget={"ids": [1]}, algorithm=algorithm)
         assert "has the trainer 'linear' in its place" in why
+
+
+def test_a_request_says_that_no_worker_has_its_model_s_trainer(lab):
+    lab.model()
+    having, lab.supervisor = lab.supervisor, Supervisor(lab.store, Settings(), "without")
+
+    waiting = lab.ask("p1")
+
+    (warning,) = waiting["warnings"]
+    assert warning.startswith('No running worker has the trainer "linear", which the model "m"')
+    lab.supervisor = having
+    assert [lab.again(waiting)[field] for field in ("status", "warnings")] == ["done", []]

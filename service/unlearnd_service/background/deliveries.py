@@ -5,6 +5,9 @@ import base64
 import hmac
 import logging
 import time
+from contextlib import AbstractAsyncContextManager, nullcontext
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 
 import httpx
@@ -13,7 +16,7 @@ from starlette.concurrency import run_in_threadpool
 from unlearnd import __version__
 from unlearnd.contracts.errors import InvalidInput, Unavailable
 from unlearnd.store.db import webhooks
-from unlearnd.store.db.webhooks import Message
+from unlearnd.store.db.webhooks import Answer, Message
 from unlearnd_service.access import Service
 
 log = logging.getLogger(__name__)
@@ -21,6 +24,11 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.5
 _ANSWER_SECONDS = 15
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_NO_CLIENT = (
+    "No webhook can be called until the operator corrects the API's environment. HTTP_PROXY, "
+    "HTTPS_PROXY and ALL_PROXY must be http, https, socks5 or socks5h URLs, NO_PROXY must list "
+    "hosts, and SSL_CERT_FILE must name a file of certificates."
+)
 
 
 def allowed_url(text: str, hosts: str) -> httpx.URL:
@@ -64,6 +72,46 @@ def signed_headers(message: Message) -> dict[str, str]:
     }
 
 
+def _client() -> AbstractAsyncContextManager[httpx.AsyncClient | None]:
+    """Makes the client. If the environment allows none, each delivery fails and says so."""
+    try:
+        return httpx.AsyncClient(follow_redirects=False, timeout=None)
+    except (ValueError, OSError, httpx.InvalidURL):  # the message may hold a proxy's password
+        log.error(_NO_CLIENT)
+        return nullcontext()
+
+
+def _retry_after(header: str) -> float:
+    """Reads `Retry-After`, which is seconds or a date, as seconds. Anything else gives 0."""
+    if header.isdecimal():
+        return float(header)
+    try:
+        until = parsedate_to_datetime(header)
+    except (ValueError, OverflowError):
+        return 0
+    return until.replace(tzinfo=until.tzinfo or UTC).timestamp() - time.time()
+
+
+def _answer_of(response: httpx.Response) -> Answer:
+    if response.is_success:
+        return Answer()
+    hint = " Redirects are not followed." if response.is_redirect else ""
+    return Answer(
+        error=f"The receiver answered {response.status_code}.{hint}",
+        gone=response.status_code == HTTPStatus.GONE,
+        pause=_retry_after(response.headers.get("retry-after", "")),
+    )
+
+
+def _why_unanswered(error: Exception) -> str:
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return (
+            "The receiver's TLS certificate has expired, is for another host, or is not trusted. "
+            "SSL_CERT_FILE names the authorities that the API trusts."
+        )
+    return f"The receiver gave no answer ({type(error).__name__})."
+
+
 class Courier:
     """Delivers due events. Each webhook has a task of its own, so a slow one delays no other."""
 
@@ -75,7 +123,7 @@ class Courier:
         """Looks for due deliveries until cancelled. Any number of couriers may run at once."""
         if not self._service.settings.webhook_hosts:
             return
-        async with httpx.AsyncClient(follow_redirects=False, timeout=None) as http:
+        async with _client() as http:
             while True:
                 await asyncio.sleep(_POLL_SECONDS)
                 self._draining = {id: t for id, t in self._draining.items() if not t.done()}
@@ -93,37 +141,35 @@ class Courier:
             log.exception("the outbox could not be read, and will be tried again")
             return set()
 
-    async def _drain(self, http: httpx.AsyncClient, webhook_id: str) -> None:
+    async def _drain(self, http: httpx.AsyncClient | None, webhook_id: str) -> None:
         try:
             while message := await run_in_threadpool(self._claim, webhook_id):
-                status, error = await self._send(http, message)
-                await run_in_threadpool(self._record, message, status, error)
+                await run_in_threadpool(self._record, message, await self._send(http, message))
         except Exception:
             log.exception("a delivery to %s broke off, and will be tried again", webhook_id)
 
-    async def _send(self, http: httpx.AsyncClient, message: Message) -> tuple[int, str | None]:
-        """Returns the answer's status, and why the attempt failed if it did."""
+    async def _send(self, http: httpx.AsyncClient | None, message: Message) -> Answer:
+        if http is None:
+            return Answer(_NO_CLIENT)
         try:
             url = allowed_url(message.url, self._service.settings.webhook_hosts)
             headers = signed_headers(message)
             async with (
                 asyncio.timeout(_ANSWER_SECONDS),
-                http.stream("POST", url, content=message.body, headers=headers) as answer,
+                http.stream("POST", url, content=message.body, headers=headers) as response,
             ):
-                status = answer.status_code
+                return _answer_of(response)
         except InvalidInput as error:
-            return 0, str(error)
-        except (httpx.HTTPError, TimeoutError) as error:
-            return 0, f"The receiver gave no answer ({type(error).__name__})."
-        hint = " Redirects are not followed." if answer.is_redirect else ""
-        return status, None if answer.is_success else f"The receiver answered {status}.{hint}"
+            return Answer(str(error))
+        except Exception as error:  # httpx passes on some errors of TLS and SOCKS as they are
+            return Answer(_why_unanswered(error))
 
     def _claim(self, webhook_id: str) -> Message | None:
         with self._database.write() as session:
             return webhooks.claim(session, webhook_id)
 
-    def _record(self, message: Message, status: int, error: str | None) -> None:
-        if error:
-            log.warning("%s to %s failed: %s", message.id, message.webhook_id, error)
+    def _record(self, message: Message, answer: Answer) -> None:
+        if answer.error:
+            log.warning("%s to %s failed: %s", message.id, message.webhook_id, answer.error)
         with self._database.write() as session:
-            webhooks.record(session, message, error, gone=status == HTTPStatus.GONE)
+            webhooks.record(session, message, answer)

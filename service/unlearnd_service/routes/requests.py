@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query
 
 from unlearnd.contracts import people
 from unlearnd.contracts.base import Name
@@ -10,7 +10,7 @@ from unlearnd.contracts.errors import Conflict
 from unlearnd.contracts.proof import Certificate
 from unlearnd.contracts.resources import Page
 from unlearnd.core.models import mentions
-from unlearnd.core.requests import lifecycle, preview
+from unlearnd.core.requests import lifecycle, preview, review
 from unlearnd.store.db import listing
 from unlearnd.store.db.tables import SubjectRequest
 from unlearnd_service.access import Access, Id, Wait
@@ -76,7 +76,7 @@ def cancel_request(access: Access, id: Id) -> people.SubjectRequest:
 def retry_request(
     access: Access, id: Id, changes: people.RequestRetry | None = None
 ) -> people.SubjectRequest:
-    """Runs again what fell short, perhaps under another policy, or accepting `inconclusive`."""
+    """Runs again what fell short, perhaps under another policy, or answers an attention."""
     changes = changes or people.RequestRetry()
     with access.write() as transaction:
         request = transaction.get(SubjectRequest, id)
@@ -84,6 +84,27 @@ def retry_request(
         transaction.record("request.retried", request, **changes.model_dump())
         transaction.wake_workers()
         return request_views.request(transaction.session, request)
+
+
+def _require_request(access: Access, id: Id) -> None:
+    """Answers 404 before a long list is validated."""
+    with access.read() as transaction:
+        transaction.get(SubjectRequest, id)
+
+
+@router.post("/requests/{id}/check", dependencies=[Depends(_require_request)])
+def check_request(access: Access, id: Id, asked: people.RequestCheck) -> people.CheckedNames:
+    """Tells what became of each of a request's names. It stores nothing, not even in the log."""
+    with access.read() as transaction:
+        request = transaction.get(SubjectRequest, id)
+        return review.check(transaction.session, request, asked.subjects)
+
+
+@router.get("/requests/{id}/holdings")
+def get_request_holdings(access: Access, id: Id) -> people.RequestHoldings:
+    """Tells what each model and dataset holds of a request's people now, also after it closed."""
+    with access.read() as transaction:
+        return review.holdings(transaction.session, transaction.get(SubjectRequest, id))
 
 
 @router.get("/requests/{id}/certificate")

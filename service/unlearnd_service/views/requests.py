@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts import people, webhooks
 from unlearnd.contracts.people import Attention, AttentionCode, RequestModel
 from unlearnd.core.identity import near_matches
+from unlearnd.core.models import trainers
 from unlearnd.core.requests.assessment import Assessor, latest_jobs, weakest
 from unlearnd.store.db import tables
 from unlearnd.store.db.tables import UNFINISHED
@@ -20,13 +21,14 @@ _WORDS: dict[AttentionCode, tuple[str, str]] = {
     "nobody_matched": (
         "No dataset of the population holds any of these people.",
         "Check their ids and the population. If they were wrong, withdraw this request and send "
-        "it again. If they are right, leave it: the people stay excluded from all training.",
+        "it again. If they are right, retry with `accept_not_found`: the request then ends with a "
+        "certificate that says so, and the people stay excluded from all training.",
     ),
     "near_match": (
         "Another spelling may be the same person. Ids that differ from a requested one only in "
         "letter case or leading zeros: {error}, first in the dataset {name}.",
         "Retry with `near_matches`: `include` if they are the same people, and `ignore` if not. A "
-        "preview of the request shows which names have a near match.",
+        "check of the request's names shows which names have a near match.",
     ),
     "inconclusive": (
         "The checks could not show that the model {name} has forgotten them.",
@@ -66,8 +68,10 @@ _WORDS: dict[AttentionCode, tuple[str, str]] = {
 
 def request(session: Session, row: tables.SubjectRequest) -> people.SubjectRequest:
     """Returns a request's reply. An open one is assessed anew."""
+    warnings = []
     if row.status == "open":
         latest = latest_jobs(session, row)
+        warnings = _untaken(session, row, latest)
         models = Assessor.of(session, row.project_id).assess(row, latest).models
     else:
         names = names_of(session, row.project_id, [model["model"] for model in row.models])
@@ -78,6 +82,8 @@ def request(session: Session, row: tables.SubjectRequest) -> people.SubjectReque
         people.SubjectRequest,
         row,
         overdue=row.status in UNFINISHED and row.due_at < tables.utc_now(),
+        closed_late=row.finished_at is not None and row.finished_at > row.due_at,
+        warnings=warnings,
         not_found_count=len(row.not_found_at),
         near_matches=near_matches.counts(row),
         jobs=[*session.scalars(jobs), *filter(None, [row.purge_job])],
@@ -98,11 +104,26 @@ def new_request(
 def _attention(session: Session, row: tables.SubjectRequest, stored: tables.Json) -> Attention:
     model, job, about = stored.get("model"), stored.get("job"), stored.get("id")
     error = stored.get("reason") or session.scalar(select(tables.Job.error).filter_by(id=job))
-    thing = about or model or ""
+    thing = model or about or ""
     name = names_of(session, row.project_id, [thing]).get(thing)
     reason, next_step = _WORDS[stored["code"]]
     reason = reason.format(name=f'"{name}"' if name else thing, error=error or "").strip()
-    return Attention(code=stored["code"], reason=reason, next_step=next_step, model=model, job=job)
+    facts = {"model": model, "job": job, "about": about, "detail": error}
+    return Attention(code=stored["code"], reason=reason, next_step=next_step, **facts)
+
+
+def _untaken(
+    session: Session, row: tables.SubjectRequest, latest: dict[str, tables.Job]
+) -> list[str]:
+    """Warns of each model whose job waits for a trainer that no running worker has."""
+    with_trainer = {model: job for model, job in latest.items() if job.trainer}
+    awaited = {m: t for m, job in with_trainer.items() if (t := trainers.awaited_by(session, job))}
+    names = names_of(session, row.project_id, list(awaited)) if awaited else {}
+    return [
+        f'No running worker has the trainer "{trainer}", which the model "{names.get(model)}" '
+        "needs. The request waits until the service's operator starts one that has it."
+        for model, trainer in awaited.items()
+    ]
 
 
 def webhook(

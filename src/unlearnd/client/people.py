@@ -1,6 +1,7 @@
 """The client's calls about people: their requests, lookups and exclusions."""
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,9 +12,11 @@ from typing import Any
 from unlearnd.client.base import BaseClient, id_of, written_whole
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.people import (
+    CheckedNames,
     Exclusions,
     Lookup,
     NearMatchAnswer,
+    RequestHoldings,
     RequestPreview,
     RequestStatus,
     SubjectRequest,
@@ -27,6 +30,7 @@ SubjectIds = Iterable[str | int] | str | int
 """One person, or several."""
 
 _SUBJECTS_PER_CALL = 100_000
+_LOOKUPS_PER_CALL = 5000
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,10 @@ class Filtered:
 def _listed(subjects: SubjectIds) -> list[Any]:
     values = subjects.tolist() if hasattr(subjects, "tolist") else subjects
     return [values] if isinstance(values, str | int) else list(values)
+
+
+def _parts(values: list[Any], size: int) -> list[list[Any]]:
+    return [values[at : at + size] for at in range(0, len(values) or 1, size)]
 
 
 def _isoformat(moment: date | str | None) -> str | None:
@@ -117,6 +125,8 @@ class PeopleCalls(BaseClient):
         """Waits until a request is done, needs attention or is withdrawn, as `wait` does."""
 
         def progress_of(seen: SubjectRequest) -> tuple[str, float] | None:
+            for text in seen.warnings:
+                warnings.warn(text, stacklevel=4)
             ended = sum(model.outcome != "pending" for model in seen.models)
             steps = max(1, len(seen.models) + seen.purge)
             return ("removing", ended / steps) if seen.status == "open" else None
@@ -130,14 +140,32 @@ class PeopleCalls(BaseClient):
         policy: Policy | None = None,
         accept_inconclusive: bool | None = None,
         near_matches: NearMatchAnswer | None = None,
+        accept_not_found: bool | None = None,
     ) -> SubjectRequest:
         """Runs a request's unfinished removals again, with these changes to it."""
         body = {
             "policy": policy,
             "accept_inconclusive": accept_inconclusive,
             "near_matches": near_matches,
+            "accept_not_found": accept_not_found,
         }
         return self._http.send(SubjectRequest, "POST", f"/requests/{id_of(request)}/retry", body)
+
+    def check_request(self, request: SubjectRequest | str, subjects: SubjectIds) -> CheckedNames:
+        """Tells what became of each of a request's names, in their order. Nothing is stored."""
+        url = f"/requests/{id_of(request)}/check"
+        replies = [
+            self._http.send(CheckedNames, "POST", url, {"subjects": part})
+            for part in _parts(_listed(subjects), _LOOKUPS_PER_CALL)
+        ]
+        return CheckedNames(
+            items=[item for reply in replies for item in reply.items],
+            near_matches=[name for reply in replies for name in reply.near_matches],
+        )
+
+    def request_holdings(self, request: SubjectRequest | str) -> RequestHoldings:
+        """Tells what each model and dataset holds of a request's people now."""
+        return self._http.call(RequestHoldings, "GET", f"/requests/{id_of(request)}/holdings")
 
     def cancel_request(self, request: SubjectRequest | str) -> SubjectRequest:
         """Withdraws a request that is not done. What it has removed stays removed."""
@@ -161,8 +189,8 @@ class PeopleCalls(BaseClient):
         """Tells which of these people no training may use. The reply has their ids as text."""
         asked = list(dict.fromkeys(_listed(subjects)))
         bodies = (
-            {"subjects": asked[at : at + _SUBJECTS_PER_CALL], "population": population}
-            for at in range(0, len(asked) or 1, _SUBJECTS_PER_CALL)
+            {"subjects": part, "population": population}
+            for part in _parts(asked, _SUBJECTS_PER_CALL)
         )
         replies = [self._http.send(Exclusions, "POST", "/exclusions/check", b) for b in bodies]
         excluded = [name for reply in replies for name in reply.excluded]

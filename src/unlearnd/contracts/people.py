@@ -1,14 +1,15 @@
 """People's requests to be forgotten, what became of each person, and who is excluded."""
 
-from datetime import datetime
-from typing import Annotated, Literal, Self
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from unlearnd.contracts.base import Contract, Key, Name, Policy, Reply
 from unlearnd.contracts.mentions import Mentions, MentionsQuery
 from unlearnd.contracts.proof import FoundRequest, PersonOutcome
-from unlearnd.contracts.requests import Keys, Moment
+from unlearnd.contracts.requests import Keys
 from unlearnd.contracts.resources import Page
 
 RequestStatus = Literal["open", "done", "needs_attention", "withdrawn"]
@@ -30,6 +31,17 @@ AttentionCode = Literal[
 NearMatchAnswer = Literal["include", "ignore"]
 MOST_SUBJECTS = 100_000
 """The most subjects of one request. Other writers may have to wait while they are matched."""
+TIME_ALLOWED = timedelta(days=30)
+
+
+def _with_its_zone(moment: datetime) -> datetime:
+    if not 1970 <= moment.year <= 2999:
+        raise ValueError("is not a date of our time; write it like 2026-12-01")
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+# A `Moment` that keeps its zone, and so the day that was written.
+LocalMoment = Annotated[datetime, AfterValidator(_with_its_zone)]
 
 
 def _not_blank(subject: str) -> str:
@@ -47,10 +59,10 @@ class NewRequest(Contract):
     """The people's ids. They are stored only as keyed digests."""
     reference: Name | None = None
     """Your ticket's number. It is stored and signed for good, so it must hold no personal data."""
-    received_at: Moment | None = None
-    """By default, now. A time without a zone is in UTC."""
-    due_at: Moment | None = None
-    """By default, 30 days after `received_at`."""
+    received_at: LocalMoment | None = None
+    """A time or a day. By default, now. Without a zone, it is in UTC."""
+    due_at: LocalMoment | None = None
+    """By default, 30 days after `received_at`. A day without a time lasts until its end."""
     policy: Policy = "weights"
     population: Name | None = None
     """The population whose ids the subjects are. Needed where the project has several."""
@@ -59,6 +71,17 @@ class NewRequest(Contract):
     the uploads and older weights that hold them."""
     accept_inconclusive: bool = False
     """End `done` even where a model's verdict is `inconclusive`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _due_at_the_end_of_a_day(cls, given: Any) -> Any:
+        with suppress(AttributeError, TypeError, ValueError, OverflowError):  # not a bare day
+            if (due := given.get("due_at")) is None:
+                day = date.fromisoformat(given.get("received_at")) + TIME_ALLOWED
+            else:
+                day = date.fromisoformat(due)
+            return given | {"due_at": datetime.combine(day, time(23, 59, 59))}
+        return given
 
     @model_validator(mode="after")
     def _due_after_receipt(self) -> Self:
@@ -79,14 +102,41 @@ class RequestRetry(Contract):
     near_matches: NearMatchAnswer | None = None
     """The answer to the attention `near_match`: `include` takes those ids for the same people, and
     `ignore` for strangers. It is final, and a near match that arrives later needs its own."""
+    accept_not_found: bool | None = None
+    """The answer to the attention `nobody_matched`: the ids are right, and no dataset holds them.
+    The request then ends `done`, with a certificate that says so. Its people stay excluded, and it
+    opens again if a dataset with their rows arrives."""
+
+
+class RequestCheck(Contract):
+    """Asks what became of each of these names of a request."""
+
+    subjects: Keys = Field(max_length=MOST_SUBJECTS)
+
+
+class NameOutcome(Reply):
+    """What became of one name."""
+
+    subject: str
+    outcome: Literal[PersonOutcome, "not_in_request"]
+    """The `outcome` of a lookup in the request's population, if the request names the person."""
+
+
+class CheckedNames(Reply):
+    """What became of some names, in the order in which they were sent."""
+
+    items: list[NameOutcome]
+    near_matches: list[str] = []
+    """Those of the names that have a near match, about which the request waits for an answer."""
 
 
 class Attention(Reply):
     """Why a request cannot end by itself, and what to do."""
 
     code: AttentionCode
-    """`nobody_matched`: check the ids. Unmatched names do not hold up a request in which someone
-    matched. `inconclusive`: retry under `exact`, accept it, or replace the model. `no_recipe`: the
+    """`nobody_matched`: check the ids, and if they are right, retry with `accept_not_found`.
+    Unmatched names do not hold up a request in which someone matched.
+    `inconclusive`: retry under `exact`, accept it, or replace the model. `no_recipe`: the
     policy is `exact`, so give the model its recipe or replace it. `rows_purged`: the model may hold
     people whose rows are gone, so give it its recipe or replace it. `inherited`: it descends from
     weights that hold them, and the ancestor that `model` names cannot be trained again.
@@ -96,6 +146,12 @@ class Attention(Reply):
     next_step: str
     model: str | None = None
     job: str | None = None
+    about: str | None = None
+    """The id of what else it concerns: the model in use that has `inherited` the people, the first
+    dataset with a `near_match`, or what blocks a purge."""
+    detail: str | None = None
+    """The part of `reason` that varies: a job's error, why a purge or a replay is blocked, or the
+    number of near matches."""
 
 
 class Attestation(Reply):
@@ -154,9 +210,19 @@ class SubjectRequest(Reply):
     policy: Policy
     purge: bool
     accept_inconclusive: bool
+    accept_not_found: bool = False
+    """Whether it ends, or has ended, on the ground that no dataset holds any of its people."""
     received_at: datetime
     due_at: datetime
+    received_on: date
+    """The day of `received_at` as it was written, whatever the reader's time zone."""
+    due_on: date
     overdue: bool
+    """Whether it is unfinished, and past its deadline."""
+    closed_late: bool = False
+    """Whether it was done or withdrawn only after its deadline."""
+    reopened: int = 0
+    """How often it has opened again after it was done. It keeps a certificate from each time."""
     subject_count: int
     not_found_count: int
     not_found: list[str] | None = None
@@ -168,6 +234,8 @@ class SubjectRequest(Reply):
     guarantee: Guarantee | None
     """Once it is done: the weakest guarantee among its models."""
     attention: list[Attention]
+    warnings: list[str] = []
+    """Why an open request does not move on: no running worker has a model's trainer."""
     purged_by: str | None
     created_at: datetime
     finished_at: datetime | None
@@ -183,6 +251,15 @@ class HeldRows(Reply):
     held_out_rows: int
     purged: bool
     """Whether a purge has destroyed rows of theirs. The counts are of those that are left."""
+
+
+class RequestHoldings(Reply):
+    """What the service holds of a request's people now. A closed request tells of its last day."""
+
+    models: list[RequestModel]
+    datasets: list[HeldRows]
+    purges: list[str]
+    """The purges that covered the request, or one of its jobs."""
 
 
 class ModelRows(Reply):

@@ -103,9 +103,11 @@ class Certificate(Reply):
     `skipped_requests`, `accept_inconclusive`, `destroyed` and `kept`.
 
     `urn:unlearnd:request:v1` has `request`, `project`, `reference`, `population`, `received_at`,
-    `due_at`, `finished_at`, `policy`, `accept_inconclusive`, `subject_count`, `not_found_count`,
-    `near_matches`, `people` (a digest of their keyed digests), `guarantee`, `audit_log`, `purge`
-    and `models`. Each model is as in a lookup, with its `head`, its `trainers` and the `removal`
+    `due_at`, `received_on`, `due_on`, `finished_at`, `policy`, `accept_inconclusive`,
+    `accept_not_found` (no dataset held any of its people), `subject_count`, `not_found_count`,
+    `near_matches`, `people` (a digest of their keyed digests), `guarantee`, `scope`, `audit_log`,
+    `purge` and `models`.
+    Each model is as in a lookup, with its `head`, its `trainers` and the `removal`
     job's verdict and report digest."""
     signatures: list[Signature]
 

@@ -8,7 +8,7 @@ import typer
 
 from unlearnd.cli.terminal import AsJson, err, line, print_json, show, show_all
 from unlearnd.client import Client
-from unlearnd.contracts.people import Lookup, ModelOutcome, SubjectRequest
+from unlearnd.contracts.people import HeldRows, Lookup, ModelOutcome, SubjectRequest
 from unlearnd.contracts.proof import FoundRequest, PersonOutcome, Removal
 
 app = typer.Typer()
@@ -75,9 +75,10 @@ def exclude(
 
 def headline(request: SubjectRequest) -> str:
     """Describes a request in one line."""
-    due = f"{'OVERDUE since' if request.overdue else 'due'} {request.due_at:%Y-%m-%d}"
+    due = f"{'OVERDUE since' if request.overdue else 'due'} {request.due_on}"
     state = f"{request.status} ({request.guarantee})" if request.guarantee else request.status
-    return "  ".join(filter(None, [request.id, request.reference, due, state]))
+    late = "closed LATE" if request.closed_late else None
+    return "  ".join(filter(None, [request.id, request.reference, due, state, late]))
 
 
 def outcome_in_model(found: ModelOutcome) -> str:
@@ -98,6 +99,13 @@ def outcome_in_model(found: ModelOutcome) -> str:
     return f"{model}: {', '.join([found.outcome, *facts])}"
 
 
+def rows_in_dataset(held: HeldRows) -> str:
+    """Describes what one dataset still stores of people."""
+    stored = held.training_rows + held.held_out_rows
+    state = f"{stored} rows stored{', others purged' if held.purged else ''}"
+    return f"{held.name} ({held.dataset}): {state if stored else 'purged'}"
+
+
 def _print_person(person: Lookup) -> None:
     assert person.outcome is not None
     line(": ".join(filter(None, [person.outcome, _MEANINGS.get(person.outcome)])), "bold")
@@ -106,9 +114,7 @@ def _print_person(person: Lookup) -> None:
     for model in person.models:
         line(f"  {outcome_in_model(model)}")
     for held in person.datasets:
-        stored = held.training_rows + held.held_out_rows
-        state = f"{stored} rows stored{', others purged' if held.purged else ''}"
-        line(f"  {held.name} ({held.dataset}): {state if stored else 'purged'}")
+        line(f"  {rows_in_dataset(held)}")
     for held in person.near_matches:
         line(f"  {held.name} ({held.dataset}): has a near match of this id", "yellow")
     for other in person.other_populations:

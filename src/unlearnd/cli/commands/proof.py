@@ -65,6 +65,8 @@ def verify(
 
 def _print_request(facts: dict[str, Any]) -> None:
     line(f"Request {facts['request']}, done at {facts['finished_at']}, due at {facts['due_at']}")
+    if "received_on" in facts:
+        line(f"Received on {facts['received_on']}, and due on {facts['due_on']}")
     if facts["reference"]:
         line(f"Reference: {facts['reference']}")
     line(f"{facts['subject_count']} named, of whom {facts['not_found_count']} matched nobody")
@@ -77,7 +79,10 @@ def _print_request(facts: dict[str, Any]) -> None:
         line("That rests on an owner's word, which the service has not checked.", "yellow")
     if any(model["outcome"] == "unverified" for model in facts["models"]):
         line("An inconclusive verdict was accepted.", "yellow")
-    line(f"Purged by {facts['purge']['job']}" if facts["purge"] else "It asked for no purge.")
+    if scope := facts.get("scope"):
+        line(scope)
+    if not facts.get("accept_not_found"):
+        line(f"Purged by {facts['purge']['job']}" if facts["purge"] else "It asked for no purge.")
 
 
 def _print_deletion(facts: dict[str, Any]) -> None:
@@ -104,9 +109,20 @@ def _print_purge(facts: dict[str, Any]) -> None:
 
 
 @app.command("certificate")
-def get_certificate(job: str) -> None:
+def get_certificate(
+    job: str,
+    number: Annotated[
+        int | None, typer.Option(min=1, help="For a request that opened again: which, from 1.")
+    ] = None,
+) -> None:
     """Print the certificate of a job, or of a request that is done."""
-    print_json(Client().certificate(job))
+    if number is None:
+        print_json(Client().certificate(job))
+        return
+    signed = list(Client().certificates(job))
+    if number > len(signed):
+        raise typer.BadParameter(f"the request has {len(signed)}", param_hint="--number")
+    print_json(signed[-number])
 
 
 @app.command("public-key")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import exists, select, update
+from sqlalchemy import ColumnElement, exists, select, update
 from sqlalchemy.orm import Session, defer
 
 from unlearnd.contracts.base import Policy
@@ -52,17 +52,28 @@ def reopen(session: Session, project_id: str, models: Sequence[Model]) -> None:
 def reopen_for_rows(session: Session, project_id: str, datasets: Sequence[Dataset]) -> None:
     """Opens the requests that are done, though more rows have turned out to be their people's.
 
-    That is so if any model holds them, or if the request purges and one of `datasets` stores them.
+    That is so if any model holds them, or if one of `datasets` stores them and the request purges
+    or had matched nobody.
     """
     has_ledger = exists().where(Exposure.model_id == Model.id)
     every = select(Model).filter_by(project_id=project_id).where(has_ledger)
     reopen(session, project_id, session.scalars(every).all())
     for dataset in datasets:
-        rows = DatasetRows(dataset)
-        purged = requests_binding(dataset).filter_by(status="done", purge=True)
-        requests = session.scalars(purged).all()
-        for at in sharing([request.digests for request in requests], rows.subjects[: rows.count]):
-            open_again(session, requests[at], dataset=dataset.id)
+        _reopen_if_stored(session, dataset, SubjectRequest.purge | SubjectRequest.accept_not_found)
+
+
+def reopen_unmatched(session: Session, dataset: Dataset) -> None:
+    """Opens the requests that ended because nobody matched, if a new dataset has their people."""
+    _reopen_if_stored(session, dataset, SubjectRequest.accept_not_found.is_(True))
+
+
+def _reopen_if_stored(session: Session, dataset: Dataset, which: ColumnElement[bool]) -> None:
+    requests = session.scalars(
+        requests_binding(dataset).filter_by(status="done").where(which)
+    ).all()
+    rows = DatasetRows(dataset)
+    for at in sharing([request.digests for request in requests], rows.subjects[: rows.count]):
+        open_again(session, requests[at], dataset=dataset.id)
 
 
 def open_again(session: Session, request: SubjectRequest, **cause: str) -> None:
@@ -70,7 +81,7 @@ def open_again(session: Session, request: SubjectRequest, **cause: str) -> None:
     assert request.certificate is not None
     request.earlier_certificates = [*(request.earlier_certificates or ()), request.certificate]
     request.status = "open"
-    request.due_announced = False
+    request.due_announced = request.accept_not_found = False
     request.finished_at = request.certificate = request.purge_job = None
     audit_log.record(session, audit_log.SERVICE, "request.reopened", request, **cause)
 

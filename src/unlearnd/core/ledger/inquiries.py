@@ -26,7 +26,7 @@ def look_up(
         requests = list(session.scalars(query.order_by(SubjectRequest.seq.desc())))
         return answer, requests, {"reference_digest": digester.text("reference", reference)}
     population = populations.resolve(session, project_id, asked.population)
-    found = person.look_up(session, project_id, asked.subject, population)
+    found = person.Inquiry(session, project_id, [asked.subject], population).person(asked.subject)
     answer = Lookup(
         items=found.deletions,
         next_cursor=None,

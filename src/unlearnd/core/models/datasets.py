@@ -19,7 +19,7 @@ from unlearnd.core.identity.digests import (
     ids_are_positions,
 )
 from unlearnd.core.ledger import exclusions
-from unlearnd.core.ledger.changes import reconsider, reopen_for_rows
+from unlearnd.core.ledger.changes import reconsider, reopen_for_rows, reopen_unmatched
 from unlearnd.data.arrays import pack
 from unlearnd.data.dataset import PreparedDataset, Summary
 from unlearnd.store import Store, catalog
@@ -191,7 +191,9 @@ def publish(session: Session, job: Job, summary: Summary, sha256: str, index: Ro
     named = dataset.population
     dataset.population = None
     if index.people.subjects:
+        catalog.lock_requests(session, dataset.project_id)
         populations.assign(session, dataset, named or index.default_population)
+        reopen_unmatched(session, dataset)
         dataset.warnings = exclusions.dataset_warnings(session, dataset)
     if has_respelt:
         reopen_for_rows(session, dataset.project_id, [])

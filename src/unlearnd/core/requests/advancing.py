@@ -168,6 +168,7 @@ def _advance_some(
     latest = latest_jobs_of(session, requests)
     finished = {}
     for request in requests:
+        request.not_found_at = assessor.still_not_found(request)
         assessment = assessor.assess(request, latest[request.id])
         lifecycle.start(assessor, request, assessment.to_run)
         if _needs_purge(assessor, request, assessment):
@@ -184,7 +185,7 @@ def _advance_some(
 
 def _needs_purge(assessor: Assessor, request: SubjectRequest, assessment: Assessment) -> bool:
     """Tells whether a request lacks only a new purge, and notes if its last one failed."""
-    if not (request.purge and assessment.is_complete):
+    if not (request.purge and assessment.is_complete) or assessment.nobody_matched:
         return False
     purge = assessor.job(request.purge_job) if request.purge_job else None
     if purge and purge.status != "succeeded" and not is_blocked(purge):

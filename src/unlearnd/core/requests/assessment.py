@@ -34,6 +34,8 @@ class Assessment:
     """Codes and ids. The words are made when it is shown, since a purge may redact names."""
     waits: bool = False
     """Whether a job that it depends on is open."""
+    nobody_matched: bool = False
+    """Whether no dataset of its population has or had any of its people."""
 
     def ask(
         self, code: AttentionCode, model: str | None = None, job: str | None = None, **more: str
@@ -72,6 +74,25 @@ class Assessor(Outcomes):
             np.setdiff1d(found, answered(request.near_answers, "ignore")) if len(found) else found
         )
 
+    def still_not_found(self, request: SubjectRequest) -> list[int]:
+        """Returns a request's `not_found_at`, less the names that a later dataset has matched.
+
+        Only a name's near key is stored by its place, so a name that shares its key stays listed.
+        """
+        keys = load(request.near_digests)
+        if not (request.not_found_at and len(keys)):
+            return request.not_found_at
+        people = load(request.digests)
+        datasets = map(self.rows, self.datasets(request.population))
+        in_rows = [rows.people_in(rows.positions_of(people)) for rows in datasets]
+        known = np.intersect1d(np.concatenate([people[:0], *in_rows]), people)
+        distinct, counts = np.unique(keys, return_counts=True)
+        matched = np.intersect1d(
+            distinct[counts == 1], self.near_keys(request.population).of(known)
+        )
+        is_matched = np.isin(keys, matched)
+        return [at for at in request.not_found_at if not is_matched[at]]
+
     def assess(
         self, request: SubjectRequest, latest: dict[str, Job], *, again: bool = False
     ) -> Assessment:
@@ -98,10 +119,11 @@ class Assessor(Outcomes):
                 assessment.models.append(RequestModel(**facts))
         datasets = self.datasets(request.population)
         is_unmatched = len(request.not_found_at) == request.subject_count or not datasets
+        assessment.nobody_matched = is_unmatched and not self.is_known(datasets, people)
         if len(near := self.unanswered(request)):
             first = next(each for each in datasets if len(self.rows(each).positions_of(near)))
             assessment.ask("near_match", id=first.id, reason=str(len(near)))
-        elif is_unmatched and not self.is_known(datasets, people):
+        elif assessment.nobody_matched and not request.accept_not_found:
             assessment.ask("nobody_matched")
         return assessment
 
@@ -142,9 +164,10 @@ class Assessor(Outcomes):
             start = replay.start_of(self, model, self._excluded.demand(self))
         if isinstance(start, replay.Blocked):
             blocker = start.ancestor or ancestor or head
-            assessment.ask("inherited", blocker.model_id, reason=start.reason)
+            assessment.ask("inherited", blocker.model_id, id=model.id, reason=start.reason)
         elif ancestor and model.training is None:
-            assessment.ask("inherited", ancestor.model_id, reason=f"{model.id} has no recipe.")
+            why = f"{model.id} has no recipe."
+            assessment.ask("inherited", ancestor.model_id, id=model.id, reason=why)
         elif needs_retraining and model.training is None:
             assessment.ask("rows_purged", model.id)
         elif job is not None:

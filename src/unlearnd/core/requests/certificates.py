@@ -20,6 +20,12 @@ from unlearnd.proof.statement import Statement
 from unlearnd.store.db import audit_log
 from unlearnd.store.db.tables import File, Job, Json, Model, SubjectRequest, utc_now
 
+_NOT_FOUND_SCOPE = (
+    "Nobody matched: no dataset of the population holds or held any of these ids, so nothing was "
+    "removed. They stay excluded from training. This does not cover other populations, datasets "
+    "that name no subjects, or pretrained weights."
+)
+
 
 class Certifier:
     """Signs the certificates of any number of requests at one moment."""
@@ -51,7 +57,12 @@ class Certifier:
     def _sign(self, request: SubjectRequest, models: list[RequestModel], entry: LogHead) -> None:
         people = hashlib.sha256(request.digests).hexdigest()
         heads = {m.model: self._head(m.model) for m in models if m.name and not m.replaced_by}
-        times = ("received_at", "due_at", "finished_at")
+        times = ("received_at", "due_at", "received_on", "due_on", "finished_at")
+        scope = scope_of(
+            is_pretrained=any(map(self._is_pretrained, heads)),
+            is_fitted=any(map(self._is_fitted, heads)),
+            has_trainer=any(map(self._trainers, heads)),
+        )
         predicate = {
             "request": request.id,
             "project": request.project_id,
@@ -60,16 +71,13 @@ class Certifier:
             **{name: getattr(request, name).isoformat() for name in times},
             "policy": request.policy,
             "accept_inconclusive": request.accept_inconclusive,
+            "accept_not_found": request.accept_not_found,
             "people": people,
             "subject_count": request.subject_count,
             "not_found_count": len(request.not_found_at),
             "near_matches": near_matches.counts(request),
             "guarantee": weakest(models),
-            "scope": scope_of(
-                is_pretrained=any(map(self._is_pretrained, heads)),
-                is_fitted=any(map(self._is_fitted, heads)),
-                has_trainer=any(map(self._trainers, heads)),
-            ),
+            "scope": _NOT_FOUND_SCOPE if request.accept_not_found else scope,
             "models": [
                 model.model_dump(mode="json", exclude={"name"})
                 | {"head": heads[model.model][0] if model.model in heads else None}

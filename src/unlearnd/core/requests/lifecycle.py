@@ -1,14 +1,14 @@
 """Opens, retries, withdraws and reopens people's requests."""
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import UTC, timedelta
 
 import numpy as np
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.errors import Conflict
-from unlearnd.contracts.people import NewRequest, RequestRetry
+from unlearnd.contracts.people import TIME_ALLOWED, NewRequest, RequestRetry
 from unlearnd.contracts.webhooks import Event
 from unlearnd.core.access import Transaction
 from unlearnd.core.deletions import cancelling
@@ -34,8 +34,6 @@ from unlearnd.store.db.tables import (
     utc_now,
 )
 
-TIME_ALLOWED = timedelta(days=30)
-
 
 def create(transaction: Transaction, asked: NewRequest) -> SubjectRequest:
     """Stores a request, and queues a job on each model that was trained on its people."""
@@ -53,13 +51,16 @@ def create(transaction: Transaction, asked: NewRequest) -> SubjectRequest:
     for at, name in enumerate(asked.subjects):
         first.setdefault(person_id(name), at)
     received_at = asked.received_at or utc_now()
+    due_at = asked.due_at or received_at + TIME_ALLOWED
     request = SubjectRequest(
         **asked.model_dump(include={"reference", "policy", "purge", "accept_inconclusive"}),
         id=new_id("request"),
         project_id=project_id,
         population=population,
-        received_at=received_at,
-        due_at=asked.due_at or received_at + TIME_ALLOWED,
+        received_at=received_at.astimezone(UTC),
+        due_at=due_at.astimezone(UTC),
+        received_on=received_at.date(),
+        due_on=due_at.date(),
         digests=people.tobytes(),
         near_digests=near_matches.keys_of(digester, asked.subjects).tobytes(),
         subject_count=len(first),
@@ -118,6 +119,7 @@ def _store(request: SubjectRequest, assessment: Assessment) -> None:
     attention = assessment.attention if is_stuck else []
     request.status, request.attention = "needs_attention" if is_stuck else "open", attention
     request.models = _without_names(assessment)
+    request.accept_not_found &= assessment.nobody_matched
 
 
 def _without_names(assessment: Assessment) -> list[Json]:
@@ -156,6 +158,8 @@ def retry(session: Session, request: SubjectRequest, changes: RequestRetry) -> N
     request.policy = changes.policy or request.policy
     if changes.accept_inconclusive is not None:
         request.accept_inconclusive = changes.accept_inconclusive
+    if changes.accept_not_found is not None:
+        request.accept_not_found = changes.accept_not_found
     latest, assessor = latest_jobs(session, request), Assessor(session, request.project_id)
     if changes.near_matches and len(found := assessor.unanswered(request)):
         keys = assessor.near_keys(request.population)

@@ -1,7 +1,7 @@
 """Defines the schema. Every change to it needs a migration."""
 
 import secrets
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Any, Literal, get_args
 
 from sqlalchemy import (
@@ -18,11 +18,19 @@ from sqlalchemy import (
     String,
     TypeDecorator,
     UniqueConstraint,
+    false,
     func,
     select,
 )
 from sqlalchemy.ext.hybrid import hybrid_property
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, object_session, relationship
+from sqlalchemy.orm import (
+    DeclarativeBase,
+    Mapped,
+    column_property,
+    mapped_column,
+    object_session,
+    relationship,
+)
 
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.keys import Role
@@ -514,8 +522,13 @@ class SubjectRequest(Owned):
     policy: Mapped[Policy]
     purge: Mapped[bool]
     accept_inconclusive: Mapped[bool]
+    accept_not_found: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """Whether it may end though nobody matched. It is cleared once somebody does."""
     received_at: Mapped[datetime]
     due_at: Mapped[datetime]
+    received_on: Mapped[date] = mapped_column(nullable=True)
+    """The day of `received_at` in the time zone in which it was written."""
+    due_on: Mapped[date] = mapped_column(nullable=True)
     digests: Mapped[bytes] = mapped_column("marks")
     """Keyed digests of its people. Their names are never stored."""
     subject_count: Mapped[int]
@@ -540,6 +553,9 @@ class SubjectRequest(Owned):
         JSON(none_as_null=True), deferred=True
     )
     """Those from before it opened again, oldest first."""
+    reopened: Mapped[int] = column_property(
+        func.coalesce(func.json_array_length(earlier_certificates), 0)
+    )
 
 
 class Webhook(Owned):
@@ -553,6 +569,8 @@ class Webhook(Owned):
     disabled: Mapped[bool] = mapped_column(default=False)
     given_up: Mapped[int] = mapped_column(default=0)
     last_error: Mapped[str | None]
+    paused_until: Mapped[float | None]
+    """The end of the receiver's latest `Retry-After`, on the database's clock."""
 
 
 class Delivery(Owned):

@@ -5,7 +5,7 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import ColumnElement, delete, insert, select, update
 from sqlalchemy.orm import Session
 
 from unlearnd.contracts.webhooks import Event
@@ -16,6 +16,7 @@ MOST_ATTEMPTS = 19
 """With pauses that double from one second, these span about three days."""
 
 _LEASE_SECONDS = 60
+_LONGEST_PAUSE_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,17 @@ class Message:
     url: str
     secret: bytes
     body: str
+
+
+@dataclass(frozen=True)
+class Answer:
+    """How an attempt ended."""
+
+    error: str | None = None
+    gone: bool = False
+    """Whether the receiver wants no more events."""
+    pause: float = 0
+    """For how many seconds the receiver wants none."""
 
 
 def emit(
@@ -77,16 +89,21 @@ def model_updated(session: Session, model: Model, version: int, sha256: str) -> 
     emit(session, model.project_id, "model.updated", [data])
 
 
+def _is_due(session: Session) -> ColumnElement[bool]:
+    paused = select(Webhook.id).where(Webhook.paused_until > clock(session))
+    return (Delivery.next_at <= clock(session)) & Delivery.webhook_id.not_in(paused)
+
+
 def with_due_deliveries(session: Session) -> Sequence[str]:
     """Returns the ids of the webhooks that have something to send now."""
-    due = select(Delivery.webhook_id).where(Delivery.next_at <= clock(session))
+    due = select(Delivery.webhook_id).where(_is_due(session))
     return session.scalars(due.distinct()).all()
 
 
 def claim(session: Session, webhook_id: str) -> Message | None:
     """Leases a webhook's oldest due delivery. If its sender dies, it falls due again."""
     due = select(Delivery).filter_by(webhook_id=webhook_id)
-    due = due.where(Delivery.next_at <= clock(session)).order_by(Delivery.seq).limit(1)
+    due = due.where(_is_due(session)).order_by(Delivery.seq).limit(1)
     if (delivery := session.scalar(due.with_for_update(skip_locked=True))) is None:
         return None
     hook = session.scalars(select(Webhook).filter_by(id=webhook_id)).one()
@@ -95,9 +112,12 @@ def claim(session: Session, webhook_id: str) -> Message | None:
     return Message(delivery.id, delivery.attempts, hook.id, hook.url, hook.secret, delivery.body)
 
 
-def record(session: Session, message: Message, error: str | None, *, gone: bool = False) -> None:
-    """Notes how an attempt ended. `gone` says that the receiver wants no more."""
+def record(session: Session, message: Message, answer: Answer) -> None:
+    """Notes how an attempt ended."""
+    error, gone = answer.error, answer.gone
     hook = update(Webhook).filter_by(id=message.webhook_id).values(last_error=error)
+    if answer.pause > 0:
+        hook = hook.values(paused_until=clock(session) + min(answer.pause, _LONGEST_PAUSE_SECONDS))
     if error and not gone and message.attempt < MOST_ATTEMPTS:
         session.execute(hook)
         _put_off(session, message.id, 2 ** (message.attempt - 1) * random.uniform(1, 1.1))
