@@ -12,7 +12,7 @@ from tests.support.launcher import unlearnd
 from tests.support.people import Office, one_of_each_kind
 from tests.support.samples import QUICK
 from tests.support.server import API_KEY, Server, clean_environment
-from unlearnd.contracts.requests import UnlearnRequest
+from unlearnd.core.deletions.payloads import UnlearnPayload
 from unlearnd.core.requests import lifecycle as requests
 
 UNKNOWN = ["=1+1", "<img src=x onerror=alert(1)>", *(f"nobody-{n}" for n in range(12))]
@@ -35,7 +35,7 @@ def test_from_a_spreadsheet_of_people_to_the_certificate(visitor, project, tmp_p
     visitor.press("New request")
     visitor.fill("Subject ids", "\n".join(UNKNOWN))
     visitor.field("Subject ids, from a file").set_input_files(export)
-    visitor.is_told("several columns", "Customer")
+    visitor.is_told("several columns", "Customer", "“Its column”")
     visitor.fill("Its column", "customer")
     visitor.sees("2 of 16 people matched")
     rows = visitor.page.get_by_role("row")
@@ -140,7 +140,7 @@ def test_an_inconclusive_check_is_accepted_on_the_request_s_page(browser, tmp_pa
     office = Office(tmp_path, monkeypatch)
     office.trained()
     # On data this small, `auto` would train anew.
-    monkeypatch.setattr(requests, "UnlearnRequest", partial(UnlearnRequest, algorithm=QUICK))
+    monkeypatch.setattr(requests, "UnlearnPayload", partial(UnlearnPayload, algorithm=QUICK))
     request = office.ask("p1", policy="weights")
 
     with Server(office.settings.data_dir) as server:

@@ -1,7 +1,7 @@
 """The client and the commands, against a service whose replies have gained fields and values."""
 
 import json
-from datetime import datetime
+from datetime import date, datetime
 from types import NoneType, UnionType
 from typing import Annotated, Literal, Union, get_args, get_origin
 
@@ -26,7 +26,14 @@ from unlearnd.contracts.webhooks import Webhook
 
 pytestmark = pytest.mark.smoke
 
-PLAIN = {str: "text", int: 1, float: 1.0, bool: False, datetime: "2026-01-02T03:04:05Z"}
+PLAIN = {
+    str: "text",
+    int: 1,
+    float: 1.0,
+    bool: False,
+    datetime: "2026-01-02T03:04:05Z",
+    date: "2026-01-02",
+}
 
 
 def later(kind):

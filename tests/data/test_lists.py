@@ -68,6 +68,8 @@ def test_a_list_is_read_however_it_was_saved(content):
         ("p1,p2\np3,p4", ["p1", "p2", "p3", "p4"], "Every cell"),
         ("a@x.example, b@x.example\nc@x.example", [f"{n}@x.example" for n in "abc"], None),
         ("Betroffene\n11\n12\n13", ["11", "12", "13"], "'Betroffene'"),
+        ("Ann Roe\nCustomer\nJo Doe", ["Ann Roe", "Jo Doe"], "'Customer'"),
+        ("Ann Roe\nCher\n11\nJo 2\n13", ["Ann Roe", "Cher", "11", "Jo 2", "13"], None),
         ("Astrid\nDavid\nNo", ["Astrid", "David", "No"], None),
         ("nobody\np1\np2\np3", ["nobody", "p1", "p2", "p3"], None),
         ("Customer", ["Customer"], None),

@@ -257,8 +257,8 @@ class RequestHoldings(Reply):
     """What the service holds of a request's people now. A closed request tells of its last day."""
 
     models: list[RequestModel]
-    datasets: list[HeldRows]
-    purges: list[str]
+    datasets: list[HeldRows] = []
+    purges: list[str] = []
     """The purges that covered the request, or one of its jobs."""
 
 

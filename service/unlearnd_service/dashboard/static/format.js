@@ -70,7 +70,8 @@ const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle
 
 const DAY = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
 
-export const day = (iso) => DAY.format(new Date(iso));
+/** A time's day where the reader is. A bare day, such as 2026-12-20, is the same everywhere. */
+export const day = (iso) => DAY.format(new Date(iso.includes("T") ? iso : `${iso}T12:00`));
 
 /** In the reader's time zone. The tooltip has the exact time in UTC. */
 export function moment(iso) {

@@ -11,7 +11,7 @@ const KINDS = {
   model: ["models", itsName, "a deleted model"],
   dataset: ["datasets", itsName, "a deleted dataset"],
   file: ["files", itsName, "a destroyed upload"],
-  request: ["requests", (request) => `Request ${request.reference ?? `of ${day(request.received_at)}`}`, "an unknown request"],
+  request: ["requests", (request) => `Request ${request.reference ?? `of ${day(request.received_on)}`}`, "an unknown request"],
   job: ["jobs", (job) => `${kindOf(job)} ${job.reference ?? `(${day(job.created_at)})`}`, "an unknown job"],
 };
 

@@ -3,31 +3,41 @@
 import { request } from "./api.js";
 import { firstOf, h, name, notice } from "./dom.js";
 import { count } from "./format.js";
-import { action, copyButton, feedbackArea, field, input, onlyIf, select, textarea } from "./forms.js";
+import { action, copyButton, feedbackArea, field, input, select, textarea } from "./forms.js";
 import { inert, save, saveCsv } from "./saving.js";
 import { termFor } from "./terms.js";
 import { chosenFile } from "./uploads.js";
 
 const MOST_DRAWN = 500;
+const AGAIN = "To see them again, put the list into the form without sending it.";
 
 /** The service reads the text and the file, with the command line's reader. `query` says of what. */
 export function listFields(label, query) {
   const [typed, column] = [textarea({ rows: 5 }), input()];
   const file = h("input", { type: "file" });
 
+  const naming = field(termFor("column"), column, "The heading of the column with the ids. Needed only if the list has several.");
+  naming.hidden = true;
+  file.addEventListener("change", () => (naming.hidden &&= !file.files.length));
+
   async function read(signal) {
-    const sources = [[typed.value.trim() && typed.value], [await chosenFile(file), column.value.trim()]];
+    const chosen = await chosenFile(file);
+    const named = column.value.trim(); // it is the file's, if there is one
+    const sources = [[typed.value.trim() && typed.value, chosen ? "" : named], [chosen, named]];
     const lists = await Promise.all(
       sources
         .filter(([body]) => body)
-        .map(async ([body, named]) => (await request("POST", "lists", { query: { ...query, column: named }, body, signal })).json()),
-    );
+        .map(async ([body, column]) => (await request("POST", "lists", { query: { ...query, column }, body, signal })).json()),
+    ).catch((error) => {
+      if (error.problem?.fields?.includes("column")) naming.hidden = false;
+      throw error;
+    });
     return { values: [...new Set(lists.flatMap((list) => list.values))], warnings: lists.flatMap((list) => list.warnings) };
   }
   const fields = [
-    field(label, typed, "One on each line, or with commas between them. A column copied from a spreadsheet works too."),
-    field(`${label}, from a file`, file, "CSV or plain text. The file is read, and not kept."),
-    onlyIf(file, () => file.files.length > 0, field(termFor("column"), column, "Needed only if the file has several.")),
+    field(label, typed, "One on each line, or with commas between them. Cells copied from a spreadsheet work too."),
+    field(`${label}, from a file`, file, "Excel (.xlsx), CSV or plain text. The file is read, and not kept."),
+    naming,
   ];
   return { fields, read };
 }
@@ -64,9 +74,9 @@ export function nameList(title, names, filename, { exact = false } = {}) {
   ];
 }
 
-/** With `names` no longer known, it gives only their number. */
-export function unmatchedNotice(total, names, consequence) {
+/** With `names` no longer known, it gives only their number, and the page's own `way` to see them. */
+export function unmatchedNotice(total, names, consequence, way) {
   const title = `${count(total, "name")} matched nobody`;
-  const list = names ? nameList(title, names, "not-found") : h("small", "The names are not stored. To see them again, put the list into the form without sending it.");
+  const list = names ? nameList(title, names, "not-found") : [h("small", "The names are not stored. ", !way && AGAIN), way];
   return total > 0 && notice("doubt", h("b", title), consequence && h("p", consequence), list);
 }

@@ -8,6 +8,7 @@ from unlearnd.data.names import fold
 Rows = list[list[str]]
 
 _SAMPLE_ROWS = 100
+_MOST_TITLES = 5
 _FEWEST_ALIKE = 3
 _LONGEST_HEADER = 40
 # What heads a column of people or rows, in English, German, French, Spanish, Italian and Dutch.
@@ -44,14 +45,15 @@ def is_header(cell: str) -> bool:
 
 def find_lone_header(rows: Rows) -> int | None:
     """Return the row that heads a single column under a name that no dataset has."""
-    for at, row in enumerate(rows[:_SAMPLE_ROWS][:-1]):
+    for at, row in enumerate(rows[: _MOST_TITLES + 2][:-1]):
         first, *others = filter(None, row)
         if others:
             break
         below = [cell for cells in rows[at + 1 : _SAMPLE_ROWS] for cell in cells if cell]
-        if is_header(first) or _stands_out(first, below):
+        is_first = all(is_title(above, below) for above in rows[:at])
+        if is_header(first) or (is_first and _stands_out(first, below)):
             return at
-        if not is_title(row, below):
+        if " " not in first:
             break
     return None
 

@@ -2,11 +2,11 @@
 
 import { getAll, post } from "../api.js";
 import { card, facts, fill, h, link, name, notice, page, table } from "../dom.js";
-import { count, moment, outcome, state } from "../format.js";
+import { moment, outcome, state } from "../format.js";
 import { choice, field, form, input, onlyIf } from "../forms.js";
 import { mention } from "../names.js";
 import { populationField } from "../people.js";
-import { OUTCOMES, deadline, modelOutcomes, requestLink, statusOf } from "./outcomes.js";
+import { OUTCOMES, deadline, modelOutcomes, requestLink, statusOf, storedRows } from "./outcomes.js";
 
 const KINDS = [
   ["subject", "A person's subject id"],
@@ -19,12 +19,6 @@ const DELETIONS = [
   ["Requested", (item) => [moment(item.requested_at), item.deletion === "withdrawn" && h("small", "Withdrawn")]],
 ];
 
-function stillStored({ training_rows: training, held_out_rows: heldOut, purged }) {
-  const left = [training > 0 && count(training, "training row"), heldOut > 0 && count(heldOut, "held-out row")].filter(Boolean);
-  if (!left.length) return purged ? "Purged: none is left" : "None";
-  return `${left.join(" and ")} still stored${purged ? ". Others were purged" : ""}`;
-}
-
 /** The deletions that were sent to one model, and are no request's. */
 function ownDeletions({ items, requests }) {
   const ofRequests = new Set(requests.flatMap((request) => request.jobs));
@@ -34,15 +28,14 @@ function ownDeletions({ items, requests }) {
 // A job's result speaks of all its rows, so nothing that is said of the person comes from one.
 function person(found) {
   const [tone, title, meaning] = OUTCOMES[found.outcome];
-  const stored = [["Dataset", (held) => link(`datasets/${held.dataset}`, name(held.name))], ["Their rows", stillStored]];
   const vouched = found.models.some((part) => part.vouched_by) && " In part, this rests on the word of a model's owner.";
   const deletions = ownDeletions(found);
   return [
     notice(tone, h("h2", title), h("p", meaning, vouched), found.population && h("p", "In the population ", name(found.population), ".")),
     ...found.other_populations.map((other) => notice("doubt", h("p", "The population ", name(other), " still holds this id. It may mean someone else there."))),
-    found.near_matches.length > 0 && card("Ids that differ only in letter case or leading zeros", table(stored, found.near_matches)),
+    found.near_matches.length > 0 && card("Ids that differ only in letter case or leading zeros", storedRows(found.near_matches)),
     found.models.length > 0 && card("Models", modelOutcomes(found.models)),
-    found.datasets.length > 0 && card("Stored data", table(stored, found.datasets)),
+    found.datasets.length > 0 && card("Stored data", storedRows(found.datasets)),
     found.requests.length > 0 && card("Requests that name this id", table(REQUESTS, found.requests, { stacks: true })),
     deletions.length > 0 && card("Deletions that concern this id", table(DELETIONS, deletions, { stacks: true })),
   ];

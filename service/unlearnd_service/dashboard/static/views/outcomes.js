@@ -14,8 +14,9 @@ export const OUTCOMES = {
   partly_removed: ["doubt", "Partly removed", "Only some of their rows were removed. A model still holds the others."],
   pending: ["doubt", "Not removed yet", "Their removal was requested, and a model still holds them."],
   not_trained_on: ["plain", "Not trained on", "Their rows were found, but no model was trained on them."],
-  not_found: ["plain", "Not found", "No dataset has this id, so nothing was removed. It must match exactly, in capitals too."],
+  not_found: ["plain", "Not found", "No dataset has this id, so nothing was removed."],
   not_requested: ["plain", "Not requested", "This person is in the data, and no standing request asks for their removal."],
+  not_in_request: ["plain", "Not in this request", "The request does not name this id."],
   retired: ["plain", "Model replaced"],
   deleted: ["plain", "Model deleted"],
 };
@@ -40,20 +41,35 @@ export const isUnsettled = (request) => ["open", "needs_attention"].includes(req
 
 export const statusOf = (request) => badge(...STATUSES[request.status]);
 
-export const requestLink = (request) =>
-  link(`requests/${request.id}`, request.reference ? name(request.reference) : `Request of ${day(request.received_at)}`);
+export const requestName = (request) => request.reference ?? `Request of ${day(request.received_on)}`;
 
-/** The due day and, while that matters, the time that is left. */
-export function deadline(request) {
-  const midnight = (date) => new Date(date).setHours(0, 0, 0, 0);
-  const days = Math.round((midnight(request.due_at) - midnight(Date.now())) / DAY_MS);
-  const due = h("time", { datetime: request.due_at, title: request.due_at }, day(request.due_at));
-  if (!isUnsettled(request)) return due;
-  const left = request.overdue
-    ? badge("bad", days < 0 ? `${count(-days, "day")} overdue` : "Overdue")
-    : badge(days <= SOON_DAYS ? "doubt" : "plain", days > 0 ? `${count(days, "day")} left` : "Today");
-  return h("div.row", due, left);
+export const requestLink = (request) => link(`requests/${request.id}`, name(requestName(request)));
+
+/** Days that have begun since the deadline. They are the same for readers in any time zone. */
+const daysOver = (request, time) => Math.ceil((new Date(time) - new Date(request.due_at)) / DAY_MS);
+
+export const lateness = (request) => `${count(daysOver(request, request.finished_at), "day")} late`;
+
+function timeLeft(request) {
+  if (request.closed_late) return badge("bad", `Closed ${lateness(request)}`);
+  if (!isUnsettled(request)) return null;
+  const days = Math.round((new Date(`${request.due_on}T00:00`) - new Date().setHours(0, 0, 0, 0)) / DAY_MS);
+  if (request.overdue) return badge("bad", days < 0 ? `${count(-days, "day")} overdue` : "Overdue");
+  return badge(days <= SOON_DAYS ? "doubt" : "plain", days > 0 ? `${count(days, "day")} left` : "Today");
 }
+
+/** The due day as it was typed, with the time that is left or was overrun. */
+export const deadline = (request) =>
+  h("div.row", h("time", { datetime: request.due_on, title: `Until ${request.due_at}` }, day(request.due_on)), timeLeft(request));
+
+function stillStored({ training_rows: training, held_out_rows: heldOut, purged }) {
+  const left = [training > 0 && count(training, "training row"), heldOut > 0 && count(heldOut, "held-out row")].filter(Boolean);
+  if (!left.length) return purged ? "Purged: none is left" : "None";
+  return `${left.join(" and ")} still stored${purged ? ". Others were purged" : ""}`;
+}
+
+export const storedRows = (datasets) =>
+  table([["Dataset", (held) => link(`datasets/${held.dataset}`, name(held.name))], ["Their rows", stillStored]], datasets);
 
 function evidence(part) {
   const { vouched_by: vouched, removed_by: removal, version } = part;

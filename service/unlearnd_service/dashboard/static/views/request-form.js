@@ -1,14 +1,15 @@
 // A new request. Who matched, and in which models, is shown while it is filled in.
 
-import { getAll, post, session } from "../api.js";
+import { get, getAll, post, session } from "../api.js";
 import { card, confirmed, firstOf, go, h, more, name, notice, page, table } from "../dom.js";
-import { count, number } from "../format.js";
+import { count, day, number } from "../format.js";
 import { checkbox, choice, field, form, input, option } from "../forms.js";
 import { warnings } from "../messages.js";
 import { listFields, nameList, populationField, unmatchedNotice } from "../people.js";
 import { livePreview } from "../preview.js";
 import { termFor } from "../terms.js";
 import { POLICIES } from "./outcomes.js";
+import { othersReached, withRecipes } from "./request-steps.js";
 
 const USUAL_DAYS = 30;
 const PURGE = "Their rows, and the uploads and older versions that hold them. This cannot be undone.";
@@ -18,20 +19,26 @@ function dayAfter(date, days) {
   return new Date(Date.UTC(date.getFullYear(), date.getMonth(), date.getDate() + days)).toISOString().slice(0, 10);
 }
 
+/** The last second of a day where the reader is, with its zone, so that the service knows the day. */
+function endOf(date) {
+  const minutes = -Math.round(new Date(`${date}T23:59:59`).getTimezoneOffset());
+  const offset = new Date(60_000 * Math.abs(minutes)).toISOString().slice(11, 16);
+  return `${date}T23:59:59${minutes < 0 ? "-" : "+"}${offset}`;
+}
+
 function dateFields() {
   const today = dayAfter(new Date(), 0);
   const received = input({ type: "date", required: true, value: today, min: "1971-01-01", max: today });
   const due = input({ type: "date", required: true, value: dayAfter(new Date(), USUAL_DAYS), min: today, max: "2998-12-31" });
-  const at = (control, time) => (control.validity.valid ? new Date(`${control.value}T${time}`) : undefined);
   let chosen = false;
   due.addEventListener("input", () => (chosen = true));
   received.addEventListener("input", () => {
     due.min = received.value;
-    if (!chosen && received.validity.valid) due.value = dayAfter(at(received, "00:00"), USUAL_DAYS);
+    if (!chosen && received.validity.valid) due.value = dayAfter(new Date(`${received.value}T12:00`), USUAL_DAYS);
   });
   return {
     fields: h("div.fields", field(termFor("received_at"), received), field(termFor("due_at"), due)),
-    value: () => ({ received_at: at(received, "00:00"), due_at: at(due, "23:59:59") }),
+    value: () => ({ received_at: received.value, due_at: endOf(due.value) }),
   };
 }
 
@@ -55,11 +62,21 @@ function summary({ people, models, not_found: unknown, near_matches: near }) {
   ];
 }
 
-function consequences(body, { models, not_found: unknown }) {
-  const reached = models.filter((model) => model.rows > 0).length;
+async function consequences(body, { models, not_found: unknown, near_matches: near }) {
+  const holding = models.filter((model) => model.rows > 0);
+  const [reached, waits] = body.policy === "exact" ? await withRecipes(holding) : [holding];
+  const [others, { items: namesakes }] = await Promise.all([
+    othersReached(reached),
+    body.reference ? get("requests", { reference: body.reference, limit: 1 }) : { items: [] },
+  ]);
   return [
-    h("p", reached ? `They are removed from ${count(reached, "model")}, and` : "No model holds them. They", " stay out of all later training."),
+    h("p", reached.length ? `They are removed from ${count(reached.length, "model")}, and` : holding.length ? "They" : "No model holds them. They", " stay out of all later training."),
+    reached.length > 0 && h("p", "A model may be retrained for that, and then has a new version to deploy."),
+    waits,
+    others,
     unknown.length > 0 && h("p", `${count(unknown.length, "name")} matched nobody.`),
+    near.length > 0 && h("p", `For ${count(near.length, "name")}, you will be asked whether another spelling is the same person.`),
+    namesakes.map((other) => notice("doubt", `A request of ${day(other.received_on)} has this reference already. This will be another one.`)),
     body.purge && h("p", h("b", "Their stored data is then destroyed for good.")),
   ];
 }
@@ -74,7 +91,7 @@ export async function requestForm() {
 
   async function people(signal) {
     const { values: subjects, warnings: notes } = await list.read(signal);
-    const asked = { subjects, population: population.value() };
+    const asked = { subjects, population: population.value(), policy: policy.value };
     return { asked, notes, preview: subjects.length > 0 && (await post("requests/preview", asked, signal)) };
   }
   async function ask(signal) {
@@ -88,12 +105,11 @@ export async function requestForm() {
       ...asked,
       ...dates.value(),
       reference: reference.value.trim() || undefined,
-      policy: policy.value,
       purge: purge.checked,
       accept_inconclusive: inconclusive.checked,
     };
     const question = `Forget ${count(asked.subjects.length, "person", "people")}?`;
-    if (!(await confirmed(question, consequences(body, preview), "Forget them"))) return;
+    if (!(await confirmed(question, await consequences(body, preview), "Forget them"))) return;
     const sent = await post("requests", body);
     session.unmatched.set(sent.id, sent.not_found);
     go(`requests/${sent.id}`);

@@ -2,14 +2,18 @@
 
 import { getAll, session } from "../api.js";
 import { buttonLink, card, h, link, page } from "../dom.js";
-import { count, moment, number, sentenceCase } from "../format.js";
+import { count, moment, number } from "../format.js";
 import { action, feedbackArea } from "../forms.js";
 import { list } from "../lists.js";
-import { message } from "../messages.js";
 import { saveCsv } from "../saving.js";
 import { deadline, requestLink, statusOf } from "./outcomes.js";
+import { reasonFor } from "./request-steps.js";
 
-const EXPORTED = "id reference status received_at due_at finished_at overdue subject_count not_found_count guarantee".split(" ");
+const EXPORTED =
+  "id reference status received_at due_at finished_at overdue subject_count not_found_count guarantee closed_late accept_not_found reopened".split(" ");
+
+/** A time in UTC may fall on another day than the one that starts or ends the deadline. */
+const withDaysAsTyped = (request) => ({ ...request, received_at: request.received_on, due_at: request.due_on });
 
 function people({ subject_count: all, not_found_count: missed }) {
   return [number(all), missed > 0 && h("small", `${number(missed)} not found`)];
@@ -17,8 +21,9 @@ function people({ subject_count: all, not_found_count: missed }) {
 
 function status(request) {
   const [first, ...others] = request.attention;
-  const why = first && h("small", message(first.reason), others.length > 0 && `And ${count(others.length, "more reason")}.`);
-  return [statusOf(request), why, request.guarantee === "attested" && h("small", sentenceCase(request.guarantee))];
+  const why = first && [reasonFor(first), others.length > 0 && ` And ${count(others.length, "more reason")}.`];
+  const notes = [why, ...request.warnings, request.guarantee === "attested" && "Attested", request.accept_not_found && "We hold nothing"];
+  return [statusOf(request), notes.map((note) => note && h("small", h("p", note)))];
 }
 
 const WAITING = [["Request", requestLink], ["Due", deadline], ["Status", status], ["People", people, ".number"]];
@@ -42,7 +47,7 @@ export async function requests({ signal }) {
 
   async function exportAll(tell) {
     tell("Reading the requests");
-    saveCsv(EXPORTED, await getAll("requests"), "requests.csv");
+    saveCsv(EXPORTED, (await getAll("requests")).map(withDaysAsTyped), "requests.csv");
   }
 
   const actions = [
