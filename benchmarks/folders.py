@@ -32,6 +32,8 @@ from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 
 Gap = tuple[float, str | None]
 """The largest difference from the library, and the `padding` that the service chose."""
+Case = tuple[str, str, Callable[[str, Path], Callable[[], Gap]]]
+"""A kind of class, its name, and the function that saves it and gives the comparison."""
 
 _TOLERANCE = 1e-4  # of the largest logit
 _MOST_PARAMETERS = 30_000_000
@@ -96,12 +98,15 @@ def _shrunk(config: Any) -> dict[str, Any]:
     return changes
 
 
-def _tiny(model_class: Any, *, shrink: bool = True) -> Any:
+def tiny(model_class: Any, *, shrink: bool = True, is_decoder: bool = False) -> Any:
+    """Builds a model at a tiny size, with random weights."""
     config_class = model_class.config_class
     default = config_class()
     changes = (_shrunk(default) if shrink else {}) | _BY_MODEL_TYPE.get(default.model_type, {})
     config = config_class(**{key: value for key, value in changes.items() if value is not None})
     config.num_labels = 3
+    if is_decoder and hasattr(config, "is_decoder"):
+        config.is_decoder = True
     with torch.device("meta"):
         parameters = model_class(copy.deepcopy(config)).num_parameters()
     if parameters > _MOST_PARAMETERS:
@@ -110,7 +115,7 @@ def _tiny(model_class: Any, *, shrink: bool = True) -> Any:
 
 
 def _text_classifier(name: str, scratch: Path) -> Callable[[], Gap]:
-    _tiny(getattr(transformers, name)).save_pretrained(scratch / "saved")
+    tiny(getattr(transformers, name)).save_pretrained(scratch / "saved")
     folders.word_tokenizer().save_pretrained(scratch / "saved")
     theirs = folders.library_logits(scratch / "saved", name)
     return partial(_gap, scratch, folders.text_dataset(scratch), theirs, name)
@@ -133,7 +138,7 @@ def _picture_classifier(name: str, scratch: Path) -> Callable[[], Gap]:
     is_flat = not hasattr(
         model_class.config_class(), "depths"
     )  # else its sizes depend on each other
-    model = _tiny(model_class, shrink=is_flat)
+    model = tiny(model_class, shrink=is_flat)
     model.save_pretrained(scratch / "saved")
     side = getattr(getattr(model.config, "vision_config", model.config), "image_size", 224)
     side = side[0] if isinstance(side, list | tuple) else side
@@ -155,17 +160,18 @@ def _gap(scratch: Path, dataset: Path, theirs: torch.Tensor | None, name: str | 
     return float(gaps.abs().max() / theirs.abs().max()), opened.spec.architecture.padding
 
 
-def _names(mapping: dict[str, Any]) -> list[str]:
+def class_names(mapping: dict[str, Any]) -> list[str]:
+    """Lists the classes in one of the library's mappings."""
     return sorted({n for v in mapping.values() for n in ([v] if isinstance(v, str) else v)})
 
 
-def _cases() -> Iterator[tuple[str, str, Callable[[str, Path], Callable[[], Gap]]]]:
-    for name in _names(modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES):
+def _cases() -> Iterator[Case]:
+    for name in class_names(modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES):
         yield "sequence classifier", name, _text_classifier
     backends = image_processing_auto.IMAGE_PROCESSOR_MAPPING_NAMES.values()
     for name in sorted({n.removesuffix("Pil") for each in backends for n in each.values() if n}):
         yield "image processor", name, _image_processor
-    for name in _names(modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES):
+    for name in class_names(modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES):
         yield "image classifier", name, _picture_classifier
 
 
@@ -186,9 +192,9 @@ def _outcome(name: str, prepare: Callable[[str, Path], Callable[[], Gap]]) -> tu
     )
 
 
-def main() -> None:
+def sweep(cases: Iterator[Case], description: str) -> None:
     """Prints each outcome and the counts. It fails if an output differs, or on a crash."""
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", nargs="+", default=[""], help="patterns for the classes' names")
     parser.add_argument("--csv", type=Path)
     arguments = parser.parse_args()
@@ -197,7 +203,7 @@ def main() -> None:
     transformers.logging.disable_progress_bar()
 
     results = []
-    for kind, name, prepare in _cases():
+    for kind, name, prepare in cases:
         if any(re.search(pattern, name) for pattern in arguments.only):
             outcome, detail = _outcome(name, prepare)
             results.append((kind, name, outcome, " ".join(detail.split())[:200]))
@@ -213,4 +219,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    sweep(_cases(), __doc__)
