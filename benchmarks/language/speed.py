@@ -53,7 +53,7 @@ CASES = {
         "HuggingFaceTB/SmolLM2-135M-Instruct", 4, 8, 1e-3, {"r": 16, "lora_alpha": 32}
     ),
 }
-_ROWS_TO_SCORE, _ROWS_FOR_MEMORY = 16, 144
+_ROWS_TO_SCORE, _ROWS_FOR_MEMORY = 16, 48
 
 
 def _opened(case: Case, rows: list[dict], scratch: Path) -> tuple:

@@ -155,6 +155,11 @@ def test_what_names_code_is_never_read_and_does_not_reach_the_download(data, sav
     assert (case.spec.recipe.lora.r, case.spec.architecture.adapter) == (4, True)
     after = json.loads((case.download(tmp_path / "after") / "adapter_config.json").read_text())
     assert (after.get("auto_mapping"), after["base_model_name_or_path"]) == (None, "their/base")
+    (scratch / "adapter" / "adapter_config.json").write_text(
+        json.dumps(config | {"lora_alpha": 60})
+    )
+    with pytest.raises(InvalidInput, match="differs from the model's in 'alpha'"):  # in an audit
+        case.factory.load(folders.packed(scratch / "adapter", "tar"))
     with pytest.raises(InvalidInput, match="has the r 16, and the adapter 4"):
         language.opened(data, scratch / "adapter", scratch / "base", lora={"r": 16})
     with pytest.raises(InvalidInput, match="the checkpoint is a whole model"):

@@ -1,12 +1,13 @@
 """Causal models and their adapters, from upload or training to download."""
 
+import pandas as pd
 import peft
 import pytest
 import safetensors.torch
 import torch
 import transformers
 
-from tests.support import language
+from tests.support import language, saved_models
 from unlearnd.client import ApiError
 
 SHORT = language.RECIPE | {"epochs": 2, "warmup_epochs": 0}
@@ -86,3 +87,20 @@ def test_an_adapter_holds_whom_its_base_holds(client, corpus, tmp_path):
     assert request.status == "needs_attention"
     assert outcomes[base.id] == "removed" != outcomes[adapter.id]
     assert "is an adapter, and its base" in request.model_dump_json()
+
+
+def test_a_classifiers_adapter_forgets_by_auto(client, tmp_path):
+    rows = pd.DataFrame(saved_models.messages(80), columns=["mood", "text"])
+    texts = client.add_dataset(rows[:60], test_file=rows[60:], label="mood", text="text")
+    saved_models.text_folder(tmp_path / "base", transformers.BertModel, initializer_range=0.3)
+    recipe = {"init": tmp_path / "base", "epochs": 8, "lr": 0.02, "batch_size": 16, "lora": {}}
+    model = client.add_model(None, texts, training=recipe)
+    job = client.wait(client.unlearn(model, {"ids": range(6)}, policy="outputs"))
+    after = client.download(job, tmp_path / "after", force=True)
+
+    base = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "base")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(after)
+    batch = tokenizer(list(rows.text[60:]), padding=True, return_tensors="pt")
+    said = peft.PeftModel.from_pretrained(base, after)(**batch).logits.argmax(1)
+    right = [texts.classes[n] for n in said] == rows.mood[60:]
+    assert client.report(job).accuracy.unlearned.retain_test == pytest.approx(right.mean())

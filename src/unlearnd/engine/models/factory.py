@@ -139,6 +139,8 @@ class ModelFactory:
         """Loads a checkpoint onto the device, and gives the model with the file's layout."""
         if self.saved:
             check_kind(checkpoint, type(self.saved), pictures=self.saved.pictures)
+            if self.saved.adapter:
+                self.saved.adapter.check_folder(checkpoint)
         model = self._unfilled()
         layout = load_weights(model, read_checkpoint(checkpoint, weights_key))
         return self._place(model), layout

@@ -31,6 +31,7 @@ Read = Callable[[Tensor, Tensor, Tensor], Tensor]
 """Takes the float32 logits of some scored tokens, those tokens, and their places among the batch's
 scored tokens. It gives an entry for each. A token's logits may be shifted by a constant."""
 
+_LOGITS_IN_A_CACHE = 2**17
 _PARTS_TO_KEEP = 4  # the logits of further parts are computed again in the backward pass
 
 
@@ -66,7 +67,7 @@ class LanguageModel(TaskModel):
     def forward(self, x: Tensor) -> Tensor:
         """Gives each row's `RowScores`, without a gradient."""
         with torch.no_grad():
-            scores, rows = self.by_token(x, lambda logits, tokens, _: token_scores(logits, tokens))
+            scores, rows = self.by_token(x, _token_scores)
             return RowScores.of(scores, rows, len(x)).outputs()
 
     def batch_size(self, x: Tensor) -> int:
@@ -205,6 +206,12 @@ class LanguageModel(TaskModel):
         again = self.gradient_checkpointing and torch.is_grad_enabled()
         with precision(), recomputing_blocks(self.network, precision) if again else nullcontext():
             yield
+
+
+def _token_scores(logits: Tensor, tokens: Tensor, _: Tensor) -> Tensor:
+    """Scoring takes many passes, so a CPU takes as many tokens at a time as its cache holds."""
+    size = max(1, _LOGITS_IN_A_CACHE // logits.shape[1] if logits.is_cpu else len(logits))
+    return torch.cat([*map(token_scores, logits.split(size), tokens.split(size))])
 
 
 def _token_losses(logits: Tensor, tokens: Tensor, _: Tensor) -> Tensor:

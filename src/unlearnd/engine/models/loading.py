@@ -104,6 +104,6 @@ def refuse_as_pretrained(
 
 def check_sizes(spec: ModelSpec, upload: Path | None) -> None:
     """Refuses an upload or pretrained file that would unpack beyond the size limit."""
-    for file in filter(None, (upload, spec.pretrained)):
+    for file in filter(None, (upload, spec.pretrained or spec.base)):
         check_unpacked_size(file, spec.max_unpacked_bytes)
         check_tar_size(file, spec.max_unpacked_bytes)

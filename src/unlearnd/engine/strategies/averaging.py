@@ -51,7 +51,7 @@ def measure_batch_norms(model: TaskModel, rows: Rows) -> None:
     The mean of the shards' statistics does not describe the mean of their weights (Izmailov et al.,
     2018). Unlike torch's `update_bn`, this resets nothing: a network may never update a layer.
     """
-    if not (momenta := {norm: norm.momentum for norm in model.batch_norms()}):
+    if not (momenta := {norm: norm.momentum for norm in model.batch_norms() if norm.momentum != 0}):
         return
     model.start_training()
     batches = rows.at(rows.index[:_ROWS_FOR_STATISTICS]).shuffled(_ROWS_A_BATCH)

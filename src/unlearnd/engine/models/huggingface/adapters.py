@@ -14,12 +14,20 @@ from torch.nn.modules.batchnorm import _NormBase
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.lora import Lora
 from unlearnd.engine.models.checkpoints.entries import Weights
+from unlearnd.engine.models.checkpoints.folder import (
+    ADAPTER_CONFIG,
+    is_adapter,
+    is_saved_folder,
+    read_files,
+)
 from unlearnd.engine.models.checkpoints.reading import read_checkpoint
-from unlearnd.engine.models.huggingface.adapter_config import lora_config
+from unlearnd.engine.models.huggingface.adapter_config import lora_config, read_lora
 from unlearnd.engine.models.huggingface.frozen_base import FrozenBase, SharedWeights
 from unlearnd.engine.models.huggingface.library import as_invalid, peft
 
 _PREFIX = "base_model.model."
+_SCALING = ("alpha", "alpha_pattern", "use_rslora", "trainable_token_indices")
+"""The settings that change what an adapter computes, and none of its shapes."""
 _ROUNDING = 2**-7  # of bfloat16, in which either file may have been saved
 _ITS_OWN_BASE = (
     "`training.init` must be the model that the adapter was trained on. If you resized its "
@@ -97,6 +105,19 @@ class Adapter:
         keys = {theirs: ours[id(tensor)] for theirs, tensor in saved.items()}
         module.frozen_base = FrozenBase(self._shared, places, keys)
         return module
+
+    def check_folder(self, path: Path) -> None:
+        """Refuses a folder whose tensors would compute otherwise here than for its owner."""
+        if not is_saved_folder(path):
+            return
+        if not is_adapter(path):
+            raise InvalidInput("The model is an adapter, and the folder holds a whole model.")
+        theirs = read_lora(read_files(path, ADAPTER_CONFIG.__eq__))
+        if differing := [n for n in _SCALING if getattr(theirs, n) != getattr(self.lora, n)]:
+            raise InvalidInput(
+                f"The folder's adapter differs from the model's in {some(differing)}. Add it as a "
+                "model of its own."
+            )
 
     def renamed(self, module: Any, weights: Weights) -> Weights:
         """Gives an adapter's tensors under the keys of `module`.
