@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -170,12 +170,21 @@ class LanguageModel(TaskModel):
 
         size = head.tokens_a_part(self.network, hidden.device)
         places = torch.arange(len(tokens), device=tokens.device)
-        results: list[Tensor] = []
-        for given in zip(hidden.split(size), tokens.split(size), places.split(size), strict=True):
-            is_kept = len(results) < _PARTS_TO_KEEP or not torch.is_grad_enabled()
-            result = part(*given) if is_kept else checkpoint(part, *given, use_reentrant=False)
-            results.append(cast(Tensor, result))
-        return torch.cat(results)
+        first, *others = zip(
+            hidden.split(size), tokens.split(size), places.split(size), strict=True
+        )
+        if torch.is_grad_enabled():
+            kept = [part(*given) for given in (first, *others[: _PARTS_TO_KEEP - 1])]
+            again = partial(checkpoint, part, use_reentrant=False)
+            return torch.cat([*kept, *(again(*given) for given in others[_PARTS_TO_KEEP - 1 :])])
+        # Preallocated: small results kept between the parts' logits would fragment the heap.
+        values = part(*first)
+        whole = values.new_empty(len(tokens), *values.shape[1:])
+        whole[:size] = values
+        del values
+        for given in others:
+            whole[given[2]] = part(*given)
+        return whole
 
     @property
     def _in_bfloat16(self) -> bool:

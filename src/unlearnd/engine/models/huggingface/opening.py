@@ -1,5 +1,6 @@
 """Finds which of a stored model's files describe it: its own folder, its `init`, or both."""
 
+import os
 from functools import partial
 from pathlib import Path
 
@@ -34,6 +35,10 @@ def saved_class(summary: Summary) -> type[SavedModel]:
 def open_saved(spec: ModelSpec, summary: Summary) -> SavedModel:
     """Opens a `huggingface` model's folder or, if it has none yet, that of its `init`."""
     pictures = len(summary.input_shape) == 3
+    if saved_class(summary).generates:
+        # Its batches all differ in shape, and oneDNN would keep a kernel for each of 1,024 shapes.
+        for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(cache, "32")
     opened = partial(saved_class(summary), pictures=pictures, task=summary.task)
     own = spec.saved_folder if spec.saved_folder and is_saved_folder(spec.saved_folder) else None
     lora = spec.recipe.lora if spec.recipe else None
