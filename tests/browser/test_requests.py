@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from tests.support.browser import Visitor, fits_its_window
 from tests.support.launcher import unlearnd
 from tests.support.people import Office, one_of_each_kind
-from tests.support.samples import QUICK
+from tests.support.samples import QUICK, nudged
 from tests.support.server import API_KEY, Server, clean_environment
 from unlearnd.core.deletions.payloads import UnlearnPayload
 from unlearnd.core.requests import lifecycle as requests
@@ -120,7 +120,9 @@ def test_a_team_s_own_retraining_closes_a_request(visitor, project, tmp_path):
 
     visitor.go(f"requests/{request['id']}")
     visitor.press("Replace the model")
-    retrained = project.client.download(project.client.model(trained.id), tmp_path / "new.pt")
+    retrained = tmp_path / "new.safetensors"
+    project.client.download(project.client.model(trained.id), retrained)
+    retrained.write_bytes(nudged(retrained.read_bytes()))  # known weights need no attestation
     visitor.field("Checkpoint").set_input_files(retrained)
     visitor.page.get_by_label("We left out the excluded people").check()
     visitor.fill("Exclusions checked at", checked_at)
