@@ -24,6 +24,7 @@ export const METRICS = {
   log_loss: "Log loss",
   rmse: "RMSE",
   mae: "MAE",
+  recall: "Recall and held-out loss",
 };
 
 const MOST_NAMED = 10;
@@ -38,9 +39,10 @@ export function classList(classes) {
 /** A figure whose unit may be of any size. */
 export const amount = (value) => value?.toLocaleString("en", { maximumSignificantDigits: 4 }) ?? "–";
 
-/** What a model, a version or a report measures: its accuracy or, for regression, its error. */
-export function measure(thing) {
-  return thing.rmse ? { title: "RMSE", figures: thing.rmse, show: amount } : { title: "Accuracy", figures: thing.accuracy, show: percent };
+/** What a model, a version or a report measures: its accuracy, a regression's error, or a language model's recall. */
+export function measure(thing, task) {
+  if (thing.rmse) return { title: "RMSE", figures: thing.rmse, show: amount };
+  return { title: task === "generation" ? "Token recall" : "Accuracy", figures: thing.accuracy, show: percent };
 }
 
 export function bytes(size) {

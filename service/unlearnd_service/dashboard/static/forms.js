@@ -41,6 +41,12 @@ export function select(options, attributes = {}) {
   return h("select", attributes, pairs.map(([value, label]) => h("option", { value }, label)));
 }
 
+/** Hides a select's other options. If one of those was chosen, the first of `values` takes its place. */
+export function allowOnly(control, values) {
+  for (const one of control.options) one.hidden = one.disabled = !values.includes(one.value);
+  if (!values.includes(control.value)) [control.value] = values;
+}
+
 export function field(label, control, hint) {
   control.id = `field-${made++}`;
   if (hint) control.setAttribute("aria-describedby", `${control.id}-hint`);

@@ -39,6 +39,13 @@ export const texts = kind(
   (control, values) => asText(control, values.join("\n")),
 );
 
+/** Names with commas between them, or one pattern. */
+export const namesOrPattern = kind(
+  input,
+  (control) => (/^[\w.\s,]*$/.test(control.value) ? unlessEmpty(words(control)) : control.value.trim()),
+  (control, value) => asText(control, [value].flat().join(", ")),
+);
+
 /** Lines such as `zip = category`. A name may hold `=` too, so the blanks around it count. */
 export const pairs = kind(
   () => textarea({ rows: 2 }),
@@ -71,12 +78,15 @@ export function settings(table, given) {
   const valueOf = (path) => table[path].read(controls.get(path));
   const applies = (path) => table[path].when?.(valueOf) ?? true;
   const changes = new EventTarget();
+  const isSet = new Set();
 
   for (const [path, { make, write, initial, attributes = {} }] of Object.entries(table)) {
     const control = make();
     for (const [key, value] of Object.entries({ name: path, ...attributes })) control.setAttribute(key, value);
-    const value = path.split(".").reduce((within, key) => within?.[key], given) ?? initial;
-    if (value != null) write(control, value);
+    const value = path.split(".").reduce((within, key) => within?.[key], given);
+    if (value != null) isSet.add(path);
+    if ((value ?? initial) != null) write(control, value ?? initial);
+    control.addEventListener("input", () => isSet.add(path));
     control.addEventListener("change", () => changes.dispatchEvent(new Event("change")));
     controls.set(path, control);
   }
@@ -101,6 +111,10 @@ export function settings(table, given) {
     control: (path) => controls.get(path),
     field: labelled,
     grid: (...paths) => h("div.fields", paths.map(labelled)),
+    /** Fills in those of these values that were neither given nor typed. */
+    suggest(values) {
+      for (const [path, one] of Object.entries(values)) if (!isSet.has(path)) table[path].write(controls.get(path), one);
+    },
     /** Asks each `when` again, after something outside the table has changed. */
     update: () => changes.dispatchEvent(new Event("change")),
   };

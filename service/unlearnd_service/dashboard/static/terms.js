@@ -76,6 +76,12 @@ const TRAINING = {
   label_smoothing: "Label smoothing",
   patience: "Patience",
   augment: "Augmentation",
+  gradient_accumulation_steps: "Parts of a batch",
+  gradient_checkpointing: "Save memory by computing blocks again",
+  lora: "Train a LoRA adapter",
+  "lora.r": "Rank",
+  "lora.alpha": "Alpha",
+  "lora.target_modules": "Adapted layers",
   init: "Starting weights",
   decay_to_init: "Decay towards them",
   frozen: "Frozen layers",
@@ -97,6 +103,7 @@ const TRAINING = {
 const PEOPLE = {
   subjects: "Subject ids",
   column: "Its column",
+  mentions: "Count the rows that mention",
   policy: "Whom must the result convince?",
   reference: "Reference",
   accept_inconclusive: "Accept an inconclusive check",
@@ -113,6 +120,7 @@ const DELETION = {
   ignore_unmatched: "Accept names that the dataset does not hold",
   include_twins: "Also forget exact copies of these rows",
   attention_maps: "Attention maps",
+  sample_completions: "Show what the model says now",
 };
 
 const WEBHOOK = { url: "Address", events: "Events" };
@@ -142,6 +150,7 @@ export const VALUES = {
   holdout: null,
   ignore_unmatched: null,
   attention_maps: null,
+  sample_completions: null,
 };
 
 function deepest(parts, terms) {

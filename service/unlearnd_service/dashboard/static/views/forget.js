@@ -4,7 +4,7 @@ import { get, getAll, path, post, session } from "../api.js";
 import { card, confirmed, go, h, link, more, name, notice, page, table } from "../dom.js";
 import { classList, count, expected, number } from "../format.js";
 import { checkbox, choice, field, form, input, jsonIn, lines, onlyIf, option, select, textarea } from "../forms.js";
-import { warnings } from "../messages.js";
+import { message, warnings } from "../messages.js";
 import { mention } from "../names.js";
 import { listFields, unmatchedNotice } from "../people.js";
 import { livePreview } from "../preview.js";
@@ -19,6 +19,8 @@ const RULES = [
   ["where", "A condition"],
 ];
 const UTILITY = "Of the figure that the model is judged by. Past it, the service retrains if it can.";
+const MENTIONS = "Such as the person's name. The model can still learn of them from other people's rows. It is not stored.";
+const NO_START = "This model has no recipe, so the rows may be among what it learnt in pretraining. Only `outputs` can pass.";
 const MOST_CHECKBOXES = 40;
 const MOST_LISTED = 10;
 
@@ -89,6 +91,7 @@ function summary(preview) {
     preview.removed_classes.length > 0 && notice("plain", h("p", "That removes ", classList(preview.removed_classes), ".")),
     carried > 0 && notice("plain", `It also takes along ${count(carried, "row")} of other open requests.`),
     twins > 0 && notice("doubt", `Exact copies of these would stay: ${count(twins, "row")}. Consider forgetting them too.`),
+    preview.mentions.map(({ note }) => (note ? notice("doubt", message(note, "deletion")) : h("p", "No row that stays mentions that text."))),
     unmatchedNotice(unmatched.length, unmatched),
   ];
 }
@@ -125,14 +128,14 @@ async function consequences(body, preview) {
 export async function forget({ id }) {
   const [model, algorithms] = await Promise.all([get(path`models/${id}`), getAll("algorithms")]);
   const dataset = await get(path`datasets/${model.dataset}`);
-  const suits = ({ name: method, needs }) =>
-    model.architecture.name === "opaque" ? ["auto", "retrain"].includes(method) : hasClasses(dataset) || !needs.includes("classes");
-  const usable = algorithms.filter(suits);
+  const isOpaque = model.architecture.name === "opaque";
+  const usable = algorithms.filter((one) => (isOpaque ? ["auto", "retrain"].includes(one.name) : one.tasks.includes(dataset.task)));
   const utility = settings({ max_utility_loss: real({ hint: UTILITY, attributes: { placeholder: 0.01 } }) });
   const [what, method] = [ruleFields(id, dataset), methodFields(usable)];
   const policy = choice(termFor("policy"), POLICIES);
   const reference = input({ maxlength: 255 });
-  const [unmatched, twins, trial, alone, maps] = [checkbox(), checkbox(), checkbox(), checkbox(), checkbox()];
+  const [unmatched, twins, trial, alone, maps, completions] = Array.from({ length: 6 }, () => checkbox());
+  const [generates, mentions] = [dataset.task === "generation", input({ maxlength: 255 })];
 
   const request = (rule) => ({
     model: id,
@@ -145,13 +148,15 @@ export async function forget({ id }) {
     promote: !trial.checked,
     batch: alone.checked ? false : undefined,
     attention_maps: maps.checked,
+    sample_completions: completions.checked,
     ...utility.value(),
   });
 
   async function ask(signal) {
     const { rule, notes } = await what.read(signal);
     if (!rule) return h("p.quiet", "Say what to forget, and the rows appear here. Nothing changes until you send the request.");
-    return [warnings(notes), summary(await post("unlearn/preview", { ...request(rule), ignore_unmatched: true }, signal))];
+    const asked = { ...request(rule), ignore_unmatched: true, mentions: mentions.value.trim() || undefined };
+    return [warnings(notes), summary(await post("unlearn/preview", asked, signal))];
   }
 
   async function submit() {
@@ -173,14 +178,17 @@ export async function forget({ id }) {
       option(unmatched, termFor("ignore_unmatched")),
       option(twins, termFor("include_twins")),
     ),
+    dataset.kind === "text" && field(termFor("mentions"), mentions, MENTIONS),
     field("Reference", reference, "Such as a ticket number. It is kept for good, so put no person's name in it."),
     policy,
+    generates && !model.training && notice("plain", message(NO_START, "deletion")),
     more(
       "More options",
       option(trial, "Only a trial", "It records no deletion, and leaves the model as it is."),
       option(alone, "Run it alone", "Otherwise it may share a run, and its verdict, with other queued requests."),
       dataset.input_shape.length === 3 &&
         option(maps, termFor("attention_maps"), "The report then shows some of the forgotten pictures, until a purge."),
+      generates && option(completions, termFor("sample_completions"), "The report then shows some of the forgotten prompts, until a purge."),
       utility.field("max_utility_loss"),
       method.fields,
     ),

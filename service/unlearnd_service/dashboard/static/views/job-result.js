@@ -1,7 +1,7 @@
 // What a job found: the verdict in plain sentences, the checks, and the figures.
 
 import { badge, card, h, more, name, notice, table } from "../dom.js";
-import { METRICS, amount, classList, measure, number, sentenceCase, toneOf } from "../format.js";
+import { METRICS, amount, classList, measure, number, percent, sentenceCase, toneOf } from "../format.js";
 import { message } from "../messages.js";
 
 const SIDES = { original: "Before", unlearned: "After", baseline: "Retrained" };
@@ -11,6 +11,8 @@ const ROW_SETS = {
   retain: "Rows that stay",
   retain_test: "Rows that stay, held out",
 };
+const LANGUAGE_METRICS = { log_loss: "Loss on held-out rows", recall: "Token recall" };
+const RECITED = { original: "Rows to forget, before", unlearned: "Rows to forget, after", held_out: "Rows that it never saw" };
 const ANSWERS = { passed: ["good", "Yes"], failed: ["bad", "No"], not_measured: ["plain", "Cannot tell"] };
 
 function consequence(job) {
@@ -48,13 +50,13 @@ export function checks(job, { answers }) {
 }
 
 /** The model's own metric, unless the table above gives it. */
-function utility({ utility: measured }, title) {
-  const metric = METRICS[measured?.metric] ?? measured?.metric;
+function utility({ utility: measured, task }, title) {
+  const metric = (task === "generation" ? LANGUAGE_METRICS : METRICS)[measured?.metric] ?? measured?.metric;
   return metric && metric !== title && h("p", name(metric), `: ${amount(measured.original)} before, and ${amount(measured.unlearned)} after.`);
 }
 
 export function figures(report, { removed_classes: removed }) {
-  const { title, figures: all, show } = measure(report);
+  const { title, figures: all, show } = measure(report, report.task);
   const measured = Object.keys(ROW_SETS).filter((rows) => all.original[rows] !== null);
   if (!measured.length) return report.utility && card("What its trainer reports", utility(report));
   const sides = Object.entries(SIDES).filter(([side]) => all[side]);
@@ -62,12 +64,27 @@ export function figures(report, { removed_classes: removed }) {
   const sample = all.retain_sample;
   return card(
     title,
+    report.task === "generation" && h("small", "The share of a row's tokens that the model predicts, given the true ones before them."),
     table([["On", (rows) => ROW_SETS[rows]], ...columns], measured),
     utility(report, title),
     removed.length > 0 && h("small", "The rows that stay leave out ", classList(removed), ". So do the model's accuracies once the removal is carried out."),
     report.batch && measured.includes("forget") && h("small", "These figures are of all requests that shared the run."),
     sample && h("small", `Of the training rows that stay, a sample of ${number(sample.rows)} was measured.`),
   );
+}
+
+/** What a language model recites. The report holds no text. */
+export function extraction({ extraction: found }) {
+  const measured = Object.keys(RECITED).filter((rows) => found?.[rows]);
+  const columns = [
+    ["Of", (rows) => RECITED[rows]],
+    ["Recited", (rows) => percent(found[rows].strength), ".number"],
+    ["Predicted", (rows) => percent(found[rows].exact_memorisation), ".number"],
+  ];
+  const about =
+    "Recited: the share of a text that the model gives word for word, when prompted with its beginning (extraction strength). " +
+    "Predicted: the share of its tokens that are the model's first guess (exact memorisation). Forgotten rows score like unseen ones.";
+  return measured.length > 0 && card("What it recites", table(columns, measured), h("small", about));
 }
 
 export function ranking(report) {

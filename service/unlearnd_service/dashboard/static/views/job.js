@@ -7,7 +7,7 @@ import { feedbackArea } from "../forms.js";
 import { aboutJob, logOf, message, warnings } from "../messages.js";
 import { mention } from "../names.js";
 import { unmatchedNotice } from "../people.js";
-import { checks, figures, ranking, verdict } from "./job-result.js";
+import { checks, extraction, figures, ranking, verdict } from "./job-result.js";
 import { nextStep } from "./job-steps.js";
 import { cancelButton } from "./jobs.js";
 import { liveProgress } from "./lifecycle.js";
@@ -27,7 +27,7 @@ function result(job, model, report, explanation) {
   const checkpoint = job.verdict && model && modelOffer(job, model, report);
   const offers = card(null, reportOffer(job), checkpoint, certified && certificateOffer("jobs", job.id, "Signed proof of what ran, and of its result."));
   if (!job.verdict) return [offers, job.kind === "purge" ? card(null, purgePlan(report)) : ranking(report)];
-  const findings = [checks(job, explanation), figures(report, explanation)];
+  const findings = [checks(job, explanation), figures(report, explanation), extraction(report)];
   return job.verdict === "failed" ? [findings, offers] : [offers, findings.toReversed()];
 }
 
@@ -70,7 +70,7 @@ function details(job, { model, dataset, report, explanation }) {
       ["Rows", job.verdict && count(report.forget.rows + report.forget.carried_rows, "training row")],
       ...(changed ? removedClasses(job, model, report, explanation) : []),
       ["Shared run", job.batch_id && sharedRun(report?.batch)],
-      ["Method", changed && (report.strategy && report.strategy.status !== "declined" ? strategyOf(report.strategy.settings) : report.algorithm.name)],
+      ["Method", changed && (report.strategy && report.strategy.status !== "declined" ? strategyOf(report.strategy.settings, report.strategy.fitted) : report.algorithm.name)],
       ["Trainer", report?.trainer && [name(report.trainer.name), " ", digest(report.trainer.command_sha256)]],
       ["Guarantee", changed && sentenceCase(report.guarantee)],
       ["Left to find", report?.residual && `${Math.round(100 * report.residual.value)}% of the old model's signal`],

@@ -25,7 +25,10 @@ function described(settings, within) {
   });
 }
 
-export const strategyOf = (strategy) => [strategy.name, described(strategy, "strategy")];
+export function strategyOf(strategy, isFitted) {
+  const fitted = isFitted && h("small", "A trial on validation rows chose these settings once, and they stay.");
+  return [strategy.name, described(strategy, "strategy"), fitted];
+}
 
 /** The latest check, and a button that retrains the model as a trial. */
 function recipeCheck(model, signal) {
@@ -67,6 +70,11 @@ function trainingFacts({ training }) {
   return [["Recipe", `${optimizer}, ${count(epochs, "epoch")}, rate ${lr}`], start, ["Strategy", strategyOf(strategy)]];
 }
 
+function aboutItsKind({ architecture, training }) {
+  if (architecture.name === "opaque") return h("small", "The service cannot run it. Its trainer makes each version.");
+  return architecture.adapter && h("small", "A LoRA adapter on its starting weights", training.lora && `, of rank ${training.lora.r}`, ".");
+}
+
 function judgedBy({ metric, threshold }) {
   if (metric === "none") return "Nothing, so no deletion checks its utility";
   return [name(METRICS[metric] ?? metric), threshold !== null && ` at a threshold of ${threshold}`];
@@ -82,7 +90,7 @@ export function details(model, dataset, baselines, signal) {
       ["Removed", removed.length > 0 && [classList(removed), h("small", "Accuracies since then leave those rows out, so they do not compare with earlier ones.")]],
       ["Replaces", model.replaces && mention(model.replaces)],
       ["Attested", model.attest && ["Its owner states that it was trained without everyone who was excluded by ", moment(model.attest)]],
-      ["Architecture", [architecture.name, architecture.name === "opaque" && h("small", "The service cannot run it. Its trainer makes each version.")]],
+      ["Architecture", [architecture.name, aboutItsKind(model)]],
       ...trainingFacts(model),
       ["Record of its training", model.record_bytes && bytes(model.record_bytes)],
       ["One person's exact deletion", expected(model.estimate)],

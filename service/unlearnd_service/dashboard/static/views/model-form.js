@@ -1,7 +1,7 @@
 // The form that adds a model: a new one, a replacement, or a rejected one with corrected settings.
 
 import { get, getAll, path, post, request } from "../api.js";
-import { card, confirmed, fill, go, h, link, more, name, page } from "../dom.js";
+import { card, confirmed, fill, go, h, link, more, name, notice, page } from "../dom.js";
 import { checkbox, choice, field, form, input, nameField, nameInput, onlyIf, option, select, suggest } from "../forms.js";
 import { mention } from "../names.js";
 import { settings, text, whole } from "../settings.js";
@@ -16,6 +16,7 @@ const SOURCES = [
   ["upload", "Upload a checkpoint"],
   ["train", "Train it here"],
 ];
+const ADAPTER = `This is an adapter. Give its base as “${termFor("init")}”, with the recipe that trained it.`;
 const WEIGHTS_KEY = "If the file holds several sets of weights: the name of one, such as state_dict_ema.";
 
 /** The owner's statement that the checkpoint was trained without the excluded people. */
@@ -49,11 +50,11 @@ async function formFor({ given, rejected, signal }) {
   const [title, uploads, following] = [nameInput({ value: given.name }), formUploads(signal), h("div.feedback")];
   const source = choice("Weights", SOURCES, ".inline");
   if (rejected && !given.checkpoint) source.querySelector("[value=train]").checked = true;
+  const isUpload = () => source.value === "upload";
   const network = networkFields(given);
-  const design = { dataset: () => ready[dataset.selectedIndex], architecture: () => network.kind.value };
+  const design = { dataset: () => ready[dataset.selectedIndex], architecture: () => network.kind.value, isTrainedHere: () => !isUpload() };
   const [training, metric] = [trainingFields(design, offers, uploads, given.training), metricFields(design, given)];
   const trainingKnown = checkbox({ checked: Boolean(given.training) });
-  const isUpload = () => source.value === "upload";
   const isOpaque = () => design.architecture() === "opaque";
   const hasTraining = () => !isUpload() || isOpaque() || trainingKnown.checked;
   const attestation = attestationFields(given.attest);
@@ -61,11 +62,16 @@ async function formFor({ given, rejected, signal }) {
     seed: whole({ attributes: { placeholder: 0 }, when: () => !isUpload() }),
     weights_key: text({ hint: WEIGHTS_KEY, when: () => isUpload() && !isOpaque() }),
   });
+  const adapter = h("div.feedback");
 
   function onChoice(files) {
     const [folder] = files[0].webkitRelativePath.split("/");
     suggest(title, folder || files[0].name.replace(/\.[^.]*$/, ""));
-    network.suggest(likelyArchitecture(design.dataset(), files.some((file) => file.name === "config.json")));
+    const holds = (wanted) => files.some((file) => file.name === wanted);
+    const isAdapter = holds("adapter_config.json");
+    network.suggest(likelyArchitecture(design.dataset(), isAdapter || holds("config.json")));
+    trainingKnown.checked ||= isAdapter;
+    fill(adapter, isAdapter && notice("plain", h("p", ADAPTER)));
   }
   const formats = given.checkpoint ? ["Leave it empty to use ", name(given.checkpoint.name), " again."] : "safetensors, a file that torch saved, or a zip.";
   const checkpoint = fileOrFolder(termFor("checkpoint"), formats, { required: !given.checkpoint, onChoice });
@@ -100,7 +106,7 @@ async function formFor({ given, rejected, signal }) {
       null,
       field("Dataset", dataset, "The one that the model was, or will be, trained on."),
       source,
-      onlyIf(source, isUpload, checkpoint.fields, more("More about the checkpoint", options.field("weights_key"), !retired && attestation.fields)),
+      onlyIf(source, isUpload, checkpoint.fields, adapter, more("More about the checkpoint", options.field("weights_key"), !retired && attestation.fields)),
       nameField(title, "model", others),
       metric.fields,
     ),
@@ -113,8 +119,7 @@ async function formFor({ given, rejected, signal }) {
       options.grid("seed"),
     ),
   );
-  source.addEventListener("change", options.update);
-  for (const control of [dataset, network.kind]) {
+  for (const control of [dataset, source, network.kind]) {
     for (const { update } of [training, metric, options]) control.addEventListener("change", update);
   }
   const suggestNetwork = () => network.suggest(likelyArchitecture(design.dataset()));
@@ -130,7 +135,7 @@ export async function replacementModel({ id, signal }) {
   const { name: title, dataset, architecture, input: steps, metric, threshold, training } = await get(path`models/${id}`);
   const weights = training?.class_weights_fitted ? "balanced" : training?.class_weights;
   const recipe = training && { ...training, seconds: null, class_weights: weights, class_weights_fitted: false };
-  const given = { name: title, dataset, architecture, input: steps.columns ? {} : steps, metric, threshold, training: recipe };
+  const given = { name: title, dataset, architecture: { ...architecture, adapter: null }, input: steps.columns ? {} : steps, metric, threshold, training: recipe };
   return formFor({ given: { ...given, replaces: id }, signal });
 }
 

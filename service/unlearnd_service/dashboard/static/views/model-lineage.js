@@ -7,8 +7,8 @@ import { mention } from "../names.js";
 const SPLITS = { test: "test", val: "validation", train: "training" };
 const MOST_METRICS = 6;
 
-function measured(version) {
-  const { title, figures, show } = measure(version);
+function measured(version, task) {
+  const { title, figures, show } = measure(version, task);
   const splits = Object.entries(SPLITS).filter(([split]) => figures[split] !== null);
   if (!splits.length) return null;
   const without = version.removed_classes.length > 0 && [", leaving out ", classList(version.removed_classes)];
@@ -37,7 +37,7 @@ function ancestors(model, version) {
 }
 
 /** `versions` are all of the model's, newest first. */
-export function lineage(model, versions, jobs) {
+export function lineage(model, task, versions, jobs) {
   const byId = new Map(jobs.map((job) => [job.id, job]));
   const step = (version, n) => {
     const job = byId.get(version.job);
@@ -56,7 +56,7 @@ export function lineage(model, versions, jobs) {
       ),
       removed.length > 0 && h("div", "Removed ", classList(removed)),
       ancestors(model, version),
-      measured(version),
+      measured(version, task),
       reported(version, model.metric),
       h("small", moment(version.created_at), " · ", digest(version.sha256)),
     );

@@ -2,9 +2,9 @@
 
 import { fill, h } from "../dom.js";
 import { METRICS } from "../format.js";
-import { field, jsonIn, textarea } from "../forms.js";
-import { flag, numbers, oneOf, real, settings, text, texts, whole } from "../settings.js";
-import { AS_JSON } from "../terms.js";
+import { allowOnly, checkbox, field, jsonIn, onlyIf, option, textarea } from "../forms.js";
+import { flag, namesOrPattern, numbers, oneOf, real, settings, text, texts, whole } from "../settings.js";
+import { AS_JSON, termFor } from "../terms.js";
 
 const STRATEGIES = [
   ["plain", "Plain: a deletion repeats the whole training"],
@@ -16,17 +16,22 @@ const AGGREGATES = [["mean", "Their mean"], ["vote", "A vote"], ["weights", "The
 const AUGMENTATIONS = [[undefined, "None"], [["crop", "flip"], "Crop and flip"], [["crop"], "Crop"], [["flip"], "Flip"]];
 const OF_LABELS = ["accuracy", "balanced_accuracy", "auc", "f1", "log_loss"];
 // Each task's metrics, with its default first.
-const TASK_METRICS = { regression: ["rmse", "mae"] };
+const TASK_METRICS = { regression: ["rmse", "mae"], generation: ["recall", "log_loss"] };
+const FROM_SCRATCH = { epochs: 20, lr: 0.001, batch_size: 64, optimizer: "adam", schedule: "constant" };
+// The defaults of Hugging Face's Trainer.
+const FINE_TUNING = { epochs: 3, lr: 0.00005, batch_size: 8, optimizer: "adamw", schedule: "linear" };
+const LORA = ["lora.r", "lora.alpha", "lora.target_modules"];
 
-function recipeTable(dataset, isPretrained) {
+function recipeTable({ dataset }, isPretrained) {
   const among = (path, ...wanted) => (value) => wanted.includes(value(path));
   const [layered, sisa] = [among("strategy.name", "layered"), among("strategy.name", "sisa")];
-  const hasLabels = () => dataset().task !== "regression";
+  const predicts = (...tasks) => () => tasks.includes(dataset().task);
+  const hasLabels = predicts("classification", "multilabel");
   const needed = { required: "" };
   return {
-    epochs: real({ initial: 20, attributes: needed }),
-    lr: real({ initial: 0.001, attributes: needed }),
-    batch_size: whole({ initial: 64, attributes: needed }),
+    epochs: real({ attributes: needed }),
+    lr: real({ attributes: needed }),
+    batch_size: whole({ attributes: needed }),
     optimizer: oneOf(["adam", "adamw", "sgd", "rmsprop", "adadelta", "muon", "adamax", "nadam", "radam", "adagrad"]),
     schedule: oneOf(["constant", "cosine", "one_cycle", "step", "linear"]),
     warmup_epochs: real(),
@@ -37,7 +42,9 @@ function recipeTable(dataset, isPretrained) {
     betas: numbers({ attributes: { placeholder: "0.9, 0.999" }, when: among("optimizer", "adam", "adamw", "adamax", "nadam", "radam") }),
     weight_decay: real(),
     clip_grad_norm: real(),
-    loss: oneOf([[undefined, "Squared error"], ["l1", "Absolute error"], ["huber", "Huber"], ["smooth_l1", "Smooth L1"]], { when: () => !hasLabels() }),
+    gradient_accumulation_steps: whole({ hint: "It is run in so many parts, to save memory.", attributes: { placeholder: 1 } }),
+    gradient_checkpointing: flag({ when: predicts("generation") }),
+    loss: oneOf([[undefined, "Squared error"], ["l1", "Absolute error"], ["huber", "Huber"], ["smooth_l1", "Smooth L1"]], { when: predicts("regression") }),
     class_weights: numbers({ word: "balanced", hint: "One for each class, or the word balanced.", when: hasLabels }),
     label_smoothing: real({ when: hasLabels }),
     patience: whole({ hint: "Epochs without progress before it stops.", when: among("strategy.name", "plain") }),
@@ -69,13 +76,43 @@ function recorded(given, typed, controlled) {
     class_weights_fitted: `${typed.class_weights}` === `${given?.class_weights}`,
     trained_weights: `${typed.frozen ?? []}` === `${given?.frozen}`,
     seconds: false,
+    lora: false,
   };
   return Object.fromEntries(Object.entries(given ?? {}).filter(([name]) => stays[name] ?? !controlled.has(name)));
 }
 
-/** `dataset()` is the model's dataset, and `isPretrained()` tells of its start. Call `update()` when either changes. */
-export function recipeFields(dataset, isPretrained, given) {
-  const table = recipeTable(dataset, isPretrained);
+/** The settings of an adapter that the service is to train. An uploaded one brings its own. */
+function loraFields(isOffered, given) {
+  const adapts = checkbox({ checked: Boolean(given?.lora) });
+  const [r, alpha, layers] = LORA;
+  const own = settings(
+    {
+      [r]: whole({ attributes: { placeholder: 8 } }),
+      [alpha]: real({ attributes: { placeholder: 8 } }),
+      [layers]: namesOrPattern({ hint: "As in q_proj, v_proj; or all-linear. By default, PEFT's choice." }),
+    },
+    given,
+  );
+  const changes = new EventTarget();
+  const fields = onlyIf(
+    changes,
+    isOffered,
+    option(adapts, termFor("lora"), "The starting weights are its base, and stay as they are."),
+    onlyIf(adapts, () => adapts.checked, own.grid(...LORA)),
+  );
+  const others = Object.fromEntries(Object.entries(given?.lora ?? {}).filter(([name]) => !LORA.includes(`lora.${name}`)));
+  return {
+    fields,
+    value: () => (isOffered() && adapts.checked ? { ...others, ...own.value().lora } : undefined),
+    update: () => changes.dispatchEvent(new Event("change")),
+  };
+}
+
+/** `design` describes the model, and `isPretrained()` tells of its start. Call `update()` when either changes. */
+export function recipeFields(design, isPretrained, given) {
+  const table = recipeTable(design, isPretrained);
+  const isFineTuned = () => design.architecture() === "huggingface";
+  const lora = loraFields(() => isFineTuned() && design.isTrainedHere(), given);
   const recipe = settings(table, { ...given, loss: given?.loss === "mse" ? null : given?.loss });
   const further = textarea({ rows: 2, placeholder: '{"drop_last": true}' });
   const first = ["epochs", "lr", "batch_size", "optimizer", "schedule"];
@@ -85,13 +122,21 @@ export function recipeFields(dataset, isPretrained, given) {
 
   function value() {
     const typed = recipe.value();
-    return { ...recorded(given, typed, controlled), ...typed, ...jsonIn(further) };
+    return { ...recorded(given, typed, controlled), ...typed, lora: lora.value(), ...jsonIn(further) };
+  }
+  function update() {
+    const generates = design.dataset().task === "generation";
+    recipe.suggest(isFineTuned() ? FINE_TUNING : FROM_SCRATCH);
+    allowOnly(recipe.control(strategy), generates ? ["plain", "sisa"] : STRATEGIES.map(([one]) => one));
+    allowOnly(recipe.control("strategy.aggregate"), generates ? ["weights"] : AGGREGATES.map(([one]) => one));
+    recipe.update();
+    lora.update();
   }
   return {
-    fields: [recipe.grid(...first), recipe.field(strategy), recipe.grid(...itsSettings)],
+    fields: [lora.fields, recipe.grid(...first), recipe.field(strategy), recipe.grid(...itsSettings)],
     further: [recipe.grid(...rest), field(AS_JSON.training, further, "As JSON: any field of a recipe that has no control here.")],
     value,
-    update: recipe.update,
+    update,
   };
 }
 
@@ -111,9 +156,7 @@ export function metricFields(design, given) {
   const reported = settings({ metric: text({ hint }) }, isOpaque() && given.metric !== "none" ? given : null);
   const [fields, usual, own] = [h("div"), known.grid("metric", "threshold"), reported.field("metric")];
   function update() {
-    const metric = known.control("metric");
-    for (const one of metric.options) one.hidden = one.disabled = !allowed().includes(one.value);
-    if (metric.selectedOptions[0]?.disabled ?? true) [metric.value] = allowed();
+    allowOnly(known.control("metric"), allowed());
     known.update();
     fill(fields, isOpaque() ? own : usual);
   }

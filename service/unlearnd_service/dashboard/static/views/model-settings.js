@@ -10,7 +10,7 @@ import { trainingFields, trainingOffers } from "./model-training.js";
 export async function modelSettings({ id, signal }) {
   const [model, offers] = await Promise.all([get(path`models/${id}`), trainingOffers()]);
   const dataset = await get(path`datasets/${model.dataset}`);
-  const design = { dataset: () => dataset, architecture: () => model.architecture.name };
+  const design = { dataset: () => dataset, architecture: () => model.architecture.name, isTrainedHere: () => false };
   const [title, metric] = [nameInput({ value: model.name }), metricFields(design, model)];
   const training = trainingFields(design, offers, formUploads(signal), model.training);
   const changes = checkbox();

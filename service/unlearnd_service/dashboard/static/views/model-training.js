@@ -43,7 +43,7 @@ function startFields(starts, uploads, given) {
 }
 
 /**
- * `design.dataset()` and `design.architecture()` describe the model. Call `update()` when either changes.
+ * `design` describes the model, by `dataset()`, `architecture()` and `isTrainedHere()`. Call `update()` when that changes.
  * `given` is its present `training`, if it has one.
  */
 export function trainingFields(design, { trainers, starts }, uploads, given) {
@@ -51,7 +51,7 @@ export function trainingFields(design, { trainers, starts }, uploads, given) {
   const by = select([[RECIPE, "The service, by a recipe"], ...names.map((one) => [one, `The trainer ${one}`])], { name: "trainer" });
   by.value = given?.trainer ?? RECIPE;
   const start = startFields(starts, uploads, given?.init);
-  const recipe = recipeFields(design.dataset, start.isPretrained, given?.trainer ? null : given);
+  const recipe = recipeFields(design, start.isPretrained, given?.trainer ? null : given);
   const passed = textarea({ name: "arguments", rows: 2 });
   passed.value = asJson(given?.arguments);
   const time = settings({ seconds: real({ hint: "If it was trained elsewhere." }) }, given);

@@ -27,13 +27,13 @@ function unfinished(shown, jobs) {
 }
 
 /** The notice and the lineage, drawn again whenever one of the model's open jobs ends. */
-function history(shown, jobs, signal) {
+function history(shown, task, jobs, signal) {
   const [pending, versions] = [h("div.feedback"), h("div")];
   async function draw(current, itsJobs) {
     fill(pending, unfinished(current, itsJobs));
     const hasAll = current.versions.length === current.head;
     const all = hasAll ? current.versions.toReversed() : await getAll(path`models/${shown.id}/versions`);
-    fill(versions, lineage(current, all, itsJobs));
+    fill(versions, lineage(current, task, all, itsJobs));
     const next = itsJobs.findLast(isOpen);
     if (!next) return;
     await follow(next.id, signal, () => {});
@@ -58,13 +58,14 @@ export async function model({ id, signal }) {
     getAll(path`models/${id}/baselines`),
     jobList({ query: () => ({ model: id }), signal }),
   ]);
-  const { pending, versions } = history(shown, jobs, signal);
+  const { pending, versions } = history(shown, dataset.task, jobs, signal);
   const mayChange = session.mayWrite && !shown.replaced_by;
   const actions = [
     remove,
     mayChange && [buttonLink(`models/${id}/settings`, "Settings"), buttonLink(`models/${id}/replace`, "Replace")],
     session.mayWrite && buttonLink(`models/${id}/purge`, "Purge"),
-    action("Download", feedback, saveHead(id)),
+    // A Hugging Face model is of little use without its configuration and its tokenizer.
+    action("Download", feedback, saveHead(id, shown.architecture.name === "huggingface" ? "zip" : undefined)),
     !shown.replaced_by && buttonLink(`models/${id}/forget`, session.mayWrite ? "Forget rows" : "Preview a deletion", ".primary"),
   ];
   return page(

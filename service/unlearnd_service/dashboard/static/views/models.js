@@ -3,8 +3,8 @@ import { badge, buttonLink, card, h, link, name, page, table } from "../dom.js";
 import { amount, count, digest, measure, moment, readiness } from "../format.js";
 import { list } from "../lists.js";
 
-function tested(model) {
-  const { title, figures, show } = measure(model);
+function tested(model, task) {
+  const { title, figures, show } = measure(model, task);
   const head = model.versions.at(-1);
   if (head && Object.hasOwn(head.metrics, model.metric)) return [name(model.metric), ` ${amount(head.metrics[model.metric])}`];
   const removed = head?.removed_classes.length;
@@ -17,7 +17,6 @@ const COLUMNS = [
   ["Architecture", (model) => model.architecture.name],
   ["Added", (model) => moment(model.created_at)],
   ["Version", (model) => model.head, ".number"],
-  ["On test rows", tested, ".number"],
 ];
 
 const TRAINERS = [
@@ -32,14 +31,16 @@ function empty() {
 }
 
 export async function models({ signal }) {
-  const trainers = await getAll("trainers");
+  const [trainers, datasets] = await Promise.all([getAll("trainers"), getAll("datasets")]);
+  const taskOf = (model) => datasets.find((dataset) => dataset.id === model.dataset)?.task;
+  const columns = [...COLUMNS, ["On test rows", (model) => tested(model, taskOf(model)), ".number"]];
   return page(
     {
       title: "Models",
       about: "Choose one to see its lineage, or to make it forget.",
       actions: session.mayWrite && buttonLink("models/new", "Add a model", ".primary"),
     },
-    card(null, await list("models", { columns: COLUMNS, empty, signal })),
+    card(null, await list("models", { columns, empty, signal })),
     trainers.length > 0 && card("Trainers", h("p.quiet", "Commands of your own, which a model can name in place of a recipe."), table(TRAINERS, trainers)),
   );
 }

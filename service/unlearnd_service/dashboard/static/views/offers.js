@@ -39,6 +39,7 @@ export function outdated(job, model, report) {
 
 export function modelOffer(job, model, report) {
   const force = job.verdict === "failed" && job.deletion !== null;
+  const isFolder = model.architecture.name === "huggingface";
   const as = (format) => async (tell) => {
     const now = await get(path`models/${model.id}`);
     const why = superseded(job, now, report) || caution(now);
@@ -48,16 +49,16 @@ export function modelOffer(job, model, report) {
   if (superseded(job, model, report)) {
     const destroyed = model.versions.some(({ version, purged }) => purged && version === job.version);
     return offer("Model", destroyed ? "A purge has destroyed this job's result." : "This job's result is superseded.", [
-      ["Download the current version", saveHead(model.id)],
-      !destroyed && ["Download the old result", as()],
+      ["Download the current version", saveHead(model.id, isFolder ? "zip" : undefined)],
+      !destroyed && ["Download the old result", as(isFolder ? "zip" : undefined)],
     ]);
   }
   const about = force ? "Its verdict is failed: take it only to study it." : "The result, with your own key names.";
   if (model.architecture.name === "opaque") return offer("Model", about, [["Download the folder", as("zip")]]);
   return offer("Model", about, [
+    isFolder && ["Download the folder", as("zip")],
     ["Download safetensors", as("safetensors")],
     ["Download .pt", as("pt")],
-    model.architecture.name === "huggingface" && ["Download the folder", as("zip")],
   ]);
 }
 
