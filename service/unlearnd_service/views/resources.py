@@ -70,6 +70,7 @@ def version(session: Session, row: tables.Version) -> resources.Version:
         metrics=figures.metrics(row.accuracy),
         purged=row.erased is not None,
         parents=_parents(session, row),
+        fitted_strategy=(row.strategy or {}).get("fitted"),
         removed_classes=removed_classes.of_version(session, row),
     )
 

@@ -10,7 +10,7 @@ from rich.table import Table
 from unlearnd.cli.terminal import line, out, print_json, tell, warn
 from unlearnd.contracts.datasets import Dataset
 from unlearnd.contracts.mentions import Mentions
-from unlearnd.contracts.report import Report
+from unlearnd.contracts.report import ExtractionTable, Report
 from unlearnd.contracts.resources import Job, Model, Preview
 
 _Report = TypeVar("_Report")
@@ -119,6 +119,18 @@ def job_with_report(
         render_report(found)
 
 
+def _extraction(shown: ExtractionTable) -> None:
+    table = Table("Recited of", "extraction strength", "exact memorisation", box=box.SIMPLE_HEAD)
+    for title, found in {
+        "forget rows, before": shown.original,
+        "forget rows, after": shown.unlearned,
+        "held-out rows": shown.held_out,
+    }.items():
+        if found:
+            table.add_row(title, _figure(found.strength), _figure(found.exact_memorisation))
+    out.print(table)
+
+
 def report(shown: Report) -> None:
     """Prints a deletion's verdict, accuracies, checks and score."""
     line(f"Verdict: {shown.verdict}", f"bold {_COLOURS.get(shown.verdict, '')}")
@@ -138,7 +150,7 @@ def report(shown: Report) -> None:
         warn(*shown.strategy.warnings)
 
     sides = shown.figures.original, shown.figures.unlearned, shown.figures.baseline
-    name = "RMSE" if shown.rmse else "Accuracy"
+    name = "RMSE" if shown.rmse else "Token recall" if shown.extraction else "Accuracy"
     accuracy = Table(name, "before", "after", "retrained", box=box.SIMPLE_HEAD)
     for field, title in _ROW_SETS.items():
         accuracy.add_row(title, *(_figure(getattr(side, field, None)) for side in sides))
@@ -149,6 +161,9 @@ def report(shown: Report) -> None:
             f"retain (training) is of {sample.rows} sampled rows; its standard error is at most "
             f"{sample.standard_error:.4f}."
         )
+
+    if shown.extraction:
+        _extraction(shown.extraction)
 
     checks = Table("Check", "outcome", "before", "after", "expected", box=box.SIMPLE_HEAD)
     for check in shown.checks:

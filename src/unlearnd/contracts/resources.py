@@ -7,7 +7,7 @@ from unlearnd.contracts.base import Metric, Reply, TaskName
 from unlearnd.contracts.mentions import Mentions
 from unlearnd.contracts.recipe_check import RecipeCheck
 from unlearnd.contracts.report import Accuracies, Verdict
-from unlearnd.contracts.strategies import Estimate
+from unlearnd.contracts.strategies import Estimate, Layered
 
 Readiness = Literal["preparing", "ready", "rejected"]
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -130,6 +130,8 @@ class Version(Reply):
     """Whether a purge has destroyed its weights."""
     parents: list[Parent] = []
     """The versions, of any model, that these weights are known to descend from."""
+    fitted_strategy: Layered | None = None
+    """The settings that it was trained with, if a search on validation rows chose them."""
     removed_classes: list[str] = []
     """The classes that deletions have left without a training row. `accuracy` leaves them out."""
     created_at: datetime

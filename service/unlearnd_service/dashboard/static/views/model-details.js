@@ -26,7 +26,7 @@ function described(settings, within) {
 }
 
 export function strategyOf(strategy, isFitted) {
-  const fitted = isFitted && h("small", "A trial on validation rows chose these settings once, and they stay.");
+  const fitted = isFitted && h("small", "A search on validation rows chose these settings once, and they stay.");
   return [strategy.name, described(strategy, "strategy"), fitted];
 }
 
@@ -62,12 +62,13 @@ function recipeCheck(model, signal) {
   return h("div.field", result, offer, feedback);
 }
 
-function trainingFacts({ training }) {
+function trainingFacts({ training, versions }) {
   if (!training) return [["Recipe", "None, so no deletion can repeat its training"]];
   const { trainer, optimizer, epochs, lr, init, strategy = { name: "plain" } } = training;
   const start = ["Starting weights", init?.startsWith("file_") && mention(init)];
   if (trainer) return [["Trainer", name(trainer)], start];
-  return [["Recipe", `${optimizer}, ${count(epochs, "epoch")}, rate ${lr}`], start, ["Strategy", strategyOf(strategy)]];
+  const fitted = strategy.name === "layered" && versions.at(-1).fitted_strategy;
+  return [["Recipe", `${optimizer}, ${count(epochs, "epoch")}, rate ${lr}`], start, ["Strategy", strategyOf(fitted || strategy, fitted)]];
 }
 
 function aboutItsKind({ architecture, training }) {
