@@ -290,7 +290,8 @@ class AlgorithmInfo(Reply):
     token ids. `convolutions`: a layer that it may change has a square kernel of 2 by 2 or more.
     `decay_to_init`: the recipe has that penalty. `record`: the strategy `recorded` left a record
     that it may use. `plain_sgd`: the recipe has SGD without momentum, clipping, class weights or
-    augmentation, and the network has no BatchNorm or dropout."""
+    augmentation, and the network has no BatchNorm or dropout. `language_model`: the task is
+    generation."""
     tasks: list[TaskName] = []
     """The tasks of the datasets whose models it can serve."""
     parameters: dict[str, Any]
