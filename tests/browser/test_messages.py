@@ -35,6 +35,7 @@ def test_a_column_that_seems_the_split_is_taken_or_asked_about(visitor, project,
     visitor.fill_all({"Split column": "", "Label column": "`id`"})
     visitor.press("Add the dataset")
     visitor.is_told("'`id`'")  # a user's text, however it looks
+    expect(visitor.control("Go to “Label column”")).to_be_visible()
 
     table.write_text(table.read_text().replace("part", "split"))
     visitor.field("File").set_input_files(table)

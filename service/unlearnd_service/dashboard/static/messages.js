@@ -55,7 +55,7 @@ function drawn(text, about) {
 /** `about` is `dataset`, `model`, `deletion`, `people` or `webhook`. It decides which fields the text can name. */
 export const message = (text, about = "people") => h("p", drawn(text, about));
 
-export const warnings = (texts, about) => texts.map((text) => notice("doubt", message(text, about)));
+export const warnings = (texts, about) => texts.length > 0 && notice("doubt", texts.map((text) => message(text, about)));
 
 /** What a job's messages are about. */
 export const aboutJob = ({ kind }) => (["dataset", "model"].includes(kind) ? kind : "deletion");
@@ -116,9 +116,15 @@ function controlOnPage(label) {
   return named.map((one) => one.control).find((control) => control && !control.matches(":disabled"));
 }
 
+/** The labels of the controls whose text the message quotes, as it does a misspelt column. */
+function quotedControls(text) {
+  const typed = [...document.querySelectorAll("main input[type=text][name]")];
+  return typed.filter(({ value }) => value && text.includes(`'${value}'`)).map((control) => control.labels[0].textContent);
+}
+
 /** A button for each control that would settle the problem. */
-function shortcuts(fields, about) {
-  const labels = new Set(fields.map((field) => controlFor(field, about)?.label));
+function shortcuts(fields, about, text) {
+  const labels = new Set([...quotedControls(text.split(". ")[0]), ...fields.map((field) => controlFor(field, about)?.label)]);
   const buttons = [...labels].filter(controlOnPage).map((label) => {
     function onclick() {
       const control = controlOnPage(label);
@@ -141,5 +147,5 @@ export function failure(error) {
   const words = (Object.hasOwn(WORDING, problem.code) && WORDING[problem.code](problem, error, about)) || error.message;
   const isText = typeof words === "string";
   const fields = [...(problem.fields ?? []), ...fieldsIn(isText ? words : error.message)];
-  return h("div.notice.bad", { role: "alert" }, isText ? message(words, about) : h("p", words), shortcuts(fields, about), logOf(error.job));
+  return h("div.notice.bad", { role: "alert" }, isText ? message(words, about) : h("p", words), shortcuts(fields, about, error.message), logOf(error.job));
 }

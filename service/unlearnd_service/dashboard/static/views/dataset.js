@@ -11,9 +11,8 @@ import { deleteButton, unready } from "./lifecycle.js";
 const SPLITS = { train: "Training", val: "Validation", test: "Test" };
 const ROLES = { feature: "Input", text: "Input", other: "Rules only" };
 const COLUMNS = [
-  ["Column", (column) => name(column.name)],
+  ["Column", (column) => [name(column.name), h("small", column.type)]],
   ["Use", (column) => ROLES[column.role] ?? badge("busy", column.subject_position ? "Further subject" : sentenceCase(column.role))],
-  ["Type", (column) => column.type],
   ["Missing", (column) => number(column.missing), ".number"],
 ];
 const OUTPUTS = {
@@ -60,8 +59,8 @@ export async function dataset({ id, signal }) {
   ];
   const heading = { title: shown.name, back: { route: "datasets", label: "Datasets" }, actions };
   if (!ready) return page(heading, feedback, unready("dataset", shown, signal));
-  const columns =
-    shown.columns.length > 0 && card("Columns", firstOf(shown.columns, 40, (some) => table(COLUMNS, some)));
+  const keysFirst = shown.columns.toSorted((a, b) => Object.hasOwn(ROLES, a.role) - Object.hasOwn(ROLES, b.role));
+  const columns = keysFirst.length > 0 && card("Columns", firstOf(keysFirst, 20, (some) => table(COLUMNS, some)));
   return page(
     heading,
     feedback,

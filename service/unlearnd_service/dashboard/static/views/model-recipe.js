@@ -42,7 +42,7 @@ function recipeTable({ dataset }, isPretrained) {
     betas: numbers({ attributes: { placeholder: "0.9, 0.999" }, when: among("optimizer", "adam", "adamw", "adamax", "nadam", "radam") }),
     weight_decay: real(),
     clip_grad_norm: real(),
-    gradient_accumulation_steps: whole({ hint: "It is run in so many parts, to save memory.", attributes: { placeholder: 1 } }),
+    gradient_accumulation_steps: whole({ hint: "More parts take less memory.", attributes: { placeholder: 1 } }),
     gradient_checkpointing: flag({ when: predicts("generation") }),
     loss: oneOf([[undefined, "Squared error"], ["l1", "Absolute error"], ["huber", "Huber"], ["smooth_l1", "Smooth L1"]], { when: predicts("regression") }),
     class_weights: numbers({ word: "balanced", hint: "One for each class, or the word balanced.", when: hasLabels }),
