@@ -83,7 +83,7 @@ export function extraction({ extraction: found }) {
   ];
   const about =
     "Recited: the share of a text that the model gives word for word, when prompted with its beginning (extraction strength). " +
-    "Predicted: the share of its tokens that are the model's first guess (exact memorisation). Forgotten rows score like unseen ones.";
+    "Predicted: the share of its tokens that are the model's first guess (exact memorisation). Forgotten rows should score like unseen ones.";
   return measured.length > 0 && card("What it recites", table(columns, measured), h("small", about));
 }
 

@@ -21,7 +21,7 @@ function forDeletion(job, model, report, feedback) {
   const settings = (label) => buttonLink(`models/${model.id}/settings`, label, ".primary");
   const source = model.training?.trainer ? "trainer's arguments" : "recipe";
   const again = retry("Try again", {}, null, "");
-  if (!report) return ["Settle the cause, then send the same rows again.", again];
+  if (!report) return ["Settle the cause, then send the same rows again. The service then chooses the method.", again];
   if (!model.training) return ["Retraining settles it. That needs the recipe that made the model; add it, and come back here.", settings("Add its recipe")];
   // A short retraining is one too, and a whole one may still pass.
   if (report.from_scratch && (report.algorithm.fraction ?? 1) === 1) {
