@@ -128,7 +128,26 @@ def start_warm(server, folder):
     return contents | {"signed": client.certificate(request).payload}
 
 
-SCENES = {"": live_a_little, "-queue": fill_the_queue, "-warm": start_warm}
+def share_pieces(server, folder):
+    """Leaves two versions that are large enough to be stored in pieces, and share most of them."""
+    secret = server.http.post("/projects", json={"name": "frozen"}).json()["secret"]
+    client = AdminClient(server.url, secret)
+    arrays = strategies.people(train=80, test=40, features=100)
+    dataset = client.add_dataset(samples.save(folder, arrays))
+    recipe = strategies.recipe({"name": "layered", "core": 0}, epochs=1)
+    network = {"name": "mlp", "hidden": [700]}
+    model = client.add_model(None, dataset, architecture=network, training=recipe)
+    job = client.wait(client.unlearn(model, {"subjects": ["p1"]}, max_utility_loss=0.5))
+    assert client.report(job).strategy.status == "kept"
+    return {"key": secret, "model": model.id, "job": job.id}
+
+
+SCENES = {
+    "": live_a_little,
+    "-queue": fill_the_queue,
+    "-warm": start_warm,
+    "-pieces": share_pieces,
+}
 
 
 def anonymous(entry):
@@ -143,7 +162,7 @@ def freeze(scene, archive):
             contents = scene(server, Path(temporary))
         with closing(sqlite3.connect(folder / "unlearnd.sqlite3", isolation_level=None)) as db:
             queued = db.execute("SELECT id FROM jobs WHERE status = 'queued'").fetchall()
-            assert queued or scene is start_warm
+            assert queued or scene in (start_warm, share_pieces)
             # A worker's name includes this machine's.
             db.executescript("UPDATE jobs SET worker = 'serve' WHERE worker IS NOT NULL; VACUUM")
         (folder / "contents.json").write_text(json.dumps(contents))

@@ -13,6 +13,7 @@ from alembic.runtime.migration import MigrationContext
 from tests.store.freeze import FROZEN, SCENES, train_two_weeks
 from tests.support.server import Server, until
 from unlearnd.client import Client
+from unlearnd.proof.statement import Statement
 from unlearnd.store.db.database import Database
 from unlearnd.store.db.tables import Base
 
@@ -72,6 +73,22 @@ def test_a_frozen_folder_keeps_its_results_and_finishes_its_open_request(content
     # Fails where a released migration was edited, in place of adding one.
     with Database(folder / "unlearnd.sqlite3").engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+
+
+@pytest.mark.slow
+@frozen_from("-pieces")
+def test_frozen_pieces_give_the_certified_bytes_and_survive_a_purge(contents, tmp_path):
+    assert any((tmp_path / "data").rglob("pieces/*/*/*"))
+    with Server(tmp_path / "data") as server, Client(server.url, contents["key"]) as client:
+        job = client.job(contents["job"])
+        certified = Statement.unverified(client.certificate(job)).checkpoints
+        assert certified.keys() == {"model.safetensors", "model.pt"}
+        assert client.wait(client.purge(contents["model"])).status == "succeeded"
+        for name, sha256 in certified.items():
+            content = client.download(job, tmp_path / name, force=True).read_bytes()
+            assert hashlib.sha256(content).hexdigest() == sha256
+        later = client.wait(client.unlearn(contents["model"], {"subjects": ["p2"]}))
+        assert later.status == "succeeded"
 
 
 def check_one_of_each_job(client, jobs, forgotten_before):

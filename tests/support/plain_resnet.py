@@ -15,8 +15,8 @@ class Block(nn.Module):
     def forward(self, x):
         y = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu()))
         step, first = self.conv1.stride[0], (y.shape[1] - x.shape[1]) // 2
-        y[:, first : first + x.shape[1]] += x[:, :, ::step, ::step]
-        return y.relu()
+        shortcut = F.pad(x[:, :, ::step, ::step], (0, 0, 0, 0, first, first)) if step > 1 else x
+        return (y + shortcut).relu()
 
 
 class ResNet20(nn.Module):
