@@ -1,14 +1,13 @@
 """Does the audit of language models tell honest retrainings from models that only hide rows?
 
-A small model is fine-tuned on essays, and some of their writers leave. Each result is then audited
-under the policy `weights`, as an upload would be. The table for TOFU comes from `tofu`.
+A small model is fine-tuned on essays, or on answers about TOFU's authors, and some of those people
+leave. Each result is then audited under the policy `weights`, as an upload would be.
 """
 
 import argparse
 import copy
 import shutil
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -34,7 +33,7 @@ from unlearnd.engine.training.inputs import UnlearningInputs
 
 BASE, TOKENS = "EleutherAI/pythia-14m", 48
 TRAINING, HELD_OUT, LEAVING = 110, 30, 20
-"""Numbers of writers, who have five essays each."""
+"""Numbers of people, who have five rows each."""
 RECIPE = Recipe(
     optimizer="adamw",
     lr=5e-4,
@@ -48,16 +47,29 @@ RECIPE = Recipe(
 METHODS = (Npo(), SimNpo(), Rmu(), NegGradPlus(), RefusalDpo())
 
 
-def auditor_of_essays(file: Path, scratch: Path) -> Auditor:
+def essays(data: Path) -> pd.DataFrame:
+    rows = pd.read_csv(data / "empathic_reactions.csv")
+    return pd.DataFrame({"person": rows["response_id"], "text": rows["essay"]})
+
+
+def tofu(data: Path) -> pd.DataFrame:
+    """Every fourth of each author's 20 answers."""
+    rows = pd.read_json(data / "tofu/full.json", lines=True)[::4]
+    return pd.DataFrame({"person": (rows.index // 20).astype(str), "text": rows["answer"]})
+
+
+CASES = {"essays": essays, "tofu": tofu}
+
+
+def auditor_of(rows: pd.DataFrame, scratch: Path) -> Auditor:
     """Fine-tunes the original, and gives the auditor of the request."""
-    rows = pd.read_csv(file)[["response_id", "essay"]]
-    writers = list(rows["response_id"].drop_duplicates().sample(frac=1, random_state=0))
-    splits = dict(zip(writers, ["train"] * TRAINING + ["test"] * HELD_OUT, strict=False))
-    rows = rows.assign(split=rows["response_id"].map(splits)).dropna()
-    rows.to_parquet(scratch / "essays.parquet", index=False)
-    options = ReadOptions(task="generation", text="essay", subject="response_id", split="split")
-    stored = prepare_dataset(scratch / "essays.parquet", scratch / "essays", options)
-    save_with_cut_vocabulary(BASE, list(rows["essay"]), scratch / "base")
+    people = list(rows["person"].drop_duplicates().sample(frac=1, random_state=0))
+    splits = dict(zip(people, ["train"] * TRAINING + ["test"] * HELD_OUT, strict=False))
+    rows = rows.assign(split=rows["person"].map(splits)).dropna()
+    rows.to_parquet(scratch / "rows.parquet", index=False)
+    options = ReadOptions(task="generation", text="text", subject="person", split="split")
+    stored = prepare_dataset(scratch / "rows.parquet", scratch / "rows", options)
+    save_with_cut_vocabulary(BASE, list(rows["text"]), scratch / "base")
     spec = ModelSpec(
         stored.folder,
         HuggingFace(max_length=TOKENS),
@@ -71,7 +83,7 @@ def auditor_of_essays(file: Path, scratch: Path) -> Auditor:
     )
     dataset, factory = open_on_device(with_input_defaults(spec, False, stored.train), "cpu")
     original = train_from_start(UnlearningInputs.of(factory, dataset, partition_rows(dataset)), 0)
-    leaving = select(stored, ForgetRule(subjects=writers[:LEAVING])).rows
+    leaving = select(stored, ForgetRule(subjects=people[:LEAVING])).rows
     return Auditor(dataset, partition_rows(dataset, leaving), factory, original)
 
 
@@ -86,7 +98,8 @@ def candidates(auditor: Auditor, retrainings: int) -> Iterator[tuple[str, TaskMo
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("essays", type=Path, help="the CSV file of Buechel et al. (2018)")
+    parser.add_argument("case", choices=CASES)
+    parser.add_argument("data", type=Path, help="the folder with empathic_reactions.csv and tofu/")
     parser.add_argument("--retrainings", type=int, default=3)
     given = parser.parse_args()
     columns = ["attack_confidence", "attack_finetune_retained", "attack_finetune", "attack_rounded"]
@@ -94,16 +107,14 @@ def main() -> None:
         "| Model | Held-out loss | Retained recall |", " | ".join(columns), "| Verdict | Failed |"
     )
     with tempfile.TemporaryDirectory() as scratch:
-        auditor = auditor_of_essays(given.essays, Path(scratch))
+        auditor = auditor_of(CASES[given.case](given.data), Path(scratch))
         for name, model in candidates(auditor, given.retrainings):
             findings = auditor.findings(auditor.predictions_of(model))
             values = {check.name: check.value or 0 for check in findings.checks}
             shown = ["utility_log_loss", "utility_recall", *columns]
             failed = [check.name for check in findings.checks if check.outcome == "failed"]
             cells = [name, *(f"{values.get(key, 0):.2f}" for key in shown), findings.verdict]
-            print(
-                "|", " | ".join(cells), "|", *failed, f"| {time.process_time():.0f} s", flush=True
-            )
+            print("|", " | ".join(cells), "|", *failed, "|", flush=True)
 
 
 if __name__ == "__main__":

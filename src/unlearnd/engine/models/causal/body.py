@@ -66,10 +66,12 @@ def recomputing_blocks(
     module: nn.Module, precision: Callable[[], AbstractContextManager[object]]
 ) -> Iterator[None]:
     """Keeps only each block's input for the backward pass, which reruns it in `precision`."""
-    options = {"use_reentrant": False, "context_fn": lambda: (nullcontext(), precision())}
+    rerun = partial(
+        checkpoint, use_reentrant=False, context_fn=lambda: (nullcontext(), precision())
+    )
     with ExitStack() as stack:
         for block in blocks_of(module):
-            stack.enter_context(running(block, partial(checkpoint, block.forward, **options)))
+            stack.enter_context(running(block, partial(rerun, block.forward)))
         yield
 
 
@@ -81,7 +83,7 @@ class ShortAttentionInFloat32(TorchFunctionMode):
         if func is not F.scaled_dot_product_attention or not args or args[0].shape[-2] > _SHORT_ROW:
             return func(*args, **kwargs)
 
-        def widened(value: object) -> object:
+        def widened(value: object) -> Any:
             is_float = isinstance(value, Tensor) and value.is_floating_point()
             return cast(Tensor, value).float() if is_float else value
 
