@@ -52,7 +52,7 @@ function recipeTable({ dataset }, isPretrained) {
     decay_to_init: real({ hint: "A penalty for leaving the starting weights.", when: isPretrained }),
     frozen: texts({ hint: "One on each line." }),
     "strategy.name": oneOf(STRATEGIES, { hint: "It decides what an exact deletion costs, and may cost some accuracy." }),
-    "strategy.core": real({ hint: "Of the people. By default 0.1, or 0 if pretrained.", when: layered }),
+    "strategy.core": real({ hint: "Of the people. With all of these empty, the service fits them.", when: layered }),
     "strategy.top.layer": text({ hint: "The service chooses what you leave empty.", when: layered }),
     "strategy.top.epochs": whole({ when: layered }),
     "strategy.top.batch_size": whole({ when: layered }),
