@@ -53,9 +53,8 @@ def _library_loss(model: Any, rows: list[torch.Tensor]) -> torch.Tensor:
 
 @torch.no_grad()
 def _continuation(model: Any, prompt: list[int], ends: list[int]) -> list[int]:
-    row = list(prompt)
-    for _ in range(2):
-        row.append(int(_logits(model, torch.tensor(row))[-1].argmax()))
+    x = torch.tensor([prompt])
+    row = model.generate(x, attention_mask=torch.ones_like(x), max_new_tokens=2)[0].tolist()
     return list(takewhile(lambda token: token not in ends, row[len(prompt) :]))
 
 
