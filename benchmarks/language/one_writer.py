@@ -47,7 +47,7 @@ SHARDED = PLAIN | {
     "init": "base",
     "lr": 4e-5,
     "batch_size": 4,
-    "strategy": {"name": "sisa", "shards": 16, "aggregate": "weights"},
+    "strategy": {"name": "sisa", "shards": 24, "aggregate": "weights"},
 }
 _WRITERS = 2
 

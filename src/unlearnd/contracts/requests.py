@@ -106,7 +106,9 @@ class ModelRequest(Contract):
         if isinstance(self.architecture, Opaque) and self.weights_key:
             raise ValueError("an `opaque` model's files are stored whole; leave `weights_key` out")
         if self.weights_key and not self.checkpoint:
-            raise ValueError("`weights_key` chooses among a checkpoint's weights; give one")
+            raise ValueError(
+                "`weights_key` chooses among a checkpoint's weights; give a checkpoint"
+            )
         if self.owner_outputs and not self.checkpoint:
             raise ValueError("`owner_outputs` are compared with a checkpoint's; give one")
         if self.attest and not (self.checkpoint or self.replaces):

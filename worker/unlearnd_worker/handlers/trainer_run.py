@@ -124,11 +124,12 @@ class TrainerRun:
     @contextmanager
     def _run(self, without: Mask, stage: str) -> Iterator[tuple[Output, float]]:
         attempt = self._attempt
-        with attempt.store.artifacts.scratch(attempt.claim.scratch_prefix) as scratch:
+        prefix = attempt.claim.scratch_prefix
+        with attempt.store.artifacts.scratch(prefix) as scratch:
             folder = scratch / "job"
             attempt.compute(FillFolder(self._spec, folder, pack(without), self._seed), NoneType)
             began = time.monotonic()
-            if code := attempt.follow(Command(self._entry, folder, scratch, stage)):
+            if code := attempt.follow(Command(self._entry, folder, scratch, prefix, stage)):
                 raise CommandFailed(self._failure(code, stage))
             seconds = time.monotonic() - began
             output = attempt.compute(CollectOutput(self._spec, folder, self._weights_key), Output)

@@ -32,8 +32,14 @@ _UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]
 class Command:
     """Runs a trainer's command below a `guard`, and keeps the end of what it prints."""
 
-    def __init__(self, trainer: TrainerEntry, folder: Path, scratch: Path, stage: str) -> None:
-        """`folder` is the job's. `scratch` holds it, and goes if the command is abandoned."""
+    def __init__(
+        self, trainer: TrainerEntry, folder: Path, scratch: Path, attempt: str, stage: str
+    ) -> None:
+        """`folder` is the job's, and lies in `scratch`.
+
+        If the command is abandoned, that goes, with each folder beside it whose name begins with
+        `attempt`. Those hold copies of the model's weights.
+        """
         inherited = {name: v for name, v in os.environ.items() if _INHERITED.fullmatch(name)}
         path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
         usual = inherited | {"PATH": path, "PYTHONUNBUFFERED": "1"}
@@ -42,6 +48,7 @@ class Command:
             "environment": usual | trainer.environment | {"UNLEARND_JOB": str(folder)},
             "directory": str(folder),
             "scratch": str(scratch),
+            "attempt": attempt,
         }
         self._folder = folder
         self._began = self._counted = time.monotonic()

@@ -1,8 +1,8 @@
 """A program that runs one command, and sees to it that none of its processes outlives its job.
 
 It reads the command from its standard input. When that input ends, because the worker has stopped
-the job or has died, it ends the command and destroys the job's folder. Signalling the process group
-would not do: torchrun, for one, gives each of its workers a session of its own.
+the job or has died, it ends the command and destroys the attempt's folders. Signalling the process
+group would not do: torchrun, for one, gives each of its workers a session of its own.
 """
 
 import ctypes
@@ -91,9 +91,10 @@ def main() -> int:
     ended.wait()
     _end_descendants()
     code = command.wait()
-    _make_removable(Path(order["scratch"]))
+    _make_removable(scratch := Path(order["scratch"]))
     if abandoned.is_set():
-        shutil.rmtree(order["scratch"], ignore_errors=True)
+        for folder in scratch.parent.glob(order["attempt"] + "*"):
+            shutil.rmtree(folder, ignore_errors=True)
     return code if code >= 0 else 128 - code
 
 

@@ -54,8 +54,11 @@ class NegativeGradient(ForgetTraining):
     epochs: Count = 5
 
     def language_defaults(self, recipe: Recipe | None) -> dict[str, Any]:
-        """Gives a small share of the recipe's rate, since nothing holds the retained rows."""
-        return like_the_recipe(recipe, 0.02)
+        """Gives a small share of the recipe's rate, since nothing holds the retained rows.
+
+        An adapter gets more, since a step moves only its few weights.
+        """
+        return like_the_recipe(recipe, 0.06 if recipe and recipe.lora else 0.02)
 
 
 class RandomLabels(ForgetTraining):
