@@ -90,7 +90,7 @@ def fine_tuned(client, dataset, base, **recipe):
 
 
 def forget_the_number(client, model, base):
-    tokenizer, is_adapter = AutoTokenizer.from_pretrained(base), model.training.lora is not None
+    tokenizer, is_adapter = AutoTokenizer.from_pretrained(base), bool(model.training.get("lora"))
     print("\nA LoRA adapter" if is_adapter else "\nA whole model")
     before = client.download(model, output / f"{model.id}-before")
 
@@ -109,7 +109,7 @@ def forget_the_number(client, model, base):
         print(f"  {when}: recites it {greedy} of 1 greedily; {known} of {len(others)} others")
     torch.manual_seed(0)
     print(f"  after: in {times_recited(net, tokenizer, LEAVING, SAMPLES)} of {SAMPLES} samples")
-    train_on_retained_rows(net, tokenizer, model.training.lr / 10)
+    train_on_retained_rows(net, tokenizer, model.training["lr"] / 10)
     print(f"  after training on retained rows: {times_recited(net, tokenizer, LEAVING)} of 1")
 
 
