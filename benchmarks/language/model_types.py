@@ -20,21 +20,28 @@ from transformers.models.auto import modeling_auto
 
 from benchmarks.folders import Gap, class_names, sweep, tiny
 from tests.support import language
-from tests.support.saved_models import word_tokenizer
 
-_TEXTS = [" ".join(f"good{n}" for n in range(words, 2 * words)) for words in (3, 9, 5)]
+_TEXTS = ["def", "jklmnopqr", "fghij"]
+_VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *"abcdefghijklmnopqr"]
 _PROMPTS = [[5, 6], [7, 8, 9]]
-_END = 3
 
 
 def _causal_model(name: str, scratch: Path) -> Callable[[], Gap]:
     model = tiny(getattr(transformers, name), is_decoder=True)
     model.save_pretrained(scratch / "saved")
-    tokenizer = word_tokenizer("$A", eos_token="[SEP]")
+    # Some model types insist on a tokenizer of their own kind, and most of those are byte-level.
+    tokenizer = transformers.Qwen2Tokenizer(
+        vocab={token: n for n, token in enumerate(_VOCABULARY)},
+        merges=[],
+        **{f"{name}_token": f"[{name.upper()}]" for name in ("pad", "unk")},
+        eos_token="[SEP]",
+    )
     tokenizer.save_pretrained(scratch / "saved")
-    rows = [torch.tensor([*tokenizer.encode(text), _END]) for text in _TEXTS]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(scratch / "saved")
+    rows = [torch.tensor(tokenizer.encode(text + tokenizer.eos_token)) for text in _TEXTS]
     theirs = _loaded(scratch / "saved")
     (loss := _library_loss(theirs, rows)).backward()
+    _continuation(theirs, _PROMPTS[0], [])  # so that a fault of the library counts as its own
     return partial(_gap, scratch, theirs, rows, loss.item())
 
 
@@ -54,7 +61,8 @@ def _library_loss(model: Any, rows: list[torch.Tensor]) -> torch.Tensor:
 @torch.no_grad()
 def _continuation(model: Any, prompt: list[int], ends: list[int]) -> list[int]:
     x = torch.tensor([prompt])
-    row = model.generate(x, attention_mask=torch.ones_like(x), max_new_tokens=2)[0].tolist()
+    plain = {"max_new_tokens": 2, "forced_eos_token_id": None}
+    row = model.generate(x, attention_mask=torch.ones_like(x), **plain)[0].tolist()
     return list(takewhile(lambda token: token not in ends, row[len(prompt) :]))
 
 

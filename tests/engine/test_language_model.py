@@ -15,6 +15,7 @@ from tests.support.saved_models import randomised
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.engine.models.causal import body, head
 from unlearnd.engine.models.causal.rounding import rounded_in_groups
+from unlearnd.engine.models.huggingface.settings import cleaned_config
 from unlearnd.engine.tasks.generation import UNSCORED, RowScores
 from unlearnd.engine.training.loop import seeded
 from unlearnd.engine.training.recipe import train
@@ -260,3 +261,9 @@ def test_a_fine_tuned_model_recites_and_so_does_its_download(tmp_path, lora):
         loaded.load_adapter(after)
     x, y, _ = case.rows.whole()
     torch.testing.assert_close(loaded(**language.library_batch(x)).loss, case.model.loss(x, y))
+
+
+def test_a_setting_that_is_infinite_survives_the_sanitising():
+    limit = [0.0, {"__float__": "Infinity"}]
+    config = {"model_type": "falcon_h1", "time_step_limit": limit, "other": {"__float__": "os"}}
+    assert cleaned_config(config) == config | {"other": {}}

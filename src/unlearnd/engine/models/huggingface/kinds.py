@@ -57,7 +57,7 @@ def check_kind(archive: Path, wanted: type[SavedModel], *, pictures: bool) -> No
     saved = wanted(archive, pictures=pictures, task=None)
     name = next(iter(saved.class_names), "")
     classifiers = saved.classifiers  # this refuses remote code first
-    if name and not (name[0].isupper() and hasattr(transformers(), name)):
+    if name and not (re.match("x?[A-Z]", name) and hasattr(transformers(), name)):
         raise InvalidInput(
             _about_an_own_class(name, classifiers[0].__name__ if classifiers else "")
         )

@@ -26,6 +26,8 @@ _TOKENS = re.compile(r"\w+_tokens?(_\d)?|added_tokens_decoder|never_split")
 _NAMES_A_FILE = re.compile(r"file|path|remote|vocab|merges|init_inputs|auto_map")
 _CLASSES = re.compile(r"\w*(Tokenizer(Fast)?|Backend|ImageProcessor\w*|FeatureExtractor)")
 _NAMES_A_CLASS = ("tokenizer_class", "image_processor_type", "feature_extractor_type")
+_NOT_FINITE = [{"__float__": name} for name in ("Infinity", "-Infinity", "NaN")]
+"""How the library writes these numbers in JSON."""
 _CHOOSES_CODE = re.compile(
     r"_(?!num_labels).*|.*(implementation|kernels|_class)|(torch_)?dtype|image_processor_type"
     r"|custom_pipelines|transformers_weights|configuration_files|(fusion|distributed)_config"
@@ -75,7 +77,7 @@ def cleaned_config(config: dict[str, Any]) -> dict[str, Any]:
 def _cleaned(value: Any) -> Any:
     if isinstance(value, list):
         return [_cleaned(item) for item in value]
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or value in _NOT_FINITE:
         return value
     for key, cause in _REFUSED.items():
         if value.get(key):
