@@ -10,6 +10,7 @@ NOT_RUN = {
     "pg_restore": "It needs PostgreSQL. tests/production/test_backup.py takes these steps.",
     "python -m benchmarks.": "A benchmark takes minutes to hours, and most need real datasets.",
     "python examples/patients.py": "It needs a real dataset.",
+    "python examples/phone_number.py": "It needs a real dataset, and two pretrained models.",
     "python examples/movielens.py": "It needs a real dataset. tests/cli runs it on made-up rows.",
     "pytest tests/production": "It is a test itself, in its long form.",
 }
