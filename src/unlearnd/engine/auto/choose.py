@@ -29,10 +29,11 @@ from unlearnd.engine.models.dataflow import LayerCut
 from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.stages import caching_stages
 
-_NO_POWER = "no check could have shown that another method forgot the rows"
-_NONE_PASSED = "no candidate passed within the budget"
+NO_POWER = "no check could have shown that another method forgot the rows"
+NONE_PASSED = "no candidate passed within the budget"
+NOT_CONFIRMED = "the best candidate did not pass on the verdict's held-out rows"
 _TOO_COSTLY = "the best candidate lost more utility than `max_utility_loss` allows"
-_ALL_DIVERGED = "Every candidate diverged. Name a method, with a low `lr`."
+ALL_DIVERGED = "Every candidate diverged. Name a method, with a low `lr`."
 _BEYOND_CHANCE = 2.0  # standard errors
 _FEW = 0.01  # of the retained rows
 _WORST_FIRST = ("failed", "inconclusive", "passed")
@@ -160,7 +161,7 @@ class AutoRun:
         with runner.unlearning("planning"):
             powerless = self._may_retrain and not self._suite.has_power()
         if powerless:
-            return self._retrain(_NO_POWER)
+            return self._retrain(NO_POWER)
         with runner.unlearning("planning"):
             rate = tolerated_rate(with_head(auditor.original.model))
             proposer = Proposer(auditor.inputs, last_distill(worked_before), rate)
@@ -168,18 +169,20 @@ class AutoRun:
                 self._suite, proposer, lambda p: runner.apply(p, self._seed), self._allowance()
             )
         if self._may_retrain and (best is None or best.diagnosis.margin < 0):
-            return self._retrain(_NONE_PASSED)
+            return self._retrain(NONE_PASSED)
         if best is None:
-            raise Diverged(_ALL_DIVERGED)
+            raise Diverged(ALL_DIVERGED)
         findings = runner.judge(best.model, best.params, self._verdict_rows)
         if self._may_retrain and findings.verdict != "passed":
-            return self._retrain("the best candidate did not pass on the verdict's held-out rows")
-        if self._may_retrain:
-            loss = utility_loss(auditor.context, best.model)
-            # Retraining costs far more, so a loss that may be chance must not trigger it.
-            if loss.value - _BEYOND_CHANCE * loss.error > self._max_loss:
-                return self._retrain(_TOO_COSTLY)
+            return self._retrain(NOT_CONFIRMED)
+        if self._may_retrain and self._is_too_costly(best.model):
+            return self._retrain(_TOO_COSTLY)
         return AutoChoice(best.model, best.params, findings)
+
+    def _is_too_costly(self, model: Predictions) -> bool:
+        """Retraining costs far more, so a loss of utility that may be chance does not count."""
+        loss = utility_loss(self._auditor.context, model)
+        return loss.value - _BEYOND_CHANCE * loss.error > self._max_loss
 
     def _try_restarts(self, worked_before: Sequence[Mapping[str, Any]]) -> AutoChoice:
         """Tries the planned restarts in turn, until one passes within the utility allowed."""
@@ -212,9 +215,9 @@ class AutoRun:
         if self._may_retrain:
             last = best.get(rejected[-1].restart.cut)
             only_costly = last is not None and last.is_sound and last.verdict is None
-            return self._retrain(_TOO_COSTLY if only_costly else _NONE_PASSED, attacked=False)
+            return self._retrain(_TOO_COSTLY if only_costly else NONE_PASSED, attacked=False)
         if not best:
-            raise Diverged(_ALL_DIVERGED)
+            raise Diverged(ALL_DIVERGED)
         return self._judged(max(best.values(), key=lambda trial: trial.merit))
 
     def _planner(self, worked_before: Sequence[Mapping[str, Any]]) -> RestartPlanner:
@@ -304,4 +307,4 @@ def _note_failures(candidate: Candidate, checks: Sequence[Check]) -> None:
 def _why_retrained(planner: RestartPlanner, rejected: Sequence[RejectedRestart]) -> str:
     if any(earlier.restart.cut.lower for earlier in rejected):
         return "restarting only the upper layers was not enough"
-    return _NO_POWER if planner.lacks_power else "that is exact, and nothing else would cost less"
+    return NO_POWER if planner.lacks_power else "that is exact, and nothing else would cost less"

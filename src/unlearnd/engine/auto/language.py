@@ -15,7 +15,14 @@ from unlearnd.contracts.report import Candidate
 from unlearnd.engine.audit.checks.utility import check_utility, utility_rows
 from unlearnd.engine.audit.context import measured_retain, sample
 from unlearnd.engine.audit.predictions import Predictions
-from unlearnd.engine.auto.choose import AutoChoice, AutoRun
+from unlearnd.engine.auto.choose import (
+    ALL_DIVERGED,
+    NO_POWER,
+    NONE_PASSED,
+    NOT_CONFIRMED,
+    AutoChoice,
+    AutoRun,
+)
 from unlearnd.engine.auto.preference import PreferenceSearch
 from unlearnd.engine.auto.utility_loss import utility_loss
 from unlearnd.engine.training.loop import seeded, steps_for
@@ -27,7 +34,6 @@ _NEARLY_THERE = 0.2
 """A second short retraining runs if the first left at most this share of the way from the base."""
 _MEMORISED = 0.05
 """The recall by which training rows may lead held-out ones, for a short retraining to be tried."""
-_BEYOND_CHANCE = 2.0  # standard errors
 _NOTHING_TO_GO_BY = (
     "Without a recipe, `auto` can only train until the rows look like texts that the model never "
     "saw. Add some like them to the dataset, as test rows, or name a method."
@@ -115,8 +121,7 @@ class LanguageAuto(AutoRun):
             has_rows = len(self._suite.context.retained_held_out) > 0
             powerless = self._may_retrain and not (has_rows and self._suite.has_power())
         if powerless:
-            why = "no check could have shown that another method forgot the rows"
-            return self._retrain(why, attacked=False)
+            return self._retrain(NO_POWER, attacked=False)
         if not has_rows:
             raise InvalidInput(_NOTHING_TO_GO_BY)
         rate = next((a.get("lr") for a in worked_before if a["name"] == "simnpo"), None)
@@ -126,27 +131,21 @@ class LanguageAuto(AutoRun):
                 auditor.inputs,
                 self._seed,
                 runner.as_stored,
-                self._is_useful,
+                self._is_too_costly,
                 runner.progress,
             )
             is_a_limit = self._may_retrain or self._auto.budget is not None
             best = search.best(self._allowance(), is_a_limit=is_a_limit, rate=rate)
         self.candidates, model = search.candidates, best.model
         if self._may_retrain and best.ending != "alike":
-            return self._retrain("no candidate passed within the budget", attacked=False)
+            return self._retrain(NONE_PASSED, attacked=False)
         if model is None:
-            raise Diverged("Every candidate diverged. Name a method, with a low `lr`.")
+            raise Diverged(ALL_DIVERGED)
         findings = runner.judge(model, best.params, self._verdict_rows)
         if failed := [check.name for check in findings.checks if check.outcome == "failed"]:
             best.candidate.outcome, best.candidate.failed_checks = "failed", failed
         if findings.verdict == "passed":
             best.candidate.outcome = "accepted"
         elif self._may_retrain:
-            why = "the best candidate did not pass on the verdict's held-out rows"
-            return self._retrain(why, attacked=False)
+            return self._retrain(NOT_CONFIRMED, attacked=False)
         return AutoChoice(model, best.params, findings)
-
-    def _is_useful(self, model: Predictions) -> bool:
-        """Retraining costs far more, so a loss that may be chance does not count."""
-        loss = utility_loss(self._auditor.context, model)
-        return loss.value - _BEYOND_CHANCE * loss.error <= self._max_loss

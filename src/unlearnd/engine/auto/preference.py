@@ -69,12 +69,12 @@ class PreferenceSearch:
         inputs: UnlearningInputs,
         seed: int,
         as_stored: Callable[[TaskModel], Predictions],
-        is_useful: Callable[[Predictions], bool],
+        is_too_costly: Callable[[Predictions], bool],
         on_step: OnStep,
     ) -> None:
-        """`is_useful` tells whether a model keeps enough of its utility."""
+        """`is_too_costly` tells whether a model loses too much of its utility."""
         self._suite, self._inputs, self._seed = suite, inputs, seed
-        self._as_stored, self._is_useful, self._on_step = as_stored, is_useful, on_step
+        self._as_stored, self._is_too_costly, self._on_step = as_stored, is_too_costly, on_step
         self._original = suite.context.original
         self._held_out = sample(suite.context.retained_held_out, _ROWS_FOR_THE_GOAL)
         self._forget = sample(inputs.forget.index, _ROWS_FOR_THE_GOAL)
@@ -170,7 +170,7 @@ class PreferenceSearch:
         checks = self._suite.check_outputs(model)
         candidate.failed_checks = [check.name for check in checks if check.outcome == "failed"]
         if not candidate.failed_checks:
-            return "alike" if self._is_useful(model) else "too short"
+            return "too short" if self._is_too_costly(model) else "alike"
         candidate.outcome = "failed"
         has_overshot = _mean_loss(model, self._forget) > _mean_loss(model, self._held_out)
         return "too fast" if has_overshot else "too slow"

@@ -92,8 +92,8 @@ class Attacker:
         """Whether even a perfect attack could have power."""
         perfect = self.rows.is_member.astype(np.float64)
         shuffled = np.random.Generator(np.random.PCG64(0)).random(len(perfect))
-        return bool(self._everything) and _auc(self._everything, perfect).size >= (
-            POWER_ERRORS * _auc(self._everything, shuffled).error
+        return bool(self._everything) and auc_signal(self._everything, perfect).size >= (
+            POWER_ERRORS * auc_signal(self._everything, shuffled).error
         )
 
     def probe_scores(self, model: Predictions) -> dict[str, Scores]:
@@ -183,7 +183,7 @@ class Attacker:
         return dict(zip((_CONFIDENCE, _CONFIDENCE + TAIL), signals, strict=False))
 
     def _raw_signals(self, confidence: Floats) -> list[Signal]:
-        tests = (_auc, _tail) if self._everything.has_a_tail else (_auc,)
+        tests = (auc_signal, _tail) if self._everything.has_a_tail else (auc_signal,)
         return [test(self._everything, confidence) for test in tests]
 
     def _scores_of(self, name: str, model: Predictions) -> Floats | None:
@@ -201,7 +201,7 @@ class Attacker:
             references = [s for b in self.baselines if (s := self._scores_of(name, b)) is not None]
             if not references and pool is not None:
                 references = [pool.confidence[self.rows.tested]]
-            measure: Callable[[Floats], Signal] = partial(self._plain, _auc, references)
+            measure: Callable[[Floats], Signal] = partial(self._plain, auc_signal, references)
             if references and (before := self._scores_of(name, self.context.original)) is not None:
                 ways = [measure, *self._calibrations(references)]
                 measure = max(ways, key=lambda way: way(before).z_score)
@@ -230,7 +230,7 @@ class Attacker:
             ranks = midranks(confidence)
             slope = np.polyfit(reference[among], ranks[among], 1)[0]
             rows = "forget rows" if among.all() else "hardest forget rows"
-            return _auc(comparison, ranks - slope * reference)._replace(
+            return auc_signal(comparison, ranks - slope * reference)._replace(
                 test=f"AUC of a calibrated test on the {rows}"
             )
 
@@ -240,7 +240,8 @@ class Attacker:
                 yield partial(calibrated, among=among, comparison=comparison)
 
 
-def _auc(comparison: MemberComparison, scores: Floats) -> Signal:
+def auc_signal(comparison: MemberComparison, scores: Floats) -> Signal:
+    """Tests the scores of all tested rows by their AUC."""
     gap = comparison.auc(scores[comparison.index])
     # Tied scores have no spread, and few rows are not normally distributed.
     return Signal(gap.size, max(gap.error, comparison.one_row), 0.5)

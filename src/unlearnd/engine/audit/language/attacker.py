@@ -15,7 +15,7 @@ from unlearnd.contracts.checks import EXTRACTION
 from unlearnd.contracts.errors import Diverged
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.data.arrays import Floats, Index
-from unlearnd.engine.audit.attacks.attacker import POWER_ERRORS, Signal
+from unlearnd.engine.audit.attacks.attacker import POWER_ERRORS, Signal, auc_signal
 from unlearnd.engine.audit.attacks.rows import AttackRows
 from unlearnd.engine.audit.language.comparison import TextComparison
 from unlearnd.engine.audit.language.context import LanguageContext
@@ -89,14 +89,10 @@ class LanguageAttacker:
         own, ways = losses(self.context.original, tested), [np.zeros(len(tested))]
         if (difficulty := self.context.difficulty(tested)) is not None:
             ways.insert(0, difficulty)
-        return max(ways, key=lambda way: self._auc(way - own).z_score)
+        return max(ways, key=lambda way: auc_signal(self._compared, way - own).z_score)
 
     def _membership(self, scores: RowScores) -> Signal:
-        return self._auc(self._difficulty - scores.loss.double().numpy())
-
-    def _auc(self, gains: Floats) -> Signal:
-        gap = self._compared.auc(gains[self._compared.index])
-        return Signal(gap.size, max(gap.error, self._compared.one_row), 0.5)
+        return auc_signal(self._compared, self._difficulty - scores.loss.double().numpy())
 
     def _extraction(self, scores: RowScores) -> Signal:
         strengths: Floats = scores.extraction.numpy()
