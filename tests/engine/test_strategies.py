@@ -30,7 +30,8 @@ from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.engine.strategies.assignment import Assignment
 from unlearnd.engine.strategies.base import Training
 from unlearnd.engine.strategies.dispatch import train_by_strategy
-from unlearnd.engine.strategies.layered import features, linear
+from unlearnd.engine.strategies.layered import feature_files, linear
+from unlearnd.engine.strategies.layered.trunk import Trunk
 from unlearnd.engine.strategies.manifest import EarlierState
 from unlearnd.engine.strategies.states import States
 from unlearnd.engine.training.inference import predict
@@ -198,6 +199,53 @@ def test_a_core_fine_tunes_under_the_pretrained_statistics(tmp_path):
     assert same_bits(model.train(gone), model.train(gone, first=True))
 
 
+@pytest.mark.parametrize(
+    ("name", "layer", "in_bfloat16"), [("resnet", "layer2", True), ("dropout cnn", "conv2", False)]
+)
+def test_a_core_above_a_trunk_never_runs_the_trunk_again(
+    tmp_path, monkeypatch, name, layer, in_bfloat16
+):
+    strategy = LAYERED | {"core_from": layer, "core_epochs": 1}
+    model, start = pretrained_graph(tmp_path, name, strategy=strategy, augment=True)
+    model.factory = replace(model.factory, mixed_precision=in_bfloat16)
+    first = model.train()
+    state, test = first.model.network.state_dict(), np.flatnonzero(model.dataset.test)
+    changed = [key for key in start if not torch.equal(state[key], start[key])]
+    assert changed[0].startswith(layer)
+    whole = predict(first.model, model.training.rows.at(test))
+    torch.testing.assert_close(first.logits(test), whole, atol=0.01, rtol=0.001)
+
+    gone = []
+    for in_core in (False, True):
+        gone.append(model.person(in_core=in_core))
+        with monkeypatch.context() as patch:
+            patch.setattr(Trunk, "_compute", lambda *_: pytest.fail("The trunk ran."))
+            after = model.train(gone)
+        assert ("lower" in after.retrained) == in_core
+        for saved in model.saved.values():
+            if saved.state.by_row:
+                theirs = model.assignment.row[np.isin(model.subjects, gone)]
+                assert not np.isin(theirs, np.load(saved.path)["row"]).any()
+        kept = dict(model.states.current)
+        assert same_bits(after, model.train(gone, first=True))
+        assert {slot: s.sha256 for slot, s in model.states.current.items()} == {
+            slot: s.sha256 for slot, s in kept.items()
+        }
+
+
+@pytest.mark.parametrize(("layer", "message"), [("linear", "name one of"), ("nowhere", "layer3")])
+def test_a_core_cannot_begin_where_the_network_has_no_cut_below_the_top(tmp_path, layer, message):
+    model, _ = pretrained_graph(tmp_path, "resnet", strategy=LAYERED | {"core_from": layer})
+    with pytest.raises(InvalidInput, match=message):
+        model.train()
+
+
+def test_only_pretrained_layers_can_be_a_trunk(tmp_path):
+    model = graph_model(tmp_path, *GRAPHS["resnet"], strategy=LAYERED | {"core_from": "layer2"})
+    with pytest.raises(InvalidInput, match="Only pretrained layers"):
+        model.train()
+
+
 def test_the_states_of_an_ensemble_are_not_averaged(tmp_path):
     model, _ = pretrained_graph(tmp_path, "mlp", strategy=SISA)
     model.train()
@@ -314,7 +362,7 @@ def test_a_damaged_state_is_named_and_computed_again(tmp_path, strategy, slot, i
 def test_features_that_stay_on_disk_give_the_same_model(tmp_path, monkeypatch, top):
     model = blob_model(tmp_path, LAYERED | {"top": top})
     in_memory = model.train()
-    monkeypatch.setattr(features, "_MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(feature_files, "_MOST_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(linear, "_MOST_VALUES_KEPT", 0)
     assert same_bits(model.train(), in_memory)
 

@@ -59,12 +59,18 @@ def _name_as_layer(value: object) -> object:
 class Layered(Contract):
     """Lower layers stay pretrained or learn from a core of people; upper layers learn from all.
 
-    If neither `core` nor `top` is given, a search on validation rows chooses them.
+    If none of the settings is given, a search on validation rows chooses them.
     """
 
     name: Literal["layered"] = "layered"
     core: float | None = Field(default=None, ge=0, le=1)
     """The share of the people who train the lower layers: by default 0.1, or 0 if pretrained."""
+    core_from: Name | None = Field(default=None, exclude_if=lambda layer: layer is None)
+    """The lowest layer that the core trains, or a block that begins with it. By default it trains
+    all. The layers below stay pretrained, and their outputs are kept for every row. Naming it makes
+    the default `core` 0.1."""
+    core_epochs: Count | None = Field(default=None, exclude_if=lambda epochs: epochs is None)
+    """By default the recipe's."""
     top: Annotated[Top, BeforeValidator(_name_as_layer)] = Top()
 
 

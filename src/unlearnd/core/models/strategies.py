@@ -144,7 +144,8 @@ def estimate_for(session: Session, model: Model, request: UnlearnRequest, forget
     if not (recipe and asks_for_the_recipe(algorithm, request.policy, adopted=adoption.saves_work)):
         return Estimate(method=None if algorithm.name == "auto" else algorithm.name, seconds=None)
     if adoption.adopted:
-        repeated = states.holding((s for s in states.of(session, model.id) if s.seconds), forget)
+        costly = (s for s in states.of(session, model.id) if s.seconds and not s.by_row)
+        repeated = states.holding(costly, forget)
         return _by_strategy(session, model, recipe, sum(state.seconds for state in repeated))
     if isinstance(recipe.strategy, Plain):
         retrains = request.policy == "exact" or isinstance(algorithm, Retrain)
@@ -163,7 +164,7 @@ def usual_estimate(session: Session, model: Model) -> Estimate | None:
     adoption = adoption_of(session, model)
     if adoption.adopted:
         expected = select(func.sum(SavedState.seconds * SavedState.share))
-        seconds = session.scalar(expected.where(SavedState.model_id == model.id))
+        seconds = session.scalar(expected.filter_by(model_id=model.id, by_row=False))
         return _by_strategy(session, model, recipe, seconds or 0)
     if isinstance(recipe.strategy, Plain) or adoption.rules_out():
         return _retraining(recipe)

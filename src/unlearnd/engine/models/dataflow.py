@@ -153,9 +153,20 @@ def on_input(model: TaskModel, layer: str, hook: Callable[[Tensor], object]) -> 
         torch.backends.mha.set_fastpath_enabled(was_fast)
 
 
+class _Reached(BaseException):
+    """Ends a forward pass at a layer, and carries its input. No network may catch it."""
+
+
+def _stop(features: Tensor) -> None:
+    raise _Reached(features)
+
+
 def input_of(model: TaskModel, layer: str, x: Tensor) -> Tensor:
-    """Runs the model on a batch, and gives what `layer` first reads."""
-    seen: list[Tensor] = []
-    with on_input(model, layer, lambda features: seen.append(features.clone())):
-        model(x)
-    return seen[0][: len(x)]
+    """Runs the model on a batch as far as `layer`, and gives what that reads."""
+    try:
+        with on_input(model, layer, _stop):
+            model(x)
+    except _Reached as reached:
+        features: Tensor = reached.args[0][: len(x)]
+        return features
+    raise AssertionError(f"{layer} did not run")

@@ -24,6 +24,7 @@ from unlearnd.engine.models.causal.rounding import rounding
 from unlearnd.engine.models.causal.sampling import continuations
 from unlearnd.engine.models.huggingface.causal import SavedLanguageModel
 from unlearnd.engine.models.precision import without_tf32
+from unlearnd.engine.models.products import fast_products
 from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.tasks.generation import RowScores, token_scores
 
@@ -202,7 +203,7 @@ class LanguageModel(TaskModel):
         attention = ShortAttentionInFloat32() if mixed and not is_gpu else nullcontext()
         with (
             self._autocast(mixed),
-            attention,
+            attention if mixed else fast_products(),
             without_tf32() if exact and is_gpu else nullcontext(),
         ):
             yield

@@ -1,7 +1,8 @@
 """Context managers that change a network for a block, and undo the change afterwards."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -30,6 +31,16 @@ def freezing(parameters: Iterable[Tensor]) -> Iterator[None]:
     finally:
         for parameter in learnt:
             parameter.requires_grad_()
+
+
+@contextmanager
+def running(layer: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    """Makes a layer call `forward` in place of its own, for a block."""
+    vars(layer)["forward"] = forward
+    try:
+        yield
+    finally:
+        del vars(layer)["forward"]
 
 
 @contextmanager

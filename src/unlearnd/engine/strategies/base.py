@@ -85,6 +85,16 @@ class Training:
         with seeded(self.seed_for("blank")):  # it may draw buffers that no checkpoint holds
             return self.inputs.factory.blank()
 
+    def fresh(self, *part: object) -> TaskModel:
+        """Builds the network as the recipe starts it, from the seed of one part of the training."""
+        with seeded(self.seed_for(*part)):
+            return self.inputs.factory.fresh()
+
+    def by_kind(self, rows: Index) -> list[tuple[Index, bool]]:
+        """Parts rows into training rows and held-out ones, and tells which each part holds."""
+        is_trained_on = self.mask(self.rows.index)[rows]
+        return [(rows[is_trained_on == kind], kind) for kind in set(is_trained_on.tolist())]
+
     def mask(self, rows: Index) -> Mask:
         """Gives the mask of these rows in the dataset."""
         mask = np.zeros_like(self.stays)

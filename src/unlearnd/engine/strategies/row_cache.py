@@ -16,9 +16,9 @@ _OUTPUTS = "outputs"
 _ROWS_A_COPY = 1024
 
 
-def create(path: Path, rows: Hashes, shape: tuple[int, ...]) -> Table:
+def create(path: Path, rows: Hashes, shape: tuple[int, ...], stored_as: str = "f4") -> Table:
     """Makes a memory-mapped table for these rows, which must be sorted."""
-    fields = np.dtype([("row", "<u8"), ("value", "<f4", shape)])
+    fields = np.dtype([("row", "<u8"), ("value", f"<{stored_as}", shape)])
     table = np.asarray(np.lib.format.open_memmap(path, "w+", fields, (len(rows),)))
     table["row"] = rows
     return table
@@ -75,5 +75,6 @@ def drop_held_out(training: Training, held_out: Mask) -> None:
         elif path := states.find(state.slot, state.key):
             old = read(path)
             left = np.setdiff1d(old["row"], training.assignment.row[gone])
-            copy_known(old, create(states.path(state.slot), left, old["value"].shape[1:]))
+            layout = old["value"].shape[1:], old["value"].dtype.str[1:]
+            copy_known(old, create(states.path(state.slot), left, *layout))
             states.add(state.slot, state.key, rows & ~gone, by_row=True)

@@ -118,8 +118,7 @@ class _ShardTrainer:
             self.model = training.blank()
             self._keys = list(self.model.network.state_dict())
         else:
-            with seeded(training.seed_for("start")):
-                self.model = training.inputs.factory.fresh()
+            self.model = training.fresh("start")
             self._keys = changeable_keys(self.model, training.recipe.frozen)
             self._shared_start = {key: tensor.clone() for key, tensor in self.weights().items()}
 
@@ -175,8 +174,7 @@ class _ShardTrainer:
                 network.load_state_dict(_from(_WEIGHTS, saved), strict=False)
                 return done, _from(_OPTIMIZER, saved)
         if (start := self._shared_start) is None:
-            with seeded(self._training.seed_for("start", stages[0].shard)):
-                start = self._training.inputs.factory.fresh().network.state_dict()
+            start = self._training.fresh("start", stages[0].shard).network.state_dict()
         network.load_state_dict(start, strict=False)
         return 0, {}
 

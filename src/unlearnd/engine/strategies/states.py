@@ -61,10 +61,12 @@ class States:
         self.written = draft.written
         self.damaged = draft.damaged
 
-    def keep(self, slot: str, key: str) -> None:
-        """Carries a state over to the next run unread, if it has this key."""
-        if (saved := self._saved.get(slot)) and saved.state.key == key:
+    def keep(self, slot: str, key: str, rows: Mask | None = None) -> bool:
+        """Carries a state over to the next run unread, if it has this key and these `rows`."""
+        saved = self._saved.get(slot)
+        if saved and saved.state.key == key and (rows is None or saved.state.rows == pack(rows)):
             self.current[slot] = saved.state
+        return slot in self.current
 
     def find(self, slot: str, key: str) -> Path | None:
         """Keeps a state and gives its file, if it has this key and matches its digest."""

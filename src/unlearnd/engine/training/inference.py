@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 from unlearnd.contracts.errors import Diverged
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.huggingface.tokens import PADDING
+from unlearnd.engine.models.products import fast_products
 from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.training.folding import folded
 from unlearnd.engine.training.loop import OnStep, no_progress
@@ -48,7 +48,7 @@ def batch_outputs(
     while True:
         positions = torch.arange(done, min(done + size, len(rows)))
         try:
-            with model.training_precision() if as_in_training else nullcontext():
+            with model.training_precision() if as_in_training else fast_products():
                 outputs = reader(model, rows.take(positions).x)
         except torch.OutOfMemoryError:
             if size == 1:

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 
 import numpy as np
@@ -109,7 +110,14 @@ def _start_training(model: Classifier, cut: LayerCut) -> None:
 
 
 def run_top(model: Classifier, layer: str, example: Tensor, features: Tensor) -> Tensor:
-    """Runs the network on `example`, and swaps in `features` when it reaches `layer`.
+    """Runs the network on `example`, and swaps in `features` when it reaches `layer`."""
+    with swapping_in(model, layer, features):
+        logits: Tensor = model(example)
+    return logits
+
+
+def swapping_in(model: Classifier, layer: str, features: Tensor) -> AbstractContextManager[None]:
+    """Gives a context in which `layer` reads these features, whatever the layers below compute.
 
     The tensor's data is replaced, not the argument, so that a shortcut reads the features too.
     """
@@ -117,9 +125,7 @@ def run_top(model: Classifier, layer: str, example: Tensor, features: Tensor) ->
     def swap(own: Tensor) -> None:
         own.data = features.to(own.dtype)
 
-    with on_input(model, layer, swap):
-        logits: Tensor = model(example)
-    return logits
+    return on_input(model, layer, swap)
 
 
 def _fit_on_disk(form: FeatureForm, rows: int) -> bool:
@@ -147,14 +153,6 @@ def can_cache(model: Classifier, cut: LayerCut, x: Tensor, example: Tensor) -> b
     return same_shape and torch.allclose(cached, expected, rtol=1e-3, atol=1e-5)
 
 
-class _Reached(BaseException):
-    """Ends a forward pass at the cut, and carries the features. No network may catch it."""
-
-
-def _stop(features: Tensor) -> None:
-    raise _Reached(features)
-
-
 def _features(
     model: Classifier, cut: LayerCut, rows: Rows, form: FeatureForm, views: int, on_step: OnStep
 ) -> Rows:
@@ -164,13 +162,9 @@ def _features(
     """
 
     def read(mirrored: bool, network: Classifier, x: Tensor) -> list[Tensor]:
-        try:
-            with on_input(network, cut.layer, _stop):
-                network(x.flip(3) if mirrored else x)
-        except _Reached as reached:
-            work.count_pass(features := reached.args[0][: len(x)], len(x))
-            return [form.stored(features)]
-        raise AssertionError(f"{cut.layer} did not run")
+        features = input_of(network, cut.layer, x.flip(3) if mirrored else x)
+        work.count_pass(features, len(x))
+        return [form.stored(features)]
 
     count = views * len(rows)
     in_memory = form.bytes_a_row * count <= _MOST_BYTES_IN_MEMORY

@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 from unlearnd.engine.models.huggingface.tokens import PADDING
+from unlearnd.engine.models.modes import running
 from unlearnd.engine.tasks.generation import UNSCORED
 
 # A further group reads all weights again, which costs about as much as this many tokens.
@@ -49,16 +50,6 @@ def blocks_of(module: nn.Module) -> list[nn.Module]:
     """Lists a model's transformer blocks, or what it has in their place."""
     lists = [layer for layer in module.modules() if isinstance(layer, nn.ModuleList)]
     return list(max(lists, key=lambda layers: len([*layers.modules()]), default=nn.ModuleList()))
-
-
-@contextmanager
-def running(layer: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
-    """Makes a layer call `forward` in place of its own, for a block."""
-    vars(layer)["forward"] = forward
-    try:
-        yield
-    finally:
-        del vars(layer)["forward"]
 
 
 @contextmanager

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from unlearnd.engine.models.causal.body import running
+from unlearnd.engine.models.modes import running
+from unlearnd.engine.models.products import linear
 
 _LOGITS_A_PART, _LOGITS_A_PART_ON_A_GPU = 2**23, 2**28
 _FEWEST_TOKENS = 128  # with fewer, the time goes into reading the layer's weights
@@ -39,7 +39,7 @@ def _one_token(module: Any) -> Tensor:
 
 def linear_logits(head: nn.Linear) -> Callable[[Tensor], Tensor]:
     """Gives the function from hidden states to logits, for an output layer that `is_plain`."""
-    return partial(F.linear, weight=_for_the_precision(head.weight), bias=head.bias)
+    return partial(linear, weight=_for_the_precision(head.weight), bias=head.bias)
 
 
 def library_logits(module: Any) -> Callable[[Tensor], Tensor]:

@@ -11,9 +11,11 @@ from unlearnd.data.arrays import Index
 from unlearnd.engine.models.classifier import Classifier, with_head
 from unlearnd.engine.strategies.base import Trained, Training
 from unlearnd.engine.strategies.layered.core import train_core
-from unlearnd.engine.strategies.layered.features import Features, cached_features
+from unlearnd.engine.strategies.layered.feature_files import Features
+from unlearnd.engine.strategies.layered.features import cached_features
 from unlearnd.engine.strategies.layered.linear import fit_linear
 from unlearnd.engine.strategies.layered.plan import LayerPlan, plan_for
+from unlearnd.engine.strategies.layered.trunk import Trunk
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.loop import OnStep, portion, seeded, steps_for
 from unlearnd.engine.training.rows import Rows
@@ -32,16 +34,19 @@ def train_layered(training: Training, settings: Layered) -> Trained:
         plan = plan_for(model, training.rows, training.recipe, settings)
     index = training.rows.index
     core = training.rows.at(index[training.assignment.group[index] < plan.core])
-    _load_lower(training, model, core, portion(on_step, 0, 0.4))
+    trunk = Trunk(training, model, plan.core_from) if plan.core_from and len(core) else None
 
     began, features = time.perf_counter(), None
+    _load_lower(training, model, plan, trunk, core, portion(on_step, 0, 0.4))
     if plan.reader is not None:
-        lower = states.current[_LOWER].sha256
-        features = cached_features(training, model, plan, lower, core, portion(on_step, 0.4, 0.8))
-    states.charge(_LOWER, time.perf_counter() - began)
+        lower, progress = states.current[_LOWER].sha256, portion(on_step, 0.4, 0.8)
+        features = cached_features(training, model, plan, trunk, lower, core, progress)
+    states.charge(_LOWER, time.perf_counter() - began - (trunk.seconds if trunk else 0))
+    if trunk:
+        trunk.finish()
 
     with seeded(training.seed_for("top")):
-        _train_top(training, model, plan, features, portion(on_step, 0.8, 1))
+        _train_top(training, model, plan, features, core, portion(on_step, 0.8, 1))
     unused = training.finish(model)
     return Trained(
         model,
@@ -53,20 +58,27 @@ def train_layered(training: Training, settings: Layered) -> Trained:
     )
 
 
-def _load_lower(training: Training, model: Classifier, core: Rows, on_step: OnStep) -> None:
+def _load_lower(
+    training: Training,
+    model: Classifier,
+    plan: LayerPlan,
+    trunk: Trunk | None,
+    core: Rows,
+    on_step: OnStep,
+) -> None:
     """Gives the model the weights of a training on the core alone."""
     # Earlier releases fine-tuned the core by the recipe as it stands, so their states differ.
     revision = ["few steps"] if training.fine_tunes_on(core) else []
-    states, key = training.states, training.key(core.index, training.rounded, *revision)
+    named = plan.settings.model_dump(include={"core_from", "core_epochs"}).items()
+    states, key = training.states, training.key(core.index, training.rounded, *revision, *named)
     if not (weights := states.tensors(_LOWER, key)):
-        began = time.perf_counter()
         with seeded(training.seed_for(_LOWER)):
             trained = training.inputs.factory.fresh()
             if len(core):
-                train_core(training, with_head(trained), core, on_step)
+                train_core(training, with_head(trained), core, plan.core_epochs, trunk, on_step)
         training.round(trained)
         states.save(_LOWER, weights := trained.network.state_dict())
-        states.add(_LOWER, key, training.mask(core.index), time.perf_counter() - began)
+        states.add(_LOWER, key, training.mask(core.index))
     model.network.load_state_dict(weights)
 
 
@@ -75,11 +87,12 @@ def _train_top(
     model: Classifier,
     plan: LayerPlan,
     features: Features | None,
+    core: Rows,
     on_step: OnStep,
 ) -> None:
     rows = features.of(training.rows) if features else training.rows
     if plan.schedule is None:
-        fit_linear(model, rows, on_step)
+        fit_linear(model, rows, on_step, is_fine_tuned=training.fine_tunes_on(core))
         return
     steps = max(_FEWEST_STEPS, steps_for(rows, plan.schedule.batch_size, plan.schedule.epochs))
     fit_top(model, plan.cut, plan.top if features else model, rows, plan.schedule, steps, on_step)

@@ -4,16 +4,30 @@ A cost is arithmetic, as a share of a plain training's. No clock plays a part, s
 repeatable.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
+
+import torch
 
 from unlearnd.contracts.strategies import Layered, Top
 from unlearnd.engine.models import work
-from unlearnd.engine.models.classifier import with_head
+from unlearnd.engine.models.classifier import Classifier, with_head
+from unlearnd.engine.models.dataflow import LayerCut, input_of
 from unlearnd.engine.strategies.base import Training
-from unlearnd.engine.strategies.layered.plan import LayerPlan, cuts_of, plan_for, synthetic_rows
+from unlearnd.engine.strategies.layered.plan import (
+    LayerPlan,
+    caches_by_row,
+    cuts_of,
+    plan_for,
+    synthetic_rows,
+)
+from unlearnd.engine.training.feature_form import FeatureForm
 from unlearnd.engine.training.loop import seeded
 
 _CORES = (0.1, 0.3, 0.5)
+_CORE_ABOVE_A_TRUNK, _EPOCHS_ABOVE_A_TRUNK = 0.3, 1 / 3
+"""Where it can, such a core takes the smallest one's place: more people for the same work."""
+_SHARES_ABOVE_A_TRUNK, _MOST_TRUNK_BYTES = (0.3, 0.6), 2**31
 _COSTLIEST_TOP = 0.1  # every deletion pays for the top, and a larger core gains more
 _FLOAT32 = 1.5  # what a pass costs in float32, where training runs in bfloat16
 
@@ -45,18 +59,39 @@ def candidates_for(training: Training) -> list[Candidate]:
         share = plan.cut.share if plan.reader else max(plan.cut.share, work.INFERENCE)
         return share * (plan.schedule.epochs / recipe.epochs + a_pass) if plan.schedule else 0
 
-    def priced(plan: LayerPlan, core: float) -> Candidate:
-        top, lower = cost_of_the_top(plan), core + a_pass
-        return Candidate(
-            plan.settings.model_copy(update={"core": core}), top + lower, top + core * lower
-        )
+    def priced(plan: LayerPlan) -> Candidate:
+        share = plan.core_from.share if plan.core_from else 1
+        length = (plan.core_epochs or recipe.epochs) / recipe.epochs
+        top, lower = cost_of_the_top(plan), share * (plan.core * length + a_pass)
+        return Candidate(plan.settings, top + lower + (1 - share) * a_pass, top + plan.core * lower)
 
     usual = planned(Layered())
-    others = [priced(usual, core) for core in _CORES if core > usual.core]
-    for cut in cuts_of(model, synthetic_rows(model, training.rows, 2), recipe):
+    cuts = cuts_of(model, synthetic_rows(model, training.rows, 2), recipe)
+    others = [priced(replace(usual, core=core)) for core in _CORES if core > usual.core]
+    if start := _end_of_a_trunk(training, model, [c for c in cuts if c.lower < usual.cut.lower]):
+        epochs = max(1, round(_EPOCHS_ABOVE_A_TRUNK * recipe.epochs))
+        others[0] = priced(
+            replace(usual, core=_CORE_ABOVE_A_TRUNK, core_from=start, core_epochs=epochs)
+        )
+    for cut in cuts:
         if cut.lower < usual.cut.lower and cut.share < _COSTLIEST_TOP * recipe.epochs:
             plan = planned(Layered(top=Top(layer=cut.layer)))
             if cost_of_the_top(plan) <= _COSTLIEST_TOP:
-                others.append(priced(plan, plan.core))
+                others.append(priced(plan))
                 break
-    return [priced(usual, usual.core), *sorted(others, key=lambda each: each.deletion)]
+    return [priced(usual), *sorted(others, key=lambda each: each.deletion)]
+
+
+@torch.no_grad()
+def _end_of_a_trunk(training: Training, model: Classifier, cuts: list[LayerCut]) -> LayerCut | None:
+    """Finds the lowest cut near a pretrained network's middle at which the features can be kept."""
+    if training.recipe.pretrained_file is None or model.reads_texts:
+        return None
+    least, most = _SHARES_ABOVE_A_TRUNK
+    sample = synthetic_rows(model, training.rows, 2)
+    for cut in cuts:
+        if least <= cut.share <= most and caches_by_row(model, training.rows, cut):
+            form = FeatureForm.of(input_of(model, cut.layer, sample), bfloat16=False)
+            if form.bytes_a_row * training.stays.sum() <= _MOST_TRUNK_BYTES:
+                return cut
+    return None

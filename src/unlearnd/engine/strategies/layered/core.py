@@ -1,4 +1,4 @@
-"""Trains the whole network on the core, whose few rows give it only a small share of the steps."""
+"""Trains the network on the core, whose few rows give it only a small share of the steps."""
 
 from itertools import islice
 
@@ -10,6 +10,7 @@ from unlearnd.contracts.recipe_parts import ParameterGroup
 from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.modes import freezing
 from unlearnd.engine.strategies.base import Training
+from unlearnd.engine.strategies.layered.trunk import Trunk
 from unlearnd.engine.training.augment import augment
 from unlearnd.engine.training.loop import OnStep, OptimizerLoop, steps_for
 from unlearnd.engine.training.muon import COEFFICIENTS, is_kernel
@@ -18,41 +19,65 @@ from unlearnd.engine.training.rows import MiniBatch, Rows
 from unlearnd.engine.training.schedules import rate_factor
 from unlearnd.engine.training.short_recipe import short_recipe
 from unlearnd.engine.training.splitter import Splitter
+from unlearnd.engine.training.top import fit_top
 
 _HEAD_FACTOR = 10  # on the recipe's rate: until a new head fits, it teaches the layers below little
-_STEP_SIZE = 0.005
+_STEP_SIZE, _STEP_SIZE_ABOVE_A_TRUNK = 0.005, 0.01
 """A convolutional network's largest step, as a share of each tensor's size."""
 _HEAD_SIZE, _LEAST_SIZE = 2.0, 0.01  # what a new output layer, and a tensor of zeros, count as
 _LABEL_SMOOTHING = 0.1
 _MOMENTUM, _ITERATIONS = 0.6, 3
 
 
-def train_core(training: Training, model: Classifier, core: Rows, on_step: OnStep) -> None:
+def train_core(
+    training: Training,
+    model: Classifier,
+    core: Rows,
+    epochs: int | None,
+    trunk: Trunk | None,
+    on_step: OnStep,
+) -> None:
     """Trains a fresh model in place, by a form of the recipe that suits few steps."""
     recipe = training.recipe
+    if epochs:
+        recipe = recipe.with_schedule("one_cycle", epochs=epochs)
     if recipe.pretrained_file is None:
         short = short_recipe(model, training.inputs).recipe
         settings = short.model_dump(include={"optimizer", "lr", "weight_decay"})
         train(model, core, recipe.with_schedule(short.schedule, **settings), on_step)
-    elif model.batch_norms() and any(map(is_kernel, model.parameters())):
-        _train_convolutions(model, core, recipe, on_step)
+        return
+    heads = [model.output_path] if model.has_output_layer else []
+    faster = [ParameterGroup(parameters=[head], lr_factor=_HEAD_FACTOR) for head in heads]
+    with_a_new_head = recipe.model_copy(update={"groups": faster + recipe.groups})
+    has_convolutions = model.batch_norms() and any(map(is_kernel, model.parameters()))
+    if trunk is None and has_convolutions:
+        _train_convolutions(model, core, recipe, _STEP_SIZE, on_step)
+    elif trunk is None:
+        train(model, core, with_a_new_head, on_step)
     else:
-        heads = [model.output_path] if model.has_output_layer else []
-        faster = [ParameterGroup(parameters=[head], lr_factor=_HEAD_FACTOR) for head in heads]
-        train(model, core, recipe.model_copy(update={"groups": faster + recipe.groups}), on_step)
+        core, state = trunk.outputs(core.index), model.network.state_dict(keep_vars=True)
+        with trunk.skipped_by(model), freezing(state[key] for key in trunk.cut.lower):
+            if has_convolutions:
+                plain = recipe.model_copy(update={"augment": []})
+                _train_convolutions(model, core, plain, _STEP_SIZE_ABOVE_A_TRUNK, on_step)
+            else:
+                steps = steps_for(core, recipe.batch_size, recipe.epochs)
+                fit_top(model, trunk.cut, model, core, with_a_new_head, steps, on_step)
 
 
-def _train_convolutions(model: Classifier, core: Rows, recipe: Recipe, on_step: OnStep) -> None:
+def _train_convolutions(
+    model: Classifier, core: Rows, recipe: Recipe, step_size: float, on_step: OnStep
+) -> None:
     """Fine-tunes by Muon, while BatchNorm keeps its pretrained statistics.
 
     A batch's own statistics upset the pretrained features, and a core has too few steps to recover.
     Without them the recipe's rate may diverge, so each tensor's steps follow its size.
     """
     frozen, head = model.parameters_under(recipe.frozen), set(model.output_layer.parameters())
-    weights: list[Tensor] = [weight for weight in model.parameters() if weight not in frozen]
+    weights: list[Tensor] = [w for w in model.parameters() if w.requires_grad and w not in frozen]
     sizes = {w: w.new_tensor(_HEAD_SIZE) if w in head else _size(w) for w in weights}
     momenta = {w: torch.zeros_like(w) for w in weights if is_kernel(w) and w not in head}
-    adam = recipe.with_schedule("one_cycle", optimizer="adamw", lr=_STEP_SIZE, weight_decay=0.0)
+    adam = recipe.with_schedule("one_cycle", optimizer="adamw", lr=step_size, weight_decay=0.0)
     steps = steps_for(core, recipe.batch_size, recipe.epochs)
     others = {weight: size for weight, size in sizes.items() if weight not in momenta}
     loop = OptimizerLoop(weights, adam, steps, lr_factors=others)
@@ -66,7 +91,7 @@ def _train_convolutions(model: Classifier, core: Rows, recipe: Recipe, on_step: 
         model.start_training("frozen")
         for batch in islice(core.endless(recipe.batch_size), steps):
             loop.watch(splitter.backward(batch, loss, weights))
-            rate = _STEP_SIZE * rate_factor("one_cycle", loop.done, steps)
+            rate = step_size * rate_factor("one_cycle", loop.done, steps)
             with torch.no_grad(), model.training_precision():
                 for kernel, momentum in momenta.items():
                     if kernel.grad is not None:

@@ -7,17 +7,20 @@ from torch import Tensor, nn, optim
 
 from unlearnd.contracts.errors import Diverged
 from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.products import linear
 from unlearnd.engine.training.loop import OnStep
 from unlearnd.engine.training.rows import MiniBatch, Rows
 
 _ITERATIONS = 20
-_PENALTY = 0.05  # on the summed loss, for features whose mean squared length is 1
+_PENALTY, _PENALTY_IF_FINE_TUNED = 0.05, 0.5
+"""On the summed loss, for features whose mean squared length is 1. Features that are fitted to some
+of the rows make those look easier than new rows are."""
 _CURVATURE = 0.01  # of the loss near its minimum, where most rows are classified surely
 _VALUES_A_BLOCK, _MOST_VALUES_KEPT = 2**20, 2**26
 _ROWS_FOR_COVARIANCE, _WIDEST_COVARIANCE = 8192, 2048
 
 
-def fit_linear(model: Classifier, features: Rows, on_step: OnStep) -> None:
+def fit_linear(model: Classifier, features: Rows, on_step: OnStep, *, is_fine_tuned: bool) -> None:
     """Sets the output layer to the minimum of the task's loss, with an L2 penalty."""
     layer = model.output_layer
     assert isinstance(layer, nn.Linear)
@@ -25,7 +28,8 @@ def fit_linear(model: Classifier, features: Rows, on_step: OnStep) -> None:
     if not sample.isfinite().all():
         raise Diverged("The lower layers' features are not finite. Lower `lr`.")
     mean = sample.mean(0) * (layer.bias is not None)
-    to_weights, penalties = _coordinates(sample - mean, len(features))
+    penalty = (_PENALTY_IF_FINE_TUNED if is_fine_tuned else _PENALTY) / len(features)
+    to_weights, penalties = _coordinates(sample - mean, penalty)
     values = sample.new_zeros(layer.in_features, layer.out_features, requires_grad=True)
     offsets = sample.new_zeros(layer.out_features, requires_grad=layer.bias is not None)
     blocks, passes = _blocks(features, mean), iter(range(1, 10 * _ITERATIONS))
@@ -36,7 +40,7 @@ def fit_linear(model: Classifier, features: Rows, on_step: OnStep) -> None:
         weights = to_weights(values)
         shared = weights.detach().requires_grad_()
         for x, y, _ in blocks():
-            logits = model.task.shaped(torch.addmm(offsets / _CURVATURE**0.5, x, shared))
+            logits = model.task.shaped(linear(x, shared.T, offsets / _CURVATURE**0.5))
             (part := model.task.loss(logits, y) * (y.numel() / len(features))).backward()
             total = total.detach() + part.detach()
         weights.backward(shared.grad)
@@ -53,7 +57,7 @@ def fit_linear(model: Classifier, features: Rows, on_step: OnStep) -> None:
             layer.bias.copy_(offsets / _CURVATURE**0.5 - layer.weight @ mean)
 
 
-def _coordinates(centred: Tensor, rows: int) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+def _coordinates(centred: Tensor, penalty: float) -> tuple[Callable[[Tensor], Tensor], Tensor]:
     """Gives coordinates in which the loss curves about equally, and the penalty on each.
 
     The penalty is plain L2 for features that are half whitened. Directions in which the features
@@ -65,8 +69,8 @@ def _coordinates(centred: Tensor, rows: int) -> tuple[Callable[[Tensor], Tensor]
     variances = variances.clamp(min=1e-30)
     scales = (variances / variances.mean() + 1e-4) ** -0.25
     scales /= (variances * scales**2).sum().sqrt().clamp(min=1e-6)
-    steps = (_CURVATURE * variances * scales**2 + _PENALTY / rows) ** -0.5
-    penalties, sizes = (t.float()[:, None] for t in (_PENALTY / rows * steps**2, scales * steps))
+    steps = (_CURVATURE * variances * scales**2 + penalty) ** -0.5
+    penalties, sizes = (t.float()[:, None] for t in (penalty * steps**2, scales * steps))
     if axes is None:
         return sizes.mul, penalties
     return (axes.float() * sizes.T).matmul, penalties

@@ -44,38 +44,54 @@ class LayerPlan:
     """Gives the logits for a batch of features."""
     schedule: Recipe | None
     """None for a linear top, which is solved by L-BFGS."""
+    core_from: LayerCut | None = None
+    core_epochs: int | None = None
 
     @property
     def settings(self) -> Layered:
         """The strategy's settings, with these choices filled in."""
         schedule = self.schedule.model_dump(include=set(Top.model_fields)) if self.schedule else {}
-        return Layered(core=self.core, top=Top(layer=self.cut.layer, **schedule))
+        return Layered(
+            core=self.core,
+            core_from=self.core_from.layer if self.core_from else None,
+            core_epochs=self.core_epochs,
+            top=Top(layer=self.cut.layer, **schedule),
+        )
 
 
 def plan_for(model: Classifier, rows: Rows, recipe: Recipe, settings: Layered) -> LayerPlan:
     """Fills in what `settings` leave open. Raises `InvalidInput` if the network has no such cut."""
     sample, others = synthetic_rows(model, rows, 2 * _SAMPLE_ROWS).split(_SAMPLE_ROWS)
     is_pretrained, top = recipe.pretrained_file is not None, settings.top
-    core = settings.core if settings.core is not None else 0.0 if is_pretrained else _CORE
+    usual = 0.0 if is_pretrained and not settings.core_from else _CORE
+    core = usual if settings.core is None else settings.core
     cuts = cuts_of(model, sample, recipe)
     if top.layer is not None:
         cut = _named(cuts, top.layer)
     else:
         cut = cuts[-1] if is_pretrained else _lowest_cheap(model, sample, cuts, recipe)
 
+    core_from = None
+    if settings.core_from:
+        core_from = _start_of_the_core(model, rows, recipe, cuts, cut, settings.core_from)
+    plan = partial(LayerPlan, core, cut, core_from=core_from, core_epochs=settings.core_epochs)
+
     has_schedule = top != Top(layer=top.layer)
     reader = None if has_schedule else _linear_input(model, cut, sample, recipe)
     if reader and _ignores_neighbours(partial(reader, model), sample, others):
-        return LayerPlan(core, cut, reader, partial(_run_output_layer, model), None)
-    example, reader = others[:2], partial(_input_of, cut.layer)
-    cached = can_cache(model, cut, sample, example)
-    cached = cached and _ignores_neighbours(partial(reader, model), sample, others)
-    return LayerPlan(
-        core,
-        cut,
-        reader if cached else None,
-        partial(run_top, model, cut.layer, example),
+        return plan(reader, partial(_run_output_layer, model), None)
+    return plan(
+        partial(_input_of, cut.layer) if caches_by_row(model, rows, cut) else None,
+        partial(run_top, model, cut.layer, others[:2]),
         _schedule(recipe, top, cut),
+    )
+
+
+def caches_by_row(model: Classifier, rows: Rows, cut: LayerCut) -> bool:
+    """Tells whether the features at a cut can be computed once for each row, and kept."""
+    sample, others = synthetic_rows(model, rows, 2 * _SAMPLE_ROWS).split(_SAMPLE_ROWS)
+    return can_cache(model, cut, sample, others[:2]) and _ignores_neighbours(
+        partial(input_of, model, cut.layer), sample, others
     )
 
 
@@ -100,6 +116,23 @@ def _named(cuts: list[LayerCut], layer: str) -> LayerCut:
         f"The network cannot be cut at {layer!r}. Leave `training.strategy.top` out, or name one "
         f"of {some([cut.layer for cut in reversed(cuts)])}."
     )
+
+
+def _start_of_the_core(
+    model: Classifier, rows: Rows, recipe: Recipe, cuts: list[LayerCut], top: LayerCut, layer: str
+) -> LayerCut:
+    fix = "Leave `training.strategy.core_from` out"
+    if recipe.pretrained_file is None or model.reads_texts:
+        raise InvalidInput(
+            "Only pretrained layers can lie below the core's, and not those of a text model, whose "
+            f"outputs differ in length. {fix}."
+        )
+    below = [cut for cut in cuts if cut.lower < top.lower]
+    if (found := cut_named(below, layer)) and caches_by_row(model, rows, found):
+        return found
+    usable = [cut.layer for cut in reversed(below) if caches_by_row(model, rows, cut)]
+    others = f", or name one of {some(usable)}" if usable else ""
+    raise InvalidInput(f"The core's layers cannot begin at {layer!r}. {fix}{others}.")
 
 
 @torch.no_grad()
