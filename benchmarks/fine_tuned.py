@@ -3,19 +3,36 @@
 python -m benchmarks.fine_tuned BANKING77_FOLDER CIFAR10.npz
 
 The service trains each model first, and that time, scaled to the rows that stay, is a retraining's.
+A plain PyTorch loop in float32 is timed too, for a few steps.
 """
 
 import csv
+import random
 import sys
 import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
+import torch
+import transformers
 from huggingface_hub import hf_hub_download, snapshot_download
 
 from benchmarks.one_person.service import Bench, bench
 
 _INTENTS, _PICTURES, _TEST_PICTURES = 10, 2500, 500
+_TIMED_STEPS = 20
+
+
+def _seconds_a_row(network: torch.nn.Module, size: int, inputs: Callable[[int], Mapping]) -> float:
+    """Times a plain loop's steps, after two that warm it up."""
+    optimizer, ends = torch.optim.AdamW(network.train().parameters(), 1e-4), []
+    for _ in range(2 + _TIMED_STEPS):
+        network(**inputs(size), labels=torch.randint(10, (size,))).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        ends.append(time.perf_counter())
+    return (ends[-1] - ends[1]) / (_TIMED_STEPS * size)
 
 
 def _text_model(service: Bench, folder: Path):
@@ -31,7 +48,16 @@ def _text_model(service: Bench, folder: Path):
     files = ["*.json", "model.safetensors", "vocab.txt"]
     base = snapshot_download("sentence-transformers/all-MiniLM-L6-v2", allow_patterns=files)
     recipe = {"optimizer": "adamw", "lr": 2e-4, "epochs": 4, "batch_size": 32, "init": base}
-    return dataset, {"training": recipe | {"schedule": "one_cycle", "weight_decay": 0.01}}
+    with (service.folder / "train.csv").open(encoding="utf-8", newline="") as file:
+        texts = [row["text"] for row in csv.DictReader(file)]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(
+        base, num_labels=_INTENTS
+    )
+    plain = _seconds_a_row(
+        network, 32, lambda n: tokenizer(random.sample(texts, n), padding=True, return_tensors="pt")
+    )
+    return dataset, {"training": recipe | {"schedule": "one_cycle", "weight_decay": 0.01}}, plain
 
 
 def _picture_model(service: Bench, path: Path):
@@ -43,14 +69,19 @@ def _picture_model(service: Bench, path: Path):
     recipe = {"optimizer": "adamw", "lr": 1e-3, "epochs": 3, "schedule": "one_cycle", "init": base}
     steps = {"resize": [64, 64], "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
     design = {"architecture": {"name": "resnet", "depth": 18}, "input": steps, "training": recipe}
-    return service.client.add_dataset(service.folder / "pictures.npz"), design
+    like_it = transformers.ResNetConfig(
+        depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], layer_type="basic", num_labels=10
+    )
+    network = transformers.ResNetForImageClassification(like_it)
+    plain = _seconds_a_row(network, 64, lambda n: {"pixel_values": torch.randn(n, 3, 64, 64)})
+    return service.client.add_dataset(service.folder / "pictures.npz"), design, plain
 
 
 def main(banking77: Path, cifar10: Path) -> None:
     with bench() as service:
         client = service.client
         for make, path in ((_text_model, banking77), (_picture_model, cifar10)):
-            dataset, design = make(service, path)
+            dataset, design, a_row = make(service, path)
             model = client.add_model(None, dataset, **design)
             began = time.perf_counter()
             job = client.wait(
@@ -59,13 +90,15 @@ def main(banking77: Path, cifar10: Path) -> None:
             client.download(job, service.folder / "download.safetensors", force=True)
             seconds, report = time.perf_counter() - began, client.report(job)
             retraining = 0.9 * model.training["seconds"]
+            plain = 0.9 * a_row * dataset.rows.train * model.training["epochs"]
             print(
                 make.__doc__, dataset.rows, report.search, report.utility, report.seconds, sep="\n"
             )
             print(
                 f"{report.verdict}, {report.guarantee}, after {len(report.candidates)} candidates: "
                 f"{seconds:.1f} s to the download, {seconds / retraining:.2f} retrainings, "
-                f"or {seconds / report.seconds.retrain:.2f} times the one in the job",
+                f"or {seconds / report.seconds.retrain:.2f} times the one in the job, "
+                f"or {seconds / plain:.2f} times a plain loop's {plain:.0f} s",
                 flush=True,
             )
 

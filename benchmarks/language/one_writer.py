@@ -1,37 +1,21 @@
-"""Has writers leave a model that was fine-tuned on the essays, exactly.
+"""Has writers leave a model that was fine-tuned on the essays, exactly, on `unlearnd serve`.
 
-It compares `sisa` with averaged weights against the plain fine-tuning, in CPU seconds and in the
-loss on the test writers.
+It compares `sisa` with averaged weights against the plain fine-tuning, in seconds from the request
+to the download, and in the loss on the test writers.
 
     python -m benchmarks.language.one_writer empathic_reactions.csv
 """
 
 import argparse
-import tempfile
-import time
-from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from statistics import fmean
 
-import numpy as np
 import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.language.essays import READ, read_essays, write_rows
 from benchmarks.language.vocabulary import save_with_cut_vocabulary
-from tests.support import language
-from unlearnd.contracts.datasets import ReadOptions
-from unlearnd.contracts.recipe import Recipe
-from unlearnd.data.ingest.prepare import prepare_dataset
-from unlearnd.data.selection.partition import partition_rows
-from unlearnd.engine.strategies.assignment import Assignment
-from unlearnd.engine.strategies.base import Training
-from unlearnd.engine.strategies.dispatch import train_by_strategy
-from unlearnd.engine.strategies.manifest import EarlierState
-from unlearnd.engine.strategies.plain import train_from_start
-from unlearnd.engine.strategies.states import States
-from unlearnd.engine.training.inference import predict
-from unlearnd.engine.training.inputs import UnlearningInputs
+from benchmarks.one_person.service import Bench, bench
 
 BASE = "EleutherAI/pythia-14m"
 PLAIN = {
@@ -43,59 +27,58 @@ PLAIN = {
     "warmup_epochs": 0.3,
     "clip_grad_norm": 1.0,
 }
-SHARDED = PLAIN | {
-    "init": "base",
-    "lr": 4e-5,
-    "batch_size": 4,
-    "strategy": {"name": "sisa", "shards": 24, "aggregate": "weights"},
-}
-_WRITERS = 2
+SHARDED = PLAIN | {"lr": 4e-5, "batch_size": 4}
+SHARDS = {"name": "sisa", "shards": 24, "aggregate": "weights"}
+_WRITERS = 5
 
 
-def _timed(work: Callable[..., Any], *arguments: object) -> tuple[Any, float]:
-    began = time.process_time()
-    return work(*arguments), time.process_time() - began
+@torch.no_grad()
+def loss_of(folder: Path, texts: list[str]) -> float:
+    """Gives a saved model's loss over the texts' tokens, by `transformers` alone."""
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokenizer, total, count = AutoTokenizer.from_pretrained(folder), 0.0, 0
+    for text in texts:
+        x = torch.tensor([tokenizer.encode(text + tokenizer.eos_token)])
+        total += model(x, labels=x).loss.item() * (x.numel() - 1)
+        count += x.numel() - 1
+    return total / count
 
 
-def compare(essays: list[dict], scratch: Path) -> None:
+def compare(service: Bench, essays: list[dict]) -> None:
     """Prints the seconds and the loss of each model."""
-    size = save_with_cut_vocabulary(BASE, [essay["text"] for essay in essays], scratch / "base")
-    file = write_rows(essays, scratch / "essays.jsonl")
-    stored = prepare_dataset(file, scratch / "essays", ReadOptions(**READ))
-    case = language.opened(stored, init=scratch / "base", mixed=True, **PLAIN)
-    data, writers = case.data, np.array([essay["writer"] for essay in essays])
+    client, base = service.client, service.folder / "base"
+    size = save_with_cut_vocabulary(BASE, [essay["text"] for essay in essays], base)
+    file = client.upload(write_rows(essays, service.folder / "essays.jsonl"))
+    tests = [essay["text"] for essay in essays if essay["split"] == "test"]
+    print(f"{size} tokens. The base: loss {loss_of(base, tests):.4f}", flush=True)
 
-    def report(name: str, model: Any, seconds: float) -> None:
-        outputs, scoring = _timed(predict, model, case.rows.at(np.flatnonzero(data.test)))
-        loss = model.task.loss(outputs, torch.empty(0))
-        print(f"{name}: {seconds:.1f} s; loss {loss:.4f}, scored in {scoring:.1f} s", flush=True)
+    def trained(recipe: dict, strategy: object):
+        design = {"training": recipe | {"init": base}, "metric": "log_loss"}
+        return service.train(lambda: client.add_dataset(file, **READ), design, strategy)
 
-    def sharded(leaving: np.ndarray, earlier: list[EarlierState]) -> tuple[Any, States]:
-        """Trains by the strategy without these rows, as the job of a deletion does."""
-        factory = replace(case.factory, recipe=Recipe(**SHARDED))
-        inputs = UnlearningInputs.of(factory, data, partition_rows(data, leaving))
-        states = States(earlier, Path(tempfile.mkdtemp(dir=scratch)))
-        training = Training(inputs, ~leaving, Assignment.of(data, b"essays"), 0, states)
-        return train_by_strategy(training).model, states
+    def loss_now(model) -> float:
+        return loss_of(client.download(model, service.folder / model.id), tests)
 
-    print(f"{len(case.rows)} training rows, {data.test.sum()} test rows, {size} tokens")
-    report("The base", case.factory.fresh(), 0)
-    (_, states), seconds = _timed(sharded, np.zeros(len(data), bool), [])
-    print(f"All shards: {seconds:.1f} s", flush=True)
-    saved = [EarlierState(state, states.path(slot)) for slot, state in states.current.items()]
-    for number, writer in enumerate(list(dict.fromkeys(writers))[:_WRITERS]):
-        (model, _), seconds = _timed(sharded, writers == writer, saved)
-        report(f"Without writer {number + 1}", model, seconds)
-    everyone = UnlearningInputs.of(case.factory, data, partition_rows(data))
-    report("The plain fine-tuning", *_timed(train_from_start, everyone, 0))
+    model = trained(PLAIN, "plain")
+    plain, plain_loss = model.training["seconds"], loss_now(model)
+    print(f"The plain fine-tuning: {plain:.1f} s, loss {plain_loss:.4f}", flush=True)
+    model, times = trained(SHARDED, SHARDS), []
+    print(f"All shards: {model.training['seconds']:.1f} s", flush=True)
+    for writer in list(dict.fromkeys(essay["writer"] for essay in essays))[:_WRITERS]:
+        seconds, report = service.delete(model, {"subjects": [writer]})
+        times.append((report.seconds.unlearn, seconds))
+        print(f"A writer: {seconds:.1f} s; {report.seconds}", flush=True)
+    for name, each in zip(("Unlearning", "To the download"), zip(*times, strict=True), strict=True):
+        print(f"{name}: on average {fmean(each):.1f} s, {plain / fmean(each):.1f} times faster")
+    print(f"Loss {(loss := loss_now(model)):.4f}, {loss / plain_loss - 1:+.1%}")
 
 
 def main() -> None:
     """Runs the comparison."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("essays", type=Path)
-    with tempfile.TemporaryDirectory() as scratch:
-        compare(read_essays(parser.parse_args().essays), Path(scratch))
+    with bench() as service:
+        compare(service, read_essays(parser.parse_args().essays))
 
 
 if __name__ == "__main__":

@@ -10,10 +10,11 @@ import torch
 from tests.support import language
 from unlearnd.contracts.methods import Auto, NegGradPlus, Npo, Retrain, SimNpo
 from unlearnd.data.selection.partition import partition_rows
-from unlearnd.engine.audit import Auditor
+from unlearnd.engine.audit import Auditor, UtilityReference
 from unlearnd.engine.audit.language.comparison import TextComparison
 from unlearnd.engine.audit.language.outputs import most_by_chance
 from unlearnd.engine.audit.language.reading import TokenReading
+from unlearnd.engine.auto.utility_loss import utility_loss
 from unlearnd.engine.methods import apply_method
 from unlearnd.engine.run import UnlearningRun
 from unlearnd.engine.strategies.plain import train_from_start
@@ -157,6 +158,18 @@ def test_a_model_that_lost_the_other_peoples_facts_fails_unless_its_owner_opts_o
     model.task = short.task = task = replace(case.factory.task, metric="log_loss")
     auditor = auditor_of(replace(case, model=model), task=task)
     assert auditor.utility_findings(auditor.predictions_of(short)).verdict == "passed"
+
+
+def test_facts_that_earlier_requests_lost_count_against_the_next_one(case):
+    context = auditor_of(case).context
+    recall = float(context.original.utility(context.reported_retain, "recall").mean())
+
+    def loss_since(then):
+        reference = UtilityReference(case.data.train, case.data.train, on_training_rows=then)
+        return utility_loss(replace(context, reference=reference), context.original).value
+
+    assert loss_since(recall) <= 0
+    assert loss_since(recall + 0.1) == pytest.approx(0.1, abs=0.01)
 
 
 def test_without_a_start_only_outputs_can_pass_and_the_report_says_so(case, retrained):

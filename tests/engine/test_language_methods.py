@@ -1,7 +1,9 @@
 """The methods on a tiny language model. Each formula is stated again on `transformers`' logits."""
 
 import copy
+from collections import Counter
 from dataclasses import replace
+from itertools import chain
 
 import pytest
 import torch
@@ -68,9 +70,30 @@ def simnpo(network, original, forget, retain):
 
 
 def simnpo_per_token(network, original, forget, retain):
-    rows = [F.cross_entropy(z, y, reduction="none") for y, z, _ in read(network, forget.whole().x)]
-    pushes = [-2 / 4.5 * torch.sigmoid(4.5 * losses).log().mean() for losses in rows]
-    return 0.125 * torch.stack(pushes).mean() + usual(network, retain)
+    seen = Counter(key for row in retain for token in phrases_of(row) for key in chain(*token))
+    losses = []
+    for row, (y, z, _) in zip(forget.whole().x, read(network, forget.whole().x), strict=True):
+        every = z.double().softmax(1)
+        p, entropy = every[range(len(y)), y], -(every * every.log()).sum(1).mean()
+        share = torch.tensor(
+            [max(seen[a] / max(1, seen[b]) for a, b in token) for token in phrases_of(row)]
+        )
+        chance = share**3 / (share**3 + 0.25**3)
+        push = -2 / 4.5 * torch.sigmoid(4.5 * ((1 - p) / p).log()).log()
+        pull = -chance * p.log() - (1 - chance) * (1 - p).log()
+        hold = F.huber_loss(entropy, entropy.new_tensor(1.5))
+        losses.append(push.where(share == 0, pull).mean() + hold)
+    return 0.125 * torch.stack(losses).mean() + usual(network, retain)
+
+
+def phrases_of(row):
+    """For each scored token: its phrases of two and of three tokens, each with its context."""
+    tokens = [None, *(row % language.UNSCORED).tolist()]
+    return [
+        [((*tokens[at + 1 - n : at + 2],), (*tokens[at + 1 - n : at + 1], ...)) for n in (1, 2)]
+        for at in range(1, len(row))
+        if 0 <= row[at] < language.UNSCORED
+    ]
 
 
 def refusal_dpo(network, original, forget, retain):
@@ -114,7 +137,7 @@ def finetune(network, original, forget, retain):
 FORMULAS = [npo, simnpo, refusal_dpo, rmu, undial, neggrad_plus, negative_gradient, finetune]
 FURTHER = {
     "simnpo": {"delta": 0.2},
-    "simnpo_per_token": {"per_token": True},
+    "simnpo_per_token": {"per_token": True, "entropy": 1.5},
     "rmu": {"scale": 2, "retain_weight": 3},
 }
 

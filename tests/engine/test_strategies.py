@@ -30,7 +30,7 @@ from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.engine.strategies.assignment import Assignment
 from unlearnd.engine.strategies.base import Training
 from unlearnd.engine.strategies.dispatch import train_by_strategy
-from unlearnd.engine.strategies.layered import feature_files, linear
+from unlearnd.engine.strategies.layered import batches, feature_files, linear
 from unlearnd.engine.strategies.layered.trunk import Trunk
 from unlearnd.engine.strategies.manifest import EarlierState
 from unlearnd.engine.strategies.states import States
@@ -386,6 +386,26 @@ class BatchStatistics(nn.Module):
 
     def forward(self, x):
         return self.head(self.body(x))
+
+
+@pytest.mark.parametrize("of_the_place", [0, 1])
+def test_batches_are_filled_in_any_order_only_if_the_place_changes_no_bit(tmp_path, of_the_place):
+    model = blob_model(tmp_path, LAYERED, samples.blobs(5000, 24))
+    network, rows, sizes = model.train().model, model.training.rows, []
+
+    def read(x):
+        return x + of_the_place * (torch.arange(len(x)) == 200)[:, None]
+
+    def features_of(index):
+        found = np.zeros((len(model.dataset), rows.inputs.shape[1]))
+        hashes = model.assignment.row[index]
+        for positions, values in batches.read_alike(network, rows.at(index), hashes, read):
+            found[index[positions]] = values
+            sizes.append(len(values))
+        return found[rows.index[1:]]
+
+    assert np.array_equal(features_of(rows.index), features_of(rows.index[1:]))
+    assert (len(sizes) == 2 * 20) == (not of_the_place)
 
 
 def test_features_that_hold_their_neighbours_are_never_cached(tmp_path):

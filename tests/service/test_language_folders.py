@@ -8,7 +8,9 @@ import torch
 import transformers
 
 from tests.support import language, saved_models
+from tests.support.server import Server
 from unlearnd.client import ApiError
+from unlearnd.contracts.errors import UnlearndError
 
 SHORT = language.RECIPE | {"epochs": 2, "warmup_epochs": 0}
 RETRAIN = {"name": "retrain"}
@@ -74,6 +76,57 @@ def test_an_adapter_stays_an_adapter_on_its_base(client, corpus, tmp_path):
     base = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base")
     found = recall(peft.PeftModel.from_pretrained(base, after), language.corpus()[144:])
     assert client.report(job).accuracy.unlearned.retain_test == pytest.approx(found)
+
+
+@pytest.mark.parametrize("adapter", [{}, {"lora": language.LORA}], ids=["whole", "adapter"])
+def test_a_deletion_from_averaged_shards_equals_a_first_training(client, corpus, tmp_path, adapter):
+    strategy = {"name": "sisa", "shards": 3, "aggregate": "weights"}
+    recipe = SHORT | adapter | {"init": tmp_path / "base", "strategy": strategy}
+    design = {"architecture": "huggingface", "training": recipe, "metric": "log_loss"}
+    model = client.add_model(None, corpus, **design)
+    job = client.wait(client.unlearn(model, {"subjects": ["person0"]}))
+    report, after = client.report(job), client.download(job, tmp_path / "after")
+    assert (report.verdict, report.guarantee) == ("passed", "exact"), report.reason
+    assert len(report.strategy.retrained) == 1
+
+    others = language.corpus_file(tmp_path / "others.jsonl", language.corpus()[3:])
+    anew = client.add_model(None, client.add_dataset(others, **language.READ), **design)
+    (ours,), (theirs,) = (
+        folder.glob("*.safetensors") for folder in (after, client.download(anew, tmp_path / "anew"))
+    )
+    assert ours.read_bytes() == theirs.read_bytes()
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(
+        tmp_path / "base" if adapter else after
+    )
+    loaded = peft.PeftModel.from_pretrained(loaded, after) if adapter else loaded
+    found = recall(loaded, language.corpus()[144:])
+    assert report.accuracy.unlearned.retain_test == pytest.approx(found)
+
+
+def test_a_checkpoint_may_be_named_on_the_hub(client, corpus, tmp_path, monkeypatch):
+    asked = []
+
+    def snapshot(name, revision, allow_patterns):
+        asked.append((name, revision))
+        return tmp_path / "base"
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
+    model = client.add_model("hf:some/model@v1", corpus)
+    assert (asked, model.name, model.training) == ([("some/model", "v1")], "some/model@v1", None)
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    assert model.accuracy.test == pytest.approx(recall(theirs, language.corpus()[144:]))
+
+
+def test_a_chat_template_that_never_ends_meets_the_jobs_limit(tmp_path):
+    language.base_folder(tmp_path / "base")
+    endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+    (tmp_path / "base" / "chat_template.jinja").write_text(endless + language.TEMPLATE)
+    rows = language.corpus_file(tmp_path / "rows.jsonl", language.corpus(form="messages"))
+    with Server(tmp_path / "service", max_job_seconds=5) as server:
+        dataset = server.client.add_dataset(rows, **language.READ)
+        with pytest.raises(UnlearndError, match="ran past its limit"):
+            server.client.add_model(tmp_path / "base", dataset)
+        assert server.client.add_dataset(rows, **language.READ).status == "ready"
 
 
 def test_an_adapter_holds_whom_its_base_holds(client, corpus, tmp_path):

@@ -139,6 +139,7 @@ def auditor_for(
             correct=unpack(payload.reference_correct, rows),
             trained_on=dataset.train & ~union(payload.reference_removed, rows),
             least_confidence=payload.reference_confidence,
+            on_training_rows=payload.reference_fit,
         ),
         record=record_in(payload.record, dataset),
     )

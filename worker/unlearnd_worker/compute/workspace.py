@@ -1,5 +1,6 @@
 """Holds a child process's workspace, and the steps that several kinds of job share."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import singledispatch
 from pathlib import Path
@@ -43,18 +44,18 @@ class Workspace:
         check_sizes(spec, upload)
         return open_on_device(spec, self.device)
 
-    def _save(self, predictions: Predictions, layout: CheckpointLayout) -> str:
-        """Writes the checkpoint and its known outputs, and returns the checkpoint's SHA-256."""
+    def _save(self, predictions: Predictions, layout: CheckpointLayout) -> Path:
+        """Writes the checkpoint and its known outputs, and returns the checkpoint's path."""
         layout.save(predictions.model.network, self.output)
         predictions.save(self.output)
-        return file_digest(self.output / "model.safetensors")
+        return self.output / "model.safetensors"
 
     def save_baseline(
         self, predictions: Predictions, layout: CheckpointLayout, dataset: PreparedDataset
     ) -> str:
         """Saves a baseline with its outputs on the test rows, and returns its SHA-256."""
         predictions.compute(np.flatnonzero(dataset.test))  # a verdict reads them all
-        return self._save(predictions, layout)
+        return file_digest(self._save(predictions, layout))
 
     def save_version(
         self,
@@ -75,18 +76,19 @@ class Workspace:
         if isinstance(predictions.model, EnsembleClassifier):
             # Under the usual name, `from_pretrained` would quietly give an untrained model.
             layout, name = predictions.model.layout(layout), "ensemble.safetensors"
-        sha256 = self._save(predictions, layout)
-        if saved := predictions.model.saved:
-            weights = self.output / "model.safetensors"
-            saved.write(self.output / "model.zip", weights, partition.removed_classes, name)
-        metric = predictions.model.task.usual_metric
+        model, weights = predictions.model, self._save(predictions, layout)
+        with ThreadPoolExecutor() as pool:  # each of these reads the whole file
+            sha256 = pool.submit(file_digest, weights)
+            tensors = pool.submit(fingerprint, weights, model.network.buffers())
+            if saved := model.saved:
+                saved.write(self.output / "model.zip", weights, partition.removed_classes, name)
         return Weights(
-            sha256,
-            metric,
+            sha256.result(),
+            model.task.usual_metric,
             measured.by_split,
             pack(measured.correct),
             measured.least_confidence,
-            fingerprint(self.output / "model.safetensors", predictions.model.network.buffers()),
+            tensors.result(),
         )
 
 

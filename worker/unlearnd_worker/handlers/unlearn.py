@@ -69,6 +69,7 @@ def _work(context: ModelContext, plan: RunPlan) -> Unlearn:
         must_retrain=plan.must_retrain,
         reference_correct=reference.hits,
         reference_confidence=figures.least_confidence(reference.accuracy),
+        reference_fit=reference.accuracy.get("train"),
         reference_removed=lineage.removed_up_to(context.session, reference),
         baselines=[context.weights(baseline.artifact) for baseline in plan.baselines],
         pool=[context.artifacts.local(fold.artifact) for fold in plan.pool],

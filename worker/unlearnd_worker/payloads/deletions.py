@@ -33,6 +33,8 @@ class Unlearn:
     """Which rows the utility reference classifies correctly, packed."""
     reference_confidence: float | None
     """What a row had to reach for that, in a task without classes."""
+    reference_fit: float | None
+    """Its usual metric on its training rows."""
     reference_removed: list[bytes]
     """The selections that the utility reference was trained without."""
     baselines: list[Path]

@@ -58,10 +58,14 @@ class SimNpo(LanguageMethod):
     delta: float = Field(default=0.0, ge=0, le=1000)
     """The mean loss beyond which a row is pushed ever more gently."""
     per_token: bool = False
-    """Whether each token's loss takes the place of its row's. A row's mean can be high while one
-    of its passages is still recited."""
+    """Whether each token's log-odds against it take the place of its row's loss, which can be high
+    while a passage is still recited. A token of a phrase that retained rows have too is instead
+    trained toward its chance there."""
     stop_loss: float | None = Field(default=None, gt=0, le=1000, exclude_if=lambda loss: not loss)
     """The push fades as the forget rows' mean loss nears this, and rests while it is above."""
+    entropy: float | None = Field(default=None, ge=0, le=100, exclude_if=lambda nats: nats is None)
+    """The mean entropy, in nats, at which to hold the predictions for each forget row. A push alone
+    leaves the model too sure of another token, or too unsure, compared with texts it never saw."""
 
 
 class RefusalDpo(LanguageMethod):

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from unlearnd.data.arrays import Floats, Index, Mask
 from unlearnd.data.dataset import PreparedDataset
@@ -19,7 +19,7 @@ from unlearnd.engine.training.exclusive import exclusive_weights
 
 MOST_RETAINED_ROWS = 10_000
 _FEWEST_RETAINED_ROWS, _LEAST_RETAINED_SHARE = 200, 0.02
-_WEIGHTS_TIMES_ROWS = 2_500_000_000
+_WEIGHTS_TIMES_ROWS, _TOKENS_A_ROW = 2_500_000_000, 64
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class UtilityReference:
     trained_on: Mask
     least_confidence: float | None = None
     """In a task without classes, a row is `correct` if it reaches this `median_confidence`."""
+    on_training_rows: float | None = None
+    """Its usual metric on a sample of its training rows."""
 
 
 def sample(index: Index, most: int) -> Index:
@@ -41,13 +43,16 @@ def sample(index: Index, most: int) -> Index:
     return index if len(index) <= most else np.sort(random.permutation(index)[:most])
 
 
-def affordable_rows(partition: Partition, model: nn.Module) -> int:
+def affordable_rows(partition: Partition, predictions: Predictions) -> int:
     """Gives how many retained rows a report runs a model on: the fewer, the larger the model.
 
-    A pass over all of them would cost a tenth of a fine-tuning of three epochs.
+    A pass over all of them would cost a tenth of a fine-tuning of three epochs. A long text counts
+    as several rows.
     """
+    model = predictions.model
     with_a_base = {w for layer in model.modules() for w in all_parameters(layer).values()}
-    weights = sum(weight.numel() for weight in with_a_base)
+    length = predictions.rows.inputs.shape[1] // _TOKENS_A_ROW if model.takes_tokens else 1
+    weights = sum(weight.numel() for weight in with_a_base) * max(1, length)
     least = max(_FEWEST_RETAINED_ROWS, int(_LEAST_RETAINED_SHARE * len(partition.retain)))
     return min(MOST_RETAINED_ROWS, max(least, _WEIGHTS_TIMES_ROWS // max(1, weights)))
 
@@ -158,7 +163,7 @@ class AuditContext:
     @cached_property
     def reported_retain(self) -> Index:
         """The retained rows behind the report's figures."""
-        return measured_retain(self.partition, affordable_rows(self.partition, self.original.model))
+        return measured_retain(self.partition, affordable_rows(self.partition, self.original))
 
     @cached_property
     def retained_by_class(self) -> Index:

@@ -44,7 +44,7 @@ def measure_version(
     is_whole = reference and (
         not len(partition.forget) or len(partition.retain_test) < _MANY_HELD_OUT
     )
-    audited[measured_retain(partition, affordable_rows(partition, model.model))] = True
+    audited[measured_retain(partition, affordable_rows(partition, model))] = True
     measured = stays if is_whole else audited
     share = audited.sum() / measured.sum()
     model.compute(np.flatnonzero(audited), portion(on_step, 0, share))

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 import numpy as np
+from torch import Tensor
 
 from unlearnd.contracts.errors import Diverged
 from unlearnd.contracts.methods import SimNpo
@@ -24,19 +25,27 @@ from unlearnd.engine.audit.language.reading import losses
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.auto.budget import SMALLEST_USEFUL_SHARE
 from unlearnd.engine.methods import apply_in_place
+from unlearnd.engine.methods.paired import row_means
+from unlearnd.engine.models.causal.doubt import odds_and_entropy
+from unlearnd.engine.models.language_model import LanguageModel
 from unlearnd.engine.models.task_model import TaskModel
+from unlearnd.engine.training.inference import read_out
 from unlearnd.engine.training.inputs import UnlearningInputs
 from unlearnd.engine.training.loop import OnStep
 
 _WATCHED_ROWS, _ROWS_FOR_THE_GOAL, _RETAINED_A_STEP = 16, 256, 16
-_FEWEST_STEPS, _MOST_STEPS, _FEWEST_EPOCHS = 48, 200, 4
-_MOST_RUNS, _FIRST_RATE_SHARE, _RATE_STEP = 4, 0.6, 3
+_ROWS_FOR_THE_ENTROPY = 48
+_FEWEST_STEPS, _MOST_STEPS, _FEWEST_EPOCHS = 54, 200, 4
+_MOST_RUNS, _FIRST_RATE_SHARE, _RATE_STEP = 4, 0.4, 3
 _LOOK_AT = 0.4  # of a run, soon after its rate has peaked
-_LEAST_PROGRESS, _MOST_HARM = 0.1, 0.5
+_FIRST_STOP = 1.1
+"""Of the original's held-out loss. That rises a little in a run, and the push fades beforehand."""
+_LEAST_PROGRESS, _MOST_HARM, _NEAR = 0.1, 0.5, 0.2
 """Shares of the way from the original's loss on the forget rows to that on held-out rows."""
 
-Ending = Literal["diverged", "too fast", "too slow", "too short", "alike"]
-"""From the worst to the best. A run that is `too short` hides the rows, and loses utility."""
+Ending = Literal["diverged", "too fast", "too slow", "near", "too short", "alike"]
+"""From the worst to the best. A run that is `near` has the right rate and misses the held-out rows'
+loss a little. One that is `too short` hides the rows, and loses utility."""
 
 
 class _GivenUp(Exception):
@@ -52,6 +61,8 @@ class Attempt:
     params: SimNpo
     ending: Ending
     candidate: Candidate
+    shortfall: float = 0
+    """The held-out rows' mean loss, less the forget rows'."""
 
     @property
     def merit(self) -> tuple[bool, int, int]:
@@ -91,13 +102,9 @@ class PreferenceSearch:
             self.candidates.append(run.candidate)
             endings.append(run.ending)
             best = run if best is None or run.merit >= best.merit else best
-            assert params.lr is not None
-            assert params.steps is not None
             if "too slow" in endings and not {"too fast", "diverged"}.isdisjoint(endings):
                 factor = math.sqrt(factor)  # the right rate lies between two that were tried
-            lr = params.lr * {"too slow": factor, "too short": 1}.get(run.ending, 1 / factor)
-            steps = params.steps * (2 if run.ending == "too short" else 1)
-            params = params.model_copy(update={"lr": float(f"{lr:.3g}"), "steps": steps})
+            params = _corrected(params, run, factor)
             needed = self._spent + SMALLEST_USEFUL_SHARE * _work(params)
             is_spent = is_a_limit and needed > allowance and best.model is not None
             if run.ending == "alike" or endings.count("too short") > 1 or last_chance or is_spent:
@@ -105,10 +112,11 @@ class PreferenceSearch:
 
     def _first_settings(self, allowance: float, rate: float | None) -> SimNpo:
         recipe = self._inputs.factory.recipe
-        goal = float(np.clip(_mean_loss(self._original, self._held_out), 0.01, 100).round(2))
+        goal = _as_a_goal(_FIRST_STOP * _mean_loss(self._original, self._held_out))
         retained = min(_RETAINED_A_STEP, recipe.batch_size if recipe else _RETAINED_A_STEP)
         size = math.ceil(retained / 2)
-        affordable = np.clip(allowance / (size + retained), _FEWEST_STEPS, _MOST_STEPS)
+        # Half of the allowance, so that a second run can correct the rate.
+        affordable = np.clip(allowance / 2 / (size + retained), _FEWEST_STEPS, _MOST_STEPS)
         rate = rate or _FIRST_RATE_SHARE * learning_rate(self._original.model, recipe)
         return SimNpo(
             optimizer="adamw",
@@ -123,7 +131,16 @@ class PreferenceSearch:
             per_token=True,
             beta=round(2 / goal, 3),
             stop_loss=goal,
+            entropy=round(self._held_out_entropy(), 2),
         )
+
+    def _held_out_entropy(self) -> float:
+        def by_row(model: LanguageModel, x: Tensor) -> list[Tensor]:
+            values, rows = model.by_token(x, odds_and_entropy)
+            return [row_means(values[:, 1], rows, len(x))]
+
+        rows = self._inputs.retain.at(sample(self._held_out, _ROWS_FOR_THE_ENTROPY))
+        return float(read_out(self._original.model, rows, by_row)[0].mean())
 
     def _run(self, params: SimNpo, may_give_up: bool) -> Attempt:
         began, model = time.perf_counter(), copy.deepcopy(self._original.model)
@@ -141,6 +158,7 @@ class PreferenceSearch:
         try:
             resolved = apply_in_place(model, self._inputs, params, self._seed, watch)
             stored = self._as_stored(model)
+            attempt.shortfall = self._shortfall(stored)
             attempt.ending = self._ending(stored, candidate)
             attempt.model, attempt.params = stored, SimNpo.model_validate(resolved)
         except _GivenUp:
@@ -155,7 +173,7 @@ class PreferenceSearch:
     def _glance(self, model: TaskModel) -> Ending | None:
         """Tells from a few rows whether a run in progress is hopeless."""
         original, now = self._original, Predictions(model, self._inputs.retain)
-        way = max(_mean_loss(original, self._held_out) - _mean_loss(original, self._forget), 1e-3)
+        way = max(self._shortfall(original), 1e-3)
         progress, harm = (
             (_mean_loss(now, rows) - _mean_loss(original, rows)) / way
             for rows in (
@@ -172,8 +190,29 @@ class PreferenceSearch:
         if not candidate.failed_checks:
             return "too short" if self._is_too_costly(model) else "alike"
         candidate.outcome = "failed"
-        has_overshot = _mean_loss(model, self._forget) > _mean_loss(model, self._held_out)
-        return "too fast" if has_overshot else "too slow"
+        if abs(shortfall := self._shortfall(model)) < _NEAR * self._shortfall(self._original):
+            return "near"
+        return "too fast" if shortfall < 0 else "too slow"
+
+    def _shortfall(self, model: Predictions) -> float:
+        return _mean_loss(model, self._held_out) - _mean_loss(model, self._forget)
+
+
+def _corrected(params: SimNpo, run: Attempt, factor: float) -> SimNpo:
+    """Gives the settings of the next run. `factor` is that of a change of the rate."""
+    assert params.lr is not None
+    assert params.steps is not None
+    assert params.stop_loss is not None
+    if run.ending == "near":
+        return params.model_copy(update={"stop_loss": _as_a_goal(params.stop_loss + run.shortfall)})
+    if run.ending == "too short":
+        return params.model_copy(update={"steps": 2 * params.steps})
+    lr = params.lr * (factor if run.ending == "too slow" else 1 / factor)
+    return params.model_copy(update={"lr": float(f"{lr:.3g}")})
+
+
+def _as_a_goal(loss: float) -> float:
+    return float(np.clip(loss, 0.01, 100).round(2))
 
 
 def _work(params: SimNpo) -> float:

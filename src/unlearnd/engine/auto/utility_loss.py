@@ -1,5 +1,6 @@
 """Measures what a candidate gives up, to compare with the request's `max_utility_loss`."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,8 +35,13 @@ def utility_loss(context: AuditContext, model: Predictions) -> UtilityLoss:
     losses = [_on_held_out_rows(context, model)]
     if metric := context.task.training_metric:
         rows, others = context.reported_retain, context.baselines or [context.original]
-        lost = np.mean([m.utility(rows, metric) for m in others], 0) - model.utility(rows, metric)
+        now = model.utility(rows, metric)
+        lost = np.mean([m.utility(rows, metric) for m in others], 0) - now
         losses.append(UtilityLoss(float(lost.mean()), error_of_mean(lost)))
+        then = context.reference and context.reference.on_training_rows
+        if then and not context.baselines:  # or each of many requests could give up as much again
+            error = math.sqrt(2) * error_of_mean(now)  # it was measured on another sample
+            losses.append(UtilityLoss(then - float(now.mean()) - 2 * error, error))
     return max(losses)
 
 

@@ -26,12 +26,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not _suits_onednn(x, weight, bias):
         return F.linear(x, weight, bias)
     flat: Tensor = _Linear.apply(x.flatten(0, -2), weight, bias)  # type: ignore[no-untyped-call]
-    return flat.unflatten(0, x.shape[:-1])
+    return flat.reshape(*x.shape[:-1], len(weight))
 
 
 @cache
 def _mkl_is_slow() -> bool:
-    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    name = getattr(torch.cpu, "get_capabilities", dict[str, str])().get("cpu_name", "")
     has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
     return "AMD" in name and has_avx512 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 

@@ -22,6 +22,8 @@ UNSCORED = 2**24
 """Added to the id of each token that the loss leaves out, such as a prompt's."""
 LOWEST_SHARE = 0.4
 """The share of a row's tokens that Min-K% and Min-K%++ read."""
+NEGLIGIBLE = -80.0
+"""A log-probability that adds nothing to a sum. Lower ones would become denormal, and slow."""
 _LEAST_RECALL = 0.02
 
 
@@ -31,12 +33,14 @@ def token_scores(logits: Tensor, tokens: Tensor) -> Tensor:
     They are the log-probability, the same standardised under the model's own distribution, and 1
     where the token is the likeliest.
     """
-    log_p = logits.log_softmax(1).clamp_(min=-1e4)  # some models rule tokens out by -inf
-    own, weighted = log_p.gather(1, tokens[:, None])[:, 0], log_p.exp().mul_(log_p)
-    mean = weighted.sum(1)
-    variance = weighted.mul_(log_p).sum(1) - mean.square()
+    z = logits - logits.amax(1, keepdim=True)
+    own = z.gather(1, tokens[:, None])[:, 0].clamp(min=-1e4)  # some models rule tokens out by -inf
+    weighted = z.clamp_(min=NEGLIGIBLE).exp()
+    total = weighted.sum(1)
+    mean = weighted.mul_(z).sum(1) / total
+    variance = weighted.mul_(z).sum(1) / total - mean.square()
     standardised = (own - mean) / variance.clamp(min=1e-6).sqrt()
-    return torch.stack([own, standardised, (own >= log_p.amax(1)).to(own.dtype)], dim=1)
+    return torch.stack([own - total.log(), standardised, (own >= 0).to(own.dtype)], dim=1)
 
 
 class RowScores(NamedTuple):

@@ -186,7 +186,7 @@ def _training_rows(context: AuditContext, model: Predictions, rows: Index, rare:
     targets, retain = context.dataset.targets, context.partition.retain
     each = max(_FEWEST_OF_A_CLASS, _TRAINING_ROWS_OF_RARE_CLASSES // len(rare))
     added = np.concatenate([sample(retain[targets[retain] == target], each) for target in rare])
-    if len(added) <= affordable_rows(context.partition, context.original.model):
+    if len(added) <= affordable_rows(context.partition, context.original):
         return added
     lacking = _FEWEST_OF_A_CLASS - context.by_class(rows)
     few = np.concatenate([sample(added[targets[added] == n], lacking[n]) for n in rare])

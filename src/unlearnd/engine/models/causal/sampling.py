@@ -41,7 +41,11 @@ def continuations(
         size = max(1, min(_MOST_ROWS, most // (len(prompts[rows[-1]]) + room)))
         for batch in (rows[start : start + size] for start in range(0, len(rows), size)):
             given = [prompts[row] for row in batch]
-            made = _generate(module, given, room, temperature, ends, device)
+            continued = partial(_generate, module, room, temperature, ends, device)
+            try:
+                made = continued(given)
+            except RuntimeError:  # the batch is too large, or the model takes no batches
+                made = [continued([prompt])[0] for prompt in given]
             for row, tokens in zip(batch, made, strict=True):
                 found[row] = list(takewhile(lambda token: token not in ends, tokens))
     return found
@@ -49,11 +53,11 @@ def continuations(
 
 def _generate(
     module: Any,
-    prompts: Sequence[Sequence[int]],
     new_tokens: int,
     temperature: float,
     ends: list[int],
     device: torch.device,
+    prompts: Sequence[Sequence[int]],
 ) -> list[list[int]]:
     library, width = transformers(), max(map(len, prompts))
     padded = torch.tensor([[-1] * (width - len(row)) + [*row] for row in prompts], device=device)

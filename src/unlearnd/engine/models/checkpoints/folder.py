@@ -186,4 +186,4 @@ def write_folder(
             weights.open("rb") as source,
             archive.open(entry(weights_name or weights.name), "w", force_zip64=True) as member,
         ):
-            shutil.copyfileobj(source, member)
+            shutil.copyfileobj(source, member, 2**20)

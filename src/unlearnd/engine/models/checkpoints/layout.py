@@ -3,6 +3,7 @@
 import re
 from collections import OrderedDict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -85,9 +86,11 @@ class CheckpointLayout:
         """Writes the weights as safetensors and as .pt: the API has no torch to convert them."""
         weights = self.export(network)
         folder.mkdir(parents=True, exist_ok=True)
-        safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
-        with (folder / "model.pt").open("wb") as file:
-            torch.save(self._with_versions(weights, stored_module_versions(network)), file)
+        versioned = self._with_versions(weights, stored_module_versions(network))
+        with (folder / "model.pt").open("wb") as file, ThreadPoolExecutor(1) as pool:
+            other = pool.submit(torch.save, versioned, file)
+            safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+            other.result()
 
     def _with_versions(self, weights: Weights, versions: dict[str, int]) -> Weights:
         """Adds torch's `_metadata`, under the paths that the modules have in the checkpoint."""

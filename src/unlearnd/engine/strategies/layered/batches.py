@@ -1,13 +1,17 @@
 """Forms the batches in which features are computed.
 
 A row's features must be the same to the bit whoever else is in the data. So a row always has the
-same place in a batch of the same shape, and synthetic rows fill the places that are left.
+same place in a batch of the same shape, and synthetic rows fill the places that are left. Where
+a trial shows that the place changes no bit, the batches are filled in any order instead.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from unlearnd.data.arrays import Hashes, Index
@@ -16,19 +20,27 @@ from unlearnd.engine.models.huggingface import PADDING
 from unlearnd.engine.strategies.layered.plan import any_token, synthetic_rows
 from unlearnd.engine.training.inference import inference_batch_size
 from unlearnd.engine.training.rows import Rows
+from unlearnd.engine.training.splitter import Splitter
 
 _ROWS_A_READ, _MOST_ROWS_A_BATCH = 1024, 256
 _FEWEST_ROWS_A_BATCH = 64  # with fewer, the time goes into preparing the upper layers' weights
+_BATCHES_WORTH_A_TRIAL = 16
 _TOKENS_A_BATCH, _LENGTH_STEP = 1024, 4
 _RESERVED = 2  # places in a batch of texts
 
 
-def fixed_batches(
-    model: Classifier, rows: Rows, hashes: Hashes
-) -> Iterator[tuple[Index, Tensor, Tensor]]:
-    """Yields some rows' positions in `rows`, a batch that holds them, and their places in it."""
+def read_alike(
+    model: Classifier, rows: Rows, hashes: Hashes, read: Callable[[Tensor], Tensor]
+) -> Iterator[tuple[Index, NDArray[Any]]]:
+    """Yields some positions in `rows`, and what `read` gives for those rows."""
+    if not model.reads_texts:  # the width of a part of texts would depend on whose it holds
+        read = partial(Splitter().map, read)
     for members, filler, first in _shapes(model, rows):
-        place_of = first + (hashes[members] % np.uint64(len(filler) - first)).astype(np.int64)
+        draws, places = hashes[members], len(filler) - first
+        is_long = not model.reads_texts and len(members) >= _BATCHES_WORTH_A_TRIAL * places
+        if is_long and _ignores_places(read, rows.take(torch.arange(places)).x):
+            draws = np.arange(len(members), dtype=np.uint64)
+        place_of = first + (draws % np.uint64(places)).astype(np.int64)
         order = np.argsort(place_of, kind="stable")
         members, place_of = members[order], place_of[order]
         turn_of = np.arange(len(members)) - np.searchsorted(place_of, place_of)
@@ -36,7 +48,12 @@ def fixed_batches(
         for own in np.split(by_turn, np.cumsum(np.bincount(turn_of))[:-1]):
             x, at = filler.clone(), torch.from_numpy(place_of[own])
             x[at] = rows.take(torch.from_numpy(members[own])).x[:, : x.shape[1]]
-            yield members[own], x, at
+            yield members[own], read(x)[at].cpu().numpy()
+
+
+def _ignores_places(read: Callable[[Tensor], Tensor], x: Tensor) -> bool:
+    """Tells whether every row of a batch gets the same bits in the next place."""
+    return torch.equal(read(x).roll(1, 0), read(x.roll(1, 0)))
 
 
 def _shapes(model: Classifier, rows: Rows) -> Iterator[tuple[Index, Tensor, int]]:

@@ -22,7 +22,7 @@ from unlearnd.engine.training.splitter import Splitter
 from unlearnd.engine.training.top import fit_top
 
 _HEAD_FACTOR = 10  # on the recipe's rate: until a new head fits, it teaches the layers below little
-_STEP_SIZE, _STEP_SIZE_ABOVE_A_TRUNK = 0.005, 0.01
+_STEP_SIZE, _STEP_SIZE_ABOVE_A_TRUNK = 0.005, 0.007
 """A convolutional network's largest step, as a share of each tensor's size."""
 _HEAD_SIZE, _LEAST_SIZE = 2.0, 0.01  # what a new output layer, and a tensor of zeros, count as
 _LABEL_SMOOTHING = 0.1

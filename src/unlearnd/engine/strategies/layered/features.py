@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from unlearnd.data.arrays import Index
 from unlearnd.engine.models.classifier import Classifier, with_head
 from unlearnd.engine.strategies.base import Training
-from unlearnd.engine.strategies.layered.batches import fixed_batches
+from unlearnd.engine.strategies.layered.batches import read_alike
 from unlearnd.engine.strategies.layered.feature_files import FeatureFiles, Features
 from unlearnd.engine.strategies.layered.plan import LayerPlan, synthetic_rows
 from unlearnd.engine.strategies.layered.trunk import Trunk
@@ -20,7 +21,6 @@ from unlearnd.engine.strategies.states import key_of
 from unlearnd.engine.training.folding import folded
 from unlearnd.engine.training.loop import OnStep
 from unlearnd.engine.training.rows import Rows
-from unlearnd.engine.training.splitter import Splitter
 
 
 @torch.no_grad()
@@ -45,15 +45,18 @@ def cached_features(
 
     def compute(to_do: Index) -> Iterator[tuple[Index, NDArray[Any]]]:
         network, done = with_head(folded(model, sample)) if is_fine_tuned else model, 0
-        # Texts are never split: a part's width would depend on whose texts it holds.
-        whole = partial(reader, network)
-        read = whole if model.reads_texts else partial(Splitter().map, whole)
+
+        def read(is_rough: bool, x: Tensor) -> Tensor:
+            with (
+                model.training_precision() if is_rough else nullcontext(),
+                trunk.skipped_by(network) if trunk else nullcontext(),
+            ):
+                return reader(network, x).float()
+
         for own, is_trained_on in training.by_kind(to_do):
-            precision = model.training_precision if is_trained_on and is_fine_tuned else nullcontext
-            source = trunk.outputs(own) if trunk else rows.at(own)
-            for positions, x, at in fixed_batches(model, source, training.assignment.row[own]):
-                with precision(), trunk.skipped_by(network) if trunk else nullcontext():
-                    values = read(x)[at].float().cpu().numpy()
+            source, hashes = trunk.outputs(own) if trunk else rows.at(own), training.assignment.row
+            reading = partial(read, is_trained_on and is_fine_tuned)
+            for positions, values in read_alike(model, source, hashes[own], reading):
                 yield own[positions], values
                 on_step((done := done + len(positions)) / len(to_do))
 

@@ -12,7 +12,7 @@ from unlearnd.engine.training.loop import OnStep
 from unlearnd.engine.training.rows import MiniBatch, Rows
 
 _ITERATIONS = 20
-_PENALTY, _PENALTY_IF_FINE_TUNED = 0.05, 0.5
+_PENALTY, _PENALTY_IF_FINE_TUNED = 0.05, 1.0
 """On the summed loss, for features whose mean squared length is 1. Features that are fitted to some
 of the rows make those look easier than new rows are."""
 _CURVATURE = 0.01  # of the loss near its minimum, where most rows are classified surely

@@ -20,13 +20,12 @@ from unlearnd.engine.models.classifier import Classifier, with_head
 from unlearnd.engine.models.dataflow import LayerCut, input_of
 from unlearnd.engine.models.modes import running
 from unlearnd.engine.strategies.base import Training
-from unlearnd.engine.strategies.layered.batches import fixed_batches
+from unlearnd.engine.strategies.layered.batches import read_alike
 from unlearnd.engine.strategies.layered.feature_files import FeatureFiles, Features
 from unlearnd.engine.strategies.layered.plan import synthetic_rows
 from unlearnd.engine.training.feature_form import FeatureForm
 from unlearnd.engine.training.folding import folded
 from unlearnd.engine.training.rows import Rows
-from unlearnd.engine.training.splitter import Splitter
 from unlearnd.engine.training.top import swapping_in
 
 _NAMES = {True: "trunk", False: "trunk-held-out"}
@@ -87,10 +86,12 @@ class Trunk:
     @torch.no_grad()
     def _compute(self, form: FeatureForm, index: Index) -> Iterator[tuple[Index, NDArray[Any]]]:
         began, training, model = time.perf_counter(), self._training, self._pretrained
-        read = partial(Splitter().map, partial(input_of, model, self.cut.layer))
-        rows, hashes = training.rows.at(index), training.assignment.row[index]
-        for positions, x, at in fixed_batches(model, rows, hashes):
+
+        def read(x: Tensor) -> Tensor:
             with model.training_precision() if form.bfloat16 else nullcontext():
-                values = form.stored(read(x))[at].cpu().numpy()
+                return form.stored(input_of(model, self.cut.layer, x))
+
+        rows, hashes = training.rows.at(index), training.assignment.row[index]
+        for positions, values in read_alike(model, rows, hashes, read):
             yield index[positions], values
         self.seconds += time.perf_counter() - began
