@@ -30,7 +30,7 @@ from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.engine.strategies.assignment import Assignment
 from unlearnd.engine.strategies.base import Training
 from unlearnd.engine.strategies.dispatch import train_by_strategy
-from unlearnd.engine.strategies.layered import batches, feature_files, linear
+from unlearnd.engine.strategies.layered import batches, candidates, feature_files, linear
 from unlearnd.engine.strategies.layered.trunk import Trunk
 from unlearnd.engine.strategies.manifest import EarlierState
 from unlearnd.engine.strategies.states import States
@@ -231,6 +231,32 @@ def test_a_core_above_a_trunk_never_runs_the_trunk_again(
         assert {slot: s.sha256 for slot, s in model.states.current.items()} == {
             slot: s.sha256 for slot, s in kept.items()
         }
+
+
+def test_a_search_tries_cores_above_a_trunk_where_its_outputs_are_few_enough(tmp_path, monkeypatch):
+    model, _ = pretrained_graph(tmp_path, "resnet", strategy="layered", epochs=3)
+    model.train()
+    found = candidates.candidates_for(model.training)
+    above = [each for each in found if each.settings.core_from]
+    assert [(each.settings.core, each.settings.core_epochs) for each in above] == [
+        (0.2, 2),
+        (0.4, 2),
+    ]
+    assert len(found) <= 5
+    assert model.train(fitted=above[0].settings).settings == above[0].settings
+
+    monkeypatch.setattr(candidates, "_MOST_TRUNK_BYTES", 1000)
+    whole = {each.settings.core: each for each in candidates.candidates_for(model.training)}
+    assert not any(each.settings.core_from for each in whole.values())
+    assert above[1].deletion < whole[0.3].deletion
+
+
+def test_a_core_leaves_kernels_that_are_wider_than_its_batches(tmp_path):
+    model, start = pretrained_graph(tmp_path, "resnet", strategy=LAYERED, batch_size=8)
+    state = model.train().model.network.state_dict()
+    moved = {key for key in start if not torch.equal(state[key], start[key])}
+    assert {"layer2.1.conv1.weight", "layer3.1.bn1.weight"} <= moved
+    assert "layer3.1.conv1.weight" not in moved  # 64 channels, for 8 maps of 2 by 2
 
 
 @pytest.mark.parametrize(("layer", "message"), [("linear", "name one of"), ("nowhere", "layer3")])

@@ -53,6 +53,8 @@ function recipeTable({ dataset }, isPretrained) {
     frozen: texts({ hint: "One on each line." }),
     "strategy.name": oneOf(STRATEGIES, { hint: "It decides what an exact deletion costs, and may cost some accuracy." }),
     "strategy.core": real({ hint: "Of the people. With all of these empty, the service fits them.", when: layered }),
+    "strategy.core_from": text({ hint: "The lowest layer that the core trains, if pretrained.", when: layered }),
+    "strategy.core_epochs": whole({ when: layered }),
     "strategy.top.layer": text({ hint: "The service chooses what you leave empty.", when: layered }),
     "strategy.top.epochs": whole({ when: layered }),
     "strategy.top.batch_size": whole({ when: layered }),

@@ -25,8 +25,8 @@ from unlearnd.engine.training.feature_form import FeatureForm
 from unlearnd.engine.training.loop import seeded
 
 _CORES = (0.1, 0.3, 0.5)
-_CORE_ABOVE_A_TRUNK, _EPOCHS_ABOVE_A_TRUNK = 0.3, 1 / 3
-"""Where it can, such a core takes the smallest one's place: more people for the same work."""
+_CORES_ABOVE_A_TRUNK, _EPOCHS_ABOVE_A_TRUNK = (0.2, 0.4), 2 / 3
+"""Where they can, these take the place of the smaller cores: more people for the same work."""
 _SHARES_ABOVE_A_TRUNK, _MOST_TRUNK_BYTES = (0.3, 0.6), 2**31
 _COSTLIEST_TOP = 0.1  # every deletion pays for the top, and a larger core gains more
 _FLOAT32 = 1.5  # what a pass costs in float32, where training runs in bfloat16
@@ -70,9 +70,8 @@ def candidates_for(training: Training) -> list[Candidate]:
     others = [priced(replace(usual, core=core)) for core in _CORES if core > usual.core]
     if start := _end_of_a_trunk(training, model, [c for c in cuts if c.lower < usual.cut.lower]):
         epochs = max(1, round(_EPOCHS_ABOVE_A_TRUNK * recipe.epochs))
-        others[0] = priced(
-            replace(usual, core=_CORE_ABOVE_A_TRUNK, core_from=start, core_epochs=epochs)
-        )
+        above = replace(usual, core_from=start, core_epochs=epochs)
+        others[:2] = (priced(replace(above, core=core)) for core in _CORES_ABOVE_A_TRUNK)
     for cut in cuts:
         if cut.lower < usual.cut.lower and cut.share < _COSTLIEST_TOP * recipe.epochs:
             plan = planned(Layered(top=Top(layer=cut.layer)))

@@ -1,6 +1,8 @@
 """Trains the network on the core, whose few rows give it only a small share of the steps."""
 
+from contextlib import ExitStack
 from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,16 +18,16 @@ from unlearnd.engine.training.loop import OnStep, OptimizerLoop, steps_for
 from unlearnd.engine.training.muon import COEFFICIENTS, is_kernel
 from unlearnd.engine.training.recipe import train
 from unlearnd.engine.training.rows import MiniBatch, Rows
-from unlearnd.engine.training.schedules import rate_factor
+from unlearnd.engine.training.schedules import recipe_rate_factor
 from unlearnd.engine.training.short_recipe import short_recipe
 from unlearnd.engine.training.splitter import Splitter
 from unlearnd.engine.training.top import fit_top
 
 _HEAD_FACTOR = 10  # on the recipe's rate: until a new head fits, it teaches the layers below little
-_STEP_SIZE, _STEP_SIZE_ABOVE_A_TRUNK = 0.005, 0.007
+_STEP_SIZE = 0.004
 """A convolutional network's largest step, as a share of each tensor's size."""
 _HEAD_SIZE, _LEAST_SIZE = 2.0, 0.01  # what a new output layer, and a tensor of zeros, count as
-_LABEL_SMOOTHING = 0.1
+_LABEL_SMOOTHING, _WARM_UP, _LARGEST_BATCH = 0.1, 0.1, 32
 _MOMENTUM, _ITERATIONS = 0.6, 3
 
 
@@ -51,34 +53,33 @@ def train_core(
     with_a_new_head = recipe.model_copy(update={"groups": faster + recipe.groups})
     has_convolutions = model.batch_norms() and any(map(is_kernel, model.parameters()))
     if trunk is None and has_convolutions:
-        _train_convolutions(model, core, recipe, _STEP_SIZE, on_step)
+        _train_convolutions(model, core, recipe, on_step)
     elif trunk is None:
         train(model, core, with_a_new_head, on_step)
     else:
         core, state = trunk.outputs(core.index), model.network.state_dict(keep_vars=True)
         with trunk.skipped_by(model), freezing(state[key] for key in trunk.cut.lower):
             if has_convolutions:
-                plain = recipe.model_copy(update={"augment": []})
-                _train_convolutions(model, core, plain, _STEP_SIZE_ABOVE_A_TRUNK, on_step)
+                _train_convolutions(model, core, recipe.model_copy(update={"augment": []}), on_step)
             else:
                 steps = steps_for(core, recipe.batch_size, recipe.epochs)
                 fit_top(model, trunk.cut, model, core, with_a_new_head, steps, on_step)
 
 
-def _train_convolutions(
-    model: Classifier, core: Rows, recipe: Recipe, step_size: float, on_step: OnStep
-) -> None:
+def _train_convolutions(model: Classifier, core: Rows, recipe: Recipe, on_step: OnStep) -> None:
     """Fine-tunes by Muon, while BatchNorm keeps its pretrained statistics.
 
     A batch's own statistics upset the pretrained features, and a core has too few steps to recover.
     Without them the recipe's rate may diverge, so each tensor's steps follow its size.
     """
-    frozen, head = model.parameters_under(recipe.frozen), set(model.output_layer.parameters())
+    size, head = min(recipe.batch_size, _LARGEST_BATCH), set(model.output_layer.parameters())
+    frozen = model.parameters_under(recipe.frozen) | (_too_wide(model, core, size) - head)
     weights: list[Tensor] = [w for w in model.parameters() if w.requires_grad and w not in frozen]
     sizes = {w: w.new_tensor(_HEAD_SIZE) if w in head else _size(w) for w in weights}
     momenta = {w: torch.zeros_like(w) for w in weights if is_kernel(w) and w not in head}
-    adam = recipe.with_schedule("one_cycle", optimizer="adamw", lr=step_size, weight_decay=0.0)
-    steps = steps_for(core, recipe.batch_size, recipe.epochs)
+    settings = {"optimizer": "adamw", "lr": _STEP_SIZE, "weight_decay": 0.0}
+    adam = recipe.with_schedule("linear", warmup_epochs=_WARM_UP * recipe.epochs, **settings)
+    steps = steps_for(core, size, recipe.epochs)
     others = {weight: size for weight, size in sizes.items() if weight not in momenta}
     loop = OptimizerLoop(weights, adam, steps, lr_factors=others)
     splitter = Splitter(recipe.gradient_accumulation_steps)
@@ -89,9 +90,9 @@ def _train_convolutions(
 
     with freezing(frozen):
         model.start_training("frozen")
-        for batch in islice(core.endless(recipe.batch_size), steps):
+        for batch in islice(core.endless(size), steps):
             loop.watch(splitter.backward(batch, loss, weights))
-            rate = step_size * rate_factor("one_cycle", loop.done, steps)
+            rate = _STEP_SIZE * recipe_rate_factor(adam, loop.done, steps)
             with torch.no_grad(), model.training_precision():
                 for kernel, momentum in momenta.items():
                     if kernel.grad is not None:
@@ -100,6 +101,26 @@ def _train_convolutions(
             loop.update()
             on_step(loop.done / steps)
     model.eval()
+
+
+@torch.no_grad()
+def _too_wide(model: Classifier, core: Rows, batch_size: int) -> set[Tensor]:
+    """Finds the kernels with more channels than a batch has pixels at their layer.
+
+    A batch says too little about such a kernel, and its step would cost more than the batch does.
+    """
+    kernels, example = set[Tensor](), core.example()
+
+    def look(layer: Any, _: object, output: Tensor) -> None:
+        if batch_size * output[0, 0].numel() < min(layer.weight.flatten(1).shape):
+            kernels.add(layer.weight)
+
+    with ExitStack() as hooks:
+        for layer in model.weighted_layers().values():
+            if is_kernel(layer.get_parameter("weight")):
+                hooks.enter_context(layer.register_forward_hook(look))
+        model.eval()(example)
+    return kernels
 
 
 def _direction(gradient: Tensor, momentum: Tensor) -> Tensor:

@@ -12,9 +12,10 @@ from unlearnd.engine.training.loop import OnStep
 from unlearnd.engine.training.rows import MiniBatch, Rows
 
 _ITERATIONS = 20
-_PENALTY, _PENALTY_IF_FINE_TUNED = 0.05, 1.0
-"""On the summed loss, for features whose mean squared length is 1. Features that are fitted to some
-of the rows make those look easier than new rows are."""
+_PENALTY = 0.05  # on the summed loss, for features whose mean squared length is 1
+_CLASSES_AT_A_PENALTY_OF_ONE = 10
+"""Fine-tuned features hold the classes in their few largest directions, one for each. A higher
+penalty keeps the top to those."""
 _CURVATURE = 0.01  # of the loss near its minimum, where most rows are classified surely
 _VALUES_A_BLOCK, _MOST_VALUES_KEPT = 2**20, 2**26
 _ROWS_FOR_COVARIANCE, _WIDEST_COVARIANCE = 8192, 2048
@@ -28,8 +29,10 @@ def fit_linear(model: Classifier, features: Rows, on_step: OnStep, *, is_fine_tu
     if not sample.isfinite().all():
         raise Diverged("The lower layers' features are not finite. Lower `lr`.")
     mean = sample.mean(0) * (layer.bias is not None)
-    penalty = (_PENALTY_IF_FINE_TUNED if is_fine_tuned else _PENALTY) / len(features)
-    to_weights, penalties = _coordinates(sample - mean, penalty)
+    penalty = _PENALTY
+    if is_fine_tuned and model.task.has_classes:
+        penalty = max(penalty, min(1, _CLASSES_AT_A_PENALTY_OF_ONE / layer.out_features))
+    to_weights, penalties = _coordinates(sample - mean, penalty / len(features))
     values = sample.new_zeros(layer.in_features, layer.out_features, requires_grad=True)
     offsets = sample.new_zeros(layer.out_features, requires_grad=layer.bias is not None)
     blocks, passes = _blocks(features, mean), iter(range(1, 10 * _ITERATIONS))
