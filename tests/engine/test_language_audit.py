@@ -14,6 +14,7 @@ from unlearnd.engine.audit import Auditor, UtilityReference
 from unlearnd.engine.audit.language.comparison import TextComparison
 from unlearnd.engine.audit.language.outputs import most_by_chance
 from unlearnd.engine.audit.language.reading import TokenReading
+from unlearnd.engine.auto.preference import PreferenceSearch
 from unlearnd.engine.auto.utility_loss import utility_loss
 from unlearnd.engine.methods import apply_method
 from unlearnd.engine.run import UnlearningRun
@@ -200,6 +201,21 @@ def test_auto_retrains_briefly_where_that_keeps_the_loss(case):
     outcome = UnlearningRun(auditor, retrain_seconds=SLOW).unlearn(Auto()).outcome
     assert (outcome.verdict, outcome.from_scratch) == ("passed", True)
     assert outcome.algorithm["fraction"] < 0.1
+
+
+def test_a_run_that_fails_near_its_goal_moves_the_goal_and_not_the_rate(case, monkeypatch):
+    def near(self, model, candidate):
+        candidate.outcome = "failed"
+        return "near"
+
+    monkeypatch.setattr(PreferenceSearch, "_ending", near)
+    monkeypatch.setattr(PreferenceSearch, "_glance", lambda *_: None)
+    monkeypatch.setattr(PreferenceSearch, "_shortfall", lambda *_: 0.25)
+    run = UnlearningRun(auditor_of(case, policy="outputs"), retrain_seconds=SLOW)
+    first, second = (
+        each.algorithm for each in run.unlearn(Auto(fallback="none")).outcome.candidates
+    )
+    assert second == first | {"stop_loss": pytest.approx(first["stop_loss"] + 0.25)}
 
 
 def test_auto_hides_rows_by_settings_that_make_the_same_weights_again(case):

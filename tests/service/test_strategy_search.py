@@ -98,6 +98,26 @@ def test_an_adoption_fits_the_settings_once_and_every_later_word_names_them(desk
     assert desk.forget("p4")["strategy"]["fitted"] is False
 
 
+def test_a_trunk_outlasts_a_purge_without_the_purged_people(desk):
+    settings = {"name": "layered", "core": 0.5, "core_from": "2", "core_epochs": 3}
+    desk.add(settings)
+    people, retrained = [f"p{n}" for n in range(1, 7)], set()
+    for person in people:
+        use = desk.forget(person, max_utility_loss=1)["strategy"]
+        assert (use["status"], use["damaged_states"]) == ("kept", [])
+        retrained.add(tuple(use["retrained"]))
+    assert retrained == {("top",), ("lower", "top")}
+    before = desk.files()
+    desk.purge()
+    assert any("trunk-held-out" in str(file) for file in before)
+    assert desk.files() == before
+    assert desk.has_just_its_files()
+
+    head = desk.head()
+    desk.add(settings, strategies.people(people))
+    assert desk.head() == head
+
+
 def test_the_search_ends_with_the_cheapest_settings_that_the_request_allows(desk):
     desk.ask_for_layered()
     use = desk.forget("p1", max_utility_loss=0.9)["strategy"]

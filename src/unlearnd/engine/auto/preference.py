@@ -107,7 +107,8 @@ class PreferenceSearch:
             params = _corrected(params, run, factor)
             needed = self._spent + SMALLEST_USEFUL_SHARE * _work(params)
             is_spent = is_a_limit and needed > allowance and best.model is not None
-            if run.ending == "alike" or endings.count("too short") > 1 or last_chance or is_spent:
+            is_stuck = max(endings.count("too short"), endings.count("near")) > 1
+            if run.ending == "alike" or is_stuck or last_chance or is_spent:
                 return best
 
     def _first_settings(self, allowance: float, rate: float | None) -> SimNpo:
