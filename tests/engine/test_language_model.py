@@ -138,16 +138,17 @@ def test_a_blocks_output_is_the_librarys(llama, in_small_parts):
 
 
 def test_a_model_that_takes_no_batches_continues_each_prompt_alone(llama, monkeypatch):
-    prompts, generate = [[8, 9, 10], [11, 12, 13]], llama.model.network.generate
-    expected = llama.model.generate(prompts, 3)
+    model = llama[1].model
+    prompts, generate = [[8, 9, 10], [11, 12, 13]], model.network.generate
+    expected = model.generate(prompts, 3)
 
     def alone(input_ids, **settings):
         if len(input_ids) > 1:
             raise RuntimeError("The size of tensor a must match the size of tensor b")
         return generate(input_ids=input_ids, **settings)
 
-    monkeypatch.setattr(llama.model.network, "generate", alone)
-    assert llama.model.generate(prompts, 3) == expected
+    monkeypatch.setattr(model.network, "generate", alone)
+    assert model.generate(prompts, 3) == expected
 
 
 def test_samples_follow_the_models_whole_distribution(llama):
