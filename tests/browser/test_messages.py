@@ -77,6 +77,9 @@ def test_a_recipes_faults_name_their_controls(visitor, project):
     visitor.fill("First upper layer", "nowhere")
     visitor.press("Add the model")
     visitor.is_told("cannot be cut at 'nowhere'", "Leave “First upper layer” out")
+    visitor.fill_all({"First upper layer": "", "Core's first layer": "0"})
+    visitor.press("Add the model")
+    visitor.is_told("Only pretrained layers", "Leave “Core's first layer” out")
 
     visitor.page.get_by_text("More of the recipe").click()
     visitor.fill_all({"Strategy": "plain", "Further settings": '{"gradient_scale": -1}'})

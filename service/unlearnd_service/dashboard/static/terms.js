@@ -89,6 +89,8 @@ const TRAINING = {
   strategy: "Strategy",
   "strategy.name": "Strategy",
   core: "Share in the core",
+  core_from: "Core's first layer",
+  core_epochs: "Core's epochs",
   top: "First upper layer",
   "top.layer": "First upper layer",
   "top.epochs": "Upper layers' epochs",
