@@ -49,4 +49,7 @@ for epoch in range(epochs):
 
 if rank == 0:
     save_file(net.state_dict(), folder / "output/model.safetensors")
+# Gloo's threads can abort a process that exits while its peer or its wrapper still uses them.
+dist.barrier()
+del model
 dist.destroy_process_group()

@@ -42,7 +42,7 @@ def own_output(folder, rows, model):
     job["input"] = {"columns": [{"name": name} for name in FEATURES]}
     (folder / "job.json").write_text(json.dumps(job))
     environment = os.environ | ENVIRONMENT | {"UNLEARND_JOB": str(folder)}
-    subprocess.run(TORCHRUN, env=environment, check=True, capture_output=True, timeout=200)
+    subprocess.run(TORCHRUN, env=environment, check=True, timeout=200)
     return (folder / "output/model.safetensors").read_bytes()
 
 

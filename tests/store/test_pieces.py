@@ -190,6 +190,21 @@ def test_a_piece_that_is_destroyed_after_it_was_found_is_stored_anew(open_store,
     assert put(artifacts, "b", version(2)) == read(other, "b")
 
 
+def test_a_piece_that_goes_while_it_is_checked_is_stored_again(database, tmp_path, monkeypatch):
+    artifacts = FolderArtifacts(tmp_path / "store", KEEP_SECONDS, Manifest(database))
+    put(artifacts, "first", version(1))
+    fetch = artifacts._fetch
+
+    def fetch_and_lose(key, name):
+        (path := fetch(key, name)).unlink()
+        return path
+
+    with monkeypatch.context() as patch:
+        patch.setattr(artifacts, "_fetch", fetch_and_lose)
+        files = put(artifacts, "second", version(1))
+    assert read(artifacts, "second") == files
+
+
 def test_processes_that_store_and_destroy_at_once_lose_nothing_and_leave_nothing(
     database, tmp_path
 ):

@@ -150,6 +150,12 @@ class Artifacts(ABC):
 
     def checked(self, key: str, name: str, *, afresh: bool = False) -> tuple[Path, str]:
         """Returns a whole file or a piece, with its SHA-256. `afresh` trusts no recent check."""
+        try:
+            return self._checked(key, name, afresh)
+        except FileNotFoundError as error:  # another process has just destroyed it
+            raise Damaged(f"{key}/{name}", MISSING) from error
+
+    def _checked(self, key: str, name: str, afresh: bool) -> tuple[Path, str]:
         path = self._fetch(key, name)
         if not afresh and (sha256 := self._recent.get(path)):
             return path, sha256
