@@ -4,8 +4,10 @@ python -m benchmarks.attacker.resnet20 CIFAR10.npz CHECKPOINT CACHE FORGET...
 
 The attacker holds 2,000 retained rows and 1,500 of the forget rows. It probes the output of each
 upper block, and then trains the last stage further. Each score is tested on the other forget rows
-against like test rows: by its AUC, and by how much more often test rows are in its lowest 5%.
-Signals are in standard errors, so that the two tests can be compared.
+against like test rows: by its AUC, by how much more often test rows are in its lowest 5%, and by a
+calibrated AUC. For that the attacker trains a reference without the tested rows, keeps the 30% of
+them that this finds hardest, and takes out of each score what the reference predicts of it.
+Signals are in standard errors, so that the tests can be compared.
 """
 
 import sys
@@ -15,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.stats import rankdata
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -22,22 +25,18 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 from torch.nn import functional as F
 
+from benchmarks.attacker import reference
 from benchmarks.pictures import print_table
 from benchmarks.resnet20 import CLASSES, forgotten, opened, scaled
 
 _RETAINED, _KNOWN_MEMBERS, _MOST_NON_MEMBERS = 2000, 1500, 4000
-_STEPS, _BATCH_SIZE, _LOWEST = 200, 64, 0.05
+_STEPS, _BATCH_SIZE, _LOWEST, _HARDEST = 200, 64, 0.05, 0.3
 
 
 def _margins(logits: Tensor, y: Tensor) -> np.ndarray:
     logits = logits.float()
     others = logits.scatter(1, y[:, None], -torch.inf).logsumexp(1)
     return (logits.gather(1, y[:, None])[:, 0] - others).numpy()
-
-
-def _fast() -> torch.autocast:
-    has_bfloat16 = torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast("cpu", torch.bfloat16, has_bfloat16, cache_enabled=False)
 
 
 def _probe(features: Tensor, y: Tensor, known: int) -> np.ndarray:
@@ -77,20 +76,37 @@ def _scores(path: Path, x: Tensor, y: Tensor, known: int) -> Iterator[tuple[str,
     yield "training layer3", _margins(logits, y[known:])
 
 
-def _signals(scores: np.ndarray, is_member: np.ndarray) -> np.ndarray:
-    """Gives the AUC over one half, and the tail, in standard errors."""
+def _over_chance(scores: np.ndarray, is_member: np.ndarray) -> float:
+    variance = (1 / is_member.sum() + 1 / (~is_member).sum()) / 12
+    return (roc_auc_score(is_member, scores) - 0.5) / np.sqrt(variance)
+
+
+def _signals(scores: np.ndarray, is_member: np.ndarray, ease: np.ndarray) -> np.ndarray:
+    """Gives the AUC over one half, the tail and the calibrated AUC, in standard errors."""
     is_low = scores <= np.quantile(scores, _LOWEST)
     tail = is_low[~is_member].mean() - is_low[is_member].mean()
-    variances = np.array([1 / 12, _LOWEST * (1 - _LOWEST)])
-    errors = np.sqrt(variances * (1 / is_member.sum() + 1 / (~is_member).sum()))
-    return np.array([roc_auc_score(is_member, scores) - 0.5, tail]) / errors
+    variance = _LOWEST * (1 - _LOWEST) * (1 / is_member.sum() + 1 / (~is_member).sum())
+    hard = ease <= np.quantile(ease, _HARDEST)
+    ranks, expected = rankdata(scores[hard]), rankdata(ease[hard])
+    surprise = ranks - np.polyval(np.polyfit(expected, ranks, 1), expected)
+    calibrated = _over_chance(surprise, is_member[hard])
+    return np.array([_over_chance(scores, is_member), tail / np.sqrt(variance), calibrated])
+
+
+def _members(name: str, labels: np.ndarray) -> np.ndarray:
+    """Gives the forget rows, of which the attacker holds the first."""
+    return np.random.default_rng(1).permutation(forgotten(name, labels))
 
 
 def main(data: Path, checkpoint: Path, cache: Path, names: list[str]) -> None:
-    arrays, random = dict(np.load(data)), np.random.default_rng(1)
+    arrays = dict(np.load(data))
     y_train, y_test = arrays["y_train"], arrays["y_test"]
+    if not (own := cache / f"reference-{'-'.join(sorted(names))}.pt").exists():
+        tested = np.concatenate([_members(name, y_train)[_KNOWN_MEMBERS:] for name in names])
+        held = np.setdiff1d(np.arange(len(y_train)), tested)
+        reference.train(arrays["x_train"][held], y_train[held], own)
     for name in names:
-        members = random.permutation(forgotten(name, y_train))
+        members, random = _members(name, y_train), np.random.default_rng(2)
         retained = random.permutation(np.setdiff1d(np.arange(len(y_train)), members))[:_RETAINED]
         alike = y_test == CLASSES.index(name) if name in CLASSES else y_test >= 0
         rows, unseen = np.r_[retained, members], np.flatnonzero(alike)[:_MOST_NON_MEMBERS]
@@ -98,16 +114,22 @@ def main(data: Path, checkpoint: Path, cache: Path, names: list[str]) -> None:
         y = torch.from_numpy(np.r_[y_train[rows], y_test[unseen]]).long()
         known = _RETAINED + _KNOWN_MEMBERS
         is_member = np.arange(known, len(y)) < len(rows)
-        with _fast():
-            before, after = (
-                {attack: _signals(s, is_member) for attack, s in _scores(path, x, y, known)}
-                for path in (checkpoint, cache / f"{name}.safetensors")
+        with reference.fast():
+            with torch.no_grad():
+                ease = _margins(torch.cat(list(map(opened(own), x[known:].split(100)))), y[known:])
+            before, after, never = (
+                {attack: _signals(s, is_member, ease) for attack, s in _scores(path, x, y, known)}
+                for path in (checkpoint, cache / f"{name}.safetensors", own)
             )
         whole, left = (np.max(list(signals.values())) for signals in (before, after))
+        tests = ["AUC", "Tail", "Calibrated"]
         print_table(
             f"{name}: {left / whole:.2f} ± {1 / whole:.2f} of the strongest signal is left",
-            ["Attack", "Original: AUC", "Tail", "Download: AUC", "Tail"],
-            ([a, *np.r_[before[a], after[a]].round(1)] for a in before),
+            [
+                "Attack",
+                *(f"{of}: {t}" for of in ("Original", "Download", "Reference") for t in tests),
+            ],
+            ([a, *np.r_[before[a], after[a], never[a]].round(1)] for a in before),
         )
 
 

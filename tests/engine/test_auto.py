@@ -14,14 +14,16 @@ from unlearnd.contracts.requests import ForgetRule
 from unlearnd.data.selection.partition import partition_rows
 from unlearnd.engine import run as running
 from unlearnd.engine.audit import Auditor, CheckSuite
+from unlearnd.engine.audit.attacks.attacker import Signal
 from unlearnd.engine.audit.statistics import range_check
-from unlearnd.engine.auto.cut import highest_clean_cut
+from unlearnd.engine.auto.cut import highest_clean_cut, with_a_margin
 from unlearnd.engine.auto.diagnosis import Diagnosis
 from unlearnd.engine.auto.proposals import Proposer, Tried, tolerated_rate
 from unlearnd.engine.auto.restarts import RejectedRestart, RestartPlanner
 from unlearnd.engine.auto.search import search, search_and_verdict_rows
 from unlearnd.engine.auto.utility_loss import UtilityLoss, utility_loss
 from unlearnd.engine.methods import apply_method
+from unlearnd.engine.models.dataflow import LayerCut
 from unlearnd.engine.run import UnlearningRun
 from unlearnd.engine.training.loop import OptimizerLoop
 
@@ -108,6 +110,7 @@ def test_a_cut_that_leaks_on_the_verdicts_rows_is_given_up_before_the_audit(
     monkeypatch.setattr(UnlearningRun, "judge", lambda *a: judged.append(a[2].layer) or judge(*a))
     monkeypatch.setattr("unlearnd.engine.auto.restarts._LARGEST_TOP", 2)
     monkeypatch.setattr("unlearnd.engine.auto.restarts.highest_clean_cut", lambda a: a.cuts[1])
+    monkeypatch.setattr("unlearnd.engine.auto.restarts.with_a_margin", lambda _, cut: cut)
     case = replace(cases["memorised throughout"], rule=lambda _: rule)
     outcome = run(case, Auto(), recipe=False)
     first = outcome.candidates[0]
@@ -142,6 +145,23 @@ def test_no_cut_is_made_above_a_layer_that_memorised(cases):
     attacker = cases["memorised throughout"].auditor().suite().attacker
     assert [cut.layer for cut in attacker.cuts] == ["0", "2", "4"]
     assert highest_clean_cut(attacker).layer == "0"
+
+
+@pytest.mark.parametrize(
+    ("whole", "at_the_cut", "share"),
+    [(30, 2, 0.3), (14, 1, 0.3), (9, -2, 0.3), (9, 1, 0.4), (9, 2, 0.5), (7, 2.9, 1), (5, 2, 0.3)],
+)
+def test_a_cut_is_lowered_as_far_as_its_probe_cannot_vouch_for_it(whole, at_the_cut, share):
+    shares = (1, 0.7, 0.5, 0.4, 0.3, 0.1)
+    cuts = [LayerCut(str(n), frozenset(range(n)), each) for n, each in enumerate(shares)]
+    attacker = SimpleNamespace(
+        cuts=cuts,
+        has_enough_rows=True,
+        context=SimpleNamespace(original=None),
+        signals=lambda _: {"attack": Signal(whole, 1, 0)},
+        layer_signals=lambda *_: [[Signal(-3, 1, 0), Signal(at_the_cut, 1, 0)]],
+    )
+    assert with_a_margin(attacker, cuts[4]).share == share
 
 
 def test_a_class_that_overlaps_the_others_is_hidden_at_the_first_try(cases):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unlearnd.engine.audit import CheckSuite
-from unlearnd.engine.audit.attacks.attacker import Attacker
+from unlearnd.engine.audit.attacks.attacker import POWER_ERRORS, Attacker
 from unlearnd.engine.audit.checks.recovery import check_recovery
 from unlearnd.engine.audit.context import AuditContext, sample
 from unlearnd.engine.audit.predictions import Predictions
@@ -57,6 +57,23 @@ def highest_clean_cut(attacker: Attacker) -> LayerCut:
     return first
 
 
+def with_a_margin(attacker: Attacker, cut: LayerCut) -> LayerCut:
+    """Lowers a cut as far as its probe falls short of showing that under a fifth is left.
+
+    A probe that finds nothing shows little where the original's own signal is weak: a fifth of that
+    is then within the noise. So the probe's upper bound counts as its leak.
+    """
+    if not (cut.lower and attacker.has_enough_rows):
+        return cut
+    original = attacker.context.original
+    if (whole := max(s.z_score for s in attacker.signals(original).values())) < POWER_ERRORS:
+        return cut
+    [signals] = attacker.layer_signals(original, [cut])
+    bound = max(0, *(signal.size / signal.error for signal in signals)) + _beyond_chance(1)
+    allowed = attacker.cuts[: attacker.cuts.index(cut) + 1]
+    return _nearest(allowed, cut.share * _growth(bound / whole, _MOST_LEAKED))
+
+
 def with_stand_ins(context: AuditContext) -> AuditContext:
     """Puts retained rows in the place of removed classes, to learn which layers memorise.
 
@@ -94,12 +111,23 @@ def leak_of(suite: CheckSuite, model: Predictions) -> Leak | None:
 def lower_cut(cuts: Sequence[LayerCut], leaking: LayerCut, leak: float = 0) -> LayerCut:
     """Gives a cut below one that showed the share `leak` of the original's signal.
 
-    The leak is taken to fall exponentially with the share of the network that is restarted. Where
-    it was not measured, that share doubles.
+    Where that was not measured, the share of the network that is restarted doubles.
     """
-    growth = math.log(_AIMED_LEAK) / math.log(min(leak, _LARGEST_LEAK)) if leak else 2
-    below = cuts[: cuts.index(leaking)]
-    return min(below, key=lambda cut: abs(cut.share - growth * leaking.share))
+    growth = _growth(leak, _AIMED_LEAK) if leak else 2
+    return _nearest(cuts[: cuts.index(leaking)], growth * leaking.share)
+
+
+def _growth(leak: float, aim: float) -> float:
+    """Gives the factor on the restarted share of a network that brings a leak down to `aim`.
+
+    The leak is taken to fall exponentially with that share.
+    """
+    return math.log(aim) / math.log(min(leak, _LARGEST_LEAK))
+
+
+def _nearest(cuts: Sequence[LayerCut], share: float) -> LayerCut:
+    """Of cuts that are equally near, it gives the highest."""
+    return min(reversed(cuts), key=lambda cut: abs(cut.share - share))
 
 
 def _beyond_chance(tests: int) -> float:

@@ -14,7 +14,7 @@ from unlearnd.engine.audit import CheckSuite
 from unlearnd.engine.audit.attacks.attacker import Attacker
 from unlearnd.engine.auto.augmentation import estimated_augmentation
 from unlearnd.engine.auto.budget import SMALLEST_USEFUL_SHARE
-from unlearnd.engine.auto.cut import highest_clean_cut, lower_cut
+from unlearnd.engine.auto.cut import highest_clean_cut, lower_cut, with_a_margin
 from unlearnd.engine.auto.gap import epochs_to_close, is_closing
 from unlearnd.engine.auto.utility_loss import UtilityLoss
 from unlearnd.engine.methods.retrain import shortened
@@ -235,6 +235,7 @@ class RestartPlanner:
         if self._reads_subjects:  # the items' embeddings hold most of what a person taught
             return self._short
         cut = min(map(highest_clean_cut, self._probing), key=lambda clean: len(clean.lower))
+        cut = with_a_margin(self._suite.attacker, cut)
         if self._worked and self._worked.cut.lower and self._worked.cut.lower < cut.lower:
             cut = self._worked.cut
         return self._as_before(Restart(cut, self._first_epochs))
