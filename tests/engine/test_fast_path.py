@@ -158,7 +158,7 @@ def test_stored_outputs_serve_the_next_request(large, tmp_path):
     later = Predictions(counted, earlier.rows)
     later.load(tmp_path)
     torch.testing.assert_close(later.logits(second), earlier.logits(second))
-    assert len(seen) == 1 + len(np.setdiff1d(second, first)) < 1300
+    assert len(seen) == len(np.setdiff1d(second, first)) < 1300
 
 
 def test_an_experiment_reads_its_baselines_stored_outputs(large, tmp_path):
@@ -171,7 +171,7 @@ def test_an_experiment_reads_its_baselines_stored_outputs(large, tmp_path):
     counted, seen = counting(model)
     trials = Trials(*given, [counted], stored_outputs=[tmp_path / "nothing here", tmp_path])
     found = trials.measure(model).measures
-    assert len(seen) == 1  # for the shape of its outputs
+    assert len(seen) == 0
     assert found == pytest.approx(Trials(*given, [model]).measure(model).measures, abs=1e-6)
 
 

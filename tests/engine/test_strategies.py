@@ -25,12 +25,15 @@ from unlearnd.data.arrays import unpack
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.ingest.prepare import prepare_dataset
 from unlearnd.data.selection.partition import partition_rows
+from unlearnd.engine.models import memory
+from unlearnd.engine.models.classifier import Classifier
 from unlearnd.engine.models.loading import open_model
+from unlearnd.engine.models.memo import remembering
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.engine.strategies.assignment import Assignment
 from unlearnd.engine.strategies.base import Training
 from unlearnd.engine.strategies.dispatch import train_by_strategy
-from unlearnd.engine.strategies.layered import batches, candidates, feature_files, linear
+from unlearnd.engine.strategies.layered import batches, candidates, feature_files, linear, plan
 from unlearnd.engine.strategies.layered.trunk import Trunk
 from unlearnd.engine.strategies.manifest import EarlierState
 from unlearnd.engine.strategies.states import States
@@ -131,6 +134,48 @@ def graph_model(folder, make, draw, classes, **recipe):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_a_deletion_equals_a_first_training_for_users_own_networks(tmp_path, name, strategy):
     check_deletions(graph_model(tmp_path, *GRAPHS[name], strategy=strategy))
+
+
+@pytest.mark.parametrize("name", ["dropout cnn", "encoder", "resnet"])
+def test_a_worker_that_remembers_its_trials_gives_the_same_bits(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(memory, "_LEAST_BYTES", 4)  # so that the weights stay in their file
+    model = graph_model(tmp_path, *GRAPHS[name], strategy=LAYERED)
+    gone, memo = [model.person(in_core=False)], {}
+    expected = model.train(gone, first=True)
+    with remembering(memo):
+        model.train(first=True)
+        monkeypatch.setattr(plan, "plan_on", None)
+        monkeypatch.setattr(Classifier, "inspect", None)
+        assert same_bits(model.train(gone), expected)
+        assert same_bits(model.train(gone), expected)
+    assert model.states.damaged == []
+
+
+def test_a_memo_keeps_kinds_of_networks_apart_and_a_trial_draws_nothing(tmp_path):
+    factory = graph_model(tmp_path, *GRAPHS["mlp"], strategy=LAYERED).factory
+    others = [
+        replace(factory, classes=5),
+        replace(factory, architecture=Mlp()),
+        replace(factory, recipe=factory.recipe.model_copy(update={"frozen": ["0"]})),
+    ]
+    state = torch.get_rng_state()
+    with remembering({}):
+        drawn = factory.recall(lambda: torch.rand(3).tolist(), "name")
+        assert replace(factory).recall(list, "name") == drawn
+        assert [other.recall(list, "name") for other in others] == [[]] * 3
+        assert factory.recall(list, "another name") == []
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_linear_top_in_bfloat16_predicts_as_one_in_float32(tmp_path):
+    model = blob_model(tmp_path, LAYERED | {"core": 0, "top": {"layer": "4"}})
+    exact = model.train()
+    model.factory = replace(model.factory, mixed_precision=True)
+    rough = model.train()
+
+    assert not same_bits(exact, rough)
+    one, other = (predict(each.model, model.training.rows).softmax(1) for each in (exact, rough))
+    assert (one - other).abs().mean() < 0.005
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw", "rmsprop", "adadelta", "muon"])

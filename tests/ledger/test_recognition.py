@@ -11,7 +11,7 @@ from tests.support import samples
 from tests.support.witnesses import FORMATS, RECIPE, shown, train
 from unlearnd.core.ledger.recognition import has_other_matrix
 from unlearnd.data.arrays import TENSOR
-from unlearnd.engine.models.checkpoints.fingerprints import fingerprint
+from unlearnd.engine.models.checkpoints.fingerprints import Fingerprinted, fingerprint
 
 
 def parents(owner, model):
@@ -98,6 +98,27 @@ def test_a_large_matrix_has_the_digests_of_all_its_values_and_tells_weights_apar
     assert not has_other_matrix(own, None)
     matrix[-1, -1] += 1
     assert has_other_matrix(own, fingerprint_of(matrix=matrix, bias=bias))
+
+
+@pytest.mark.parametrize("is_its_own", [True, False])
+def test_a_fingerprint_that_builds_on_an_earlier_one_equals_a_new_one(tmp_path, is_its_own):
+    def saved(name, tensors):
+        safetensors.torch.save_file(tensors, tmp_path / name)
+        return tmp_path / name
+
+    ramp, table = torch.arange(12.0), torch.arange(16.0)
+    kept = {"body": torch.arange(900.0).half(), "twin": ramp + 1, "table": table, "n": ramp.long()}
+    before = kept | {"head": ramp + 1, "sign": ramp, "gone": ramp + 2, "flat": torch.ones(3)}
+    signed = torch.cat([-ramp[:1], ramp[1:]])  # it begins with -0
+    after = kept | {"head": ramp + 3, "sign": signed, "new": ramp + 4, "flat": ramp[:3] + 5}
+    old, new = saved("old", before), saved("new", after)
+    earlier = Fingerprinted(old, fingerprint(old if is_its_own else saved("other", kept)))
+
+    built, afresh = (fingerprint(new, [table], given) for given in (earlier, None))
+
+    assert np.sort(np.frombuffer(built, "V32")).tobytes() == (
+        np.sort(np.frombuffer(afresh, "V32")).tobytes()
+    )
 
 
 def test_parents_name_the_init_the_version_before_and_a_replayed_stage(owner):

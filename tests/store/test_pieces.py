@@ -14,12 +14,13 @@ import torch
 
 from tests.store.test_artifacts import KEEP_SECONDS, manifest, open_s3, open_store  # noqa: F401
 from unlearnd.contracts.errors import InvalidInput, Unavailable
-from unlearnd.store.artifacts import pieces
-from unlearnd.store.artifacts.base import split
+from unlearnd.store.artifacts import hollow, pieces
+from unlearnd.store.artifacts.base import checkpoints_in, split
+from unlearnd.store.artifacts.content import Content, Extent
 from unlearnd.store.artifacts.errors import Damaged, StoreRefused
 from unlearnd.store.artifacts.folder import FolderArtifacts
 from unlearnd.store.artifacts.manifest import Manifest
-from unlearnd.store.artifacts.pieces import LEAST_BYTES, Content, Extent
+from unlearnd.store.artifacts.pieces import LEAST_BYTES
 from unlearnd.store.db.tables import StoredFile
 
 # ruff: noqa: F811 (the fixtures are imported)
@@ -32,9 +33,9 @@ def tensor(seed, size=LEAST_BYTES):
 
 
 def zipped(members, compression=zipfile.ZIP_STORED):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", compression) as archive:
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, content in members.items():
-            archive.writestr(name, content)
+            archive.writestr(zipfile.ZipInfo(name), content, compression)
     return buffer.getvalue()
 
 
@@ -102,6 +103,45 @@ def test_each_tensor_is_stored_once_and_goes_with_the_last_version_that_has_it(o
     assert (read(reader, "jobs/a/1"), read(reader, "jobs/b/1")) == ({}, second)
     writer.destroy("jobs/b/1")
     assert (stored(reader), reader.manifest.of("pieces"), reader.copied()) == ({}, {}, [])
+
+
+def write_hollow(folder, tensors):
+    """Writes three formats as a job does, and gives the bytes that they stand for."""
+    files = formats(tensors)
+    (weights := folder / "model.safetensors").write_bytes(files["model.safetensors"])
+    with hollow.writing(folder / "model.pt", weights) as file:
+        torch.save({key: torch.from_numpy(t) for key, t in tensors.items()}, file)
+    with (
+        hollow.writing(folder / "model.zip", weights) as file,
+        zipfile.ZipFile(file, "w") as zipped,
+    ):
+        zipped.writestr(zipfile.ZipInfo("config.json"), "{}")
+        zipped.writestr(zipfile.ZipInfo(weights.name), files[weights.name])
+    return files
+
+
+@pytest.mark.parametrize(("size", "model_id"), [(LEAST_BYTES, MODEL), (400, MODEL), (400, None)])
+def test_hollow_formats_are_stored_whole_and_no_tensor_is_written_twice(open_store, size, model_id):
+    artifacts, alike = open_store(), tensor(0, size)
+    alike[-1] += 1  # it begins as the body does
+    tensors = {"body": tensor(0, size), "alike": alike, "tied": tensor(0, size), "b": tensor(1, 80)}
+    with artifacts.scratch() as folder:
+        files = write_hollow(folder, tensors)
+        on_disk = b"".join(path.read_bytes() for path in folder.iterdir())
+        assert [on_disk.count(tensors[key].tobytes()) for key in ("alike", "b")] == [1, 1]
+        digests = checkpoints_in(folder)
+        artifacts.put("a", folder, model_id=model_id)
+
+    assert read(artifacts, "a") == files
+    assert digests == {name: hashlib.sha256(files[name]).hexdigest() for name in files}
+    assert len(holding(artifacts, tensors["b"])) == (size == LEAST_BYTES)
+
+
+def test_a_folder_is_fetched_for_its_settings_without_its_weights(open_store):
+    artifacts = open_store()
+    put(artifacts, "a", version(1))
+    with artifacts.joining(), zipfile.ZipFile(artifacts.folder_settings("a")) as folder:
+        assert {name: folder.read(name) for name in folder.namelist()} == {"config.json": b"{}"}
 
 
 def test_models_share_nothing(open_store):
@@ -248,7 +288,8 @@ def test_any_files_are_joined_to_their_own_bytes(tmp_path, monkeypatch):
         for name, content in files.items():
             (tmp_path / name).write_bytes(content)
 
-        cut = pieces.cut({name: tmp_path / name for name in files})
+        with ThreadPoolExecutor(1) as threads:
+            cut = pieces.cut({name: Content.of(tmp_path / name) for name in files}, threads)
 
         held = {sha256: b"".join(piece.chunks()) for sha256, piece in cut.pieces.items()}
         for name, places in cut.places.items():
@@ -266,6 +307,9 @@ def test_any_part_of_a_content_is_that_part_of_its_bytes(tmp_path):
     for start in range(9):
         for stop in range(start, 10):
             assert b"".join(content.part(start, stop).chunks()) == whole[start:stop]
+            with content.open() as file:
+                file.seek(start - len(whole), io.SEEK_END)
+                assert file.read(stop - start) == whole[start:stop]
 
 
 def test_the_stored_form_keeps_its_meaning(tmp_path, manifest):

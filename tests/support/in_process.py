@@ -9,6 +9,7 @@ from fastapi.testclient import TestClient
 from tests.support import samples
 from tests.support.seeding import seed_secret
 from tests.support.server import API_KEY
+from unlearnd.engine.models.memo import remembering
 from unlearnd.settings import Settings
 from unlearnd.store import Store, data_folder
 from unlearnd.store.db.database import Database
@@ -49,7 +50,8 @@ class InProcess:
         def here(attempt, payload, _):
             device = settings.get("device", "cpu")
             stages = Stages(_Unheard())
-            return compute.execute(payload, attempt.output, device, stages, attempt._deadline)
+            with remembering(attempt.memo):
+                return compute.execute(payload, attempt.output, device, stages, attempt._deadline)
 
         monkeypatch.setattr(Attempt, "compute", here)
 

@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 from unlearnd.contracts.errors import Unavailable, UnlearndError
 from unlearnd.contracts.resources import Progress
 from unlearnd.core.models.replay import Excluded
+from unlearnd.engine.models.memo import Memo
 from unlearnd.proof.statement import Statement
 from unlearnd.settings import Settings
 from unlearnd.store import Store
@@ -63,6 +64,10 @@ class Attempt:
         self._progress = Progress(stage="starting", fraction=0)
         self.excluded = Excluded()
         """Whom the weights that this attempt trains from must lack."""
+        self.hashed: dict[str, str] = {}
+        """The SHA-256 of the files in the output that a child has hashed, by name."""
+        self.memo: Memo = {}
+        """What this worker's children have found out about the job's model."""
         self._output_is_stored = False
         self._lease_lost = threading.Event()
         self._deadline = time.monotonic() + settings.max_job_seconds
@@ -92,7 +97,7 @@ class Attempt:
         """
         asked = time.monotonic()
         try:
-            child = Child(payload, self.output, self._device, self._deadline - asked)
+            child = Child(payload, self.output, self._device, self._deadline - asked, self.memo)
         except (EOFError, ConnectionError) as error:
             raise self._death("its process could not be started") from error
         self._deadline += time.monotonic() - asked  # a worker's first job waits for torch to load
@@ -101,8 +106,9 @@ class Attempt:
                 match child.next_message(_WATCH_SECONDS):
                     case Progress() as progress:
                         self._progress = progress
-                    case Done(result):
+                    case Done(result, memo):
                         assert isinstance(result, result_type)
+                        self.memo |= memo
                         return result
                     case Refused(_, str()) | Died() if machine.disk_is_full(self.output):
                         # On a full disk, a write to a mapped file ends in SIGBUS or any error.
@@ -146,7 +152,7 @@ class Attempt:
     @cached_property
     def checkpoints(self) -> dict[str, str]:
         """The SHA-256 of each checkpoint file in the output. Ask only once they are all written."""
-        return checkpoints_in(self.output)
+        return checkpoints_in(self.output, self.hashed)
 
     def store_output(self) -> None:
         """Stores the output folder as the attempt's artifact, unless that is done already."""

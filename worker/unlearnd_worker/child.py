@@ -12,7 +12,7 @@ import os
 import signal
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection
@@ -22,6 +22,7 @@ import psutil
 
 from unlearnd.contracts.errors import UnlearndError
 from unlearnd.contracts.resources import Progress
+from unlearnd.engine.models.memo import Memo, remembering
 from unlearnd.logs import traceback_without_messages
 from unlearnd_worker.machine import DISK_FULL, WHAT_TAKES_MEMORY
 from unlearnd_worker.payloads.device import ProbeDevice
@@ -39,6 +40,7 @@ class Done:
     """The child's message that its payload was executed, with the result."""
 
     result: object
+    memo: Memo = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -91,12 +93,17 @@ class Child:
     """The supervisor's handle on a process that executes one payload."""
 
     def __init__(
-        self, payload: object, output: Path, device: str, seconds: float | None = None
+        self,
+        payload: object,
+        output: Path,
+        device: str,
+        seconds: float | None = None,
+        memo: Memo | None = None,
     ) -> None:
         """`seconds` is the time that the job has left once the process runs."""
         device = _automatic_device() if device == "auto" else device
         self._messages, sender = _context.Pipe(duplex=False)
-        arguments = (payload, output, device, sender, seconds)
+        arguments = (payload, output, device, sender, seconds, memo or {})
         self._process = _context.Process(target=_main, args=arguments)
         self._process.start()
         sender.close()
@@ -181,7 +188,12 @@ def _exit_with_supervisor() -> None:
 
 
 def _main(
-    payload: object, output: Path, device: str, sender: Connection, seconds: float | None
+    payload: object,
+    output: Path,
+    device: str,
+    sender: Connection,
+    seconds: float | None,
+    memo: Memo,
 ) -> None:
     deadline = None if seconds is None else time.monotonic() + seconds
     for group_signal in (signal.SIGINT, signal.SIGTERM):
@@ -189,6 +201,8 @@ def _main(
     threading.Thread(target=_exit_with_supervisor, daemon=True).start()
     try:
         compute = importlib.import_module(_COMPUTE)  # by name: the supervisor must not load torch
-        sender.send(Done(compute.execute(payload, output, device, Stages(sender), deadline)))
+        with remembering(memo):
+            result = compute.execute(payload, output, device, Stages(sender), deadline)
+        sender.send(Done(result, memo))
     except Exception as error:
         sender.send(refusal(error))

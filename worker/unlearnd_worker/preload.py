@@ -5,6 +5,8 @@ import os
 from contextlib import suppress
 from importlib import import_module
 
+_USUAL_MODEL_TYPES = ("bert", "distilbert", "roberta", "gpt2", "llama", "vit", "resnet")
+
 # An import that asks for a GPU in the usual way starts CUDA, which no forked child could then use.
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 os.environ[_ASK_NVML] = "1"
@@ -19,6 +21,8 @@ os.environ["HF_HUB_OFFLINE"] = "1"  # it is read on import
 with suppress(Exception):
     for _name in ("modeling_utils", "models.auto.modeling_auto", "models.auto.tokenization_auto"):
         import_module(f"transformers.{_name}")
+    for _name in _USUAL_MODEL_TYPES:
+        import_module(f"transformers.models.{_name}.modeling_{_name}")
     # The first call compiles the patterns of every kind of model, which takes most of a second.
     import_module("transformers.conversion_mapping").get_checkpoint_conversion_mapping("bert")
 

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import lru_cache
 
 from sqlalchemy.exc import IntegrityError
 
@@ -12,6 +13,7 @@ from unlearnd.contracts.errors import Unavailable
 from unlearnd.core.evidence import certificates, signing
 from unlearnd.core.models import states
 from unlearnd.core.requests import advancing
+from unlearnd.engine.models.memo import Memo
 from unlearnd.proof.statement import Statement
 from unlearnd.settings import Settings
 from unlearnd.store import Store
@@ -26,6 +28,7 @@ from unlearnd_worker.handlers import HANDLERS
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 600  # how long finished work waits for the database or the store
+_MODELS_IN_MIND = 256
 _PORTION = 50  # jobs written at a time, since PostgreSQL ends a transaction that falls silent
 
 
@@ -38,6 +41,7 @@ class Supervisor:
         self._store, self._settings, self._name, self._notify = store, settings, name, notify
         self._store_in_doubt = False
         self._advancing = threading.Lock()  # two lanes would fill each other's pauses
+        self._memo_of: Callable[[str], Memo] = lru_cache(_MODELS_IN_MIND)(lambda model_id: {})
         self.stopping = threading.Event()
         """Once set, running jobs are handed back and no others are claimed."""
 
@@ -93,6 +97,8 @@ class Supervisor:
             attempt = Attempt(
                 self._store, self._settings, claim, output, device, self.stopping, self._notify
             )
+            with attempt.reading() as (_, job):
+                attempt.memo = self._memo_of(job.model_id) if job.model_id else {}
             with attempt.leased():
                 publish = HANDLERS[JobKind(claim.kind)](attempt)
                 self._with_retries(attempt.store_output)

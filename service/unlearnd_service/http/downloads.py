@@ -10,6 +10,7 @@ from fastapi.responses import Response, StreamingResponse
 from unlearnd.core.models.versions import Download
 from unlearnd.store.artifacts.base import Artifacts
 
+_CHUNK_BYTES = 2**20
 _MEDIA_TYPE = "application/octet-stream"
 DOCUMENTED: dict[int | str, dict[str, Any]] = {200: {"content": {_MEDIA_TYPE: {}}}}
 _ONE_RANGE = re.compile(r"bytes=(?:(\d{1,19})-(\d{0,19})|-(\d{1,19}))", re.ASCII | re.IGNORECASE)
@@ -35,7 +36,7 @@ def checkpoint(request: Request, artifacts: Artifacts, download: Download) -> Re
         content = content.part(wanted.start, wanted.stop)
         status = 206
     headers["Content-Length"] = str(content.size)
-    return StreamingResponse(content.chunks(), status, headers, _MEDIA_TYPE)
+    return StreamingResponse(content.chunks(_CHUNK_BYTES), status, headers, _MEDIA_TYPE)
 
 
 def _range_in(request: Request, size: int) -> range | None:

@@ -14,7 +14,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from pydantic import ValidationError
 
-from unlearnd.client.base import CHUNK_BYTES, FileSource, id_of, named, written_whole
+from unlearnd.client.base import FileSource, id_of, named, written_whole
 from unlearnd.client.owner_outputs import OwnerCalls
 from unlearnd.client.preprocessors import input_from_sklearn
 from unlearnd.client.recipes import starts
@@ -203,7 +203,7 @@ class ModelCalls(OwnerCalls):
             size = int(response.headers.get("content-length", 0))
             digest = hashlib.sha256()
             with written_whole(path) as partial, partial.open("wb") as file:
-                for chunk in response.iter_bytes(CHUNK_BYTES):
+                for chunk in response.iter_bytes():
                     file.write(chunk)
                     digest.update(chunk)
                     self._on_progress("downloading", file.tell() / size if size else 0)

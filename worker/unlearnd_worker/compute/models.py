@@ -139,11 +139,12 @@ def prepare(payload: PrepareModel, workspace: Workspace) -> ModelPrepared:
     if not (training and trained):
         found = check_recipe(payload, workspace, data, factory, classifier)
         return replace(prepared, recipe_check=found)
+    use = trained.use(training, "adopted")
     return replace(
         prepared,
         warnings=warnings + trained.warnings,
-        strategy=trained.use(training, "adopted"),
-        states=states_with_outputs(training, predictions, weights.sha256),
+        strategy=use,
+        states=states_with_outputs(training, predictions, weights.sha256, use),
     )
 
 

@@ -1,10 +1,13 @@
 """Sets up a training by the model's strategy, and collects the states that it leaves."""
 
-from unlearnd.contracts.strategies import Sisa
+import numpy as np
+
+from unlearnd.contracts.strategies import Layered, Sisa, StrategyUse
 from unlearnd.data.arrays import unpack
 from unlearnd.data.class_outputs import with_class_outputs
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition, partition_rows
+from unlearnd.engine.audit.logit_store import MOST_IN_MEMORY
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.models.defaults import with_input_defaults
@@ -62,8 +65,13 @@ def states_left(training: Training) -> list[State]:
     return list(training.states.current.values())
 
 
-def states_with_outputs(training: Training, model: Predictions, sha256: str) -> list[State]:
+def states_with_outputs(
+    training: Training, model: Predictions, sha256: str, use: StrategyUse
+) -> list[State]:
     """Adds a new version's outputs to the states of the training that made it."""
+    if isinstance(use.settings, Layered) and model.has_a_shortcut:
+        # They cost little now, and the next deletion need not run this version at all.
+        model.compute(np.flatnonzero(training.stays)[: MOST_IN_MEMORY // model.width])
     known, logits = model.worth_saving()
     row_cache.save_outputs(training, sha256, known, logits.numpy())
     return states_left(training)

@@ -17,6 +17,7 @@ from unlearnd.data.selection.partition import Partition
 from unlearnd.engine.audit import Auditor, UtilityReference
 from unlearnd.engine.audit.pool import load_pool
 from unlearnd.engine.audit.predictions import Predictions
+from unlearnd.engine.models.checkpoints.fingerprints import Fingerprinted
 from unlearnd.engine.models.ensembles import EnsembleClassifier, load_version
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.task_model import TaskModel
@@ -83,8 +84,9 @@ def run(payload: Unlearn, workspace: Workspace) -> Unlearned:
     if result.model is not auditor.original:
         # A strategy is judged on utility alone, and has no plots.
         add_plots(result.outcome, payload, auditor, result.model, workspace, drawn=not training)
+        head = Fingerprinted(payload.head, payload.head_tensors) if payload.head_tensors else None
         saved = workspace.save_version(
-            result.model, layout, dataset, partition, reference=result.is_reference
+            result.model, layout, dataset, partition, reference=result.is_reference, earlier=head
         )
     states = None if training is None else _states_after(training, result, saved, dataset)
     return Unlearned(saved, result.is_reference, result.outcome, workspace.device, VERSIONS, states)
@@ -161,5 +163,5 @@ def _states_after(
         return states_left(training)
     use = result.outcome.strategy
     if use is not None and use.made_the_result:
-        return states_with_outputs(training, result.model, saved.sha256)
+        return states_with_outputs(training, result.model, saved.sha256, use)
     return []

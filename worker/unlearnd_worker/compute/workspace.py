@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import singledispatch
+from functools import partial, singledispatch
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.versions import measure_version
-from unlearnd.engine.models.checkpoints.fingerprints import fingerprint
+from unlearnd.engine.models.checkpoints.fingerprints import Fingerprinted, fingerprint
 from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.models.ensembles import EnsembleClassifier
 from unlearnd.engine.models.factory import ModelFactory
@@ -22,6 +22,8 @@ from unlearnd.engine.results import Weights
 from unlearnd.engine.training.device import open_on_device
 from unlearnd.engine.training.loop import OnStep, no_progress
 from unlearnd.proof.canonical import file_digest
+from unlearnd.store.artifacts import hollow
+from unlearnd.store.artifacts.base import ENSEMBLE_MEMBER, FOLDER_FILE, WEIGHTS_FILE
 from unlearnd_worker.child import Stages
 from unlearnd_worker.payloads.deletions import Requests
 
@@ -46,9 +48,12 @@ class Workspace:
 
     def _save(self, predictions: Predictions, layout: CheckpointLayout) -> Path:
         """Writes the checkpoint and its known outputs, and returns the checkpoint's path."""
-        layout.save(predictions.model.network, self.output)
+        weights = self.output / WEIGHTS_FILE
+        layout.save(
+            predictions.model.network, self.output, partial(hollow.writing, weights=weights)
+        )
         predictions.save(self.output)
-        return self.output / "model.safetensors"
+        return weights
 
     def save_baseline(
         self, predictions: Predictions, layout: CheckpointLayout, dataset: PreparedDataset
@@ -66,22 +71,23 @@ class Workspace:
         on_step: OnStep = no_progress,
         *,
         reference: bool,
+        earlier: Fingerprinted | None = None,
     ) -> Weights:
         """Measures a model, and saves it as a version; see `measure_version`.
 
-        For an ensemble, `layout` is that of one network.
+        For an ensemble, `layout` is that of one network. `earlier` is the version before.
         """
         measured = measure_version(predictions, dataset, partition, on_step, reference=reference)
         name = None
         if isinstance(predictions.model, EnsembleClassifier):
-            # Under the usual name, `from_pretrained` would quietly give an untrained model.
-            layout, name = predictions.model.layout(layout), "ensemble.safetensors"
+            layout, name = predictions.model.layout(layout), ENSEMBLE_MEMBER
         model, weights = predictions.model, self._save(predictions, layout)
         with ThreadPoolExecutor() as pool:  # each of these reads the whole file
             sha256 = pool.submit(file_digest, weights)
-            tensors = pool.submit(fingerprint, weights, model.network.buffers())
+            tensors = pool.submit(fingerprint, weights, model.network.buffers(), earlier)
             if saved := model.saved:
-                saved.write(self.output / "model.zip", weights, partition.removed_classes, name)
+                with hollow.writing(self.output / FOLDER_FILE, weights) as file:
+                    saved.write(file, weights, partition.removed_classes, name)
         return Weights(
             sha256.result(),
             model.task.usual_metric,

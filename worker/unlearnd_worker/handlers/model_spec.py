@@ -43,7 +43,7 @@ def model_spec(session: Session, model: Model, attempt: Attempt, start: Start | 
             alike = fingerprints.versions_like(session, model, init)
             versions = [artifacts.file(version.artifact, WEIGHTS_FILE) for version in alike]
     if is_folder and model.kept_versions:
-        saved_folder = artifacts.file(model.kept_versions[-1].artifact, "model.zip")
+        saved_folder = artifacts.folder_settings(model.kept_versions[-1].artifact)
     base = None
     if file_id := adapters.base_of(session, model):
         base = catalog.upload_path(artifacts, catalog.get(session, File, model.project_id, file_id))

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import fields
-from pathlib import Path
 
 from sqlalchemy.orm import Session
 
@@ -55,19 +54,20 @@ class SavedStates:
             is_read = last.get(row.chain) == row.slot if row.chain else True
             is_read &= wanted is None or row.chain in wanted
             state = State(**{field.name: getattr(row, field.name) for field in fields(State)})
-            saved[row.slot] = EarlierState(state, self._fetched(row) if is_read else None)
+            saved[row.slot] = self._fetched(state, row) if is_read else EarlierState(state, None)
         saved |= {
             slot: EarlierState(state, self._folder / slot) for slot, state in self._own.items()
         }
         return StrategyInputs(self._seed, self._key, list(saved.values()), self.adoption)
 
-    def _fetched(self, state: SavedState) -> Path:
+    def _fetched(self, state: State, row: SavedState) -> EarlierState:
         try:
-            return self._attempt.store.artifacts.file(state.artifact, state.slot)
+            path, sha256 = self._attempt.store.artifacts.checked(row.artifact, row.slot)
         except Unavailable:
             raise
         except UnlearndError:  # lost: the child will miss it, say so, and compute it again
-            return self._attempt.output / "lost"
+            return EarlierState(state, self._attempt.output / "lost")
+        return EarlierState(state, path, is_checked=sha256 == state.sha256)
 
     def add_own(self, left: Iterable[State]) -> None:
         """Notes the states that a child of this attempt wrote, for the next child to find."""

@@ -8,9 +8,10 @@ from unlearnd.core.deletions.plan import RunPlan
 from unlearnd.core.deletions.publish import Publication, publish
 from unlearnd.core.ledger import lineage
 from unlearnd.core.ledger.levels import Level
-from unlearnd.core.models import figures
+from unlearnd.core.models import figures, fingerprints
 from unlearnd.core.models.states import StateChange
 from unlearnd.engine.results import Unlearned
+from unlearnd.store.artifacts.base import WEIGHTS_FILE
 from unlearnd_worker.attempt import Attempt, Publish
 from unlearnd_worker.handlers import trainers
 from unlearnd_worker.handlers.context import ModelContext
@@ -45,6 +46,8 @@ def run(attempt: Attempt) -> Publish:
         done, states = attempt.compute(work, Unlearned), None
     else:
         done, states = _by_strategy(attempt, plan, work, saved)
+    if done.weights and not plan.by_trainer:
+        attempt.hashed[WEIGHTS_FILE] = done.weights.sha256
     publication = Publication.of(plan, done, states, attempt.store, attempt.checkpoints)
     return lambda session, job: publish(session, job, publication)
 
@@ -79,6 +82,7 @@ def _work(context: ModelContext, plan: RunPlan) -> Unlearn:
         sample_completions=payload.sample_completions,
         max_utility_loss=payload.max_utility_loss,
         head_sha256=plan.head.sha256,
+        head_tensors=fingerprints.of(context.session, plan.head),
         record=record,
     )
 

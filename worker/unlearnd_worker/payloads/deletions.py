@@ -47,6 +47,8 @@ class Unlearn:
     attention_maps: bool = False
     sample_completions: bool = False
     head_sha256: str = ""
+    head_tensors: bytes | None = None
+    """The head's fingerprint."""
     strategy: StrategyInputs | None = None
     """Set if the request is carried out by the recipe's strategy, or the head is an ensemble."""
     record: RecordFiles | None = None

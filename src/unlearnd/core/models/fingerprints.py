@@ -37,6 +37,12 @@ def unread(session: Session, artifacts: Artifacts, model: Model) -> Unread:
     return found
 
 
+def of(session: Session, version: Version) -> bytes | None:
+    """Returns a version's fingerprint, if it has one."""
+    own = select(Exposure.tensors).filter_by(model_id=version.model_id, version=version.number)
+    return session.scalar(own)
+
+
 def versions_like(session: Session, model: Model, init: File) -> list[Version]:
     """Lists the kept versions that may have the same matrices as `init`, and reads no file."""
     own = select(Exposure.version, Exposure.tensors).filter_by(model_id=model.id)

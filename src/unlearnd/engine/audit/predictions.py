@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -49,9 +49,22 @@ class Predictions:
         """
         self.model, self.rows, self._shortcut = model, rows, shortcut
         self._places = np.full(len(rows.targets), -1, dtype=np.int32)  # index in `_logits`
-        self.width = predict(model, rows.at(np.arange(1))).shape[1]
-        self._logits = LogitStore(self.width)
         self._features: dict[int, Tensor] = {}
+
+    @cached_property
+    def width(self) -> int:
+        """The number of outputs for each row."""
+        row = self.rows.index[:1] if len(self.rows) else np.arange(1)
+        return self._predict(row, no_progress).shape[1]
+
+    @cached_property
+    def _logits(self) -> LogitStore:
+        return LogitStore(self.width)
+
+    @property
+    def has_a_shortcut(self) -> bool:
+        """Whether logits come from something faster than the whole model."""
+        return self._shortcut is not None
 
     @property
     def known(self) -> Mask:
@@ -111,6 +124,7 @@ class Predictions:
 
     def keep(self, index: Index, logits: Tensor) -> None:
         """Caches logits for new rows only, so that a value never changes once it was read."""
+        self.width = logits.shape[1]  # so that no row is run only to learn it
         new = self._places[index] < 0
         self._places[index[new]] = self._logits.rows + np.arange(new.sum())
         self._logits.append(logits if new.all() else logits[torch.from_numpy(new)])
@@ -128,6 +142,18 @@ class Predictions:
         if not len(index):
             return self.features(np.arange(1))[:0]
         return torch.stack([self._features[row] for row in index.tolist()])
+
+    def rough_features(self, index: Index) -> Tensor:
+        """Works like `features`, for a picture of them.
+
+        Where only that picture would run the model on a row, it does so in training precision.
+        """
+        is_rough = self.known[index] & ~np.isin(index, list(self._features))
+        if not (self.model.mixed_precision and is_rough.any()):
+            return self.features(index)
+        rough = read_out(self.model, self.rows.at(index[is_rough]), as_in_training=True)[1]
+        parts = [rough] if is_rough.all() else [self.features(index[~is_rough]), rough]
+        return torch.cat(parts)[is_rough.argsort(kind="stable").argsort()]
 
     def read(self, index: Index, reader: Reader) -> list[Tensor]:
         """Runs `reader` over distinct rows, caches its first result as logits, gives the rest."""

@@ -44,8 +44,8 @@ class Classifier(TaskModel):
         """Gives the Linear and convolution layers, by path."""
         return {p: m for p, m in self.network.named_modules() if isinstance(m, WEIGHTED_LAYERS)}
 
-    def inspect(self, sample: Tensor) -> None:
-        """Finds the output layer by running the model on `sample`, and leaves it in eval mode.
+    def inspect(self, sample: Tensor) -> dict[str, object]:
+        """Finds the output layer by running the model on `sample`.
 
         A network may declare its head first, or hold one that it never uses.
         """
@@ -54,10 +54,10 @@ class Classifier(TaskModel):
             for path, layer in self.weighted_layers().items():
                 hooks.enter_context(layer.register_forward_hook(lambda *_, p=path: ran.append(p)))
             outputs = self.eval()(sample).shape[-1]
-        self.has_output_layer = self._has_plain_head = bool(ran)
-        if ran:
-            self.output_path = ran[-1]
-            self._has_plain_head = len(self.output_layer.get_parameter("weight")) in (1, outputs)
+        if not ran:
+            return {"has_output_layer": False, "_has_plain_head": False}
+        is_plain = len(self.network.get_submodule(ran[-1]).get_parameter("weight")) in (1, outputs)
+        return {"output_path": ran[-1], "_has_plain_head": is_plain}
 
     def output_parameters(self, outputs: int) -> dict[str, nn.Parameter]:
         """Gives the parameters with a row for each output.

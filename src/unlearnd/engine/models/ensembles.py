@@ -62,7 +62,7 @@ def load_version(factory: ModelFactory, checkpoint: Path) -> tuple[TaskModel, Ch
     """Loads a stored version, which may be an ensemble. The layout is that of one network."""
     weights, blank = map_checkpoint(checkpoint), factory.blank()
     if VOTES_KEY not in weights:
-        return blank, load_weights(blank, weights)
+        return blank, load_weights(blank, weights, is_mapped=True)
     members = []
     for shard in shards_in(weights):
         members.append(copy.deepcopy(blank))

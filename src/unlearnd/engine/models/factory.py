@@ -1,31 +1,33 @@
 """Builds a model's network: untrained, freshly initialised or from a checkpoint."""
 
-from collections.abc import Iterator
+import hashlib
+import json
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from unlearnd.contracts.architectures import Architecture, Plugin, Preprocessing, Sequential
+from unlearnd.contracts.digested import recipe_text
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.graph import Graph
 from unlearnd.contracts.recipe import Recipe
-from unlearnd.engine.models import start
+from unlearnd.engine.models import memo, start, work
 from unlearnd.engine.models.architectures import build_network
 from unlearnd.engine.models.checkpoints.layout import (
     CheckpointLayout,
     load_pretrained,
     load_weights,
 )
-from unlearnd.engine.models.checkpoints.reading import read_checkpoint
+from unlearnd.engine.models.checkpoints.reading import map_checkpoint, read_checkpoint
 from unlearnd.engine.models.huggingface import PADDING, SavedModel
 from unlearnd.engine.models.huggingface.kinds import check_kind
 from unlearnd.engine.models.huggingface.weights import load_whole
+from unlearnd.engine.models.memory import ZeroWeights
 from unlearnd.engine.models.network import Network
 from unlearnd.engine.models.offsets import starting_at
 from unlearnd.engine.models.recipe_fit import check_recipe_fits
@@ -33,7 +35,6 @@ from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.engine.tasks import Classification, Task
 
 _TOKENS_TO_TRY = 9
-_DRAWS = {"normal_", "uniform_", "kaiming_uniform_"}
 _MISMATCH_ERRORS = (
     RuntimeError,
     ValueError,
@@ -42,16 +43,6 @@ _MISMATCH_ERRORS = (
     AttributeError,
     AssertionError,
 )
-
-
-class _ZeroWeights(TorchFunctionMode):
-    """Fills parameters with zeros where torch would draw them."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        target = args[0] if args else (kwargs or {}).get("tensor")
-        if isinstance(target, nn.Parameter) and getattr(func, "__name__", "") in _DRAWS:
-            return nn.init.zeros_(target)
-        return func(*args, **(kwargs or {}))
 
 
 @dataclass(frozen=True)
@@ -73,6 +64,35 @@ class ModelFactory:
     task: Task = field(default_factory=Classification)
     label_mean: float | None = None
     """The mean label of the rows that stay, for a graph that adds it to its output."""
+    reads_every_weight: bool = False
+    """Whether a trial has shown that the network holds no unused weights."""
+
+    def recall(self, trial: Callable[[], memo.Found], *named: object) -> memo.Found:
+        """Runs a trial of this kind of network, unless the worker remembers its result.
+
+        `named` tells it from other trials. Its draws and its work leave no trace, so that nothing
+        depends on whether it ran.
+        """
+
+        def apart() -> memo.Found:
+            with torch.random.fork_rng(devices=[]), work.counting(None):
+                torch.default_generator.manual_seed(0)
+                return trial()
+
+        return memo.recall(repr((self._description, named)), apart)
+
+    @cached_property
+    def _description(self) -> str:
+        """A digest of all that a trial may depend on."""
+        adapter = self.saved and self.saved.adapter
+        parts = (self.architecture, self.preprocessing, adapter and adapter.lora)
+        described = [
+            [part and part.model_dump(mode="json") for part in parts],
+            self.saved and self.saved.config,
+            self.recipe and recipe_text(self.recipe),
+            (self.input_shape, self.classes, self.task.name, self.device),
+        ]
+        return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()
 
     def untrained(self) -> TaskModel:
         """Builds the model on the CPU, with torch's default initialisation."""
@@ -80,13 +100,20 @@ class ModelFactory:
         task = self.task.with_loss_of(self.recipe) if self.recipe else self.task
         model: TaskModel = task.part("model")(network, self.preprocessing, task, self.saved)
         if not network.built_in:
-            sample = torch.ones(2, *self.input_shape)
-            if model.reads_texts:  # a short text, which ends in padding so that all of it counts
-                sample = sample[:, :_TOKENS_TO_TRY]
-                sample[:, -1] = PADDING
-            with self._explaining_mismatch(), torch.random.fork_rng(devices=[]):
-                model.inspect(sample)
+            vars(model.eval()).update(self.recall(partial(self._inspect, model), "inspection"))
         return model
+
+    def _inspect(self, model: TaskModel) -> dict[str, object]:
+        sample = torch.ones(2, *self.input_shape)
+        if model.reads_texts:  # a short text, which ends in padding so that all of it counts
+            sample = sample[:, :_TOKENS_TO_TRY]
+            sample[:, -1] = PADDING
+        with self._explaining_mismatch():
+            return model.inspect(sample)
+
+    def drawn(self) -> TaskModel:
+        """Works like `untrained` on the model's device. Zeros would pass most trials."""
+        return self._place(self.untrained())
 
     def blank(self) -> TaskModel:
         """Builds the model on its device, for weights to be loaded into."""
@@ -94,7 +121,7 @@ class ModelFactory:
 
     def _unfilled(self) -> TaskModel:
         """Skips the random initialisation, which takes longer than loading the weights."""
-        with _ZeroWeights() if self.saved else nullcontext():
+        with ZeroWeights() if self.saved else nullcontext():
             return self.untrained()
 
     def fresh(self) -> TaskModel:
@@ -118,7 +145,7 @@ class ModelFactory:
     def _load_pretrained(self, model: TaskModel) -> None:
         if self.pretrained is None or (self.saved and self.saved.adapter):  # it is on its base
             return
-        weights = read_checkpoint(self.pretrained)
+        weights = map_checkpoint(self.pretrained)
         if self.saved and self.saved.generates:
             load_whole(self.saved, model.network, weights)
         else:

@@ -49,10 +49,10 @@ class LanguageModel(TaskModel):
     may_hold_unused_weights = False  # an expert that no sampled row reaches is still in use
     _has_a_plain_head = False
 
-    def inspect(self, sample: Tensor) -> None:
+    def inspect(self, sample: Tensor) -> dict[str, object]:
         """Finds out whether the model changes its logits after the output layer."""
         with self.eval()._computing():
-            self._has_a_plain_head = head.is_plain(self.network)
+            return {"_has_a_plain_head": head.is_plain(self.network)}
 
     @property
     def blocks(self) -> int:

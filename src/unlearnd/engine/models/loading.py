@@ -53,7 +53,7 @@ def open_model(spec: ModelSpec, device: str) -> tuple[PreparedDataset, ModelFact
         saved,
         task=task_named(stored.summary.task, spec.metric, spec.threshold),
     )
-    if (parameters := factory.count_parameters()) > spec.max_parameters:
+    if (parameters := factory.recall(factory.count_parameters, "size")) > spec.max_parameters:
         raise InvalidInput(
             f"The model has {parameters} parameters, over the limit of {spec.max_parameters}. "
             "Check its layers' sizes, or raise UNLEARND_MAX_PARAMETERS."

@@ -70,8 +70,9 @@ class TaskModel(nn.Module, ABC):
         """Counts the terms of which a batch's `loss` is the mean."""
         return len(x)
 
-    def inspect(self, sample: Tensor) -> None:
-        """Finds out what only a run can show of a network that is not built in."""
+    @abstractmethod
+    def inspect(self, sample: Tensor) -> dict[str, object]:
+        """Gives the attributes that only a run can show of a network that is not built in."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Puts a copy's recurrent weights into one block again, or cuDNN would in every call."""

@@ -23,10 +23,13 @@ def space_plot(context: AuditContext, sides: Sides) -> SpacePlot:
     models = {side: each[0] for side, each in sides.items()}
     targets, partition = context.dataset.targets, context.partition
     classes = _coloured_classes(context, models["unlearned"])
-    retained, forget = (
-        sample(rows[np.isin(targets[rows], classes)], most)
-        for rows, most in ((partition.retain, _RETAINED_ROWS), (partition.forget, _FORGET_ROWS))
+    measured, retained, forget = (
+        rows[np.isin(targets[rows], classes)]
+        for rows in (context.reported_retain, partition.retain, partition.forget)
     )
+    # The report has the predictions for `measured` already.
+    retained = sample(measured if len(measured) >= _RETAINED_ROWS else retained, _RETAINED_ROWS)
+    forget = sample(forget, _FORGET_ROWS)
     rows = np.concatenate([retained, forget])
     places: dict[Side, Floats] = {}
     regions = plane = None
@@ -42,7 +45,7 @@ def space_plot(context: AuditContext, sides: Sides) -> SpacePlot:
         plane = x, y
     else:
         for side, model in models.items():  # the original comes first, and lays out the others
-            places[side] = project(model.features(rows), places.get("original"))
+            places[side] = project(model.rough_features(rows), places.get("original"))
     return SpacePlot(
         classes=classes.tolist(),
         labels=targets[rows].tolist(),

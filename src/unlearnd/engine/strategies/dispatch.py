@@ -1,7 +1,6 @@
 """Chooses the code for a recipe's strategy."""
 
 from unlearnd.contracts.strategies import Layered, Recorded, Sisa
-from unlearnd.engine.models.classifier import with_head
 from unlearnd.engine.strategies import recorded
 from unlearnd.engine.strategies.base import Trained, Training
 from unlearnd.engine.strategies.layered import train_layered
@@ -24,7 +23,7 @@ def check_strategy(training: Training) -> None:
     """Raises `InvalidInput` if the strategy cannot train this network."""
     strategy = training.strategy
     if isinstance(strategy, Layered):
-        plan_for(with_head(training.blank()), training.rows, training.recipe, strategy)
+        plan_for(training, strategy)
     elif isinstance(strategy, Sisa):
         check_settings(training, strategy)
     elif isinstance(strategy, Recorded):

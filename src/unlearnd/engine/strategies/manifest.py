@@ -30,6 +30,8 @@ class EarlierState:
     state: State
     path: Path | None
     """None if the run is not expected to read it."""
+    is_checked: bool = False
+    """Whether the file has just been found to have the state's digest."""
 
 
 def chain_of(shard: int) -> str:

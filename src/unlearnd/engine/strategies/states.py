@@ -73,7 +73,9 @@ class States:
         saved = self._saved.get(slot)
         if saved is None or saved.path is None or saved.state.key != key:
             return None
-        if not saved.path.is_file() or file_digest(saved.path) != saved.state.sha256:
+        if not saved.path.is_file() or not (
+            saved.is_checked or file_digest(saved.path) == saved.state.sha256
+        ):
             self.damaged.append(slot)
             return None
         self.current[slot] = saved.state

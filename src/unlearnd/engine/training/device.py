@@ -8,6 +8,7 @@ import math
 import os
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ import torch
 from torch import Tensor
 
 from unlearnd.data.dataset import PreparedDataset
-from unlearnd.engine.models.dataflow import flops_per_row
+from unlearnd.engine.models.dataflow import flops_per_row, trace
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.loading import open_model
 from unlearnd.engine.models.spec import ModelSpec
@@ -53,20 +54,30 @@ def tuned_to_device(
     in_float32 = getattr(factory.architecture, "blocks_in_float32", None)
     if (saved := factory.saved) and saved.adapter and saved.generates and not in_float32:
         saved.adapter.may_keep_bfloat16 = may_mix_precision and _has_bfloat16(factory.device)
-    model = factory.check(sample)
+    # torch counts the machine's cores, and more threads than a container's quota only stall.
+    torch.set_num_threads(int(min(torch.get_num_threads(), cpu_quota())))
+    trial = partial(_try_out, factory, sample, may_mix_precision)
+    flops, mixed, reads_all = factory.recall(trial, "tuning", may_mix_precision)
+    if flops < _FLOPS_A_ROW_FOR_THREADS:
+        torch.set_num_threads(1)
+    if flops >= _FLOPS_A_ROW_FOR_KEPT_MEMORY:
+        _keep_freed_memory()
+    return replace(factory, mixed_precision=mixed, reads_every_weight=reads_all)
+
+
+def _try_out(factory: ModelFactory, sample: Tensor, may_mix: bool) -> tuple[float, bool, bool]:
+    """Gives a row's arithmetic, whether to train in bfloat16, and whether all weights are read."""
+    model, device = factory.check(sample), factory.device
     measured = sample
     if model.reads_texts:  # or the choices would depend on whose texts these are
         measured = sample.new_full((len(sample), min(_USUAL_TOKENS, sample.shape[1] - 1)), 3)
     flops = flops_per_row(model, measured)
-    # torch counts the machine's cores, and more threads than a container's quota only stall.
-    threads = min(torch.get_num_threads(), cpu_quota())
-    torch.set_num_threads(int(threads) if flops >= _FLOPS_A_ROW_FOR_THREADS else 1)
-    if flops >= _FLOPS_A_ROW_FOR_KEPT_MEMORY:
-        _keep_freed_memory()
-    worth_it = may_mix_precision and flops >= _FLOPS_A_ROW_FOR_BFLOAT16
-    device = factory.device
+    reads_all = model.built_in or not (
+        model.may_hold_unused_weights and trace(model, measured).unused
+    )
+    worth_it = may_mix and flops >= _FLOPS_A_ROW_FOR_BFLOAT16
     mixed = worth_it and _has_bfloat16(device) and _runs_in_bfloat16(model, sample, device)
-    return replace(factory, mixed_precision=mixed)
+    return flops, mixed, reads_all
 
 
 def _keep_freed_memory() -> None:

@@ -22,7 +22,7 @@ _BATCHES, _BATCH_SIZE = 16, 16
 
 def unused_keys(model: TaskModel, inputs: UnlearningInputs) -> list[str]:
     """Lists the floating-point tensors that no forward pass reads, over a sample of rows."""
-    if model.built_in or not model.may_hold_unused_weights:
+    if inputs.factory.reads_every_weight or model.built_in or not model.may_hold_unused_weights:
         return []
     if not trace(model, inputs.retain.example()).unused:
         return []

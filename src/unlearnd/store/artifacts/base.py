@@ -10,8 +10,9 @@ import secrets
 import shutil
 import tempfile
 import time
+import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -21,16 +22,21 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.proof.canonical import file_digest
 from unlearnd.settings import LEAST_KEEP_SECONDS
 from unlearnd.store import space
+from unlearnd.store.artifacts import hollow
+from unlearnd.store.artifacts.content import Content, Extent
 from unlearnd.store.artifacts.errors import CHANGED, MISSING, Damaged, StoreRefused
 from unlearnd.store.artifacts.hashing import RecentDigests
 from unlearnd.store.artifacts.manifest import Manifest
-from unlearnd.store.artifacts.pieces import LEAST_BYTES, PIECES, Content, Extent, cut, pieces_in
+from unlearnd.store.artifacts.pieces import LEAST_BYTES, PIECES, cut, pieces_in
 
 CHECKPOINT_PREFIX = "model."
 """Begins the name of each file that holds an artifact's weights, whatever the format."""
 WEIGHTS_FILE = "model.safetensors"
 FOLDER_FILE = "model.zip"
 """A Hugging Face model's folder, or all the files of an `opaque` model, which has no other."""
+ENSEMBLE_MEMBER = "ensemble.safetensors"
+"""An ensemble's weights in that folder. Under the usual name, `from_pretrained` would quietly give
+an untrained model."""
 OUTPUTS_FILE = "outputs.npz"
 """The engine's cache of a model's outputs, beside its weights."""
 AT_ONCE = 4
@@ -70,12 +76,18 @@ class Artifacts(ABC):
         """
         if self.expected_names(key):  # after an outage or a restore, what was stored before
             self.destroy(key)
-        names = files_in(folder)
-        digests = {name: (digests or {}).get(name) or file_digest(folder / name) for name in names}
-        large = _to_cut(folder) if model_id else {}
+        checkpoints = hollow.contents_in(folder, CHECKPOINT_PREFIX)
+        digests = {**(digests or {}), **checkpoints_in(folder, digests)}
+        large = _to_cut(checkpoints) if model_id else {}
         if large:
             self._put_pieces(key, large, digests, f"{PIECES}/{model_id}")
-        whole = {name: digests[name] for name in names if name not in large}
+        for name in checkpoints.keys() - {*large, *files_in(folder)}:
+            checkpoints[name].write(folder / name)
+        whole = {
+            name: digests.get(name) or file_digest(folder / name)
+            for name in files_in(folder)
+            if name not in large and not hollow.is_a_part(name, CHECKPOINT_PREFIX)
+        }
         if not private:  # some libraries write through a temporary file, which only its owner reads
             for name in whole:
                 (folder / name).chmod(self._scratch.stat().st_mode & 0o666)
@@ -83,10 +95,11 @@ class Artifacts(ABC):
         self._put(key, folder, whole)
 
     def _put_pieces(
-        self, key: str, files: Mapping[str, Path], digests: Mapping[str, str], under: str
+        self, key: str, files: Mapping[str, Content], digests: Mapping[str, str], under: str
     ) -> None:
         """Stores the pieces of these files that the folder `under` does not hold intact."""
-        parts = cut(files)
+        with ThreadPoolExecutor(AT_ONCE) as threads:
+            parts = cut(files, threads)
         offered: dict[str, str] = {}
         for piece in self.manifest.with_digests(parts.pieces, under):
             if (sha256 := split(piece)[1]) not in offered and self._is_intact(*split(piece)):
@@ -115,11 +128,19 @@ class Artifacts(ABC):
         """
         if not self.manifest.places(f"{key}/{name}"):
             return self.checked(key, name)[0]
-        if not (path := _joined_in.get() / key / name).exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self.content(key, name)[0].write(partial := path.with_name("partial"))
-            partial.rename(path)
-        return path
+        return _joined(key, name, lambda path: self.content(key, name)[0].write(path))
+
+    def folder_settings(self, key: str) -> Path:
+        """Works like `file` for a Hugging Face model's zip, and leaves out its whole weights."""
+
+        def write(path: Path) -> None:
+            content = self.content(key, FOLDER_FILE)[0]
+            with zipfile.ZipFile(content.open()) as whole, zipfile.ZipFile(path, "w") as part:
+                for member in whole.infolist():
+                    if member.filename not in (WEIGHTS_FILE, ENSEMBLE_MEMBER):
+                        part.writestr(member.filename, whole.read(member))
+
+        return _joined(key, "settings.zip", write)
 
     @contextmanager
     def joining(self, prefix: str | None = None) -> Iterator[None]:
@@ -350,14 +371,24 @@ def remove(path: Path) -> None:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-def checkpoints_in(folder: Path) -> dict[str, str]:
-    """Returns the SHA-256 of each checkpoint file in a folder, by name. For new files only."""
-    paths = list(folder.glob(f"{CHECKPOINT_PREFIX}*"))
+def checkpoints_in(folder: Path, known: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Returns the SHA-256 of each new checkpoint file in a folder, and reads no `known` one."""
+    files, known = hollow.contents_in(folder, CHECKPOINT_PREFIX), known or {}
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        return dict(zip((path.name for path in paths), pool.map(file_digest, paths), strict=True))
+        digests = pool.map(lambda name: known.get(name) or files[name].sha256(), files)
+        return dict(zip(files, digests, strict=True))
 
 
-def _to_cut(folder: Path) -> dict[str, Path]:
-    """Returns a folder's large checkpoint files. The format that every model has comes first."""
-    large = (p for p in folder.glob(f"{CHECKPOINT_PREFIX}*") if p.stat().st_size >= LEAST_BYTES)
-    return {p.name: p for p in sorted(large, key=lambda p: (p.name != WEIGHTS_FILE, p.name))}
+def _to_cut(checkpoints: Mapping[str, Content]) -> dict[str, Content]:
+    """Returns the large checkpoint files. The format that every model has comes first."""
+    names = sorted(checkpoints, key=lambda name: (name != WEIGHTS_FILE, name))
+    return {name: checkpoints[name] for name in names if checkpoints[name].size >= LEAST_BYTES}
+
+
+def _joined(key: str, name: str, write: Callable[[Path], None]) -> Path:
+    """Returns a file in the folder of `Artifacts.joining`, which `write` makes if it is new."""
+    if not (path := _joined_in.get() / key / name).exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write(partial := path.with_name("partial"))
+        partial.rename(path)
+    return path

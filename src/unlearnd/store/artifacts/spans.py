@@ -9,8 +9,9 @@ import struct
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import IO, NamedTuple
+
+from unlearnd.store.artifacts.content import Content
 
 _LONGEST_HEADER = 2**26
 _ZIP_HEADER = struct.Struct("<26x2H")  # it ends in the lengths of two fields that follow it
@@ -35,10 +36,10 @@ class Span(NamedTuple):
     """Whether it is a tensor or an archive's member, and not the format's own headers."""
 
 
-def spans_of(path: Path) -> Iterator[Span]:
+def spans_of(content: Content) -> Iterator[Span]:
     """Yields a file's spans in order, with neither gaps nor overlaps."""
-    end = path.stat().st_size
-    with path.open("rb") as file:
+    end = content.size
+    with content.open() as file:
         whole = Span(0, end)
         found = _members(file) if file.read(2) == b"PK" else _tensors(file, whole)
     done = 0

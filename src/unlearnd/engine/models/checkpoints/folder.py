@@ -1,8 +1,8 @@
 """Reads and writes archives of a `save_pretrained` folder. Nothing is unpacked to disk."""
 
 import json
+import mmap
 import re
-import shutil
 import tarfile
 import zipfile
 import zlib
@@ -170,7 +170,10 @@ def _shards_without_an_index(names: Iterable[str]) -> set[str]:
 
 
 def write_folder(
-    target: Path, files: Mapping[str, bytes], weights: Path, weights_name: str | None = None
+    target: Path | IO[bytes],
+    files: Mapping[str, bytes],
+    weights: Path,
+    weights_name: str | None = None,
 ) -> None:
     """Zips the files and the weights, without dates, so the same model gives the same bytes."""
 
@@ -184,6 +187,7 @@ def write_folder(
             archive.writestr(entry(name), files[name])
         with (
             weights.open("rb") as source,
+            mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
             archive.open(entry(weights_name or weights.name), "w", force_zip64=True) as member,
         ):
-            shutil.copyfileobj(source, member, 2**20)
+            member.write(mapped)  # at once, so that `target` can recognise it

@@ -3,9 +3,10 @@
 import re
 from collections import OrderedDict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import IO
 
 import safetensors.torch
 import torch
@@ -18,6 +19,7 @@ from unlearnd.engine.models.checkpoints.distributed import refuse_flattened
 from unlearnd.engine.models.checkpoints.matching import match_keys, tied_keys
 from unlearnd.engine.models.checkpoints.reading import Weights, is_finite
 from unlearnd.engine.models.huggingface.weights import as_saved_by, convert
+from unlearnd.engine.models.memory import take_over
 from unlearnd.engine.models.task_model import TaskModel
 from unlearnd.ensemble import VOTES_KEY
 from unlearnd.graph.run.network import stored_module_versions
@@ -27,6 +29,12 @@ _OPTIONAL = "num_batches_tracked"
 _COUNTERS = ("epoch", "initted", "step", "total_ops", "total_params")
 # Lightning saves the class weights of a loss among the network's.
 _OF_THE_LOSS = re.compile(r".*(loss|criterion)\w*\.(pos_)?weight")
+
+Opener = Callable[[Path], AbstractContextManager[IO[bytes]]]
+
+
+def _plainly(path: Path) -> IO[bytes]:
+    return path.open("wb")
 
 
 @dataclass(frozen=True)
@@ -60,18 +68,23 @@ class CheckpointLayout:
         return warnings_about(self.derived)
 
     def export(self, network: nn.Module) -> Weights:
-        """Gives the weights under the checkpoint's keys and dtypes; `Diverged` if not finite."""
+        """Gives the weights under the checkpoint's keys and dtypes; `Diverged` if not finite.
+
+        They may share their memory with the network's, though not with each other.
+        """
         weights = self.as_saved(self._in_their_types(network))
         for key, derived in self.derived.items():
             weights |= derived.split(weights.pop(key))
         return weights | self.of_the_loss
 
     def _in_their_types(self, network: nn.Module) -> Weights:
-        state = network.state_dict()
-        weights = {
-            theirs: state[ours].to("cpu", dtype).clone(memory_format=torch.contiguous_format)
-            for ours, (theirs, dtype) in self.entries.items()
-        }
+        state, weights, taken = network.state_dict(), {}, set[int]()
+        for ours, (theirs, dtype) in self.entries.items():
+            tensor = state[ours].to("cpu", dtype)
+            if not _fills_its_storage(tensor) or tensor.data_ptr() in taken:
+                tensor = tensor.clone(memory_format=torch.contiguous_format)
+            weights[theirs] = tensor
+            taken.add(tensor.data_ptr())
         if not all(map(is_finite, weights.values())):
             raise Diverged("The run diverged: its weights are not finite. Lower `lr`.")
         return weights
@@ -82,15 +95,16 @@ class CheckpointLayout:
         rounded = {ours: shipped[theirs] for ours, (theirs, _) in self.entries.items()}
         network.load_state_dict(rounded, strict=False)
 
-    def save(self, network: nn.Module, folder: Path) -> None:
-        """Writes the weights as safetensors and as .pt: the API has no torch to convert them."""
+    def save(self, network: nn.Module, folder: Path, opened: Opener = _plainly) -> None:
+        """Writes the weights as safetensors and as .pt: the API has no torch to convert them.
+
+        `opened` opens the second file, once the first is written.
+        """
         weights = self.export(network)
         folder.mkdir(parents=True, exist_ok=True)
-        versioned = self._with_versions(weights, stored_module_versions(network))
-        with (folder / "model.pt").open("wb") as file, ThreadPoolExecutor(1) as pool:
-            other = pool.submit(torch.save, versioned, file)
-            safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
-            other.result()
+        safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+        with opened(folder / "model.pt") as file:
+            torch.save(self._with_versions(weights, stored_module_versions(network)), file)
 
     def _with_versions(self, weights: Weights, versions: dict[str, int]) -> Weights:
         """Adds torch's `_metadata`, under the paths that the modules have in the checkpoint."""
@@ -107,6 +121,12 @@ class CheckpointLayout:
         return state
 
 
+def _fills_its_storage(tensor: torch.Tensor) -> bool:
+    """Tells whether a tensor is laid out as its plain copy would be. A .pt file holds that too."""
+    plain = torch.empty(tensor.shape, device="meta")
+    return tensor.stride() == plain.stride() and tensor.untyped_storage().nbytes() == tensor.nbytes
+
+
 def is_of_the_loss(key: str, tensor: torch.Tensor) -> bool:
     """Tells whether a checkpoint's entry holds a loss's class weights, and not the network's."""
     return bool(_OF_THE_LOSS.fullmatch(key)) and tensor.ndim < 2
@@ -118,8 +138,13 @@ def _is_counter(key: str, tensor: torch.Tensor) -> bool:
     return by_name or (tensor.ndim == 0 and not tensor.is_floating_point())
 
 
-def load_weights(model: TaskModel, weights: Weights) -> CheckpointLayout:
-    """Loads a checkpoint strictly, and gives its layout. An error names every mismatch at once."""
+def load_weights(
+    model: TaskModel, weights: Weights, *, is_mapped: bool = False
+) -> CheckpointLayout:
+    """Loads a checkpoint strictly, and gives its layout. An error names every mismatch at once.
+
+    If the file `is_mapped`, the model may go on reading its weights from there.
+    """
     if VOTES_KEY in weights:
         raise InvalidInput(IS_AN_ENSEMBLE)
     state = model.network.state_dict()
@@ -167,6 +192,8 @@ def load_weights(model: TaskModel, weights: Weights) -> CheckpointLayout:
             + " If it holds several networks, give the start of one's keys as `weights_key`."
             * has_a_copy
         )
+    if is_mapped:
+        take_over(model.network, given)
     model.network.load_state_dict(given, strict=False)
     derived = {key: parts for key, parts in derived.items() if key in matches.values()}
     types = {key: t.dtype for key, t in weights.items()} | {k: d.dtype for k, d in derived.items()}

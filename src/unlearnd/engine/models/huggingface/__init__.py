@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 from torch import Tensor, nn
@@ -247,7 +247,7 @@ class SavedModel:
 
     def write(
         self,
-        target: Path,
+        target: Path | IO[bytes],
         weights: Path,
         removed_classes: Sequence[int] = (),
         name: str | None = None,

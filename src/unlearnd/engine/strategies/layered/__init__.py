@@ -3,35 +3,35 @@
 import time
 from functools import partial
 
+import safetensors.torch
 import torch
 from torch import Tensor
 
 from unlearnd.contracts.strategies import Layered
 from unlearnd.data.arrays import Index
 from unlearnd.engine.models.classifier import Classifier, with_head
+from unlearnd.engine.models.memory import take_over
 from unlearnd.engine.strategies.base import Trained, Training
 from unlearnd.engine.strategies.layered.core import train_core
 from unlearnd.engine.strategies.layered.feature_files import Features
 from unlearnd.engine.strategies.layered.features import cached_features
 from unlearnd.engine.strategies.layered.linear import fit_linear
 from unlearnd.engine.strategies.layered.plan import LayerPlan, plan_for
-from unlearnd.engine.strategies.layered.trunk import Trunk
+from unlearnd.engine.strategies.layered.trunk import LOWER, Trunk
 from unlearnd.engine.training.inference import predict
 from unlearnd.engine.training.loop import OnStep, portion, seeded, steps_for
 from unlearnd.engine.training.rows import Rows
 from unlearnd.engine.training.splitter import Splitter
 from unlearnd.engine.training.top import fit_top
 
-_LOWER = "lower"
 _FEWEST_STEPS = 200  # a few epochs of a small dataset teach nothing
 _ROWS_A_BATCH = 1024
 
 
 def train_layered(training: Training, settings: Layered) -> Trained:
     """Trains the lower layers unless they have a saved state, and then the top on all rows."""
+    plan = plan_for(training, settings)
     model, states, on_step = with_head(training.blank()), training.states, training.on_step
-    with seeded(training.seed_for("plan")):
-        plan = plan_for(model, training.rows, training.recipe, settings)
     index = training.rows.index
     core = training.rows.at(index[training.assignment.group[index] < plan.core])
     trunk = Trunk(training, model, plan.core_from) if plan.core_from and len(core) else None
@@ -39,9 +39,9 @@ def train_layered(training: Training, settings: Layered) -> Trained:
     began, features = time.perf_counter(), None
     _load_lower(training, model, plan, trunk, core, portion(on_step, 0, 0.4))
     if plan.reader is not None:
-        lower, progress = states.current[_LOWER].sha256, portion(on_step, 0.4, 0.8)
+        lower, progress = states.current[LOWER].sha256, portion(on_step, 0.4, 0.8)
         features = cached_features(training, model, plan, trunk, lower, core, progress)
-    states.charge(_LOWER, time.perf_counter() - began - (trunk.seconds if trunk else 0))
+    states.charge(LOWER, time.perf_counter() - began - (trunk.seconds if trunk else 0))
     if trunk:
         trunk.finish()
 
@@ -51,7 +51,7 @@ def train_layered(training: Training, settings: Layered) -> Trained:
     return Trained(
         model,
         plan.settings,
-        retrained=[_LOWER, "top"] if _LOWER in states.written and len(core) else ["top"],
+        retrained=[LOWER, "top"] if LOWER in states.written and len(core) else ["top"],
         warnings=_warnings(training, plan, core),
         unused_weights=unused,
         logits=partial(_logits, model, plan, features, training.rows) if features else None,
@@ -71,14 +71,17 @@ def _load_lower(
     revision = ["few steps"] if training.fine_tunes_on(core) else []
     named = plan.settings.model_dump(include={"core_from", "core_epochs"}).items()
     states, key = training.states, training.key(core.index, training.rounded, *revision, *named)
-    if not (weights := states.tensors(_LOWER, key)):
-        with seeded(training.seed_for(_LOWER)):
+    if not (weights := states.tensors(LOWER, key)):
+        with seeded(training.seed_for(LOWER)):
             trained = training.inputs.factory.fresh()
             if len(core):
                 train_core(training, with_head(trained), core, plan.core_epochs, trunk, on_step)
         training.round(trained)
-        states.save(_LOWER, weights := trained.network.state_dict())
-        states.add(_LOWER, key, training.mask(core.index))
+        states.save(LOWER, trained.network.state_dict())
+        states.add(LOWER, key, training.mask(core.index))
+        # Read as a deletion will read them, since their alignment may change a product's rounding.
+        weights = safetensors.torch.load_file(states.path(LOWER))
+    take_over(model.network, weights)
     model.network.load_state_dict(weights)
 
 
@@ -95,7 +98,8 @@ def _train_top(
         fit_linear(model, rows, on_step, is_fine_tuned=training.fine_tunes_on(core))
         return
     steps = max(_FEWEST_STEPS, steps_for(rows, plan.schedule.batch_size, plan.schedule.epochs))
-    fit_top(model, plan.cut, plan.top if features else model, rows, plan.schedule, steps, on_step)
+    top = plan.top_of(model, training.rows) if features else model
+    fit_top(model, plan.cut, top, rows, plan.schedule, steps, on_step)
 
 
 @torch.no_grad()
@@ -105,7 +109,7 @@ def _logits(
     """Runs the top on cached features, and the whole network on rows that have none."""
     cached = torch.from_numpy(features.places[index] >= 0)
     batches = features.of(rows.at(index[cached.numpy()])).in_order(_ROWS_A_BATCH)
-    top = partial(Splitter().map, plan.top)
+    top = partial(Splitter().map, plan.top_of(model, rows))
     parts = [top(batch.x).cpu() for batch in batches] if cached.any() else []
     if not cached.all():
         parts.append(predict(model, rows.at(index[~cached.numpy()])))

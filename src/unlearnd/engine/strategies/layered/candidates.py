@@ -18,7 +18,8 @@ from unlearnd.engine.strategies.layered.plan import (
     LayerPlan,
     caches_by_row,
     cuts_of,
-    plan_for,
+    may_have_a_trunk,
+    plan_on,
     synthetic_rows,
 )
 from unlearnd.engine.training.feature_form import FeatureForm
@@ -49,11 +50,13 @@ def cost_of_a_pass(training: Training) -> float:
 
 def candidates_for(training: Training) -> list[Candidate]:
     """Gives the defaults, and then a lower cut and larger cores, from the cheapest deletion on."""
-    model, recipe, a_pass = with_head(training.blank()), training.recipe, cost_of_a_pass(training)
+    recipe, a_pass = training.recipe, cost_of_a_pass(training)
+    with seeded(0):
+        model = with_head(training.inputs.factory.drawn())
 
     def planned(settings: Layered) -> LayerPlan:
         with seeded(training.seed_for("plan")):
-            return plan_for(model, training.rows, recipe, settings)
+            return plan_on(model, training.rows, recipe, settings)
 
     def cost_of_the_top(plan: LayerPlan) -> float:
         share = plan.cut.share if plan.reader else max(plan.cut.share, work.INFERENCE)
@@ -84,7 +87,7 @@ def candidates_for(training: Training) -> list[Candidate]:
 @torch.no_grad()
 def _end_of_a_trunk(training: Training, model: Classifier, cuts: list[LayerCut]) -> LayerCut | None:
     """Finds the lowest cut near a pretrained network's middle at which the features can be kept."""
-    if training.recipe.pretrained_file is None or model.reads_texts:
+    if not may_have_a_trunk(model, training.recipe):
         return None
     least, most = _SHARES_ABOVE_A_TRUNK
     sample = synthetic_rows(model, training.rows, 2)

@@ -40,11 +40,12 @@ def cached_features(
     """
     reader, rows, is_fine_tuned = plan.reader, training.rows, training.fine_tunes_on(core)
     assert reader is not None
-    sample = synthetic_rows(model, rows, 2)
-    shape = tuple(reader(model.eval(), sample).shape[1:])
+    shape = plan.shape
 
     def compute(to_do: Index) -> Iterator[tuple[Index, NDArray[Any]]]:
-        network, done = with_head(folded(model, sample)) if is_fine_tuned else model, 0
+        network, done = model.eval(), 0
+        if is_fine_tuned:
+            network = with_head(folded(model, synthetic_rows(model, rows, 2)))
 
         def read(is_rough: bool, x: Tensor) -> Tensor:
             with (

@@ -26,16 +26,18 @@ def fit_linear(model: Classifier, features: Rows, on_step: OnStep, *, is_fine_tu
     layer = model.output_layer
     assert isinstance(layer, nn.Linear)
     sample = features.take(torch.arange(min(len(features), _ROWS_FOR_COVARIANCE))).x
-    if not sample.isfinite().all():
+    if not (mean := sample.mean(0)).isfinite().all():
         raise Diverged("The lower layers' features are not finite. Lower `lr`.")
-    mean = sample.mean(0) * (layer.bias is not None)
+    mean *= layer.bias is not None
     penalty = _PENALTY
     if is_fine_tuned and model.task.has_classes:
         penalty = max(penalty, min(1, _CLASSES_AT_A_PENALTY_OF_ONE / layer.out_features))
-    to_weights, penalties = _coordinates(sample - mean, penalty / len(features))
+    to_weights, penalties = _coordinates(sample.sub_(mean), penalty / len(features))
     values = sample.new_zeros(layer.in_features, layer.out_features, requires_grad=True)
     offsets = sample.new_zeros(layer.out_features, requires_grad=layer.bias is not None)
-    blocks, passes = _blocks(features, mean), iter(range(1, 10 * _ITERATIONS))
+    is_rough = model.mixed_precision and model.task.has_probabilities  # a number needs more digits
+    blocks = _blocks(features, mean, torch.bfloat16 if is_rough else torch.float32)
+    passes = iter(range(1, 10 * _ITERATIONS))
 
     def loss() -> float:
         values.grad = offsets.grad = None
@@ -43,7 +45,7 @@ def fit_linear(model: Classifier, features: Rows, on_step: OnStep, *, is_fine_tu
         weights = to_weights(values)
         shared = weights.detach().requires_grad_()
         for x, y, _ in blocks():
-            logits = model.task.shaped(linear(x, shared.T, offsets / _CURVATURE**0.5))
+            logits = model.task.shaped(linear(x, shared.T.to(x.dtype)) + offsets / _CURVATURE**0.5)
             (part := model.task.loss(logits, y) * (y.numel() / len(features))).backward()
             total = total.detach() + part.detach()
         weights.backward(shared.grad)
@@ -66,9 +68,10 @@ def _coordinates(centred: Tensor, penalty: float) -> tuple[Callable[[Tensor], Te
     The penalty is plain L2 for features that are half whitened. Directions in which the features
     vary little then count too, and noise in them is not blown up.
     """
-    variances, axes = centred.square().mean(0).double(), None
     if centred.shape[1] <= _WIDEST_COVARIANCE:
-        variances, axes = torch.linalg.eigh((centred.T @ centred / len(centred)).double())
+        variances, axes = torch.linalg.eigh((linear(centred.T, centred.T) / len(centred)).double())
+    else:
+        variances, axes = centred.square().mean(0).double(), None
     variances = variances.clamp(min=1e-30)
     scales = (variances / variances.mean() + 1e-4) ** -0.25
     scales /= (variances * scales**2).sum().sqrt().clamp(min=1e-6)
@@ -79,12 +82,12 @@ def _coordinates(centred: Tensor, penalty: float) -> tuple[Callable[[Tensor], Te
     return (axes.float() * sizes.T).matmul, penalties
 
 
-def _blocks(features: Rows, mean: Tensor) -> Callable[[], Iterable[MiniBatch]]:
+def _blocks(features: Rows, mean: Tensor, dtype: torch.dtype) -> Callable[[], Iterable[MiniBatch]]:
     """Gives passes over the centred features, which stay in memory unless they are many."""
 
     def read() -> Iterable[MiniBatch]:
         batches = features.in_order(max(1, _VALUES_A_BLOCK // len(mean)))
-        return (batch._replace(x=batch.x.sub_(mean)) for batch in batches)
+        return (batch._replace(x=batch.x.sub_(mean).to(dtype)) for batch in batches)
 
     if len(features) * len(mean) > _MOST_VALUES_KEPT:
         return read

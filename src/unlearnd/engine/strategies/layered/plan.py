@@ -14,9 +14,11 @@ from torch import Tensor, nn
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.strategies import Layered, Top
-from unlearnd.engine.models.classifier import Classifier
+from unlearnd.engine.models.classifier import Classifier, with_head
 from unlearnd.engine.models.dataflow import LayerCut, cut_named, input_of, trace
 from unlearnd.engine.models.huggingface.tokens import end_token
+from unlearnd.engine.models.products import fast_products
+from unlearnd.engine.strategies.base import Training
 from unlearnd.engine.training.rows import Rows
 from unlearnd.engine.training.top import can_cache, run_top
 
@@ -34,18 +36,25 @@ _OF_A_FINE_TUNING = {"options", "groups", "decay_biases_and_norms"}
 
 @dataclass(frozen=True)
 class LayerPlan:
-    """How one network is trained in layers."""
+    """How one kind of network is trained in layers."""
 
     core: float
     cut: LayerCut
     reader: FeatureReader | None
     """Gives a batch's features, from the network or a copy. None if they cannot be cached."""
-    top: Step
-    """Gives the logits for a batch of features."""
+    shape: tuple[int, ...]
+    """The shape of one row's features, if they can be cached."""
     schedule: Recipe | None
     """None for a linear top, which is solved by L-BFGS."""
     core_from: LayerCut | None = None
     core_epochs: int | None = None
+
+    def top_of(self, model: Classifier, rows: Rows) -> Step:
+        """Gives the function from a batch of features to the model's logits."""
+        if self.schedule is None:
+            return partial(_run_output_layer, model)
+        others = synthetic_rows(model, rows, 2 * _SAMPLE_ROWS)[_SAMPLE_ROWS:]
+        return partial(run_top, model, self.cut.layer, others[:2])
 
     @property
     def settings(self) -> Layered:
@@ -59,8 +68,19 @@ class LayerPlan:
         )
 
 
-def plan_for(model: Classifier, rows: Rows, recipe: Recipe, settings: Layered) -> LayerPlan:
+def plan_for(training: Training, settings: Layered) -> LayerPlan:
     """Fills in what `settings` leave open. Raises `InvalidInput` if the network has no such cut."""
+    factory = training.inputs.factory
+
+    def trial() -> LayerPlan:
+        return plan_on(with_head(factory.drawn()), training.rows, training.recipe, settings)
+
+    return factory.recall(trial, "plan", settings)
+
+
+@torch.no_grad()
+def plan_on(model: Classifier, rows: Rows, recipe: Recipe, settings: Layered) -> LayerPlan:
+    """Works like `plan_for`, by trials of an untrained model."""
     sample, others = synthetic_rows(model, rows, 2 * _SAMPLE_ROWS).split(_SAMPLE_ROWS)
     is_pretrained, top = recipe.pretrained_file is not None, settings.top
     usual = 0.0 if is_pretrained and not settings.core_from else _CORE
@@ -79,12 +99,11 @@ def plan_for(model: Classifier, rows: Rows, recipe: Recipe, settings: Layered) -
     has_schedule = top != Top(layer=top.layer)
     reader = None if has_schedule else _linear_input(model, cut, sample, recipe)
     if reader and _ignores_neighbours(partial(reader, model), sample, others):
-        return plan(reader, partial(_run_output_layer, model), None)
-    return plan(
-        partial(_input_of, cut.layer) if caches_by_row(model, rows, cut) else None,
-        partial(run_top, model, cut.layer, others[:2]),
-        _schedule(recipe, top, cut),
-    )
+        schedule = None
+    else:
+        schedule = _schedule(recipe, top, cut)
+        reader = partial(_input_of, cut.layer) if caches_by_row(model, rows, cut) else None
+    return plan(reader, tuple(reader(model, sample).shape[1:]) if reader else (), schedule)
 
 
 def caches_by_row(model: Classifier, rows: Rows, cut: LayerCut) -> bool:
@@ -118,11 +137,16 @@ def _named(cuts: list[LayerCut], layer: str) -> LayerCut:
     )
 
 
+def may_have_a_trunk(model: Classifier, recipe: Recipe) -> bool:
+    """Tells whether pretrained layers may stay below the core's, with their outputs kept."""
+    return recipe.pretrained_file is not None and not model.reads_texts
+
+
 def _start_of_the_core(
     model: Classifier, rows: Rows, recipe: Recipe, cuts: list[LayerCut], top: LayerCut, layer: str
 ) -> LayerCut:
     fix = "Leave `training.strategy.core_from` out"
-    if recipe.pretrained_file is None or model.reads_texts:
+    if not may_have_a_trunk(model, recipe):
         raise InvalidInput(
             "Only pretrained layers can lie below the core's, and not those of a text model, whose "
             f"outputs differ in length. {fix}."
@@ -208,7 +232,8 @@ def _pooled_input(model: Classifier, x: Tensor) -> Tensor:
 
 
 def _run_output_layer(model: Classifier, features: Tensor) -> Tensor:
-    return model.task.shaped(model.output_layer(features))
+    with fast_products():
+        return model.task.shaped(model.output_layer(features))
 
 
 @torch.no_grad()

@@ -28,6 +28,8 @@ from unlearnd.engine.training.folding import folded
 from unlearnd.engine.training.rows import Rows
 from unlearnd.engine.training.top import swapping_in
 
+LOWER = "lower"
+"""Names the state of the layers below the top, and the seed that they start from."""
 _NAMES = {True: "trunk", False: "trunk-held-out"}
 
 
@@ -80,7 +82,7 @@ class Trunk:
 
     @cached_property
     def _pretrained(self) -> Classifier:
-        self._training.round(model := self._training.fresh("lower"))
+        self._training.round(model := self._training.fresh(LOWER))
         return with_head(folded(model.eval(), self._example))
 
     @torch.no_grad()

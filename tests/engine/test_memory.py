@@ -1,0 +1,52 @@
+"""Networks whose weights lie in untouched pages, or in the file that they were loaded from."""
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
+from unlearnd.engine.models.checkpoints.reading import map_checkpoint
+from unlearnd.engine.models.memory import ZeroWeights, take_over
+
+
+def tied_network():
+    network = nn.Sequential(nn.Embedding(300, 256), nn.Linear(256, 256), nn.Linear(256, 300))
+    network[2].weight = network[0].weight
+    return network
+
+
+def test_a_network_that_took_over_a_file_keeps_its_ties_and_never_changes_the_file(tmp_path):
+    source = tied_network()
+    CheckpointLayout.of(source).save(source, tmp_path)
+    stored = (path := tmp_path / "model.safetensors").read_bytes()
+    with ZeroWeights():
+        network = tied_network()
+    assert not any(weight.any() for weight in network.parameters())
+
+    take_over(network, weights := map_checkpoint(path))
+    network.load_state_dict(weights)
+
+    assert network[1].weight.data_ptr() == weights["1.weight"].data_ptr()
+    assert network[2].weight is network[0].weight
+    torch.testing.assert_close(network.state_dict(), source.state_dict(), rtol=0, atol=0)
+    with torch.no_grad():
+        network[1].weight.add_(1)
+    assert path.read_bytes() == stored
+
+
+def test_the_same_weights_give_the_same_files_wherever_they_lie(tmp_path):
+    source, network = tied_network(), tied_network()
+    layout = CheckpointLayout.of(source)
+    layout.save(source, tmp_path / "copied")
+    take_over(
+        network, weights := safetensors.torch.load_file(tmp_path / "copied/model.safetensors")
+    )
+    network.load_state_dict(weights)
+    network[1].bias.data = torch.cat([network[1].bias, torch.ones(9)]).detach()[:-9]
+
+    layout.save(network, tmp_path / "mapped")
+
+    for name in ("model.pt", "model.safetensors"):
+        assert (tmp_path / "mapped" / name).read_bytes() == (
+            tmp_path / "copied" / name
+        ).read_bytes()
