@@ -70,8 +70,9 @@ def with_a_margin(attacker: Attacker, cut: LayerCut) -> LayerCut:
         return cut
     [signals] = attacker.layer_signals(original, [cut])
     bound = max(0, *(signal.size / signal.error for signal in signals)) + _beyond_chance(1)
-    allowed = attacker.cuts[: attacker.cuts.index(cut) + 1]
-    return _nearest(allowed, cut.share * _growth(bound / whole, _MOST_LEAKED))
+    needed = min(1, cut.share * _growth(bound / whole, _MOST_LEAKED))
+    downwards = attacker.cuts[attacker.cuts.index(cut) :: -1]
+    return next(each for each in downwards if each.share >= needed)
 
 
 def with_stand_ins(context: AuditContext) -> AuditContext:
@@ -114,7 +115,8 @@ def lower_cut(cuts: Sequence[LayerCut], leaking: LayerCut, leak: float = 0) -> L
     Where that was not measured, the share of the network that is restarted doubles.
     """
     growth = _growth(leak, _AIMED_LEAK) if leak else 2
-    return _nearest(cuts[: cuts.index(leaking)], growth * leaking.share)
+    below = cuts[: cuts.index(leaking)]
+    return min(below, key=lambda cut: abs(cut.share - growth * leaking.share))
 
 
 def _growth(leak: float, aim: float) -> float:
@@ -123,11 +125,6 @@ def _growth(leak: float, aim: float) -> float:
     The leak is taken to fall exponentially with that share.
     """
     return math.log(aim) / math.log(min(leak, _LARGEST_LEAK))
-
-
-def _nearest(cuts: Sequence[LayerCut], share: float) -> LayerCut:
-    """Of cuts that are equally near, it gives the highest."""
-    return min(reversed(cuts), key=lambda cut: abs(cut.share - share))
 
 
 def _beyond_chance(tests: int) -> float:
