@@ -122,8 +122,7 @@ def test_old_key_names_in_shards_come_back_in_a_folder_that_the_library_opens(fo
     factory = blueprint_of(archive := packed(folder))
     model, layout = factory.load(archive)
 
-    layout.save(model.network, tmp_path)
-    factory.saved.write(tmp_path / "model.zip", tmp_path / "model.safetensors", [1])
+    factory.saved.write(tmp_path / "model.zip", layout.save(model.network, tmp_path), [1])
     shutil.unpack_archive(tmp_path / "model.zip", result := tmp_path / "result")
     torch.testing.assert_close(safetensors.torch.load_file(result / "model.safetensors"), old)
     opened = transformers.AutoModelForSequenceClassification.from_pretrained(result)

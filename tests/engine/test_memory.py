@@ -1,11 +1,14 @@
 """Networks whose weights lie in untouched pages, or in the file that they were loaded from."""
 
+import io
+
 import safetensors.torch
 import torch
 from torch import nn
 
+from unlearnd.data.content import Content, Extent
 from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
-from unlearnd.engine.models.checkpoints.reading import map_checkpoint
+from unlearnd.engine.models.checkpoints.stored import StoredWeights, write_weights
 from unlearnd.engine.models.memory import ZeroWeights, take_over
 
 
@@ -13,6 +16,21 @@ def tied_network():
     network = nn.Sequential(nn.Embedding(300, 256), nn.Linear(256, 256), nn.Linear(256, 300))
     network[2].weight = network[0].weight
     return network
+
+
+def test_weights_are_written_as_the_library_would_and_read_from_any_pieces(tmp_path):
+    types = (torch.float64, torch.half, torch.bfloat16, torch.long, torch.int8, torch.bool)
+    weights = {str(dtype): torch.arange(6).view(2, 3).to(dtype) for dtype in types}
+    weights |= {'größe "1"\n': torch.tensor(2.0), "empty": torch.zeros(0, 3)}
+    weights |= {"large": torch.rand(300, 300), "larger": torch.rand(300, 301)}
+    write_weights(weights, file := io.BytesIO())
+    written = file.getvalue()
+    assert written == safetensors.torch.save(weights, {"format": "pt"})
+
+    (tmp_path / "a").write_bytes(written[:500_000])
+    (tmp_path / "b").write_bytes(b"12345678" + written[500_000:])
+    pieces = [Extent(tmp_path / "a", 0, 500_000), Extent(tmp_path / "b", 8, len(written) - 500_000)]
+    torch.testing.assert_close(StoredWeights(Content(pieces)).mapped(), weights, rtol=0, atol=0)
 
 
 def test_a_network_that_took_over_a_file_keeps_its_ties_and_never_changes_the_file(tmp_path):
@@ -23,7 +41,7 @@ def test_a_network_that_took_over_a_file_keeps_its_ties_and_never_changes_the_fi
         network = tied_network()
     assert not any(weight.any() for weight in network.parameters())
 
-    take_over(network, weights := map_checkpoint(path))
+    take_over(network, weights := StoredWeights(Content.of(path)).mapped())
     network.load_state_dict(weights)
 
     assert network[1].weight.data_ptr() == weights["1.weight"].data_ptr()

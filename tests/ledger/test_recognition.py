@@ -11,7 +11,14 @@ from tests.support import samples
 from tests.support.witnesses import FORMATS, RECIPE, shown, train
 from unlearnd.core.ledger.recognition import has_other_matrix
 from unlearnd.data.arrays import TENSOR
-from unlearnd.engine.models.checkpoints.fingerprints import Fingerprinted, fingerprint
+from unlearnd.data.content import Content
+from unlearnd.engine.models.checkpoints.fingerprints import (
+    Fingerprinted,
+    fingerprint,
+    fingerprint_of_version,
+)
+from unlearnd.engine.models.checkpoints.stored import StoredWeights, write_weights
+from unlearnd.store.artifacts import hollow
 
 
 def parents(owner, model):
@@ -73,7 +80,9 @@ def test_a_buffer_is_no_match_by_itself(tmp_path):
     tensors = {"positions": torch.arange(16.0), "weight": torch.arange(12.0), "ones": torch.ones(9)}
     safetensors.torch.save_file(tensors, path := tmp_path / "model.safetensors")
 
-    found = np.frombuffer(fingerprint(path, [tensors["positions"]]), TENSOR)
+    found = np.frombuffer(
+        fingerprint_of_version(Content.of(path), [tensors["positions"]], None), TENSOR
+    )
 
     assert sorted(found["size"]) == [0, 12]
 
@@ -102,20 +111,23 @@ def test_a_large_matrix_has_the_digests_of_all_its_values_and_tells_weights_apar
 
 @pytest.mark.parametrize("is_its_own", [True, False])
 def test_a_fingerprint_that_builds_on_an_earlier_one_equals_a_new_one(tmp_path, is_its_own):
-    def saved(name, tensors):
-        safetensors.torch.save_file(tensors, tmp_path / name)
-        return tmp_path / name
+    def saved(name, tensors, earlier=None):
+        with hollow.Formats(earlier).writing(tmp_path / name) as file:
+            write_weights(tensors, file)
+        return hollow.content_of(tmp_path / name)
 
     ramp, table = torch.arange(12.0), torch.arange(16.0)
     kept = {"body": torch.arange(900.0).half(), "twin": ramp + 1, "table": table, "n": ramp.long()}
-    before = kept | {"head": ramp + 1, "sign": ramp, "gone": ramp + 2, "flat": torch.ones(3)}
     signed = torch.cat([-ramp[:1], ramp[1:]])  # it begins with -0
-    after = kept | {"head": ramp + 3, "sign": signed, "new": ramp + 4, "flat": ramp[:3] + 5}
-    old, new = saved("old", before), saved("new", after)
-    earlier = Fingerprinted(old, fingerprint(old if is_its_own else saved("other", kept)))
+    old = saved("old", kept | {"head": ramp + 1, "sign": ramp, "flat": torch.ones(3)})
+    new = saved("new", kept | {"head": ramp + 3, "sign": signed, "flat": ramp[:3] + 5}, old)
+    known = fingerprint_of_version(old if is_its_own else saved("other", kept), [table], None)
 
-    built, afresh = (fingerprint(new, [table], given) for given in (earlier, None))
+    built, afresh = (
+        fingerprint_of_version(new, [table], given) for given in (Fingerprinted(old, known), None)
+    )
 
+    assert StoredWeights(new).shared_with(StoredWeights(old)) == kept.keys()
     assert np.sort(np.frombuffer(built, "V32")).tobytes() == (
         np.sort(np.frombuffer(afresh, "V32")).tobytes()
     )

@@ -14,9 +14,10 @@ import torch
 
 from tests.store.test_artifacts import KEEP_SECONDS, manifest, open_s3, open_store  # noqa: F401
 from unlearnd.contracts.errors import InvalidInput, Unavailable
+from unlearnd.data.content import Content, Extent
+from unlearnd.engine.models.checkpoints.stored import write_weights
 from unlearnd.store.artifacts import hollow, pieces
 from unlearnd.store.artifacts.base import checkpoints_in, split
-from unlearnd.store.artifacts.content import Content, Extent
 from unlearnd.store.artifacts.errors import Damaged, StoreRefused
 from unlearnd.store.artifacts.folder import FolderArtifacts
 from unlearnd.store.artifacts.manifest import Manifest
@@ -93,9 +94,8 @@ def test_each_tensor_is_stored_once_and_goes_with_the_last_version_that_has_it(o
     assert 0 < sum(map(len, stored(reader).values())) - 3 * LEAST_BYTES < 10_000
     with reader.joining():
         path = reader.file("jobs/a/1", "model.pt")
-        reader.fetch_cache("jobs/a/1", "outputs.npz", beside=path)
-        assert {p.name: p.read_bytes() for p in path.parent.iterdir()}.items() < first.items()
-        assert path.with_name("outputs.npz").exists()
+        assert path.read_bytes() == first["model.pt"]
+        assert reader.cache("jobs/a/1", "outputs.npz").read_bytes() == b"logits"
     assert not path.exists()
 
     writer.destroy("jobs/a")
@@ -105,36 +105,43 @@ def test_each_tensor_is_stored_once_and_goes_with_the_last_version_that_has_it(o
     assert (stored(reader), reader.manifest.of("pieces"), reader.copied()) == ({}, {}, [])
 
 
-def write_hollow(folder, tensors):
-    """Writes three formats as a job does, and gives the bytes that they stand for."""
-    files = formats(tensors)
-    (weights := folder / "model.safetensors").write_bytes(files["model.safetensors"])
-    with hollow.writing(folder / "model.pt", weights) as file:
-        torch.save({key: torch.from_numpy(t) for key, t in tensors.items()}, file)
+def write_formats(folder, tensors, opened):
+    weights = {key: torch.from_numpy(values) for key, values in tensors.items()}
+    with opened(folder / "model.safetensors") as file:
+        write_weights(weights, file)
+    with opened(folder / "model.pt") as file:
+        torch.save(weights, file)
     with (
-        hollow.writing(folder / "model.zip", weights) as file,
-        zipfile.ZipFile(file, "w") as zipped,
+        opened(folder / "model.zip") as file,
+        zipfile.ZipFile(file, "w") as archive,
+        archive.open(zipfile.ZipInfo("model.safetensors"), "w") as member,
     ):
-        zipped.writestr(zipfile.ZipInfo("config.json"), "{}")
-        zipped.writestr(zipfile.ZipInfo(weights.name), files[weights.name])
-    return files
+        write_weights(weights, member)
 
 
 @pytest.mark.parametrize(("size", "model_id"), [(LEAST_BYTES, MODEL), (400, MODEL), (400, None)])
-def test_hollow_formats_are_stored_whole_and_no_tensor_is_written_twice(open_store, size, model_id):
-    artifacts, alike = open_store(), tensor(0, size)
-    alike[-1] += 1  # it begins as the body does
-    tensors = {"body": tensor(0, size), "alike": alike, "tied": tensor(0, size), "b": tensor(1, 80)}
-    with artifacts.scratch() as folder:
-        files = write_hollow(folder, tensors)
-        on_disk = b"".join(path.read_bytes() for path in folder.iterdir())
-        assert [on_disk.count(tensors[key].tobytes()) for key in ("alike", "b")] == [1, 1]
-        digests = checkpoints_in(folder)
-        artifacts.put("a", folder, model_id=model_id)
+def test_hollow_formats_are_stored_whole_and_no_tensor_is_written_twice(
+    open_store, tmp_path, size, model_id
+):
+    artifacts, earlier, almost = open_store(), None, tensor(1, size)
+    almost[-1] += 1
+    first = {"body": tensor(0, size), "head": tensor(1, size), "bias": tensor(2, 80)}
+    for key, tensors, new in (("a", first, list(first)), ("b", first | {"head": almost}, ["head"])):
+        (whole := tmp_path / f"whole-{key}").mkdir()
+        write_formats(whole, tensors, lambda path: path.open("wb"))
+        with artifacts.scratch() as folder:
+            write_formats(folder, tensors, hollow.Formats(earlier).writing)
+            on_disk = b"".join(path.read_bytes() for path in folder.iterdir())
+            digests = checkpoints_in(folder)
+            artifacts.put(key, folder, model_id=model_id)
+        earlier = artifacts.content(key, "model.safetensors")[0]
 
-    assert read(artifacts, "a") == files
-    assert digests == {name: hashlib.sha256(files[name]).hexdigest() for name in files}
-    assert len(holding(artifacts, tensors["b"])) == (size == LEAST_BYTES)
+        assert all(on_disk.count(t.tobytes()) == (name in new) for name, t in tensors.items())
+        assert digests == checkpoints_in(whole)
+
+    artifacts.destroy("a")
+    assert read(artifacts, "b") == {path.name: path.read_bytes() for path in whole.iterdir()}
+    assert holding(artifacts, first["head"]) == []
 
 
 def test_a_folder_is_fetched_for_its_settings_without_its_weights(open_store):

@@ -149,8 +149,8 @@ class Uploaded:
         return self.model(self.rows.whole().x)
 
     def download(self, folder):
-        self.layout.save(self.model.network, stored := folder.with_name(f"{folder.name}-stored"))
-        self.factory.saved.write(stored / "model.zip", stored / "model.safetensors")
+        stored = folder.with_name(f"{folder.name}-stored")
+        self.factory.saved.write(stored / "model.zip", self.layout.save(self.model.network, stored))
         shutil.unpack_archive(stored / "model.zip", folder)
         return folder
 

@@ -80,7 +80,7 @@ def measure_retrained(payload: MeasureRetrained, workspace: Workspace) -> None:
     workspace.stages.begin("training")
     runs = trials.retrain(payload.seeds, workspace.stages, attacked=payload.attacked)
     for stored in payload.stored:
-        model = trials.inputs.factory.load(stored.weights)[0]
+        model = trials.inputs.factory.load_stored(stored.network.weights)
         run = trials.measure(model, stored.seconds, attack=stored.attack)
         runs.append(run.model_copy(update={"seed": stored.seed}))
     runs.sort(key=lambda run: run.seed or 0)
@@ -142,12 +142,12 @@ def _trials(
         dataset,
         partition_of(dataset, setup.requests),
         factory,
-        factory.load(setup.start)[0],
-        [factory.load(path)[0] for path in setup.baselines],
+        factory.load_stored(setup.start.weights),
+        [factory.load_stored(each.weights) for each in setup.baselines],
         requests=(unpack(selection, len(dataset)) for selection in selections),
         policy=setup.policy,
         stacked=setup.stacked,
-        stored_outputs=[weights.parent for weights in (setup.start, *setup.baselines)],
+        stored_outputs=[each.outputs for each in (setup.start, *setup.baselines)],
         record=record_in(record, dataset),
     )
 

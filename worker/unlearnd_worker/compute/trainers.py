@@ -35,7 +35,7 @@ def _opened(
     workspace.stages.begin("evaluating")
     dataset, factory = workspace.open(deletion.model)
     partition = partition_of(dataset, deletion.requests)
-    original, _ = load_version(factory, deletion.head)
+    original, _ = load_version(factory, deletion.head.weights)
     strict = replace(deletion, policy="weights")
     auditor = auditor_for(strict, dataset, partition, factory, original)
     rows = auditor.inputs.retain

@@ -51,7 +51,7 @@ def run(payload: Unlearn, workspace: Workspace) -> Unlearned:
     source = payload.source
     dataset, factory = workspace.open(payload.model, source if isinstance(source, Path) else None)
     partition = partition_of(dataset, payload.requests)
-    original, layout = load_version(factory, payload.head)
+    original, layout = load_version(factory, payload.head.weights)
     auditor = auditor_for(payload, dataset, partition, factory, original)
     training = None
     if payload.strategy is not None:
@@ -84,7 +84,7 @@ def run(payload: Unlearn, workspace: Workspace) -> Unlearned:
     if result.model is not auditor.original:
         # A strategy is judged on utility alone, and has no plots.
         add_plots(result.outcome, payload, auditor, result.model, workspace, drawn=not training)
-        head = Fingerprinted(payload.head, payload.head_tensors) if payload.head_tensors else None
+        head = Fingerprinted(payload.head.weights, payload.head_tensors or b"")
         saved = workspace.save_version(
             result.model, layout, dataset, partition, reference=result.is_reference, earlier=head
         )
@@ -135,7 +135,7 @@ def auditor_for(
         original,
         policy=payload.policy,
         requests=(unpack(s, rows) for s in payload.requests.to_remove + payload.requests.removed),
-        baselines=[factory.load(path)[0] for path in payload.baselines],
+        baselines=[factory.load_stored(each.weights) for each in payload.baselines],
         pool=load_pool(payload.pool, rows) if payload.pool else None,
         reference=UtilityReference(
             correct=unpack(payload.reference_correct, rows),
@@ -145,12 +145,12 @@ def auditor_for(
         ),
         record=record_in(payload.record, dataset),
     )
-    for predictions, weights in zip(
+    for predictions, stored in zip(
         (auditor.original, *auditor.context.baselines),
         (payload.head, *payload.baselines),
         strict=True,
     ):
-        predictions.load(weights.parent)
+        predictions.load(stored.outputs)
     return auditor
 
 

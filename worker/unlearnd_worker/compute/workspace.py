@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial, singledispatch
+from functools import singledispatch
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from unlearnd.data.dataset import PreparedDataset
 from unlearnd.data.selection.partition import Partition, partition_rows
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.audit.versions import measure_version
-from unlearnd.engine.models.checkpoints.fingerprints import Fingerprinted, fingerprint
+from unlearnd.engine.models.checkpoints.fingerprints import Fingerprinted, fingerprint_of_version
 from unlearnd.engine.models.checkpoints.layout import CheckpointLayout
 from unlearnd.engine.models.ensembles import EnsembleClassifier
 from unlearnd.engine.models.factory import ModelFactory
@@ -21,7 +21,6 @@ from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.engine.results import Weights
 from unlearnd.engine.training.device import open_on_device
 from unlearnd.engine.training.loop import OnStep, no_progress
-from unlearnd.proof.canonical import file_digest
 from unlearnd.store.artifacts import hollow
 from unlearnd.store.artifacts.base import ENSEMBLE_MEMBER, FOLDER_FILE, WEIGHTS_FILE
 from unlearnd_worker.child import Stages
@@ -46,21 +45,14 @@ class Workspace:
         check_sizes(spec, upload)
         return open_on_device(spec, self.device)
 
-    def _save(self, predictions: Predictions, layout: CheckpointLayout) -> Path:
-        """Writes the checkpoint and its known outputs, and returns the checkpoint's path."""
-        weights = self.output / WEIGHTS_FILE
-        layout.save(
-            predictions.model.network, self.output, partial(hollow.writing, weights=weights)
-        )
-        predictions.save(self.output)
-        return weights
-
     def save_baseline(
         self, predictions: Predictions, layout: CheckpointLayout, dataset: PreparedDataset
     ) -> str:
         """Saves a baseline with its outputs on the test rows, and returns its SHA-256."""
         predictions.compute(np.flatnonzero(dataset.test))  # a verdict reads them all
-        return file_digest(self._save(predictions, layout))
+        layout.save(predictions.model.network, self.output, hollow.Formats().writing)
+        predictions.save(self.output)
+        return hollow.content_of(self.output / WEIGHTS_FILE).sha256()
 
     def save_version(
         self,
@@ -81,12 +73,15 @@ class Workspace:
         name = None
         if isinstance(predictions.model, EnsembleClassifier):
             layout, name = predictions.model.layout(layout), ENSEMBLE_MEMBER
-        model, weights = predictions.model, self._save(predictions, layout)
-        with ThreadPoolExecutor() as pool:  # each of these reads the whole file
-            sha256 = pool.submit(file_digest, weights)
-            tensors = pool.submit(fingerprint, weights, model.network.buffers(), earlier)
+        model, formats = predictions.model, hollow.Formats(earlier.content if earlier else None)
+        weights = layout.save(model.network, self.output, formats.writing)
+        predictions.save(self.output)
+        content = hollow.content_of(self.output / WEIGHTS_FILE)
+        with ThreadPoolExecutor() as pool:  # each of these may read all weights
+            sha256 = pool.submit(content.sha256)
+            tensors = pool.submit(fingerprint_of_version, content, model.network.buffers(), earlier)
             if saved := model.saved:
-                with hollow.writing(self.output / FOLDER_FILE, weights) as file:
+                with formats.writing(self.output / FOLDER_FILE) as file:
                     saved.write(file, weights, partition.removed_classes, name)
         return Weights(
             sha256.result(),

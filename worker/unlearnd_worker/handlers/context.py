@@ -16,7 +16,7 @@ from unlearnd.store.artifacts.base import FOLDER_FILE, OUTPUTS_FILE, WEIGHTS_FIL
 from unlearnd.store.db.tables import File, Job
 from unlearnd_worker.attempt import Attempt
 from unlearnd_worker.handlers.model_spec import model_spec
-from unlearnd_worker.payloads.deletions import Requests
+from unlearnd_worker.payloads.deletions import Requests, StoredNetwork
 
 
 class ModelContext(JobScope):
@@ -59,14 +59,8 @@ class ModelContext(JobScope):
         file = catalog.get(self.session, File, self.job.project_id, file_id)
         return catalog.upload_path(self.artifacts, file)
 
-    def checkpoint(self, artifact: str) -> Path:
-        """Works like `weights` for one of the model's versions, whatever its architecture."""
-        if strategies.is_opaque(self.model):
-            return self.artifacts.file(artifact, FOLDER_FILE)
-        return self.weights(artifact)
-
-    def weights(self, artifact: str) -> Path:
-        """Returns the local path of an artifact's weights, with any cached outputs beside them."""
-        weights = self.artifacts.file(artifact, WEIGHTS_FILE)
-        self.artifacts.fetch_cache(artifact, OUTPUTS_FILE, beside=weights)
-        return weights
+    def checkpoint(self, artifact: str) -> StoredNetwork:
+        """Checks a version's or a baseline's weights, and fetches them with any cached outputs."""
+        name = FOLDER_FILE if strategies.is_opaque(self.model) else WEIGHTS_FILE
+        outputs = self.artifacts.cache(artifact, OUTPUTS_FILE)
+        return StoredNetwork(self.artifacts.content(artifact, name)[0], outputs and outputs.parent)

@@ -78,9 +78,9 @@ class _Experiment:
         )
         return payloads.ExperimentSetup(
             model=context.spec,
-            start=context.weights(self.start.artifact),
+            start=context.checkpoint(self.start.artifact),
             requests=self.requests,
-            baselines=[context.weights(baseline.artifact) for baseline in stored],
+            baselines=[context.checkpoint(baseline.artifact) for baseline in stored],
             settings=request.settings(context.dataset.summary.task, context.spec.recipe),
             policy=request.policy,
             stacked=request.stacked,
@@ -133,7 +133,7 @@ def _payload_for(
         attacked = experiment.references.held_out[: request.attacked]
         stored = [
             payloads.StoredModel(
-                experiment.context.weights(model.artifact),
+                experiment.context.checkpoint(model.artifact),
                 model.seed,
                 model.seconds,
                 model in attacked,

@@ -74,7 +74,7 @@ def _work(context: ModelContext, plan: RunPlan) -> Unlearn:
         reference_confidence=figures.least_confidence(reference.accuracy),
         reference_fit=reference.accuracy.get("train"),
         reference_removed=lineage.removed_up_to(context.session, reference),
-        baselines=[context.weights(baseline.artifact) for baseline in plan.baselines],
+        baselines=[context.checkpoint(baseline.artifact) for baseline in plan.baselines],
         pool=[context.artifacts.local(fold.artifact) for fold in plan.pool],
         retrain_seconds=plan.retrain_seconds,
         worked_before=lineage.settings_that_passed(context.session, plan.model.id),

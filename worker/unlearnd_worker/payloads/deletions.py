@@ -6,6 +6,7 @@ from typing import Any
 
 from unlearnd.contracts.base import Policy
 from unlearnd.contracts.methods import Auto, ConcreteMethod
+from unlearnd.data.content import Content
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd_worker.payloads.strategies import RecordFiles, StrategyInputs
 
@@ -19,11 +20,20 @@ class Requests:
 
 
 @dataclass(frozen=True)
+class StoredNetwork:
+    """A version or a baseline, as it lies in the store."""
+
+    weights: Content
+    outputs: Path | None
+    """The folder of its cached outputs."""
+
+
+@dataclass(frozen=True)
 class Unlearn:
     """Asks the child to unlearn rows, or to audit a checkpoint that did."""
 
     model: ModelSpec
-    head: Path
+    head: StoredNetwork
     requests: Requests
     source: Auto | ConcreteMethod | Path
     """The method to run, or the checkpoint to audit."""
@@ -37,7 +47,7 @@ class Unlearn:
     """Its usual metric on its training rows."""
     reference_removed: list[bytes]
     """The selections that the utility reference was trained without."""
-    baselines: list[Path]
+    baselines: list[StoredNetwork]
     pool: list[Path]
     retrain_seconds: float | None
     worked_before: list[dict[str, Any]]

@@ -7,7 +7,7 @@ from typing import Literal
 from unlearnd.contracts.experiment_report import Comparison
 from unlearnd.contracts.experiments import Setting
 from unlearnd.engine.models.spec import ModelSpec
-from unlearnd_worker.payloads.deletions import Requests
+from unlearnd_worker.payloads.deletions import Requests, StoredNetwork
 from unlearnd_worker.payloads.strategies import RecordFiles
 
 CHANGED = (
@@ -31,9 +31,9 @@ class ExperimentSetup:
     """What all runs of one experiment have in common."""
 
     model: ModelSpec
-    start: Path
+    start: StoredNetwork
     requests: Requests
-    baselines: list[Path]
+    baselines: list[StoredNetwork]
     settings: list[Setting]
     policy: Literal["outputs", "weights"]
     stacked: bool
@@ -45,7 +45,7 @@ class ExperimentSetup:
 class StoredModel:
     """A retrained model whose weights are already stored."""
 
-    weights: Path
+    network: StoredNetwork
     seed: int | None
     seconds: float | None
     attack: bool

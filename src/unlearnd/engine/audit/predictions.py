@@ -82,12 +82,12 @@ class Predictions:
         known, logits = self.worth_saving()
         np.savez(folder / OUTPUTS_FILE, known=known, logits=logits.numpy())
 
-    def load(self, folder: Path) -> None:
+    def load(self, folder: Path | None) -> None:
         """Loads the logits that `save` stored, if they exist and match the dataset's length.
 
         A purge removes the file and renumbers the rows.
         """
-        if (folder / OUTPUTS_FILE).exists():
+        if folder and (folder / OUTPUTS_FILE).exists():
             with np.load(folder / OUTPUTS_FILE) as stored:
                 if len(known := stored["known"]) == len(self._places):
                     self.keep(np.flatnonzero(known), torch.from_numpy(stored["logits"]))

@@ -49,7 +49,7 @@ class Trials:
         policy: Literal["outputs", "weights"] = "weights",
         stacked: bool = True,
         per_epoch: bool = True,
-        stored_outputs: Sequence[Path] = (),
+        stored_outputs: Sequence[Path | None] = (),
         record: TrainingRecord | None = None,
     ) -> None:
         """`stored_outputs` are the folders of the original and the baselines, in that order."""

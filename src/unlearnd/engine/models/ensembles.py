@@ -3,14 +3,15 @@
 import copy
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
+from unlearnd.data.content import Content
 from unlearnd.engine.models.checkpoints.derived import Derived
 from unlearnd.engine.models.checkpoints.layout import CheckpointLayout, load_weights
-from unlearnd.engine.models.checkpoints.reading import Weights, map_checkpoint
+from unlearnd.engine.models.checkpoints.reading import Weights
+from unlearnd.engine.models.checkpoints.stored import StoredWeights
 from unlearnd.engine.models.classifier import Classifier, with_head
 from unlearnd.engine.models.factory import ModelFactory
 from unlearnd.engine.models.network import Network, Run
@@ -58,9 +59,9 @@ def first_member(model: TaskModel) -> TaskModel:
     return model.members[0] if isinstance(model, EnsembleClassifier) else model
 
 
-def load_version(factory: ModelFactory, checkpoint: Path) -> tuple[TaskModel, CheckpointLayout]:
+def load_version(factory: ModelFactory, checkpoint: Content) -> tuple[TaskModel, CheckpointLayout]:
     """Loads a stored version, which may be an ensemble. The layout is that of one network."""
-    weights, blank = map_checkpoint(checkpoint), factory.blank()
+    weights, blank = StoredWeights(checkpoint).mapped(), factory.blank()
     if VOTES_KEY not in weights:
         return blank, load_weights(blank, weights, is_mapped=True)
     members = []

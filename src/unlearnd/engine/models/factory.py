@@ -16,6 +16,7 @@ from unlearnd.contracts.digested import recipe_text
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.graph import Graph
 from unlearnd.contracts.recipe import Recipe
+from unlearnd.data.content import Content
 from unlearnd.engine.models import memo, start, work
 from unlearnd.engine.models.architectures import build_network
 from unlearnd.engine.models.checkpoints.layout import (
@@ -24,6 +25,7 @@ from unlearnd.engine.models.checkpoints.layout import (
     load_weights,
 )
 from unlearnd.engine.models.checkpoints.reading import map_checkpoint, read_checkpoint
+from unlearnd.engine.models.checkpoints.stored import StoredWeights
 from unlearnd.engine.models.huggingface import PADDING, SavedModel
 from unlearnd.engine.models.huggingface.kinds import check_kind
 from unlearnd.engine.models.huggingface.weights import load_whole
@@ -171,6 +173,11 @@ class ModelFactory:
         model = self._unfilled()
         layout = load_weights(model, read_checkpoint(checkpoint, weights_key))
         return self._place(model), layout
+
+    def load_stored(self, checkpoint: Content) -> TaskModel:
+        """Loads one network that the service has stored."""
+        load_weights(model := self.blank(), StoredWeights(checkpoint).mapped(), is_mapped=True)
+        return model
 
     def count_parameters(self) -> int:
         """Counts the parameters without allocating them. Of an adapter, it counts the base's.

@@ -19,11 +19,11 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.data.content import Content, Extent
 from unlearnd.proof.canonical import file_digest
 from unlearnd.settings import LEAST_KEEP_SECONDS
 from unlearnd.store import space
 from unlearnd.store.artifacts import hollow
-from unlearnd.store.artifacts.content import Content, Extent
 from unlearnd.store.artifacts.errors import CHANGED, MISSING, Damaged, StoreRefused
 from unlearnd.store.artifacts.hashing import RecentDigests
 from unlearnd.store.artifacts.manifest import Manifest
@@ -99,7 +99,7 @@ class Artifacts(ABC):
     ) -> None:
         """Stores the pieces of these files that the folder `under` does not hold intact."""
         with ThreadPoolExecutor(AT_ONCE) as threads:
-            parts = cut(files, threads)
+            parts = cut(files, threads, self._recent.sha256)
         offered: dict[str, str] = {}
         for piece in self.manifest.with_digests(parts.pieces, under):
             if (sha256 := split(piece)[1]) not in offered and self._is_intact(*split(piece)):
@@ -189,19 +189,14 @@ class Artifacts(ABC):
             raise Damaged(f"{key}/{name}", CHANGED)
         return path, sha256
 
-    def fetch_cache(self, key: str, name: str, beside: Path) -> None:
-        """Fetches a file that can be computed again, to lie `beside` another of its artifact.
-
-        One that is not known to be intact goes.
-        """
+    def cache(self, key: str, name: str) -> Path | None:
+        """Returns a file that can be computed again. One that is not known to be intact goes."""
         if self.manifest.get(key, name):
             with suppress(Damaged):
-                path = self.file(key, name)
-                with suppress(FileExistsError):
-                    beside.with_name(name).symlink_to(path)
-                return
+                return self.file(key, name)
             self.manifest.forget(f"{key}/{name}")
         remove(self._folder_of(key) / name)
+        return None
 
     def verify(self, key: str, name: str) -> bool:
         """Reads a whole file or a piece in the store itself. Returns False if it has no digest."""

@@ -8,9 +8,11 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
 
+from unlearnd.data.content import Content
 from unlearnd.proof.canonical import file_digest
 
 _BYTES_A_SECOND_OF_TRUST = 2**20
+_LEAST_SECONDS_OF_TRUST = 5  # a job and its download read each of a large model's pieces four times
 _MOST_FILES = 4096
 _CLOCK_TICK_NS = 10**9  # the coarsest that a file system's times are
 
@@ -26,7 +28,7 @@ class RecentDigests:
     """Remembers the digests of files that were found intact.
 
     Any write changes a file's ctime, which no program can set back. A fault of the disk changes
-    nothing, so a digest also expires, after one second for each MiB of the file.
+    nothing, so a digest also expires, after one second for each MiB of the file, or a few seconds.
     """
 
     def __init__(self) -> None:
@@ -40,6 +42,12 @@ class RecentDigests:
             return seen.sha256
         return None
 
+    def sha256(self, content: Content) -> str:
+        """Computes a digest, unless the content is one whole file whose digest `get` has."""
+        path = content.extents[0].path
+        is_whole = content.extents == Content.of(path).extents
+        return (is_whole and self.get(path)) or content.sha256()
+
     def check(self, path: Path, expected: str | None) -> str | None:
         """Reads a file, and returns its digest, or None if it is not intact."""
         before, began, stamp = path.stat(), time.time_ns(), _stamp(path)
@@ -49,7 +57,8 @@ class RecentDigests:
             self._seen.pop(path, None)
             # A write in the same tick as the last one would leave the stamp as it is.
             if is_intact and began - before.st_ctime_ns > _CLOCK_TICK_NS:
-                until = time.monotonic() + before.st_size / _BYTES_A_SECOND_OF_TRUST
+                trust = max(_LEAST_SECONDS_OF_TRUST, before.st_size / _BYTES_A_SECOND_OF_TRUST)
+                until = time.monotonic() + trust
                 self._seen[path] = _Seen(stamp, until, sha256)
             if len(self._seen) > _MOST_FILES:
                 self._seen.popitem(last=False)

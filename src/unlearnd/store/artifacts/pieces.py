@@ -4,12 +4,12 @@ Every byte of a file is kept, its headers too. So joining needs no library, and 
 bytes whichever release or version of torch does it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from unlearnd.store.artifacts.content import Content, Extent
+from unlearnd.data.content import Content, Extent
 from unlearnd.store.artifacts.spans import spans_of
 
 PIECES = "pieces"
@@ -37,11 +37,15 @@ class Cut:
     """Where the bytes of each file are, in order, by the file's name."""
 
 
-def cut(files: Mapping[str, Content], threads: Executor) -> Cut:
+def cut(
+    files: Mapping[str, Content],
+    threads: Executor,
+    sha256: Callable[[Content], str] = Content.sha256,
+) -> Cut:
     """Cuts files at the bounds of their tensors. The first file decides how those are grouped."""
     cutter = _Cutter()
     runs = {name: cutter.add(file) for name, file in files.items()}
-    digests = list(threads.map(Content.sha256, cutter.pieces))
+    digests = list(threads.map(sha256, cutter.pieces))
     places = {
         name: _merged(Place(digests[number], offset, size) for number, offset, size in own)
         for name, own in runs.items()

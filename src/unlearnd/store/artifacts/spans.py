@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, NamedTuple
 
-from unlearnd.store.artifacts.content import Content
+from unlearnd.data.content import Content
 
 _LONGEST_HEADER = 2**26
 _ZIP_HEADER = struct.Struct("<26x2H")  # it ends in the lengths of two fields that follow it

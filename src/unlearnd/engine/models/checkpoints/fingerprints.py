@@ -7,50 +7,63 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from unlearnd.data.arrays import TENSOR
-from unlearnd.engine.models.checkpoints.reading import Weights, map_checkpoint
+from unlearnd.data.content import Content
+from unlearnd.engine.models.checkpoints.reading import map_checkpoint
+from unlearnd.engine.models.checkpoints.stored import StoredWeights
 
 _PRECISIONS = (torch.float32, torch.float16, torch.bfloat16)
 _VALUES_AT_ONCE = 2**17  # they stay in the processor's cache
-_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 _Entry = tuple[tuple[int, ...], int]
 
 
 class Fingerprinted(NamedTuple):
-    """A safetensors file, and its fingerprint."""
+    """A stored version's safetensors file, and its fingerprint."""
 
-    path: Path
+    content: Content
     tensors: bytes
 
 
-def fingerprint(
-    path: Path, buffers: Iterable[torch.Tensor] = (), earlier: Fingerprinted | None = None
+def fingerprint(path: Path) -> bytes:
+    """Gives a `TENSOR` for each of a checkpoint's tensors, except for constant ones."""
+    return _packed(_entries(map_checkpoint(path).values()), ())
+
+
+def fingerprint_of_version(
+    content: Content, buffers: Iterable[torch.Tensor], earlier: Fingerprinted | None
 ) -> bytes:
-    """Gives a `TENSOR` for each of a checkpoint's tensors, except for constant ones.
+    """Works like `fingerprint`, and does not hash the tensors that it shares with `earlier`.
 
     One that is among the network's `buffers`, such as a table of positions, may be the same in any
-    model of its kind. It gets the size 0, which makes it no match by itself. Tensors that are as
-    in the `earlier` checkpoint are not hashed again.
+    model of its kind. It gets the size 0, which makes it no match by itself.
     """
-    fixed = {digest for buffer in buffers if _varies(buffer) for digest in _digests(buffer)}
-    weights = {key: tensor for key, tensor in map_checkpoint(path).items() if _varies(tensor)}
-    same, found = _unchanged(weights, earlier) if earlier else (set(), [])
-    found += [(_digests(t), t.numel()) for key, t in weights.items() if key not in same]
-    sized = [(digests, size if fixed.isdisjoint(digests) else 0) for digests, size in found]
+    stored = StoredWeights(content)
+    same, known = _unchanged(stored, earlier) if earlier else (set(), [])
+    others = (tensor for key, tensor in stored.mapped().items() if key not in same)
+    return _packed(known + _entries(others), buffers)
+
+
+def _entries(tensors: Iterable[torch.Tensor]) -> list[_Entry]:
+    return [(_digests(tensor), tensor.numel()) for tensor in tensors if _varies(tensor)]
+
+
+def _packed(entries: list[_Entry], buffers: Iterable[torch.Tensor]) -> bytes:
+    fixed = {digest for digests, _ in _entries(buffers) for digest in digests}
+    sized = [(digests, size if fixed.isdisjoint(digests) else 0) for digests, size in entries]
     return np.array(sized, dtype=TENSOR).tobytes()
 
 
-def _unchanged(weights: Weights, earlier: Fingerprinted) -> tuple[set[str], list[_Entry]]:
+def _unchanged(stored: StoredWeights, earlier: Fingerprinted) -> tuple[set[str], list[_Entry]]:
     """Gives the keys of the tensors that `earlier` has too, and their entries in its fingerprint.
 
     Entries have no keys, so these are what is left once those of its other tensors are taken out.
     """
-    old = {k: t for k, t in safetensors.torch.load_file(earlier.path).items() if _varies(t)}
-    same = {key for key in old.keys() & weights.keys() if _same_bits(old[key], weights[key])}
+    before = StoredWeights(earlier.content)
+    old = {key: tensor for key, tensor in before.mapped().items() if _varies(tensor)}
+    same = stored.shared_with(before) & old.keys()
     others = [tensor for key, tensor in old.items() if key not in same]
     if sum(t.numel() for t in others) >= sum(old[key].numel() for key in same):
         return set(), []
@@ -61,13 +74,6 @@ def _unchanged(weights: Weights, earlier: Fingerprinted) -> tuple[set[str], list
     if len(listed) != len(old) or len(left) != len(same):  # it is not this file's fingerprint
         return set(), []
     return same, [(digests, sizes[digests]) for digests in left]
-
-
-def _same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
-    if (one.dtype, one.shape) != (other.dtype, other.shape):
-        return False
-    integers = _INTEGERS[one.itemsize]  # as floats, 0 would equal -0
-    return torch.equal(one.view(integers), other.view(integers))
 
 
 def _varies(tensor: torch.Tensor) -> bool:

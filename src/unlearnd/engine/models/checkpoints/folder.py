@@ -1,7 +1,6 @@
 """Reads and writes archives of a `save_pretrained` folder. Nothing is unpacked to disk."""
 
 import json
-import mmap
 import re
 import tarfile
 import zipfile
@@ -14,6 +13,8 @@ from typing import IO
 
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.data.ingest.archives import DiskBudget
+from unlearnd.engine.models.checkpoints.entries import Weights
+from unlearnd.engine.models.checkpoints.stored import write_weights
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
@@ -172,7 +173,7 @@ def _shards_without_an_index(names: Iterable[str]) -> set[str]:
 def write_folder(
     target: Path | IO[bytes],
     files: Mapping[str, bytes],
-    weights: Path,
+    weights: Weights,
     weights_name: str | None = None,
 ) -> None:
     """Zips the files and the weights, without dates, so the same model gives the same bytes."""
@@ -185,9 +186,5 @@ def write_folder(
     with zipfile.ZipFile(target, "w") as archive:
         for name in sorted(files):
             archive.writestr(entry(name), files[name])
-        with (
-            weights.open("rb") as source,
-            mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
-            archive.open(entry(weights_name or weights.name), "w", force_zip64=True) as member,
-        ):
-            member.write(mapped)  # at once, so that `target` can recognise it
+        with archive.open(entry(weights_name or _WEIGHTS[0]), "w", force_zip64=True) as member:
+            write_weights(weights, member)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
-import safetensors.torch
 import torch
 from torch import nn
 
@@ -18,6 +17,7 @@ from unlearnd.engine.models.checkpoints.derived import Derived, warnings_about, 
 from unlearnd.engine.models.checkpoints.distributed import refuse_flattened
 from unlearnd.engine.models.checkpoints.matching import match_keys, tied_keys
 from unlearnd.engine.models.checkpoints.reading import Weights, is_finite
+from unlearnd.engine.models.checkpoints.stored import write_weights
 from unlearnd.engine.models.huggingface.weights import as_saved_by, convert
 from unlearnd.engine.models.memory import take_over
 from unlearnd.engine.models.task_model import TaskModel
@@ -95,16 +95,18 @@ class CheckpointLayout:
         rounded = {ours: shipped[theirs] for ours, (theirs, _) in self.entries.items()}
         network.load_state_dict(rounded, strict=False)
 
-    def save(self, network: nn.Module, folder: Path, opened: Opener = _plainly) -> None:
-        """Writes the weights as safetensors and as .pt: the API has no torch to convert them.
+    def save(self, network: nn.Module, folder: Path, opened: Opener = _plainly) -> Weights:
+        """Writes the weights as safetensors and as .pt, and gives them.
 
-        `opened` opens the second file, once the first is written.
+        The API has no torch to convert the one into the other.
         """
         weights = self.export(network)
         folder.mkdir(parents=True, exist_ok=True)
-        safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+        with opened(folder / "model.safetensors") as file:
+            write_weights(weights, file)
         with opened(folder / "model.pt") as file:
             torch.save(self._with_versions(weights, stored_module_versions(network)), file)
+        return weights
 
     def _with_versions(self, weights: Weights, versions: dict[str, int]) -> Weights:
         """Adds torch's `_metadata`, under the paths that the modules have in the checkpoint."""

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from unlearnd.contracts.architectures import HuggingFace
 from unlearnd.contracts.base import TaskName
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.engine.models.checkpoints.entries import Weights
 from unlearnd.engine.models.checkpoints.folder import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
@@ -248,11 +249,11 @@ class SavedModel:
     def write(
         self,
         target: Path | IO[bytes],
-        weights: Path,
+        weights: Weights,
         removed_classes: Sequence[int] = (),
         name: str | None = None,
     ) -> None:
-        """Writes the settings and `weights`, by default under their own name, as a zip.
+        """Writes the settings and `weights`, by default under the usual name, as a zip.
 
         A removed class loses its name, which may be a person's.
         """

@@ -34,12 +34,15 @@ class Content:
         return cls([Extent(path, 0, path.stat().st_size)])
 
     def extend(self, extents: Iterable[Extent]) -> None:
-        """Adds extents at the end."""
-        for extent in extents:
-            if extent.size > 0:
-                self.extents.append(extent)
+        """Adds extents at the end. One that continues the last is merged with it."""
+        for path, offset, size in (extent for extent in extents if extent.size > 0):
+            last = self.extents[-1] if self.extents else None
+            if last and (last.path, last.offset + last.size) == (path, offset):
+                self.extents[-1] = last._replace(size=last.size + size)
+            else:
+                self.extents.append(Extent(path, offset, size))
                 self._starts.append(self.size)
-                self.size += extent.size
+            self.size += size
 
     def part(self, start: int, stop: int) -> "Content":
         """Returns the bytes from `start` up to `stop`."""
@@ -63,6 +66,16 @@ class Content:
                         if len(chunk) < wanted:
                             raise EOFError(f"{path} has become shorter.")
                         yield chunk
+
+    def equals(self, view: memoryview) -> bool:
+        """Tells whether these are the bytes of `view`."""
+        if self.size != len(view):
+            return False
+        done = 0
+        # `startswith` compares memory in bulk, where `==` would compare a view byte by byte.
+        return all(
+            chunk.startswith(view[done : (done := done + len(chunk))]) for chunk in self.chunks()
+        )
 
     def open(self) -> IO[bytes]:
         """Returns a file object that can seek, for a library to read."""
