@@ -106,8 +106,9 @@ def _delete_from_layers(bench, model, ids):
     assert all(report.strategy.retrained == ["lower", "top"] for _, report in members)
     report, usual = outside[-1][1], fmean(seconds for seconds, _ in outside)
     core, in_core = report.strategy.settings.core, fmean([s for s, _ in members] or [0])
+    each = " ".join(f"{seconds:.2f}" for seconds, _ in outside)
     line = (
-        f"a deletion {usual:.2f} s (unlearning {report.seconds.unlearn:.2f}, checks "
+        f"a deletion {usual:.2f} s ({each}; unlearning {report.seconds.unlearn:.2f}, checks "
         f"{report.seconds.evaluate:.2f}), in the core {in_core:.1f} s"
     )
     return (1 - core) * usual + core * in_core, [report for _, report in outside + members], line

@@ -29,6 +29,9 @@ class Bench:
 
 
 @contextmanager
-def bench():
-    with tempfile.TemporaryDirectory() as folder, Server(Path(folder, "service")) as server:
+def bench(**settings):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(Path(folder, "service"), **settings) as server,
+    ):
         yield Bench(server.client, Path(folder))

@@ -103,7 +103,7 @@ def test_the_folder_says_what_the_model_predicts(folder, tmp_path, task, problem
     with pytest.raises(InvalidInput, match='"task": "classification"'):
         SavedModel(archive := packed(folder), pictures=False, task=task)
     tuned = SavedModel(archive, pictures=False, outputs=2, task=task)
-    tuned.write(tmp_path / "tuned.zip", folder / "model.safetensors")
+    tuned.write(tmp_path / "tuned.zip", {"weight": torch.ones(2)})
     shutil.unpack_archive(tmp_path / "tuned.zip", tmp_path / "tuned")
     assert transformers.AutoConfig.from_pretrained(tmp_path / "tuned").problem_type == problem_type
     assert len(SavedModel(tmp_path / "tuned.zip", pictures=False, task=task).labels) == 2

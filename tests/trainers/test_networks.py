@@ -67,6 +67,19 @@ def test_the_set_of_weights_that_the_upload_chose_is_taken_from_a_torch_file(lab
     assert torch.equal(safetensors.torch.load(lab.head(model))["0.bias"], 3 * weights["0.bias"])
 
 
+def test_a_torch_file_under_the_name_of_safetensors_becomes_a_usable_version(lab):
+    model = lab.model(lab.add_dataset(people.blobs()))
+    weights = safetensors.torch.load(lab.head(model))
+    (result := lab.folder / "result").mkdir()
+    returns(lab, result)
+    for scale, person in ((2, "p1"), (3, "p2")):
+        torch.save({key: scale * t for key, t in weights.items()}, result / "model.safetensors")
+
+        assert lab.forget(model, person)["verdict"] == "passed"
+        stored = safetensors.torch.load(lab.head(model))
+        assert torch.equal(stored["0.bias"], scale * weights["0.bias"])
+
+
 def test_a_category_that_only_removed_rows_have_is_not_in_the_folder(lab):
     rows = [
         {"who": f"p{n}", "town": "Rare" if n == 0 else "AB"[n % 2], "y": n % 2, "part": part}

@@ -28,6 +28,7 @@ from unlearnd.engine.models.checkpoints.folder import (
     is_saved_folder,
     read_files,
 )
+from unlearnd.engine.models.checkpoints.reading import is_safetensors
 from unlearnd.engine.models.defaults import with_input_defaults
 from unlearnd.engine.models.huggingface import settings
 from unlearnd.engine.models.loading import check_sizes, open_model
@@ -148,7 +149,8 @@ def _network(
         bundles.pack(_saved_folder(spec, files), file := beside / "model.zip")
         spec = replace(spec, saved_folder=file)
     elif name := next((name for name in _WEIGHTS if name in files), None):
-        file = files[name].rename(beside / name)
+        # Named by its content, since a safetensors file becomes the version byte for byte.
+        file = files[name].rename(beside / _WEIGHTS[not is_safetensors(files[name])])
     else:
         raise InvalidInput(f"It wrote {some(files)}, and neither {' nor '.join(_WEIGHTS)}.")
     check_sizes(spec, file)

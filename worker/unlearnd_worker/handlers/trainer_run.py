@@ -24,6 +24,7 @@ from unlearnd.data.arrays import Mask, pack
 from unlearnd.data.dataset import PreparedDataset
 from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.engine.results import Weights
+from unlearnd.store.artifacts import hollow
 from unlearnd.store.artifacts.base import FOLDER_FILE, WEIGHTS_FILE, remove
 from unlearnd.store.db.tables import Model, Project
 from unlearnd.store.queue import jobs
@@ -155,6 +156,6 @@ def keep(attempt: Attempt, spec: ModelSpec, output: Output, saved: Weights | Non
         saved = Weights(output.sha256, "accuracy", unmeasured, b"", None, output.tensors)
     assert saved is not None
     if output.file.name == WEIGHTS_FILE:
-        shutil.move(output.file, attempt.output / WEIGHTS_FILE)
+        hollow.replace(attempt.output / WEIGHTS_FILE, output.file)
         saved = replace(saved, sha256=output.sha256)
     return replace(saved, metrics=output.metrics)

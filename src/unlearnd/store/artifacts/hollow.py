@@ -6,6 +6,7 @@ folders: `Artifacts.put` stores the whole bytes.
 """
 
 import json
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import SEEK_CUR, BufferedWriter, FileIO
@@ -85,6 +86,12 @@ def content_of(path: Path) -> Content:
         content.extend(Extent(path.parent / name, *rest) for name, *rest in extents)
     content.extend([Extent(hollow, content.size, hollow.stat().st_size - content.size)])
     return content
+
+
+def replace(path: Path, whole: Path) -> None:
+    """Moves a whole file into the place of a hollow one. The other formats keep their bytes."""
+    path.with_name(path.name + _HOLES).unlink(missing_ok=True)
+    shutil.move(whole, path)
 
 
 def contents_in(folder: Path, prefix: str) -> dict[str, Content]:

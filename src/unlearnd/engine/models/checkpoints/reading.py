@@ -42,21 +42,22 @@ def read_checkpoint(path: Path, weights_key: str | None = None) -> Weights:
 
 def map_checkpoint(path: Path) -> Weights:
     """Works like `read_checkpoint` for a file that will not change, and copies no safetensors."""
-    if _is_safetensors(path):
+    if is_safetensors(path):
         with suppress(safetensors.SafetensorError, RuntimeError):  # the next read says why
             _check_tensors(weights := take(safetensors.torch.load_file(path), None)[0])
             return weights
     return read_checkpoint(path)
 
 
-def _is_safetensors(path: Path) -> bool:
+def is_safetensors(path: Path) -> bool:
+    """Tells whether a file begins as safetensors do, whatever its name."""
     with path.open("rb") as file:
         return file.read(9)[8:] == b"{"
 
 
 def sets_of_weights(path: Path) -> tuple[str | None, list[str]]:
     """Gives the entry of a file that `read_checkpoint` takes, and its other sets of weights."""
-    if _is_safetensors(path):
+    if is_safetensors(path):
         return None, []
     saved = _saved_in(path)
     taken = take(saved, None)[1]

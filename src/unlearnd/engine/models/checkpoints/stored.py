@@ -38,7 +38,7 @@ def write_weights(weights: Weights, file: IO[bytes]) -> None:
 
 
 class StoredWeights:
-    """The tensors of a file that the service has written, and has checked since."""
+    """The tensors of a safetensors file that the service has stored, and has checked since."""
 
     def __init__(self, content: Content) -> None:
         with content.open() as file:
@@ -53,12 +53,14 @@ class StoredWeights:
         types, storage_of = safetensors.torch.load(_encoded(empty)), cache(_mapped)
         weights = {}
         for key, part in self._parts():
-            if len(part.extents) == 1 and part.size >= _LEAST_MAPPED_BYTES:
+            dtype = types[key].dtype
+            is_large = len(part.extents) == 1 and part.size >= _LEAST_MAPPED_BYTES
+            if is_large and part.extents[0].offset % dtype.itemsize == 0:
                 [(path, offset, size)] = part.extents
                 values = torch.empty(0, dtype=torch.uint8).set_(storage_of(path)[offset:][:size])
             else:
                 values = _copied(part)
-            weights[key] = values.view(types[key].dtype).view(self._header[key]["shape"])
+            weights[key] = values.view(dtype).view(self._header[key]["shape"])
         return weights
 
     def shared_with(self, other: "StoredWeights") -> set[str]:
