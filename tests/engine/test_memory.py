@@ -33,6 +33,18 @@ def test_weights_are_written_as_the_library_would_and_read_from_any_pieces(tmp_p
     torch.testing.assert_close(StoredWeights(Content(pieces)).mapped(), weights, rtol=0, atol=0)
 
 
+def test_equal_tensors_in_one_piece_can_be_changed_apart(tmp_path):
+    ones = torch.ones(2**16)
+    safetensors.torch.save_file({"a": ones, "b": ones.clone()}, path := tmp_path / "file")
+    header = path.stat().st_size - 2 * ones.nbytes
+    extents = [Extent(path, 0, header + ones.nbytes), Extent(path, header, ones.nbytes)]
+
+    weights = StoredWeights(Content(extents)).mapped()
+    weights["a"].zero_()
+
+    assert torch.equal(weights["b"], ones)
+
+
 def test_a_network_that_took_over_a_file_keeps_its_ties_and_never_changes_the_file(tmp_path):
     source = tied_network()
     CheckpointLayout.of(source).save(source, tmp_path)

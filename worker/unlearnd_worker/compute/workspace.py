@@ -21,6 +21,7 @@ from unlearnd.engine.models.spec import ModelSpec
 from unlearnd.engine.results import Weights
 from unlearnd.engine.training.device import open_on_device
 from unlearnd.engine.training.loop import OnStep, no_progress
+from unlearnd.proof.canonical import file_digest
 from unlearnd.store.artifacts import hollow
 from unlearnd.store.artifacts.base import ENSEMBLE_MEMBER, FOLDER_FILE, WEIGHTS_FILE
 from unlearnd_worker.child import Stages
@@ -50,9 +51,9 @@ class Workspace:
     ) -> str:
         """Saves a baseline with its outputs on the test rows, and returns its SHA-256."""
         predictions.compute(np.flatnonzero(dataset.test))  # a verdict reads them all
-        layout.save(predictions.model.network, self.output, hollow.Formats().writing)
+        layout.save(predictions.model.network, self.output)  # whole: it may lie in a subfolder
         predictions.save(self.output)
-        return hollow.content_of(self.output / WEIGHTS_FILE).sha256()
+        return file_digest(self.output / WEIGHTS_FILE)
 
     def save_version(
         self,

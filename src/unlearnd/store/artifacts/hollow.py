@@ -1,8 +1,8 @@
 """Lets a job write a checkpoint's formats without writing any tensor that is on the disk already.
 
 A *hollow* file has holes where it would repeat a stretch of another file. It has another name than
-the whole file, so that nothing can mistake it for that. Hollow files exist only in scratch
-folders: `Artifacts.put` stores the whole bytes.
+the whole file, so that nothing can mistake it for that. Hollow files may lie only at the top of a
+scratch folder, where `Artifacts.put` finds them and stores the whole bytes.
 """
 
 import json

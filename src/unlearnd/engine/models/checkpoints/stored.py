@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from unlearnd.data.content import Content
+from unlearnd.data.content import Content, Extent
 from unlearnd.engine.models.checkpoints.entries import Weights
 
 _METADATA = "__metadata__"
@@ -51,12 +51,18 @@ class StoredWeights:
         """Gives the tensors. Large ones are mapped privately, so changing them changes no file."""
         empty = {k: v | {"shape": [0], "data_offsets": [0, 0]} for k, v in self._header.items()}
         types, storage_of = safetensors.torch.load(_encoded(empty)), cache(_mapped)
-        weights = {}
+        weights, taken = {}, set[Extent]()
         for key, part in self._parts():
             dtype = types[key].dtype
             is_large = len(part.extents) == 1 and part.size >= _LEAST_MAPPED_BYTES
-            if is_large and part.extents[0].offset % dtype.itemsize == 0:
-                [(path, offset, size)] = part.extents
+            # Equal tensors lie in one piece, and must not share their memory too.
+            if (
+                is_large
+                and (own := part.extents[0]) not in taken
+                and own.offset % dtype.itemsize == 0
+            ):
+                taken.add(own)
+                path, offset, size = own
                 values = torch.empty(0, dtype=torch.uint8).set_(storage_of(path)[offset:][:size])
             else:
                 values = _copied(part)
