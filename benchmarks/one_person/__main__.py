@@ -9,7 +9,6 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("case", choices=[*layered.CASES, "diabetes"])
 parser.add_argument("data", type=Path, help="holds banking77/, mnist.npz, diabetic_data.csv.gz")
 parser.add_argument("--cifar10", type=Path, help="an .npz file")
-parser.add_argument("--precision", choices=["auto", "float32"], default="auto")
 start = parser.add_mutually_exclusive_group()
 start.add_argument("--no-plain", action="store_true", help="skip the plain training")
 start.add_argument(
@@ -17,7 +16,7 @@ start.add_argument(
 )
 arguments = parser.parse_args()
 
-with service.bench(precision=arguments.precision) as bench:
+with service.bench() as bench:
     if arguments.case == "diabetes":
         sisa.run(bench, arguments)
     else:

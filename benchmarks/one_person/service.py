@@ -29,9 +29,6 @@ class Bench:
 
 
 @contextmanager
-def bench(**settings):
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Server(Path(folder, "service"), **settings) as server,
-    ):
+def bench():
+    with tempfile.TemporaryDirectory() as folder, Server(Path(folder, "service")) as server:
         yield Bench(server.client, Path(folder))

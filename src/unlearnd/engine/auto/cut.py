@@ -24,6 +24,8 @@ _MOST_PROBED_CUTS = 12
 _ALPHA = 0.05
 _MOST_LEAKED = 0.2
 """The share of the original's signal that new layers may show before the cut is lowered."""
+_MOST_PROBED = 0.15
+"""The same for the upper bound of a probe at the cut, which reads less than new layers do."""
 _AIMED_LEAK = _MOST_LEAKED / 2
 _LARGEST_LEAK = 0.9  # keeps the logarithm away from zero
 _STAND_INS = 2000
@@ -58,7 +60,7 @@ def highest_clean_cut(attacker: Attacker) -> LayerCut:
 
 
 def with_a_margin(attacker: Attacker, cut: LayerCut) -> LayerCut:
-    """Lowers a cut as far as its probe falls short of showing that under a fifth is left.
+    """Lowers a cut as far as its probe falls short of showing that little is left.
 
     A probe that finds nothing shows little where the original's own signal is weak: a fifth of that
     is then within the noise. So the probe's upper bound counts as its leak.
@@ -70,7 +72,7 @@ def with_a_margin(attacker: Attacker, cut: LayerCut) -> LayerCut:
         return cut
     [signals] = attacker.layer_signals(original, [cut])
     bound = max(0, *(signal.size / signal.error for signal in signals)) + _beyond_chance(1)
-    needed = min(1, cut.share * _growth(bound / whole, _MOST_LEAKED))
+    needed = min(1, cut.share * _growth(bound / whole, _MOST_PROBED))
     downwards = attacker.cuts[attacker.cuts.index(cut) :: -1]
     return next(each for each in downwards if each.share >= needed)
 
