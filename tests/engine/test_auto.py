@@ -149,7 +149,15 @@ def test_no_cut_is_made_above_a_layer_that_memorised(cases):
 
 @pytest.mark.parametrize(
     ("whole", "at_the_cut", "share"),
-    [(30, 2, 0.3), (14, 1, 0.4), (12, -2, 0.3), (9, 1, 0.5), (9, 2, 0.7), (7, 2.9, 1), (5, 2, 0.3)],
+    [
+        (30, 2, 0.3),
+        (14, 1, 0.4),
+        (12, -2, 0.3),
+        (9, 1.3, 0.5),
+        (9, 2, 0.7),
+        (7, 2.9, 1),
+        (5, 2, 0.3),
+    ],
 )
 def test_a_cut_is_lowered_as_far_as_its_probe_cannot_vouch_for_it(whole, at_the_cut, share):
     shares = (1, 0.7, 0.5, 0.4, 0.3, 0.1)

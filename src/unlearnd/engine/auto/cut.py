@@ -24,8 +24,9 @@ _MOST_PROBED_CUTS = 12
 _ALPHA = 0.05
 _MOST_LEAKED = 0.2
 """The share of the original's signal that new layers may show before the cut is lowered."""
-_MOST_PROBED = 0.15
-"""The same for the upper bound of a probe at the cut, which reads less than new layers do."""
+_MOST_PROBED, _CHEAP_SHARE = 0.15, 0.5
+"""A probe reads less than new layers do, so its bound should be lower. That is worth restarting up
+to half of a network: beyond that, the utility takes many times as long to regain."""
 _AIMED_LEAK = _MOST_LEAKED / 2
 _LARGEST_LEAK = 0.9  # keeps the logarithm away from zero
 _STAND_INS = 2000
@@ -72,7 +73,10 @@ def with_a_margin(attacker: Attacker, cut: LayerCut) -> LayerCut:
         return cut
     [signals] = attacker.layer_signals(original, [cut])
     bound = max(0, *(signal.size / signal.error for signal in signals)) + _beyond_chance(1)
-    needed = min(1, cut.share * _growth(bound / whole, _MOST_PROBED))
+    least, wanted = (
+        cut.share * _growth(bound / whole, aim) for aim in (_MOST_LEAKED, _MOST_PROBED)
+    )
+    needed = min(1, max(least, min(wanted, _CHEAP_SHARE)))
     downwards = attacker.cuts[attacker.cuts.index(cut) :: -1]
     return next(each for each in downwards if each.share >= needed)
 
