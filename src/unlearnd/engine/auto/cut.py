@@ -5,7 +5,7 @@ cut. New layers read more than a linear fit does, so each of their stages is tes
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import NormalDist
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unlearnd.engine.audit import CheckSuite
-from unlearnd.engine.audit.attacks.attacker import POWER_ERRORS, Attacker
+from unlearnd.engine.audit.attacks.attacker import POWER_ERRORS, Attacker, Signal
 from unlearnd.engine.audit.checks.recovery import check_recovery
 from unlearnd.engine.audit.context import AuditContext, sample
 from unlearnd.engine.audit.predictions import Predictions
@@ -69,7 +69,7 @@ def with_a_margin(attacker: Attacker, cut: LayerCut) -> LayerCut:
     if not (cut.lower and attacker.has_enough_rows):
         return cut
     original = attacker.context.original
-    if (whole := max(s.z_score for s in attacker.signals(original).values())) < POWER_ERRORS:
+    if (whole := _strongest(attacker.signals(original))) < POWER_ERRORS:
         return cut
     [signals] = attacker.layer_signals(original, [cut])
     bound = max(0, *(signal.size / signal.error for signal in signals)) + _beyond_chance(1)
@@ -107,7 +107,7 @@ def leak_of(suite: CheckSuite, model: Predictions) -> Leak | None:
         signals = attacker.signals
         checks, residual = check_recovery(attacker, model)
         is_missed = residual is not None and any(check.outcome != "passed" for check in checks)
-    whole = max(signal.z_score for signal in signals(suite.context.original).values())
+    whole = _strongest(signals(suite.context.original))
     found = {name: signal.z_score for name, signal in signals(model).items()}
     check = max(found, key=found.__getitem__)
     if is_missed or found[check] > max(_beyond_chance(2 * len(found)), _MOST_LEAKED * whole):
@@ -123,6 +123,10 @@ def lower_cut(cuts: Sequence[LayerCut], leaking: LayerCut, leak: float = 0) -> L
     growth = _growth(leak, _AIMED_LEAK) if leak else 2
     below = cuts[: cuts.index(leaking)]
     return min(below, key=lambda cut: abs(cut.share - growth * leaking.share))
+
+
+def _strongest(signals: Mapping[str, Signal]) -> float:
+    return max(signal.z_score for signal in signals.values())
 
 
 def _growth(leak: float, aim: float) -> float:

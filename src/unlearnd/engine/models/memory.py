@@ -32,12 +32,10 @@ def take_over(network: nn.Module, weights: Mapping[str, Tensor]) -> None:
     That is for a file that was mapped privately. `load_state_dict` then has less to copy.
     """
     for key, parameter in network.named_parameters():
-        if (given := weights.get(key)) is None or not _is_large_and_plain(parameter):
+        given = weights.get(key)
+        if given is None or (given.dtype, given.shape) != (parameter.dtype, parameter.shape):
             continue
-        if _is_large_and_plain(given) and (given.dtype, given.shape) == (
-            parameter.dtype,
-            parameter.shape,
-        ):
+        if _is_large_and_plain(parameter) and _is_large_and_plain(given):
             parameter.data = given
 
 
