@@ -43,12 +43,13 @@ def fit_linear(model: Classifier, features: Rows, on_step: OnStep, *, is_fine_tu
         values.grad = offsets.grad = None
         (total := (penalties * values**2).sum() / 2).backward()
         weights = to_weights(values)
-        shared = weights.detach().requires_grad_()
+        # In any other layout than a Linear layer's, MKL is up to ten times slower at few outputs.
+        shared = weights.detach().T.contiguous().requires_grad_()
         for x, y, _ in blocks():
-            logits = model.task.shaped(linear(x, shared.T.to(x.dtype)) + offsets / _CURVATURE**0.5)
+            logits = model.task.shaped(linear(x, shared.to(x.dtype)) + offsets / _CURVATURE**0.5)
             (part := model.task.loss(logits, y) * (y.numel() / len(features))).backward()
             total = total.detach() + part.detach()
-        weights.backward(shared.grad)
+        weights.T.backward(shared.grad)
         on_step(min(1, next(passes) / _ITERATIONS))
         return total.item()
 
