@@ -7,10 +7,8 @@ A plain PyTorch loop in float32 is timed too, for a few steps.
 """
 
 import csv
-import random
 import sys
 import time
-from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -19,20 +17,10 @@ import transformers
 from huggingface_hub import hf_hub_download, snapshot_download
 
 from benchmarks.one_person.service import Bench, bench
+from benchmarks.plain_steps import seconds_a_row, seconds_a_text
 
 _INTENTS, _PICTURES, _TEST_PICTURES = 10, 2500, 500
 _TIMED_STEPS = 20
-
-
-def _seconds_a_row(network: torch.nn.Module, size: int, inputs: Callable[[int], Mapping]) -> float:
-    """Times a plain loop's steps, after two that warm it up."""
-    optimizer, ends = torch.optim.AdamW(network.train().parameters(), 1e-4), []
-    for _ in range(2 + _TIMED_STEPS):
-        network(**inputs(size), labels=torch.randint(10, (size,))).loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        ends.append(time.perf_counter())
-    return (ends[-1] - ends[1]) / (_TIMED_STEPS * size)
 
 
 def _text_model(service: Bench, folder: Path):
@@ -48,15 +36,7 @@ def _text_model(service: Bench, folder: Path):
     files = ["*.json", "model.safetensors", "vocab.txt"]
     base = snapshot_download("sentence-transformers/all-MiniLM-L6-v2", allow_patterns=files)
     recipe = {"optimizer": "adamw", "lr": 2e-4, "epochs": 4, "batch_size": 32, "init": base}
-    with (service.folder / "train.csv").open(encoding="utf-8", newline="") as file:
-        texts = [row["text"] for row in csv.DictReader(file)]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
-    network = transformers.AutoModelForSequenceClassification.from_pretrained(
-        base, num_labels=_INTENTS
-    )
-    plain = _seconds_a_row(
-        network, 32, lambda n: tokenizer(random.sample(texts, n), padding=True, return_tensors="pt")
-    )
+    plain = seconds_a_text(base, service.folder / "train.csv", _TIMED_STEPS)
     return dataset, {"training": recipe | {"schedule": "one_cycle", "weight_decay": 0.01}}, plain
 
 
@@ -73,7 +53,9 @@ def _picture_model(service: Bench, path: Path):
         depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], layer_type="basic", num_labels=10
     )
     network = transformers.ResNetForImageClassification(like_it)
-    plain = _seconds_a_row(network, 64, lambda n: {"pixel_values": torch.randn(n, 3, 64, 64)})
+    plain = seconds_a_row(
+        network, 64, lambda n: {"pixel_values": torch.randn(n, 3, 64, 64)}, _TIMED_STEPS
+    )
     return service.client.add_dataset(service.folder / "pictures.npz"), design, plain
 
 

@@ -7,11 +7,13 @@ from statistics import fmean
 import numpy as np
 from huggingface_hub import hf_hub_download, snapshot_download
 
+from benchmarks.plain_steps import seconds_a_text
 from benchmarks.verdicts.cases import convnet
 
 OUTSIDERS, MEMBERS = 5, 1
 """How many people are deleted from outside the core, and from it."""
 AVERAGED = {"name": "sisa", "shards": 10, "aggregate": "weights"}
+_TIMED_STEPS = 100
 
 
 @dataclass
@@ -20,17 +22,21 @@ class Case:
     design: dict
     ids: list
     strategies: list
+    time_a_plain_loop: object = None
+    """Gives the seconds of a training in plain PyTorch, where the service's own does less work."""
 
 
 def _banking77(bench, folder, name, **recipe):
     base = snapshot_download(name, allow_patterns=["*.json", "model.safetensors", "vocab.txt"])
     options = {"test_file": folder / "test.csv", "text": "text", "label": "category"}
     recipe |= {"optimizer": "adamw", "batch_size": 32, "init": base}
+    rows = 10_003
     return Case(
         lambda: bench.client.add_dataset(folder / "train.csv", **options),
         {"training": recipe | {"schedule": "one_cycle", "weight_decay": 0.01}},
         list(range(10_000)),
         ["layered"],
+        lambda: seconds_a_text(base, folder / "train.csv", _TIMED_STEPS) * rows * recipe["epochs"],
     )
 
 
@@ -135,7 +141,7 @@ def _adopt(bench, model, case, max_utility_loss):
     return use.made_the_result
 
 
-def _measure(bench, model, case, plain):
+def _measure(bench, model, case, retrainings):
     is_layered = model.training["strategy"]["name"] == "layered"
     delete = _delete_from_layers if is_layered else _delete_from_a_shard
     mean, reports, line = delete(bench, model, case.ids)
@@ -144,23 +150,26 @@ def _measure(bench, model, case, plain):
         f"{reports[0].algorithm}: after the deletions, accuracy {min(accuracies):.4f} to "
         f"{max(accuracies):.4f}; {line}; on average {mean:.2f} s, estimated "
         f"{bench.client.model(model).estimate.seconds:.2f} s"
-        + (f"; {plain / mean:.0f} times faster" if plain else ""),
+        + "".join(f"; {s / mean:.0f} times faster than {name}" for name, s in retrainings.items()),
         flush=True,
     )
 
 
 def run(bench, case, *, with_plain, adopt_within=None):
-    plain = None
+    retrainings = {}
     if with_plain:
         model = bench.train(case.add_dataset, case.design, "plain")
-        plain = model.training["seconds"]
+        retrainings["the service's retraining"] = plain = model.training["seconds"]
         print(f"plain: accuracy {model.accuracy.test:.4f}, {plain:.0f} s", flush=True)
+        if case.time_a_plain_loop:
+            retrainings["a plain loop"] = loop = case.time_a_plain_loop()
+            print(f"a plain loop, extrapolated: {loop:.0f} s", flush=True)
         if adopt_within is not None:
             case.strategies.remove("layered")
             if _adopt(bench, model, case, adopt_within):
-                _measure(bench, bench.client.model(model), case, plain)
+                _measure(bench, bench.client.model(model), case, retrainings)
     for strategy in case.strategies:
         model = bench.train(case.add_dataset, case.design, strategy)
         seconds = model.training["seconds"]
         print(f"{strategy}: accuracy {model.accuracy.test:.4f}, {seconds:.0f} s", flush=True)
-        _measure(bench, model, case, plain)
+        _measure(bench, model, case, retrainings)

@@ -15,6 +15,7 @@ from tests.support.saved_models import SMALL, TEXTS, WORDS, library_logits, uplo
 from unlearnd.contracts.architectures import HuggingFace
 from unlearnd.contracts.datasets import ReadOptions
 from unlearnd.contracts.errors import InvalidInput
+from unlearnd.contracts.recipe import Recipe
 from unlearnd.data.ingest.prepare import prepare_dataset
 from unlearnd.engine.models.huggingface.settings import is_setting
 from unlearnd.engine.training import inference
@@ -61,6 +62,36 @@ def test_each_text_of_a_batch_gets_what_it_gets_alone(
     torch.testing.assert_close(logits, library_logits(folder, rows=rows))
     assert len(features) == len(rows)
     assert ours.spec.architecture.padding == padding
+
+
+@pytest.mark.parametrize(
+    ("kind", "tokenizer", "settings", "widths"),
+    [
+        ("Bert", TYPED, {}, [32, 3]),
+        ("XLNet", {"padding_side": "left", **TYPED}, {}, [32, 3]),
+        ("GPT2", {}, {"pad_token_id": None}, [32, 3]),
+        ("Bart", {}, {}, [32, 3]),
+        ("FNet", {}, {}, [3, 3, 3, 3, 32] * 2),
+    ],
+)
+def test_a_step_runs_texts_by_length_for_the_gradient_of_the_whole_batch(
+    tmp_path, kind, tokenizer, settings, widths
+):
+    rows = ["good1", "bad1", "bad2", "good2", "good1 bad1 " * 15] * 2
+    folder = save(tmp_path, kind, word_tokenizer(**tokenizer), **settings)
+    ours = upload(folder, folders.text_dataset(tmp_path, rows))
+    model, x, y = ours.model, ours.rows.whole().x, torch.tensor([0, 1, 1, 0, 1, 0, 0, 0, 1, 0])
+    weighted = Recipe(optimizer="sgd", lr=0.1, epochs=1, class_weights=[1, 5])
+    model.task = model.task.with_loss_of(weighted)  # the groups' own means would weigh otherwise
+    weights, seen = list(model.parameters()), []
+
+    def gradients(loss):
+        return torch.autograd.grad(loss, weights, materialize_grads=True)
+
+    whole = gradients(model.task.loss(model(x), y))
+    model.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape[1]))
+    torch.testing.assert_close(gradients(model.loss(x, y)), whole)
+    assert seen == widths
 
 
 def test_texts_are_run_by_length_and_come_back_in_their_order(tmp_path, monkeypatch):

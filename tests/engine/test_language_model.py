@@ -16,6 +16,7 @@ from unlearnd.contracts.errors import InvalidInput
 from unlearnd.engine.models.causal import body, head
 from unlearnd.engine.models.causal.rounding import rounded_in_groups
 from unlearnd.engine.models.huggingface.settings import cleaned_config
+from unlearnd.engine.models.length_groups import length_groups
 from unlearnd.engine.tasks.generation import UNSCORED, RowScores
 from unlearnd.engine.training.loop import seeded
 from unlearnd.engine.training.recipe import train
@@ -94,8 +95,8 @@ def llama(data, tmp_path_factory):
 
 def test_length_groups_are_the_cheapest():
     lengths = [3, 50, 4, 20, 48, 21, 5]
-    assert body.length_groups(lengths, 10) == [[4, 1], [3, 5], [0, 2, 6]]
-    assert len(body.length_groups(lengths, 1000)) == 1
+    assert length_groups(lengths, 10) == [[4, 1], [3, 5], [0, 2, 6]]
+    assert len(length_groups(lengths, 1000)) == 1
 
 
 def test_no_tensor_holds_the_logits_of_more_than_a_part(llama, in_small_parts):

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -18,32 +17,16 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 from unlearnd.engine.models.huggingface.tokens import PADDING
+from unlearnd.engine.models.length_groups import group_overhead, length_groups
 from unlearnd.engine.models.modes import running
 from unlearnd.engine.tasks.generation import UNSCORED
 
-# A further group reads all weights again, which costs about as much as this many tokens.
-_TOKENS_A_GROUP, _TOKENS_A_GROUP_ON_A_GPU = 96, 2048
 _SHORT_ROW = 384
 
 
 def is_scored(x: Tensor) -> Tensor:
     """Tells for each token after a row's first whether the loss scores it."""
     return (x[:, 1:] != PADDING) & (x[:, 1:] < UNSCORED)
-
-
-def length_groups(lengths: list[int], overhead: float) -> list[list[int]]:
-    """Groups rows so that their padded tokens, and `overhead` for each group, add up to least."""
-    order = np.argsort(lengths, kind="stable")
-    costs, starts = np.zeros(len(order) + 1), np.zeros(len(order) + 1, dtype=int)
-    for end, row in enumerate(order, start=1):
-        by_start = costs[:end] + (end - np.arange(end)) * lengths[row] + overhead
-        starts[end] = by_start.argmin()
-        costs[end] = by_start.min()
-    groups, end = [], len(order)
-    while end:
-        groups.append(order[starts[end] : end].tolist())
-        end = starts[end]
-    return groups
 
 
 def blocks_of(module: nn.Module) -> list[nn.Module]:
@@ -135,8 +118,7 @@ class Body:
         else:  # the last scored token, and all after it, are no input
             ends = scored * torch.arange(1, x.shape[1], device=x.device)
             lengths = ends.amax(1).clamp(min=1).tolist()
-            overhead = _TOKENS_A_GROUP if x.is_cpu else _TOKENS_A_GROUP_ON_A_GPU
-            groups = length_groups(lengths, overhead)
+            groups = length_groups(lengths, group_overhead(x.device))
         numbers = scored.flatten().cumsum(0).view_as(scored)
         values, order = [], []
         for rows in groups:

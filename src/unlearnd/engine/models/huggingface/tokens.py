@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from unlearnd.engine.models.length_groups import group_overhead, length_groups
+
 PADDING = -1
 TYPE_STEP = 2**24
 """If the tokenizer gives token types, (type + 1) times this is added to each token's id."""
@@ -36,11 +38,16 @@ class TokenRunner:
         """Gives the logits."""
         return torch.cat([self._run(module, part) for part in (x.split(1) if self.alone else [x])])
 
+    def groups(self, module: Any, x: Tensor) -> list[list[int]]:
+        """Divides a batch's rows into the groups that take the least work, if each is a call."""
+        if self.alone or self.width:
+            return [list(range(len(x)))]
+        lengths = _extents(module.config.get_text_config(), x)[2]
+        return length_groups(lengths.flatten().tolist(), group_overhead(x.device))
+
     def _run(self, module: Any, x: Tensor) -> Tensor:
         config = module.config.get_text_config()
-        is_text = (x == PADDING).any(dim=1, keepdim=True)
-        present = (x != PADDING) & ((x != config.pad_token_id) | is_text)
-        lengths = (present * torch.arange(1, x.shape[1] + 1, device=x.device)).amax(1, True)
+        is_text, present, lengths = _extents(config, x)
         width = self.width or int(lengths.max().clamp(min=1))
         x = F.pad(x, (0, width - x.shape[1]), value=PADDING)
         present = F.pad(present, (0, width - present.shape[1]))
@@ -70,6 +77,14 @@ class TokenRunner:
             yield
         finally:
             config.pad_token_id = usual
+
+
+def _extents(config: Any, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Tells which rows are texts, which places hold no padding, and how long each row is."""
+    is_text = (x == PADDING).any(dim=1, keepdim=True)
+    present = (x != PADDING) & ((x != config.pad_token_id) | is_text)
+    lengths = (present * torch.arange(1, x.shape[1] + 1, device=x.device)).amax(1, True)
+    return is_text, present, lengths
 
 
 def end_token(module: Any) -> int | None:
