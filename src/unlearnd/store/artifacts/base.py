@@ -76,7 +76,8 @@ class Artifacts(ABC):
         """
         if self.expected_names(key):  # after an outage or a restore, what was stored before
             self.destroy(key)
-        checkpoints = hollow.contents_in(folder, CHECKPOINT_PREFIX)
+        names = hollow.names_in(folder, CHECKPOINT_PREFIX)
+        checkpoints = {name: hollow.content_of(folder / name) for name in names}
         digests = {**(digests or {}), **checkpoints_in(folder, digests)}
         large = _to_cut(checkpoints) if model_id else {}
         if large:
@@ -368,10 +369,13 @@ def remove(path: Path) -> None:
 
 def checkpoints_in(folder: Path, known: Mapping[str, str] | None = None) -> dict[str, str]:
     """Returns the SHA-256 of each new checkpoint file in a folder, and reads no `known` one."""
-    files, known = hollow.contents_in(folder, CHECKPOINT_PREFIX), known or {}
+    names, known = hollow.names_in(folder, CHECKPOINT_PREFIX), known or {}
+
+    def sha256(name: str) -> str:
+        return known.get(name) or hollow.content_of(folder / name).sha256()
+
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        digests = pool.map(lambda name: known.get(name) or files[name].sha256(), files)
-        return dict(zip(files, digests, strict=True))
+        return dict(zip(names, pool.map(sha256, names), strict=True))
 
 
 def _to_cut(checkpoints: Mapping[str, Content]) -> dict[str, Content]:

@@ -94,11 +94,10 @@ def replace(path: Path, whole: Path) -> None:
     shutil.move(whole, path)
 
 
-def contents_in(folder: Path, prefix: str) -> dict[str, Content]:
-    """Returns the bytes of each file whose name has this prefix, with any holes filled."""
+def names_in(folder: Path, prefix: str) -> list[str]:
+    """Lists the files whose names have this prefix. A hollow one has the whole file's name."""
     files = (p for p in folder.glob(f"{prefix}*") if p.is_file() and p.suffix != _HOLLOW)
-    names = (path.name.removesuffix(_HOLES) for path in files)
-    return {name: content_of(folder / name) for name in names}
+    return [path.name.removesuffix(_HOLES) for path in files]
 
 
 def is_a_part(name: str, prefix: str) -> bool:

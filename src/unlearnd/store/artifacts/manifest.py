@@ -113,7 +113,9 @@ class Manifest:
 
     def forget(self, key: str) -> None:
         """Removes all that is on record at or under a key."""
-        self._known.clear()
+        for file in list(self._known):
+            if f"{file}/".startswith(f"{key}/"):
+                self._known.pop(file, None)
         files = _at_or_under(StoredFile.key, key)
         with self._database.read() as session:
             if not session.scalar(select(exists().where(files))):
