@@ -105,6 +105,17 @@ def test_texts_are_run_by_length_and_come_back_in_their_order(tmp_path, monkeypa
     assert sorted(widths) == [min(widths)] * 3 + [min(widths) + 4] * 3
 
 
+def test_one_long_text_does_not_widen_the_others_of_its_batch(tmp_path):
+    rows = ["good1", "bad1", "good1 bad1 " * 15, "bad2", "good2", "bad3", "good3"]
+    folder = save(tmp_path, "Bert")
+    ours, shapes = upload(folder, folders.text_dataset(tmp_path, rows)), []
+    ours.model.network.register_forward_pre_hook(lambda _, x: shapes.append(x[0].shape))
+    logits, features = inference.read_out(ours.model, ours.rows)
+    assert shapes == [(1, 32), (6, 3)]
+    torch.testing.assert_close(logits, library_logits(folder, rows=rows))
+    torch.testing.assert_close(ours.model.output_layer(features), logits)
+
+
 def test_a_tokenizers_settings_hold_unless_they_could_name_a_file(tmp_path):
     vocabulary = {word: n for n, word in enumerate(["<s>", "<pad>", "</s>", "<unk>", "<mask>"])}
     vocabulary |= {"▁a": 5, "en_XX": 6, "ro_RO": 7}

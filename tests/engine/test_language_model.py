@@ -41,7 +41,7 @@ def data(tmp_path_factory):
 @pytest.fixture
 def in_small_parts(monkeypatch):
     """Makes a small batch take several groups of rows, and many parts of tokens."""
-    monkeypatch.setattr(body, "_TOKENS_A_GROUP", 2)
+    monkeypatch.setattr(body, "group_overhead", lambda _: 2)
     monkeypatch.setattr(head, "_FEWEST_TOKENS", 5)
     monkeypatch.setattr(head, "_LOGITS_A_PART", 1)
 

@@ -9,7 +9,6 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.engine.models import work
 from unlearnd.engine.models.huggingface import SavedModel
-from unlearnd.engine.models.huggingface.tokens import TokenRunner
 from unlearnd.engine.models.modes import evaluating
 from unlearnd.engine.models.network import Network
 from unlearnd.engine.models.precision import without_tf32
@@ -103,15 +102,9 @@ class Classifier(TaskModel):
         return self.task.shaped(logits)
 
     def loss(self, x: Tensor, targets: Tensor) -> Tensor:
-        """Runs the model on a batch, and gives its task's mean loss.
-
-        Texts run in groups of similar length, unless BatchNorm needs the whole batch.
-        """
-        if not isinstance(self.run, TokenRunner) or self.batch_norms():
-            return self.task.loss(self(x), targets)
-        groups = self.run.groups(self.network, x)
-        logits = torch.cat([self(x[rows]) for rows in groups])
-        return self.task.loss(logits, targets[[row for rows in groups for row in rows]])
+        """Runs the model on a batch, and gives its task's mean loss."""
+        [logits] = self.by_length(lambda part: [self(part)], x)
+        return self.task.loss(logits, targets)
 
     def logits_and_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Gives a batch's logits and its last hidden layer, which the output layer reads.

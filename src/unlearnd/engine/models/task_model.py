@@ -13,6 +13,7 @@ from unlearnd.contracts.architectures import Preprocessing
 from unlearnd.contracts.errors import InvalidInput, some
 from unlearnd.contracts.methods import BatchNormMode
 from unlearnd.engine.models.huggingface import SavedModel
+from unlearnd.engine.models.huggingface.tokens import TokenRunner
 from unlearnd.engine.models.modes import freezing
 from unlearnd.engine.models.network import Network
 from unlearnd.engine.models.precision import without_tf32
@@ -65,6 +66,18 @@ class TaskModel(nn.Module, ABC):
     def trial_loss(self, x: Tensor) -> Tensor:
         """Gives any number whose gradient runs through the network, to try a training step."""
         return self.forward(x).sum()
+
+    def by_length(self, read: Callable[[Tensor], Sequence[Tensor]], x: Tensor) -> Sequence[Tensor]:
+        """Gives `read(x)`, whose tensors have an entry for each row, with little work on padding.
+
+        A classifier's texts are read in groups of similar length, unless BatchNorm needs them all.
+        """
+        groups = self.run.groups(self.network, x) if isinstance(self.run, TokenRunner) else []
+        if len(groups) < 2 or self.batch_norms():
+            return read(x)
+        order = torch.tensor([row for rows in groups for row in rows]).argsort()
+        results = zip(*(read(x[rows]) for rows in groups), strict=True)
+        return [torch.cat(parts)[order] for parts in results]
 
     def batch_size(self, x: Tensor) -> int:
         """Counts the terms of which a batch's `loss` is the mean."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -49,7 +50,7 @@ def batch_outputs(
         positions = torch.arange(done, min(done + size, len(rows)))
         try:
             with model.training_precision() if as_in_training else fast_products():
-                outputs = reader(model, rows.take(positions).x)
+                outputs = model.by_length(partial(reader, model), rows.take(positions).x)
         except torch.OutOfMemoryError:
             if size == 1:
                 raise
