@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ from unlearnd.contracts.datasets import ReadOptions
 from unlearnd.contracts.errors import InvalidInput
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.data.ingest.prepare import prepare_dataset
+from unlearnd.engine.audit.attacks import probes
+from unlearnd.engine.models.dataflow import trace
 from unlearnd.engine.models.huggingface.settings import is_setting
 from unlearnd.engine.training import inference
 
@@ -60,8 +63,14 @@ def test_each_text_of_a_batch_gets_what_it_gets_alone(
     ours = upload(folder, folders.text_dataset(tmp_path, rows))
     logits, features = ours.model.logits_and_features(ours.rows.whole().x)
     torch.testing.assert_close(logits, library_logits(folder, rows=rows))
-    assert len(features) == len(rows)
+    torch.testing.assert_close(ours.model.output_layer(features), logits)
     assert ours.spec.architecture.padding == padding
+
+    layers = [cut.layer for cut in trace(ours.model, ours.rows.example()).cuts[1:]]
+    read = partial(inference.read_out, ours.model, reader=partial(probes.features_at, layers))
+    alone = [read(ours.rows.at(ours.rows.index[[row]])) for row in range(len(rows))]
+    assert layers or padding == "none"
+    torch.testing.assert_close(read(ours.rows), [torch.cat(p) for p in zip(*alone, strict=True)])
 
 
 @pytest.mark.parametrize(

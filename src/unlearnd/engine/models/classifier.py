@@ -114,6 +114,10 @@ class Classifier(TaskModel):
         if not self.has_output_layer:
             logits = self(x)
             return logits, logits.clone()
+        logits, features = self.by_length(self._read_at_the_head, x)
+        return logits, features
+
+    def _read_at_the_head(self, x: Tensor) -> tuple[Tensor, Tensor]:
         seen: list[Tensor] = []
 
         def keep(_: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -121,13 +125,14 @@ class Classifier(TaskModel):
 
         with self.output_layer.register_forward_hook(keep):
             logits = self(x)
-        passes = seen if self.reads_texts and len(seen) == len(x) else seen[-1:]  # one a text
-        features = torch.cat([self._pooled(part.to(logits.dtype)) for part in passes])
-        return logits, features[: len(x)].flatten(1)
+        return logits, self._pooled(seen[-1][: len(x)].to(logits.dtype), x).flatten(1)
 
-    def _pooled(self, features: Tensor) -> Tensor:
+    def _pooled(self, features: Tensor, x: Tensor) -> Tensor:
         if features.ndim > 2 and not isinstance(self.output_layer, nn.Linear):
             features = features.flatten(2).mean(dim=2)
+        elif features.ndim == 3 and self.reads_texts:  # a decoder classifies at its last token
+            last = self.tokens_in(features, x).cumsum(1).argmax(1)
+            features = features[torch.arange(len(features)), last]
         elif features.ndim == 3 and self.takes_tokens:  # batches differ in length
             features = features.mean(dim=1)
         return features

@@ -72,12 +72,21 @@ class TaskModel(nn.Module, ABC):
 
         A classifier's texts are read in groups of similar length, unless BatchNorm needs them all.
         """
-        groups = self.run.groups(self.network, x) if isinstance(self.run, TokenRunner) else []
-        if len(groups) < 2 or self.batch_norms():
+        if not isinstance(self.run, TokenRunner) or (self.batch_norms() and not self.run.alone):
+            return read(x)
+        if len(groups := self.run.groups(self.network, x)) < 2:
             return read(x)
         order = torch.tensor([row for rows in groups for row in rows]).argsort()
         results = zip(*(read(x[rows]) for rows in groups), strict=True)
         return [torch.cat(parts)[order] for parts in results]
+
+    def tokens_in(self, features: Tensor, x: Tensor) -> Tensor:
+        """Tells which places of a batch's sequences of features belong to a row, not to padding."""
+        if isinstance(self.run, TokenRunner):
+            present = self.run.padded(self.network, x.long())[1]
+            if present.shape == features.shape[:2]:
+                return present
+        return features.new_ones(features.shape[:2], dtype=torch.bool)
 
     def batch_size(self, x: Tensor) -> int:
         """Counts the terms of which a batch's `loss` is the mean."""

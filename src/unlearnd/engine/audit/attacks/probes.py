@@ -27,31 +27,35 @@ Fit = Callable[[Task, Tensor, Tensor, int], Head]
 
 def read_features(model: Predictions, rows: AttackRows, layers: Sequence[str]) -> list[Tensor]:
     """Gives the last hidden layer and each layer's input, for the tested then the retained rows."""
-
-    def reader(network: Classifier, x: Tensor) -> list[Tensor]:
-        seen: dict[str, Tensor] = {}
-
-        def keep(path: str, features: Tensor) -> None:
-            seen.setdefault(path, _pooled(network.network.get_submodule(path), features[: len(x)]))
-
-        with ExitStack() as hooks:
-            for path in layers:
-                hooks.enter_context(on_input(network, path, partial(keep, path)))
-            logits, hidden = network.logits_and_features(x)
-        return [logits, *map(_narrowed, (hidden, *(seen[path] for path in layers)))]
-
-    return model.read(np.concatenate([rows.tested, rows.retained]), reader)
+    return model.read(np.concatenate([rows.tested, rows.retained]), partial(features_at, layers))
 
 
-def _pooled(layer: nn.Module, features: Tensor) -> Tensor:
-    """Averages a picture's features to a coarse grid, and a sequence's over its length."""
+def features_at(layers: Sequence[str], model: Classifier, x: Tensor) -> list[Tensor]:
+    """Gives a batch's logits, its last hidden layer, and the pooled input of each of `layers`."""
+    seen: dict[str, Tensor] = {}
+
+    def keep(path: str, features: Tensor) -> None:
+        seen.setdefault(path, _pooled(model, path, features[: len(x)], x))
+
+    with ExitStack() as hooks:
+        for path in layers:
+            hooks.enter_context(on_input(model, path, partial(keep, path)))
+        logits, hidden = model.logits_and_features(x)
+    return [logits, *map(_narrowed, (hidden, *(seen[path] for path in layers)))]
+
+
+def _pooled(model: Classifier, path: str, features: Tensor, x: Tensor) -> Tensor:
+    """Averages a picture's features to a coarse grid, and a sequence's over its own tokens."""
+    layer = model.network.get_submodule(path)
     if isinstance(layer, nn.Conv2d):
         side = max(1, math.isqrt(_POOLED_WIDTH // features.shape[1]))
         features = F.adaptive_avg_pool2d(features, min(side, *features.shape[2:]))
     elif isinstance(layer, nn.Conv1d | nn.Conv3d):
         features = features.flatten(2).mean(2)
     elif features.ndim > 2:
-        features = features.flatten(1, -2).mean(1)
+        features = features.flatten(1, -2)
+        own = model.tokens_in(features, x)[..., None]
+        features = features.where(own, 0).sum(1) / own.sum(1).clamp(min=1)
     return features.reshape(len(features), -1).float().clone()
 
 

@@ -40,21 +40,27 @@ class TokenRunner:
 
     def groups(self, module: Any, x: Tensor) -> list[list[int]]:
         """Divides a batch's rows into the groups that take the least work, if each is a call."""
-        if self.alone or self.width:
+        if self.alone:
+            return [[row] for row in range(len(x))]
+        if self.width:
             return [list(range(len(x)))]
         lengths = _extents(module.config.get_text_config(), x)[2]
         return length_groups(lengths.flatten().tolist(), group_overhead(x.device))
 
-    def _run(self, module: Any, x: Tensor) -> Tensor:
-        config = module.config.get_text_config()
-        is_text, present, lengths = _extents(config, x)
+    def padded(self, module: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Lays a batch out as one call takes it, and tells which of its places hold no padding."""
+        is_text, present, lengths = _extents(module.config.get_text_config(), x)
         width = self.width or int(lengths.max().clamp(min=1))
         x = F.pad(x, (0, width - x.shape[1]), value=PADDING)
         present = F.pad(present, (0, width - present.shape[1]))
         if self.left:
             order = (torch.arange(width, device=x.device) + lengths * is_text) % width
             x, present = x.gather(1, order), present.gather(1, order)
+        return x, present
 
+    def _run(self, module: Any, x: Tensor) -> Tensor:
+        config = module.config.get_text_config()
+        x, present = self.padded(module, x)
         inputs = {"attention_mask": present.long()}
         if x.max() >= TYPE_STEP:
             inputs["token_type_ids"] = (x // TYPE_STEP - 1).clamp(min=0)
