@@ -215,8 +215,8 @@ def all_cases(data: Path, cifar10: Path, cache: Path, *, small: bool = False) ->
         Case("diabetes-subjects", diabetes("diabetes", "classification"), subjects, 15),
         Case("diabetes-regression", diabetes("days", "regression"), subjects, 10),
         Case("diabetes-multilabel", diabetes("drugs", "multilabel"), subjects, 10),
-        Case("mnist-class", mnist, lambda _: ForgetRule(classes=["6"]), 3),
-        Case("mnist-rows", mnist, _a_tenth_of("id"), 3),
+        Case("mnist-class", mnist, lambda _: ForgetRule(classes=["6"]), 7),
+        Case("mnist-rows", mnist, _a_tenth_of("id"), 6),
         Case("cifar10-class", cifar, lambda _: ForgetRule(classes=["4"]), 3),
         Case("cifar10-rows", cifar, _a_tenth_of("id"), 3),
     ]

@@ -1,9 +1,12 @@
 """The tail test, the attack on kept layers, and held-out rows that are unlike the forget rows."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from benchmarks.verdicts.cases import Case, Setup
+from benchmarks.verdicts.controls import impostors
 from tests.engine.test_attacks import compare
 from tests.engine.test_recovery import findings_of
 from tests.support import samples
@@ -11,8 +14,10 @@ from unlearnd.contracts.architectures import Mlp, Preprocessing
 from unlearnd.contracts.methods import Finetune, RestartTop
 from unlearnd.contracts.recipe import Recipe
 from unlearnd.contracts.requests import ForgetRule
+from unlearnd.engine.audit import Auditor
 from unlearnd.engine.audit.attacks.attacker import POWER_ERRORS
 from unlearnd.engine.methods import apply_method
+from unlearnd.engine.training.loop import seeded
 
 
 def test_the_tail_finds_members_that_are_only_never_badly_wrong():
@@ -88,3 +93,47 @@ def test_a_shift_of_the_held_out_rows_fails_no_honest_model_and_passes_none(shif
 
     barely, _ = apply_method(shifted.setup.original(), shifted.inputs, Finetune(lr=1e-4, epochs=1))
     assert findings_of(auditor, barely)[0].verdict == "failed"
+
+
+def class_case(folder, offset):
+    def arrays():
+        """The held-out rows lie a little to one side, as another writer's would."""
+        made = samples.blobs(3000, 3000, features=60, spread=2)
+        made["x_test"] += np.random.default_rng(1).normal(0, offset, 60).astype("f4")
+        return made
+
+    return case_of(folder, arrays, (64,), ForgetRule(classes=[0]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("policy", ["outputs", "weights"])
+def test_a_shift_fails_no_honest_model_of_a_removed_class_whatever_its_seed(tmp_path, policy):
+    case = class_case(tmp_path, offset=0.5)
+    auditor = case.auditor(policy=policy)
+    honest = [auditor.predictions_of(case.retrained(run)) for run in range(8)]
+    unaware = auditor.suite(brief_retraining=None)
+    assert "failed" in {check.outcome for model in honest for check in unaware.checks(model)}
+    assert "failed" not in {auditor.findings(model).verdict for model in honest}
+
+
+@pytest.mark.slow
+def test_a_shift_of_a_removed_class_passes_no_impostor(tmp_path):
+    case = class_case(tmp_path, offset=0.5)
+    auditor = case.auditor()
+    for _, impostor in impostors(case.setup.original(), case.inputs):
+        assert findings_of(auditor, impostor)[0].verdict != "passed"
+
+
+@pytest.mark.slow
+def test_the_two_sample_test_keeps_its_error_where_both_sides_are_alike(tmp_path):
+    errors = []
+    for seed in range(60):
+        arrays = partial(samples.blobs, 1200, 800, features=20, seed=seed)
+        case = case_of(tmp_path / str(seed), arrays, (16,), ForgetRule(classes=[0]))
+        with seeded(seed):
+            auditor = Auditor(
+                case.setup.dataset, case.partition, case.setup.factory, case.setup.factory.fresh()
+            )
+        errors.append(auditor.suite().attacker.separation(auditor.original))
+    assert np.mean(errors) == pytest.approx(0, abs=0.4)
+    assert np.std(errors) == pytest.approx(1, abs=0.3)

@@ -66,7 +66,7 @@ class CheckSuite:
             *check_earlier_deletions(context, model),
         ]
         if context.final and may_be_shift(checks):
-            checks = allow_for_shift(checks, self._of_brief_retraining)
+            checks = allow_for_shift(checks, *self._of_brief_retraining)
         if doubt_about_region(checks):  # the other checks' non-members are then suspect too
             return [check.model_copy(update={"power": False}) for check in checks], None
         return checks, residual
@@ -87,14 +87,17 @@ class CheckSuite:
         """Adds the figures that only this suite's task has."""
 
     @cached_property
-    def _of_brief_retraining(self) -> list[Check]:
-        """The membership checks on a model that saw neither the forget nor the held-out rows."""
-        if (retraining := self.context.brief_retraining) is not None:
+    def _of_brief_retraining(self) -> tuple[list[Check], float]:
+        """Gives `allow_for_shift` its measures of a model that saw neither set of rows."""
+        context = self.context
+        if (retraining := context.brief_retraining) is not None:
             with suppress(Diverged):
                 model = retraining()
                 attacks = [] if self.policy == "outputs" else self.check_recovery(model)[0]
-                return attacks + self.check_outputs(model)
-        return []
+                classes = context.classes_removed_with(context.partition.forget)
+                separation = self.attacker.separation(model) if classes else 0
+                return attacks + self.check_outputs(model), separation
+        return [], 0
 
     def checks(self, model: Predictions) -> list[Check]:
         """Gives the checks of `assess`."""

@@ -182,6 +182,17 @@ class Attacker:
         signals = self._raw_signals(model.scores(self.rows.tested).confidence)
         return dict(zip((_CONFIDENCE, _CONFIDENCE + TAIL), signals, strict=False))
 
+    def separation(self, model: Predictions) -> float:
+        """Gives the standard errors by which a model's features tell members from non-members.
+
+        This is a classifier two-sample test (Lopez-Paz and Oquab, 2017).
+        """
+        if not self.has_enough_rows:
+            return 0
+        signal = auc_signal(self._everything, probes.likeness_to_members(model, self.rows))
+        # Each fold's head is fitted on the other, so both folds repeat one chance result.
+        return signal.size / (signal.error * math.sqrt(2))
+
     def _raw_signals(self, confidence: Floats) -> list[Signal]:
         tests = (auc_signal, _tail) if self._everything.has_a_tail else (auc_signal,)
         return [test(self._everything, confidence) for test in tests]

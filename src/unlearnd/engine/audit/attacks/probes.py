@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from unlearnd.data.arrays import Floats
 from unlearnd.engine.audit.attacks.rows import AttackRows
 from unlearnd.engine.audit.predictions import Predictions
 from unlearnd.engine.models.classifier import Classifier
@@ -76,15 +77,31 @@ def probe(model: Predictions, rows: AttackRows, features: Tensor, fit: Fit) -> S
         targets = np.unique(targets, return_inverse=True)[1]
     wanted = torch.from_numpy(targets)
     outputs = max(2, targets.max() + 1) if task.has_classes else targets.shape[1]
-    # A unit can be rescaled without changing the model, so its scale must not count.
-    x = ((features - features.mean(0)) / features.std(0)).nan_to_num(0, 0, 0)
-    scores = np.zeros((len(Scores._fields), tested))
+    x, scores = _standardised(features), np.zeros((len(Scores._fields), tested))
     for fold in rows.folds():
         known = np.concatenate([fold.known, np.arange(tested, len(x))])
         weight, bias = fit(task, x[known], wanted[known], outputs)
         for part in in_parts(fold.scored, outputs):
             scores[:, part] = task.scores(x[part] @ weight + bias, targets[part])
     return Scores(*scores)
+
+
+def likeness_to_members(model: Predictions, rows: AttackRows) -> Floats:
+    """Scores each tested row with a head that learnt to tell the other folds' members apart.
+
+    Unlike an attacker, it is told which rows are members. So it finds how the two sets differ.
+    """
+    x = _standardised(model.read(rows.tested, partial(features_at, ()))[0])
+    is_member, scores = torch.from_numpy(rows.is_member).float()[:, None], np.zeros(len(x))
+    for fold in rows.folds():
+        weight, _ = _ridge(x[fold.known], is_member[fold.known], _SHRINKAGE)
+        scores[fold.scored] = (x[fold.scored] @ weight)[:, 0]
+    return scores
+
+
+def _standardised(features: Tensor) -> Tensor:
+    """A unit can be rescaled without changing the model, so its scale must not count."""
+    return ((features - features.mean(0)) / features.std(0)).nan_to_num(0, 0, 0)
 
 
 @torch.enable_grad()
